@@ -1,0 +1,1 @@
+"""The ODQS method as a plain library."""

@@ -1,0 +1,1 @@
+"""Graders and leak checks. None of them calls a model."""

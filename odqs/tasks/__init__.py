@@ -1,0 +1,1 @@
+"""Reading tasks from files and from the Hub."""

@@ -1,0 +1,42 @@
+"""A task, and how an environment describes the rows that it reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+
+@dataclass(frozen=True)
+class Task:
+    """`fields` is what the environment read from the row, and `hash` is a hash of it.
+
+    `id` is the row's own id, else the hash.
+    """
+
+    id: str
+    hash: str
+    fields: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that an environment reads, and the other names that it goes by, best first."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    required: bool = True
+
+
+class RowError(Exception):
+    """A row cannot become a task. The reader adds the file and the line to the message."""
+
+
+class RowReader(Protocol):
+    @property
+    def columns(self) -> tuple[Column, ...]: ...
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """Turn a row into a task's fields, or raise `RowError`.
+
+        The row is keyed by `Column.name`, and lacks the optional columns that are absent or
+        empty. Scalars come as text; lists and mappings come as they are.
+        """

@@ -1,0 +1,1 @@
+"""Ray actors, and the engines that they host."""
