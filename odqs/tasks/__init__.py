@@ -1,1 +1,23 @@
 """Reading tasks from files and from the Hub."""
+
+from odqs.tasks.columns import pick_columns
+from odqs.tasks.hub import is_hub_id
+from odqs.tasks.load import MAX_TASK_CHARS, Repeats, TaskList, load_tasks
+from odqs.tasks.row import Row
+from odqs.tasks.source import read_rows
+from odqs.tasks.task import Column, RowError, RowReader, Task
+
+__all__ = [
+    "MAX_TASK_CHARS",
+    "Column",
+    "Repeats",
+    "Row",
+    "RowError",
+    "RowReader",
+    "Task",
+    "TaskList",
+    "is_hub_id",
+    "load_tasks",
+    "pick_columns",
+    "read_rows",
+]

@@ -1,0 +1,97 @@
+"""Finding an environment's columns among a row's."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from odqs.errors import InputError
+from odqs.tasks.cells import is_empty, plain
+from odqs.tasks.row import Row
+from odqs.tasks.task import Column, RowError
+
+
+def pick_columns(
+    row: Row, columns: Sequence[Column], renamed: Mapping[str, str] = {}
+) -> dict[str, Any]:
+    """The row's values by `Column.name`, without the optional ones that are absent or empty.
+
+    `renamed` maps a column's name to the file's name for it, or to "" to leave it unread.
+    """
+    try:
+        headers = match_columns(tuple(row.values), tuple(columns), tuple(renamed.items()))
+    except RowError as error:
+        raise InputError(f"{row.place}: {error}") from None
+    picked = {}
+    for column in columns:
+        if (header := headers.get(column.name)) is None:
+            continue
+        value = row.values[header]
+        try:
+            if not is_empty(value):
+                picked[column.name] = plain(value)
+            elif column.required:
+                shown = f" ({value})" if value and str(value).strip() else ""
+                raise RowError(f"has no value{shown}. Fill it in or remove the row.")
+        except RowError as error:
+            raise InputError(f'{row.place}: "{header}" {error}') from None
+    return picked
+
+
+# Nearly every row of a source has the same headers.
+@lru_cache(maxsize=64)
+def match_columns(
+    headers: tuple[str, ...], columns: tuple[Column, ...], renames: tuple[tuple[str, str], ...]
+) -> Mapping[str, str]:
+    """The header that holds each column, by `Column.name`."""
+    renamed = dict(renames)
+    check_renamed(columns, renamed)
+    taken = {_fold(header) for header in renamed.values()}
+    matched = {}
+    for column in columns:
+        if column.name in renamed:
+            wanted = renamed[column.name]
+            header = wanted if wanted in headers else _find([wanted], headers)
+        else:
+            wanted = column.name
+            aliases = [alias for alias in column.aliases if _fold(alias) not in taken]
+            header = _find([wanted, *aliases], headers)
+        if header:
+            matched[column.name] = header
+        elif column.required:
+            raise RowError(
+                f'no "{wanted}" column (found {_quoted(headers)}). Set tasks.columns.{column.name}.'
+            )
+    return matched
+
+
+def check_renamed(columns: Sequence[Column], renamed: Mapping[str, str]) -> None:
+    known = [column.name for column in columns]
+    for name in renamed:
+        if name not in known:
+            raise InputError(
+                f"tasks.columns.{name}: these tasks have no such column. The key is one of "
+                f"{_quoted(known)}, and the value is the file's name for it."
+            )
+
+
+def _find(names: Iterable[str], headers: Sequence[str]) -> str | None:
+    for name in names:
+        found = [header for header in headers if _fold(header) == _fold(name)]
+        if len(found) > 1:
+            raise RowError(
+                f'{_quoted(found)} could each be the "{name}" column. Keep one, or name it '
+                "exactly in tasks.columns."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def _fold(name: str) -> str:
+    """`Task ID`, `taskId` and `task_id` are one name. `_id` is not `id`."""
+    return re.sub(r"(?<=\S)[\s_-]+", "", name.strip()).casefold()
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return ", ".join(f'"{name[:60]}"' for name in names[:20]) + (", ..." if names[20:] else "")

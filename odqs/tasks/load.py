@@ -1,0 +1,161 @@
+"""From rows to the checked, distinct tasks of a run.
+
+Tasks wait in a temporary file, so memory holds eight bytes for each, and a run is not affected by
+a source that changes under it.
+"""
+
+import hashlib
+import json
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from odqs.errors import InputError
+from odqs.tasks.columns import check_renamed, match_columns, pick_columns
+from odqs.tasks.row import Row
+from odqs.tasks.source import read_rows
+from odqs.tasks.spool import Spool
+from odqs.tasks.task import Column, RowError, RowReader, Task
+
+MAX_TASK_CHARS = 250_000
+
+_ID = Column("id", aliases=("task_id", "unique_id"), required=False)
+_REPEAT_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Rows left out because an earlier row holds the same task, and where the first few are."""
+
+    count: int = 0
+    examples: tuple[str, ...] = ()
+
+
+class TaskList:
+    """The tasks of a run, in order. It can be iterated many times, also at once."""
+
+    def __init__(self, spool: Spool, offsets: Iterable[int], repeats: Repeats) -> None:
+        self._spool = spool
+        self._offsets = array("q", offsets)
+        self.repeats = repeats
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __iter__(self) -> Iterator[Task]:
+        return (self._spool.read(offset).task for offset in self._offsets)
+
+
+def load_tasks(
+    source: str,
+    reader: RowReader,
+    *,
+    subset: str | None = None,
+    split: str = "train",
+    columns: Mapping[str, str] = {},
+    limit: int | None = None,
+    shuffle_seed: int | None = None,
+) -> TaskList:
+    """Read and check a source's tasks, or raise `InputError` at the first row that is wrong.
+
+    `limit` keeps the first distinct tasks and reads no further. With `shuffle_seed` every row is
+    read, and tasks are ordered by a hash of the seed and the task: a higher limit only adds tasks,
+    and the order of the rows does not matter.
+    """
+    if limit is not None and limit < 1:
+        raise InputError(f"tasks.limit is {limit}. Set it to 1 or more, or to null for all tasks.")
+    wanted = (*reader.columns, _ID)
+    check_renamed(wanted, columns)
+    unseen = {name for name, header in columns.items() if header}
+    tasks = _DistinctTasks()
+    for row in read_rows(source, subset=subset, split=split):
+        tasks.add(_task(row, reader, pick_columns(row, wanted, columns)), row.place)
+        if unseen:
+            unseen -= match_columns(tuple(row.values), wanted, tuple(columns.items())).keys()
+        if shuffle_seed is None and len(tasks.by_hash) == limit:
+            break
+    if not tasks.by_hash:
+        raise InputError(
+            f"{source}: no tasks. Write one on each row (in a CSV file, below a header row)."
+        )
+    # An optional column may be absent from some rows, but from all it is a misspelling.
+    for name in sorted(unseen):
+        raise InputError(
+            f'{source}: no row that was read has a "{columns[name]}" column. '
+            f"Correct or remove tasks.columns.{name}."
+        )
+    hashes = list(tasks.by_hash)
+    if shuffle_seed is not None:
+        hashes.sort(key=lambda task_hash: _digest(f"{shuffle_seed}:{task_hash}"))
+    return TaskList(tasks.spool, (tasks.by_hash[h] for h in hashes[:limit]), tasks.repeats)
+
+
+def _task(row: Row, reader: RowReader, values: dict[str, Any]) -> Task:
+    try:
+        own_id = values.pop(_ID.name, "")
+        if not isinstance(own_id, str):
+            raise RowError("the id is a list or a mapping. Make it text or a number.")
+        # Before the reader too, so that it never parses a huge value.
+        _check_size(values.values())
+        fields = reader.read(values)
+        _check_size(fields.values())
+        task_hash = hash_fields(fields)
+        own_id.encode()
+    except RowError as error:
+        raise InputError(f"{row.place}: {error}") from None
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{row.place}: {error.object[error.start]!a} is half of a character, as left by text "
+            "that was cut short. Remove it."
+        ) from None
+    return Task(id=own_id.strip() or task_hash, hash=task_hash, fields=fields)
+
+
+def _check_size(values: Iterable[object]) -> None:
+    size = sum(len(str(value)) for value in values)
+    if size > MAX_TASK_CHARS:
+        raise RowError(
+            f"the task has {size:,} characters, and the limit is {MAX_TASK_CHARS:,}. "
+            "Shorten it or remove the row."
+        )
+
+
+def hash_fields(fields: Mapping[str, str]) -> str:
+    """Runs store this and split on it, so it must never change.
+
+    Empty fields are left out, so that an environment can gain an optional one.
+    """
+    filled = sorted((name, value) for name, value in fields.items() if value)
+    return _digest(json.dumps(filled, ensure_ascii=False, separators=(",", ":")))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class _DistinctTasks:
+    """Spools each task once, and holds that an id names one task."""
+
+    def __init__(self) -> None:
+        self.spool = Spool()
+        self.repeats = Repeats()
+        self.by_hash: dict[str, int] = {}
+        self._by_id: dict[str, int] = {}
+
+    def add(self, task: Task, place: str) -> None:
+        offset = self.by_hash.get(task.hash)
+        if offset is None:
+            offset = self.by_hash[task.hash] = self.spool.write(task, place)
+        else:
+            examples = self.repeats.examples
+            if len(examples) < _REPEAT_EXAMPLES:
+                examples += (f"{place} repeats {self.spool.read(offset).place}",)
+            self.repeats = Repeats(self.repeats.count + 1, examples)
+        owner = self._by_id.setdefault(task.id, offset)
+        if owner != offset:
+            raise InputError(
+                f'{place}: the id "{task.id}" already names a different task, the one at '
+                f"{self.spool.read(owner).place}. Give each task its own id, or set "
+                'tasks.columns.id to "" to use hashes.'
+            )

@@ -1,0 +1,113 @@
+"""From the name of a source to its rows."""
+
+import glob
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import PurePosixPath
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+
+from odqs.errors import InputError
+from odqs.tasks.cells import is_empty
+from odqs.tasks.csv_rows import csv_rows
+from odqs.tasks.hub import dataset_rows, is_hub_id
+from odqs.tasks.json_rows import json_rows
+from odqs.tasks.parquet_rows import parquet_rows
+from odqs.tasks.row import Row
+
+_TEXT_FORMATS = {
+    ".jsonl": json_rows,
+    ".ndjson": json_rows,
+    ".json": json_rows,
+    ".csv": csv_rows,
+    ".tsv": csv_rows,
+}
+_EXTENSIONS = (*_TEXT_FORMATS, ".parquet")
+
+
+def read_rows(source: str, *, subset: str | None = None, split: str = "train") -> Iterator[Row]:
+    """Stream the rows of a file, a glob, a URL or a dataset, leaving out blank ones.
+
+    `subset` and `split` apply only to a dataset. A fault raises `InputError` when it is reached.
+    """
+    source = os.path.expanduser(source)
+    rows = dataset_rows(source, subset, split) if _is_dataset(source) else _rows_of_files(source)
+    return (row for row in rows if not all(map(is_empty, row.values.values())))
+
+
+def _is_dataset(source: str) -> bool:
+    if os.path.exists(source):
+        return os.path.isfile(os.path.join(source, "README.md"))
+    # `data/tasks` beside a `data/tasks.csv` is a forgotten extension, not a Hub id.
+    return is_hub_id(source) and not glob.glob(f"{source}.*")
+
+
+def _rows_of_files(source: str) -> Iterator[Row]:
+    # A signed URL's query is a secret, and it would hide the extension.
+    name = source.partition("?")[0] if _is_http(source) else source
+    try:
+        filesystem, path = url_to_fs(source)
+        files = {path: name} if filesystem.isfile(path) else _matches(filesystem, path, name)
+        for path, name in files.items():
+            yield from _rows_of_file(filesystem, path, name)
+    except InputError:
+        raise
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{name}: not a whole gzip file ({error}). Copy it again or, if it is not "
+            "compressed, take .gz off its name."
+        ) from None
+    except Exception as error:  # Each filesystem has its own error types.
+        raise InputError(
+            f"{name}: cannot be read ({error}). Check the path and your access to it."
+        ) from error
+
+
+def _is_http(source: str) -> bool:
+    return source.startswith(("http://", "https://"))
+
+
+def _matches(filesystem: AbstractFileSystem, pattern: str, name: str) -> dict[str, str]:
+    """The path and the name of each file that a glob matches, in a fixed order."""
+    if glob.has_magic(name):
+        paths = sorted(path for path in filesystem.glob(pattern) if filesystem.isfile(path))
+        if not paths:
+            raise InputError(f"{name}: no file matches. Check the pattern.")
+        return {
+            path: filesystem.unstrip_protocol(path).removeprefix("file://")
+            for path in paths
+            # Editors and macOS leave hidden files, such as `._tasks.csv`, beside the real ones.
+            if not PurePosixPath(path).name.startswith(".")
+        }
+    if filesystem.isdir(pattern):
+        raise InputError(
+            f"{name}: a folder with no dataset card (README.md). Name its files with a glob, "
+            f"such as {name.rstrip('/')}/*.jsonl."
+        )
+    raise InputError(
+        f"{name}: no such file. Check the path, or name a Hub dataset in full, as owner/name."
+    )
+
+
+def _rows_of_file(filesystem: AbstractFileSystem, path: str, name: str) -> Iterator[Row]:
+    extension = PurePosixPath(name.lower().removesuffix(".gz")).suffix
+    if extension not in _EXTENSIONS:
+        raise InputError(
+            f"{name}: unknown format. Save it as one of {', '.join(_EXTENSIONS)}, gzipped or not."
+        )
+    # In one request, since not every web server can send a part of a file.
+    options = {"block_size": 0} if _is_http(path) and extension != ".parquet" else {}
+    with ExitStack() as stack:
+        file = stack.enter_context(filesystem.open(path, "rb", **options))
+        if name.lower().endswith(".gz"):
+            file = stack.enter_context(gzip.open(file))
+        if extension == ".parquet":
+            yield from parquet_rows(file, name)
+        else:
+            text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+            yield from _TEXT_FORMATS[extension](text, name)

@@ -1,0 +1,37 @@
+"""Tasks kept in a temporary file that has no name, so that even a killed run leaves none."""
+
+import json
+import tempfile
+import threading
+import weakref
+from typing import NamedTuple
+
+from odqs.tasks.task import Task
+
+
+class Spooled(NamedTuple):
+    task: Task
+    place: str
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the spool)
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._size = 0
+
+    def write(self, task: Task, place: str) -> int:
+        """Add a task, and give the offset to read it from."""
+        line = json.dumps([task.id, task.hash, task.fields, place]).encode() + b"\n"
+        with self._lock:
+            offset = self._file.seek(self._size)
+            self._size += self._file.write(line)
+        return offset
+
+    def read(self, offset: int) -> Spooled:
+        with self._lock:
+            self._file.seek(offset)
+            line = self._file.readline()
+        task_id, task_hash, fields, place = json.loads(line)
+        return Spooled(Task(task_id, task_hash, fields), place)
