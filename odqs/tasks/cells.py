@@ -5,6 +5,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from odqs.tasks.csv_rows import RegionalNumber
 from odqs.tasks.json_rows import JsonFloat
 from odqs.tasks.task import RowError
 
@@ -33,6 +34,11 @@ def plain(value: Any) -> Any:
 
 def _text(value: Any) -> str:
     match value:
+        case RegionalNumber():
+            raise RowError(
+                f'is "{value[:40]}", and in a file with semicolons either "," or "." may be the '
+                "decimal mark. Write numbers as 1500 or 2.5, or save the file with commas."
+            )
         case str():
             return value
         case bool():

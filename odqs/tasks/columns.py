@@ -59,8 +59,10 @@ def match_columns(
         if header:
             matched[column.name] = header
         elif column.required:
+            title = ", or remove any title above the header" if len(headers) == 1 else ""
             raise RowError(
-                f'no "{wanted}" column (found {_quoted(headers)}). Set tasks.columns.{column.name}.'
+                f'no "{wanted}" column (found {_quoted(headers)}). '
+                f"Set tasks.columns.{column.name}{title}."
             )
     return matched
 

@@ -12,6 +12,15 @@ from odqs.tasks.row import MAX_ROW_CHARS, Row, require_distinct, require_utf8, t
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=."?\n')
 _QUOTING = "Put a cell in double quotes if it holds a delimiter or a quote, and double its quotes."
+_REGIONAL = re.compile(r"\s*-?(\d[\d.\s]*,\d+|[1-9]\d{0,2}(\.\d{3})+)\s*")
+
+
+class RegionalNumber(str):
+    """A cell such as `2,5` or `1.500` in a file with semicolons.
+
+    Spreadsheets write semicolons where the comma is the decimal mark, so its value is in doubt.
+    It is only marked here, since it does no harm in a column that nothing reads.
+    """
 
 
 def csv_rows(text: TextIO, name: str) -> Iterator[Row]:
@@ -24,8 +33,8 @@ def csv_rows(text: TextIO, name: str) -> Iterator[Row]:
         # Even a spare empty cell is refused: an unquoted comma before it shifts the columns.
         if len(cells) != len(header) or any(cells[i].strip() for i in unnamed):
             raise InputError(
-                f"{place}: {_misfit(cells, header)}. The first row must name the columns, and "
-                f"every row needs one cell for each. {_QUOTING}"
+                f"{place}: {_misfit(cells, header)}. The first row must name the columns, with "
+                f"no title above it, and every row needs one cell for each. {_QUOTING}"
             )
         # Files joined with `cat` repeat their header.
         if cells != header:
@@ -60,6 +69,8 @@ def _records(lines: "_Lines") -> Iterator[tuple[str, list[str]]]:
     lines.row_start = lines.number
     try:
         for cells in reader:
+            if delimiter == ";":
+                cells = [RegionalNumber(c) if _REGIONAL.fullmatch(c) else c for c in cells]
             if "".join(cells).strip():
                 yield lines.place, cells
                 lines.room = MAX_ROW_CHARS

@@ -11,7 +11,7 @@ from odqs.errors import InputError
 MAX_ROW_CHARS = 4_000_000
 
 # Files are decoded with "surrogateescape", so that a bad byte can be traced to its line.
-_UNDECODED = re.compile("[\x00\udc80-\udcff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Row(NamedTuple):
@@ -34,6 +34,8 @@ def require_utf8(text: str, place: str) -> None:
             f'{place}: not UTF-8 text. Save the file as UTF-8 ("CSV UTF-8" in Excel) or, if it is '
             "gzipped, end its name in .gz."
         )
+    if "\0" in text:
+        raise InputError(f"{place}: holds a NUL character. Remove it, and save the file as UTF-8.")
 
 
 def require_distinct(names: Iterable[str], place: str) -> None:

@@ -6,7 +6,7 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePosixPath
 
 from fsspec import AbstractFileSystem
@@ -49,12 +49,19 @@ def _is_dataset(source: str) -> bool:
 
 def _rows_of_files(source: str) -> Iterator[Row]:
     # A signed URL's query is a secret, and it would hide the extension.
-    name = source.partition("?")[0] if _is_http(source) else source
-    try:
-        filesystem, path = url_to_fs(source)
-        files = {path: name} if filesystem.isfile(path) else _matches(filesystem, path, name)
-        for path, name in files.items():
+    source_name = source.partition("?")[0] if _is_http(source) else source
+    with _reading(source_name):
+        filesystem, pattern = url_to_fs(source)
+        files = _files(filesystem, pattern, source_name)
+    for path, name in files.items():
+        with _reading(name):
             yield from _rows_of_file(filesystem, path, name)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -72,26 +79,28 @@ def _is_http(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 
 
-def _matches(filesystem: AbstractFileSystem, pattern: str, name: str) -> dict[str, str]:
-    """The path and the name of each file that a glob matches, in a fixed order."""
-    if glob.has_magic(name):
-        paths = sorted(path for path in filesystem.glob(pattern) if filesystem.isfile(path))
-        if not paths:
-            raise InputError(f"{name}: no file matches. Check the pattern.")
-        return {
-            path: filesystem.unstrip_protocol(path).removeprefix("file://")
-            for path in paths
-            # Editors and macOS leave hidden files, such as `._tasks.csv`, beside the real ones.
-            if not PurePosixPath(path).name.startswith(".")
-        }
-    if filesystem.isdir(pattern):
+def _files(filesystem: AbstractFileSystem, pattern: str, name: str) -> dict[str, str]:
+    """The path and the name of each file that `pattern` stands for, in a fixed order."""
+    # Not `isfile`, which would report a refused login as a missing file.
+    with suppress(FileNotFoundError):
+        if filesystem.info(pattern)["type"] != "directory":
+            return {pattern: name}
         raise InputError(
-            f"{name}: a folder with no dataset card (README.md). Name its files with a glob, "
-            f"such as {name.rstrip('/')}/*.jsonl."
+            f"{name}: a folder. Name its files with a glob, such as {name.rstrip('/')}/*.jsonl."
         )
-    raise InputError(
-        f"{name}: no such file. Check the path, or name a Hub dataset in full, as owner/name."
-    )
+    if not glob.has_magic(name):
+        way_out = "Check the URL and your access to it" if "://" in name else "Check the path"
+        hub = "" if "/" in name or "." in name else ", or name a Hub dataset as owner/name"
+        raise InputError(f"{name}: no such file. {way_out}{hub}.")
+    files = {
+        path: filesystem.unstrip_protocol(path).removeprefix("file://")
+        for path, info in sorted(filesystem.glob(pattern, detail=True).items())
+        # Editors and macOS leave hidden files, such as `._tasks.csv`, beside the real ones.
+        if info["type"] != "directory" and not PurePosixPath(path).name.startswith(".")
+    }
+    if not files:
+        raise InputError(f"{name}: no file matches. Check the pattern.")
+    return files
 
 
 def _rows_of_file(filesystem: AbstractFileSystem, path: str, name: str) -> Iterator[Row]:
