@@ -25,7 +25,10 @@ class Spool:
         """Add a task, and give the offset to read it from."""
         line = json.dumps([task.id, task.hash, task.fields, place]).encode() + b"\n"
         with self._lock:
-            offset = self._file.seek(self._size)
+            offset = self._size
+            # A seek flushes the buffer, so it is made only after a read has moved the position.
+            if self._file.tell() != offset:
+                self._file.seek(offset)
             self._size += self._file.write(line)
         return offset
 
