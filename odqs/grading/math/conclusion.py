@@ -1,0 +1,88 @@
+"""Find the result in flat text that never marks one."""
+
+import re
+
+from odqs.grading.math.notation import sentences
+from odqs.grading.math.quantities import Mention, mentions
+from odqs.grading.math.task_text import TaskText
+
+_RESULT = re.compile(
+    r"(?:=|⟦|\b(?:is|are|was|were|be|it's|equals?|ha[sd]|have|(?:make|get|give|cost|leave|take|need"
+    r"|hold|earn|pay|spend)s?|made|paid|spent|total(?: of|s|:)?|left with|comes to))"
+    r"(?: (?:about|only|just|exactly|actually))? ?$",
+    re.I,
+)
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:for|in|after|over|per|each|all|of|at|from|on|among|across)(?: the| those)? $", re.I
+)
+_ASIDE = re.compile(r"\([^)]*$|\b(?:because|since|after|out of)\b[^,]*$", re.I)
+_DENIED = re.compile(
+    r"(?:(?:\bnot|n't|\bcannot|\bnever)(?: be| equal| equal to| exactly| get)?|\\neq?|≠|!=|[<>]"
+    r"|\b(?:than|instead of|at least|at most|between|neither|nor)) ?⟦?$",
+    re.I,
+)
+_REJECTED = re.compile(r"⟧? (?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the ans))")
+_CHECK = re.compile(
+    r"^(?:(?:to|let me|let's|we can|as a|quick) )?(?:double.)?(?:check|verif|note\b)", re.I
+)
+_GIVES_UP = re.compile(
+    r"\b(?:cannot|can't|unable to|impossible to) (?:be )?(?:solv|determin|answer|tell|say)"
+    r"|\bdo(?: not|n't) know|\bnot enough information",
+    re.I,
+)
+_PRONOUN_ONE = re.compile(r"\b(?:no|each|every|any|the|this|that|which|another) $", re.I)
+
+
+def conclusion(text: str, task: TaskText) -> Mention | None:
+    """The last number that reads as a result, passing over closing remarks about the givens."""
+    parts = sentences(text)
+    checks = [index for index, part in enumerate(parts) if index and _CHECK.match(part)]
+    if checks and (found := _last_result(parts[: checks[0]], task)):
+        # A check that leads on to a new "So ..." was a step of the working.
+        resumed = len(parts) - 1 > checks[-1] and re.match(r"So\b|Therefore|Thus", parts[-1])
+        return (resumed and _last_result(parts[-1:], task)) or found
+    return _last_result(parts, task)
+
+
+def is_denied(mention: Mention) -> bool:
+    """Whether the text rules the number out, or gives it only as a bound."""
+    before = mention.before[-24:]
+    return not before.endswith(">>") and bool(
+        _DENIED.search(before) or _REJECTED.match(mention.after)
+    )
+
+
+def reads_as_result(mention: Mention) -> bool:
+    return bool(_RESULT.search(mention.before[-24:]))
+
+
+def is_pronoun(mention: Mention) -> bool:
+    """Whether this is the "one" of "no one" or "one of them"."""
+    return mention.written.lower() == "one" and bool(
+        _PRONOUN_ONE.search(mention.before) or mention.unit in ("of", "by", "at", "can", "must")
+    )
+
+
+def _last_result(parts: list[str], task: TaskText) -> Mention | None:
+    restated_given = None
+    for sentence in reversed(parts):
+        if _GIVES_UP.search(sentence):
+            return None
+        numbers = [number for number in mentions(sentence) if not is_pronoun(number)]
+        claims = [number for number in numbers if number.alone and not is_denied(number)]
+        if not claims:
+            if numbers and numbers[-1].operand:
+                break  # The working stops in the middle of a calculation.
+            continue
+        best = max(claims, key=lambda claim: _weight(claim, task))
+        is_new = best.quantity.value not in task.values and not best.spelled
+        if is_new or reads_as_result(best):
+            return best
+        restated_given = restated_given or best
+    return restated_given
+
+
+def _weight(claim: Mention, task: TaskText) -> tuple[bool, bool, int, int]:
+    is_new = claim.quantity.value not in task.values or claim.before.rstrip().endswith("=")
+    wording = 1 if reads_as_result(claim) else -bool(_CIRCUMSTANCE.search(claim.before))
+    return not _ASIDE.search(claim.before), is_new and not claim.spelled, wording, claim.start

@@ -1,0 +1,97 @@
+"""Decide whether a number that equals the answer is there as the answer."""
+
+import re
+
+from odqs.grading.math.conclusion import is_pronoun, reads_as_result
+from odqs.grading.math.quantities import Mention
+from odqs.grading.math.task_text import TaskText, keywords, stem
+
+_NAMED_RESULT = re.compile(
+    r"(?:⟦ ?|#### ?|\b(?:answer|result|solution|quotient|product|sum|difference)\b"
+    r"(?: (?:is|be|would|will|should|must|also|just|simply|equal|to|of)){0,4} ?[:=]? ?"
+    r"|\b(?:(?:you|we|I|to)(?:'ll|'d| will| should| would)? (?:get|obtain|reach)|equals?|equal to"
+    r"|gives?(?: you| us)?|yields?|leaves|leaving|(?:comes|works)(?: out)? to|end up with) )$",
+    re.I,
+)
+_NAMED_AFTERWARDS = re.compile(r"(?: \w+)? (?:is )?(?:the|your) (?:\w+ )?(?:answer|result)\b", re.I)
+_CALCULATED = re.compile(
+    r"(?:(?:[-+*/^]|\bx|\\times|\\cdot|\\div|\b(?:by|plus|minus|times)) ?\(?[\d.,]+%?\)?(?: \w+)?"
+    r"|\})(?: ?= ?(?:<<)?| is | makes )$"
+)
+_VARIABLE = re.compile(r"(?<![\w+*/-])(?<![-+*/] )([a-zA-Z]) ?(?:=|is) ?$")
+_CLAUSE_BREAK = re.compile(r"[,;:](?!\d)|\b(?:and|but|so|while|then)\b")
+_ABOUT_METHOD = re.compile(
+    r"(?: (?:more|main|simple|key|separate|different|given|possible))?[ -]"
+    r"(step|way|thing|number|quantit|value|operation|approach|method|hint|idea|fact|equation"
+    r"|question|calculation|piece|part|side|variable|decimal)",
+    re.I,
+)
+
+
+def is_figure_of_speech(number: Mention, task: TaskText) -> bool:
+    """ "No one", "the two numbers" and "in 3 steps" count nothing in the task."""
+    if is_pronoun(number):
+        return True
+    method = _ABOUT_METHOD.match(number.after)
+    if method and number.quantity.value <= 5 and method[1].lower() not in task.wanted.lower():
+        return not is_named_result(number)
+    if not number.spelled or number.quantity.value not in (1, 2):
+        return False
+    if re.search(r"\b(?:the|these|those) $", number.before, re.I):
+        return True
+    if number.quantity.value == 2 or reads_as_result(number) or is_named_result(number):
+        return False
+    is_counted = stem(number.unit) in {"left", _counted(task)} or not number.unit
+    return not (is_counted or re.search(r"\b(?:only|just|exactly) $", number.before, re.I))
+
+
+def is_named_result(number: Mention) -> bool:
+    return bool(
+        _NAMED_RESULT.search(number.before)
+        or _CALCULATED.search(number.before)
+        or _NAMED_AFTERWARDS.match(number.after)
+    )
+
+
+def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText) -> bool:
+    """For a number that is also a given. `givens` are the places that give it."""
+    if number.operand or any(_quotes(number, given) for given in givens):
+        return False
+    if is_named_result(number) or number.text.strip(" .!") == number.written:
+        return True
+    if variable := _VARIABLE.search(number.before):
+        return bool(re.search(rf"\b{variable[1]}\b", task.final_question))
+    unit = keywords(number.unit)
+    if unit and unit != [_counted(task)] and any(unit == keywords(given.unit) for given in givens):
+        return False
+    # Which does its clause echo more: the one that gives the number, or the final question?
+    said, wanted = _clause_words(number), set(keywords(task.wanted))
+    wanted -= set(keywords(number.written))
+    if not givens:
+        return unit == [_counted(task)] and len(said & wanted) > len(said - wanted)
+    if unit == [_counted(task)] and all(keywords(g.unit) not in ([], unit) for g in givens):
+        return bool(said & wanted) and len(said - wanted) < 3
+    return all(
+        len(said & (wanted - given)) > len(said & (given - wanted))
+        for given in map(_clause_words, givens)
+    )
+
+
+def _quotes(number: Mention, given: Mention) -> bool:
+    """Whether the same few words or terms lead up to both."""
+    lead, given_lead = (re.sub(r"\s", "", mention.before).lower() for mention in (number, given))
+    length = 4 if lead.endswith("=") else 12
+    same_lead = len(lead) >= length and given_lead.endswith(lead[-length:])
+    return number.text == given.text or (same_lead and number.unit == given.unit)
+
+
+def _counted(task: TaskText) -> str:
+    """The "cones" of "How many cones does each team get?"."""
+    counted = re.search(r"how many (?:more |fewer |total )?(\w+)", task.wanted, re.I)
+    return stem(counted[1].lower()) if counted else ""
+
+
+def _clause_words(number: Mention) -> set[str]:
+    before = _CLAUSE_BREAK.split(number.text[max(0, number.start - 100) : number.start])[-1]
+    after = _CLAUSE_BREAK.split(number.text[number.end : number.end + 100])[0]
+    return set(keywords(f"{before} {after}"))

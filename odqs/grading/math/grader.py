@@ -1,0 +1,67 @@
+"""Compare an attempt's final answer with the gold one."""
+
+import re
+
+from odqs.grading.math import offload
+from odqs.grading.math.equivalence import equivalent
+from odqs.grading.math.expressions import without_unit
+from odqs.grading.math.final_answer import Stated, final_answer
+from odqs.grading.math.gold import Gold, read_gold
+from odqs.grading.math.notation import flatten
+from odqs.grading.math.number_words import SCALES
+from odqs.grading.math.quantities import Mention, Quantity
+from odqs.grading.math.task_text import TaskText, read_task
+from odqs.grading.verdict import Verdict
+from odqs.thinking import split_reasoning
+
+# The final answer is at the end, so a runaway attempt costs no more than this to read.
+_TAIL_CHARACTERS = 16_000
+
+
+async def grade(response: str, answer: str, question: str = "") -> Verdict:
+    """Whether `response` ends on `answer`. `question` helps to tell a result from a given.
+
+    Raises ValueError if `answer` is unreadable, and EquivalenceError if math-verify can't run.
+    """
+
+    def read() -> tuple[Gold, TaskText, Stated]:
+        gold, task = read_gold(answer), read_task(question)
+        text = split_reasoning(response)[1].rstrip()[-_TAIL_CHARACTERS:]
+        return gold, task, final_answer(flatten(text), gold, task)
+
+    gold, task, stated = await offload.read(read, response, answer, question)
+    if stated.fault:
+        return Verdict(False, stated.fault)
+    if stated.number and gold.quantity:
+        correct = _same_number(stated.number, gold.quantity, task)
+        return _verdict(correct, stated.number.written, gold)
+    if gold.words:
+        correct = all(_same_words(formula, gold.words) for formula in stated.formulas)
+        return _verdict(correct, stated.formulas[-1], gold)
+    formulas = [without_unit(formula) for formula in stated.formulas]
+    # Several formulas are the members of a list, or else each of them must be right.
+    for formula in [", ".join(formulas)] if gold.is_list else formulas:
+        if not await equivalent(gold.formula, formula):
+            return _verdict(False, " or ".join(formulas), gold)
+    return _verdict(True, ", ".join(formulas), gold)
+
+
+def _same_number(number: Mention, gold: Quantity, task: TaskText) -> bool:
+    if number.quantity.equals(gold):
+        return True
+    # "18 million" is 18 to a task that counts in millions.
+    in_scale = number.scale and re.search(rf"\b(?:many|in) {number.scale}", task.final_question)
+    return bool(in_scale) and number.quantity.value == gold.value * SCALES[number.scale]
+
+
+def _same_words(stated: str, words: str) -> bool:
+    if re.search(r"\b(?:or|not|neither)\b|n't", stated.lower().replace(words.lower(), "")):
+        return False
+    if len(words) == 1:
+        return set(re.findall(r"\b(?:[B-HJ-Z]|[AI](?! [a-z]))\b", stated)) == {words}
+    return bool(re.search(rf"\b{re.escape(words)}\b", stated, re.I))
+
+
+def _verdict(correct: bool, stated: str, gold: Gold) -> Verdict:
+    shown = stated if len(stated) <= 60 else f"{stated[:60]}…"
+    return Verdict(correct, f"states {shown}" + ("" if correct else f", not {gold.formula}"))

@@ -1,0 +1,106 @@
+"""The program that runs math-verify: `[gold, formula]` lines in, "equal" or "different" out.
+
+The kernel enforces the limits, since Python can't interrupt all that sympy does. They count CPU
+time, so a busy machine gives the same verdicts. A warmed-up parent forks the worker, which makes
+one that hit a limit cheap to replace. Both exit when standard input closes.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import resource
+import signal
+import sys
+from typing import Any
+
+CPU_SECONDS = 3
+MEMORY_BYTES = 512 * 2**20
+_OVER_A_LIMIT = {-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT}
+_DECIMAL = re.compile(r"(?<![\d.])(\d*)\.(\d+)(?!\d|\\overline)")
+# The parser builds its tables on first use, which must not count against an answer's time.
+_WARM_UP = [
+    (r"\frac{\sqrt{3}}{2} + \pi", r"(x+1)^2 - \sin x"),
+    (r"(1,4] \cup (5,\infty)", r"\{1, -2\}"),
+    (r"\begin{pmatrix} 1 \\ 2 \end{pmatrix}", r"y = 2x + 3"),
+]
+
+
+def compare(gold: str, formula: str) -> bool:
+    from math_verify import verify
+
+    expected, stated = _parse(gold), _parse(formula)
+    if expected is None or stated is None:
+        return False
+    equal = verify(
+        expected, stated, numeric_precision=60, allow_set_relation_comp=True, timeout_seconds=None
+    )
+    return bool(equal) and not _differ_in_ratio(expected, stated)
+
+
+def _parse(formula: str) -> Any:
+    from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse
+
+    # math-verify rounds decimals to six places, but compares fractions exactly.
+    exact = _DECIMAL.sub(lambda d: rf"(\frac{{{int(d[1] + d[2])}}}{{{10 ** len(d[2])}}})", formula)
+    exact = re.sub(r"(?<=\d) x (?=\d)", r" \\times ", exact).replace("%", r"\%")
+    # Units are already gone, and its own list of them has variables such as m and t.
+    cleanup = LatexNormalizationConfig(
+        basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="none"
+    )
+    parsed = parse(
+        f"$${exact}$$",
+        [LatexExtractionConfig(normalization_config=cleanup)],
+        fallback_mode="no_fallback",
+        extraction_mode="first_match",
+        parsing_timeout=None,
+    )
+    return parsed[0] if parsed else None
+
+
+def _differ_in_ratio(expected: Any, stated: Any) -> bool:
+    """To math-verify, any two numbers that are small enough are equal."""
+    try:
+        return bool(abs((stated.doit() / expected.doit()).evalf(40) - 1) > 1e-30)
+    except (AttributeError, TypeError, ValueError):  # Not two numbers, or both are zero.
+        return False
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # macOS refuses it, as does a lower hard limit.
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        try:
+            equal = compare(*json.loads(line))
+        except Exception:  # The warm-up passed, so the formula is at fault.
+            equal = False
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print("equal" if equal else "different", flush=True)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle.
+    logging.disable()
+    try:
+        for gold, formula in _WARM_UP:
+            compare(gold, formula)
+        # math-verify swallows its errors, so a broken install would call everything different.
+        if not compare(r"\sqrt{8}", r"2\sqrt{2}"):
+            raise RuntimeError("it fails on a known identity; reinstall math-verify")
+    except Exception as error:
+        print(repr(error), flush=True)
+        return
+    while worker := os.fork():
+        if os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) not in _OVER_A_LIMIT:
+            return
+        print("different", flush=True)
+    _serve()
+
+
+if __name__ == "__main__":
+    main()
