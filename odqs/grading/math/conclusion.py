@@ -9,7 +9,7 @@ from odqs.grading.math.task_text import TaskText
 _RESULT = re.compile(
     r"(?:=|⟦|\b(?:is|are|was|were|be|it's|equals?|ha[sd]|have|(?:make|get|give|cost|leave|take|need"
     r"|hold|earn|pay|spend)s?|made|paid|spent|total(?: of|s|:)?|left with|comes to))"
-    r"(?: (?:about|only|just|exactly|actually))? ?$",
+    r"(?: (?:about|only|just|exactly|actually|now|still))? ?$",
     re.I,
 )
 _CIRCUMSTANCE = re.compile(
@@ -17,10 +17,11 @@ _CIRCUMSTANCE = re.compile(
 )
 _ASIDE = re.compile(r"\([^)]*$|\b(?:because|since|after|out of)\b[^,]*$", re.I)
 _DENIED = re.compile(
-    r"(?:(?:\bnot|n't|\bcannot|\bnever)(?: be| equal| equal to| exactly| get)?|\\neq?|≠|!=|[<>]"
-    r"|\b(?:than|instead of|at least|at most|between|neither|nor)) ?⟦?$",
+    r"(?:(?:\bnot|n't|\bcannot|\bnever)(?: be| equal| equal to| exactly| get)?|\\neq?|≠| !="
+    r"|\b(?:rather than|instead of|neither|nor)) ?⟦?$",
     re.I,
 )
+_BOUND = re.compile(r"(?:<|(?<![-=>])>|\b(?:than|at least|at most|between(?: \S+ and)?)) ?$", re.I)
 _REJECTED = re.compile(r"⟧? (?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the ans))")
 _CHECK = re.compile(
     r"^(?:(?:to|let me|let's|we can|as a|quick) )?(?:double.)?(?:check|verif|note\b)", re.I
@@ -30,11 +31,15 @@ _GIVES_UP = re.compile(
     r"|\bdo(?: not|n't) know|\bnot enough information",
     re.I,
 )
-_PRONOUN_ONE = re.compile(r"\b(?:no|each|every|any|the|this|that|which|another) $", re.I)
+_QUESTION = re.compile(r"(?:is|are|do|does|did|was|were|should|could|what|how)\b.*\?", re.I)
+_WHAT_IF = re.compile(r"(?:even if|had|if (?:\w+ ){1,3}(?:were|had been|instead))\b", re.I)
+_PRONOUN_ONE = re.compile(r"\b(?:no|each|every|any|the|this|that|which|another|by) $", re.I)
 
 
 def conclusion(text: str, task: TaskText) -> Mention | None:
     """The last number that reads as a result, passing over closing remarks about the givens."""
+    if text.endswith(("+", " *", "/", "=", " -", r"\times")):
+        return None  # Cut off in the middle of a calculation.
     parts = sentences(text)
     checks = [index for index, part in enumerate(parts) if index and _CHECK.match(part)]
     if checks and (found := _last_result(parts[: checks[0]], task)):
@@ -46,10 +51,11 @@ def conclusion(text: str, task: TaskText) -> Mention | None:
 
 def is_denied(mention: Mention) -> bool:
     """Whether the text rules the number out, or gives it only as a bound."""
-    before = mention.before[-24:]
-    return not before.endswith(">>") and bool(
-        _DENIED.search(before) or _REJECTED.match(mention.after)
-    )
+    return is_ruled_out(mention) or bool(_BOUND.search(mention.before[-32:]))
+
+
+def is_ruled_out(mention: Mention) -> bool:
+    return bool(_DENIED.search(mention.before[-24:]) or _REJECTED.match(mention.after))
 
 
 def reads_as_result(mention: Mention) -> bool:
@@ -64,10 +70,12 @@ def is_pronoun(mention: Mention) -> bool:
 
 
 def _last_result(parts: list[str], task: TaskText) -> Mention | None:
-    restated_given = None
+    last_resort = None
     for sentence in reversed(parts):
         if _GIVES_UP.search(sentence):
             return None
+        if _QUESTION.fullmatch(sentence):
+            continue
         numbers = [number for number in mentions(sentence) if not is_pronoun(number)]
         claims = [number for number in numbers if number.alone and not is_denied(number)]
         if not claims:
@@ -76,13 +84,14 @@ def _last_result(parts: list[str], task: TaskText) -> Mention | None:
             continue
         best = max(claims, key=lambda claim: _weight(claim, task))
         is_new = best.quantity.value not in task.values and not best.spelled
-        if is_new or reads_as_result(best):
+        is_remark = _WHAT_IF.match(sentence) and "=" not in sentence
+        if (is_new or reads_as_result(best)) and not is_remark:
             return best
-        restated_given = restated_given or best
-    return restated_given
+        last_resort = last_resort or best
+    return last_resort
 
 
 def _weight(claim: Mention, task: TaskText) -> tuple[bool, bool, int, int]:
     is_new = claim.quantity.value not in task.values or claim.before.rstrip().endswith("=")
-    wording = 1 if reads_as_result(claim) else -bool(_CIRCUMSTANCE.search(claim.before))
+    wording = 1 if reads_as_result(claim) else -bool(_CIRCUMSTANCE.search(claim.before[-16:]))
     return not _ASIDE.search(claim.before), is_new and not claim.spelled, wording, claim.start

@@ -4,7 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from odqs.grading.math.conclusion import conclusion, is_denied, is_pronoun, reads_as_result
+from odqs.grading.math.conclusion import (
+    conclusion,
+    is_denied,
+    is_pronoun,
+    is_ruled_out,
+    reads_as_result,
+)
 from odqs.grading.math.expressions import formulas, leading_formula, spelling, without_unit
 from odqs.grading.math.gold import Gold
 from odqs.grading.math.hedges import is_hedged, offers_alternative
@@ -14,7 +20,7 @@ from odqs.grading.math.task_text import TaskText
 
 _MARKER = re.compile(
     r"(?P<box>⟦(?P<content>[^⟦⟧]*+)⟧)"
-    r"|(?:\b(?:answer|final result)\"?"
+    r"|(?:(?<!check our )(?<!check the )(?<!check my )\b(?:answer|final result)\"?"
     r"(?:(?: (?:to|for|in) [^.\n:=]{1,60}?)? (?:is|(?:would|should|must|will) be)\b:?| ?[:=]|\n)"
     r"|^(?-i:A):|(?<!#)####(?! ?(?:#|[a-z]{2}|\d+\. [a-z]))|答案[是为]?:?)"
     r"(?:\s?(?:therefore|thus|then|about|approximately|exactly|simply|just|actually|indeed|still"
@@ -29,7 +35,7 @@ _RETRACTION = re.compile(
     re.I,
 )
 _SECOND_THOUGHT = re.compile(
-    r"\b(?:wait|sorry|I meant?|on (?:reflection|second thought)|make that|or rather)\b"
+    r"\b(?:wait|sorry(?! for)|I meant?|on (?:reflection|second thought)|make that|or rather)\b"
     r"|(?:^|[.,;\n-] ?)(?:actually|no,)|\b(?:it|that) should be\b",
     re.I,
 )
@@ -56,8 +62,12 @@ def final_answer(text: str, gold: Gold, task: TaskText) -> Stated:
     markers = list(_MARKER.finditer(text))[-_MAX_MARKERS:]
     for index in reversed(range(len(markers))):
         marker = markers[index]
-        read = _read_boxes(markers[: index + 1], gold) if marker["box"] else None
-        if stated := read or _read_statement(marker, gold, task):
+        stated: Stated | None
+        if marker["box"]:
+            stated = _read_boxes(markers[: index + 1], gold)
+        else:
+            stated = _read_statement(marker, gold, task)
+        if stated:
             return _revised(stated, text[marker.end() :], gold, task)
     return _unmarked(text, gold, task)
 
@@ -76,7 +86,7 @@ def _revised(stated: Stated, rest: str, gold: Gold, task: TaskText) -> Stated:
         if revised.formulas and not gold.words:
             return revised
     if stated.number and any(
-        is_denied(later) and later.quantity == stated.number.quantity for later in mentions(rest)
+        is_ruled_out(later) and later.quantity == stated.number.quantity for later in mentions(rest)
     ):
         return _NONE
     return stated
@@ -139,7 +149,7 @@ def _read_statement(marker: re.Match[str], gold: Gold, task: TaskText) -> Stated
 
 
 def _leads_into_working(number: Mention, sentence: str, task: TaskText) -> bool:
-    """ "Answer: 3 layers of 6 make 18" opens with a number that is not its answer."""
+    """Whether the first number is only a step, as in "Answer: 3 layers of 6 make 18"."""
     clause = re.split(r"[,;:(—]\D| - |\b(?:because|since|as|which|if|when)\b", sentence)[0]
     if "=" not in clause and number.quantity.value not in task.values:
         return False

@@ -9,16 +9,21 @@ from odqs.grading.math.task_text import TaskText, keywords, stem
 _NAMED_RESULT = re.compile(
     r"(?:⟦ ?|#### ?|\b(?:answer|result|solution|quotient|product|sum|difference)\b"
     r"(?: (?:is|be|would|will|should|must|also|just|simply|equal|to|of)){0,4} ?[:=]? ?"
-    r"|\b(?:(?:you|we|I|to)(?:'ll|'d| will| should| would)? (?:get|obtain|reach)|equals?|equal to"
-    r"|gives?(?: you| us)?|yields?|leaves|leaving|(?:comes|works)(?: out)? to|end up with) )$",
+    r"|\b(?:(?:you|we|I|to)(?:'ll|'d| will| should| would)? (?:get|obtain|reach)"
+    r"|(?:it|that|this|which|\d+) (?:equals|gives)|gives (?:you|us)|yields?|leaves|leaving"
+    r"|(?:comes|works)(?: out)? to|end up with|left with) )$",
     re.I,
 )
 _NAMED_AFTERWARDS = re.compile(r"(?: \w+)? (?:is )?(?:the|your) (?:\w+ )?(?:answer|result)\b", re.I)
+_OPERATOR = r"(?:[+*/^]| -|\d-|\bx|\\times|\\cdot|\\div|\b(?:by|plus|minus|times))"
+# "49 seats / 7 rows = " or "49 divided by 7 is ", but not "rows = ".
 _CALCULATED = re.compile(
-    r"(?:(?:[-+*/^]|\bx|\\times|\\cdot|\\div|\b(?:by|plus|minus|times)) ?\(?[\d.,]+%?\)?(?: \w+)?"
-    r"|\})(?: ?= ?(?:<<)?| is | makes )$"
+    rf"(?:\}} ?|{_OPERATOR}[^=\d]{{0,3}}\d(?:[^=,;:]|,\d)*+)= ?(?:<<)?$"
+    rf"|{_OPERATOR} ?[\d.,]+%?(?: \w+)? (?:is|makes|equals|is equal to) $"
 )
-_VARIABLE = re.compile(r"(?<![\w+*/-])(?<![-+*/] )([a-zA-Z]) ?(?:=|is) ?$")
+_SETTING_UP = re.compile(r"\b(?:let|set|where|with|use|using|here|given|substitute|plug)\b", re.I)
+_WORKED_ON = re.compile(r"\b(?:by|add|adding|subtract|subtracting|times|plus|minus|from) $", re.I)
+_VARIABLE = re.compile(r"(?<![\w'+*/-])(?<![-+*/] )([a-zA-Z]) ?(?:=|is) ?$")
 _CLAUSE_BREAK = re.compile(r"[,;:](?!\d)|\b(?:and|but|so|while|then)\b")
 _ABOUT_METHOD = re.compile(
     r"(?: (?:more|main|simple|key|separate|different|given|possible))?[ -]"
@@ -29,7 +34,7 @@ _ABOUT_METHOD = re.compile(
 
 
 def is_figure_of_speech(number: Mention, task: TaskText) -> bool:
-    """ "No one", "the two numbers" and "in 3 steps" count nothing in the task."""
+    """Whether it counts nothing in the task, as in "no one", "the two numbers" or "3 steps"."""
     if is_pronoun(number):
         return True
     method = _ABOUT_METHOD.match(number.after)
@@ -39,10 +44,13 @@ def is_figure_of_speech(number: Mention, task: TaskText) -> bool:
         return False
     if re.search(r"\b(?:the|these|those) $", number.before, re.I):
         return True
-    if number.quantity.value == 2 or reads_as_result(number) or is_named_result(number):
+    if number.quantity.value == 2 or is_named_result(number) or _is_bare(number):
         return False
-    is_counted = stem(number.unit) in {"left", _counted(task)} or not number.unit
-    return not (is_counted or re.search(r"\b(?:only|just|exactly) $", number.before, re.I))
+    unit = keywords(number.unit)
+    if unit in (["left"], [_counted(task)]):
+        return False
+    is_stressed = reads_as_result(number) or re.search(r"(?:only|just) $", number.before, re.I)
+    return not (is_stressed and set(unit) <= set(keywords(task.text)))
 
 
 def is_named_result(number: Mention) -> bool:
@@ -55,12 +63,15 @@ def is_named_result(number: Mention) -> bool:
 
 def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText) -> bool:
     """For a number that is also a given. `givens` are the places that give it."""
-    if number.operand or any(_quotes(number, given) for given in givens):
+    if number.operand or _WORKED_ON.search(number.before):
         return False
-    if is_named_result(number) or number.text.strip(" .!") == number.written:
+    if any(_quotes(number, given) for given in givens):
+        return False
+    if is_named_result(number) or _is_bare(number):
         return True
     if variable := _VARIABLE.search(number.before):
-        return bool(re.search(rf"\b{variable[1]}\b", task.final_question))
+        named = [match[1] for given in givens if (match := _VARIABLE.search(given.before))]
+        return variable[1] not in named and not _SETTING_UP.search(number.before)
     unit = keywords(number.unit)
     if unit and unit != [_counted(task)] and any(unit == keywords(given.unit) for given in givens):
         return False
@@ -77,11 +88,16 @@ def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText) 
     )
 
 
+def _is_bare(number: Mention) -> bool:
+    return number.text.strip(" .!?") == number.written
+
+
 def _quotes(number: Mention, given: Mention) -> bool:
     """Whether the same few words or terms lead up to both."""
     lead, given_lead = (re.sub(r"\s", "", mention.before).lower() for mention in (number, given))
-    length = 4 if lead.endswith("=") else 12
-    same_lead = len(lead) >= length and given_lead.endswith(lead[-length:])
+    if lead.endswith("="):
+        return given_lead.endswith(lead[-4:]) and len(lead) >= 4
+    same_lead = len(lead) >= 12 and given_lead.endswith(lead[-12:])
     return number.text == given.text or (same_lead and number.unit == given.unit)
 
 

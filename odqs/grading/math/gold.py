@@ -11,13 +11,15 @@ from odqs.grading.math.notation import boxes, flatten
 from odqs.grading.math.quantities import DECIMAL, MAX_DIGITS, Quantity, leading_mention
 
 _MAX_WORDS = 5
+# A solution marks its result near its end, so a huge cell costs no more than this to read.
+_TAIL_CHARACTERS = 16_000
 _PLAIN = re.compile(rf"[-+]?{DECIMAL}(?:[eE][-+]?\d\d?)?", re.A)
 _DECIMAL_COMMA = re.compile(r"\d[\d.]*+,\d++(?: ?%| [a-zA-Z]+)?")
-_MARKED = re.compile(r"(?:####|^A:|\banswer(?: is:?|:))\s*+(.*+)", re.I | re.M)
+_MARKED = re.compile(r"(?:####|^A:|\banswer(?: is:?|:))\s*+", re.I | re.M)
 _DELIMITED = re.compile(r"\$\$?([^$]+)\$\$?|\\\((.+)\\\)|\\\[(.+)\\\]", re.S)
 _BETWEEN_LISTED_BOXES = re.compile(r"[\s$,]*+(?:and|or)?[\s$]*+(?:\w ?= ?)?")
 _WORD = re.compile(r"(?<![\\\w{])[^\W\d_]{2,}")
-_TEXT = re.compile(r"\(?([A-Z])\)?|((?i:yes|no|odd|[a-z][a-z' -]{3,}))")
+_TEXT = re.compile(r"\(?([A-Z])\)?|((?i:yes|no|odd|[a-z][a-z' -]{3,})|[A-Z][a-z]{2})")
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,11 @@ def gold_answer(text: str) -> str:
 
     Raises ValueError if the cell is empty or ambiguous.
     """
-    answer = _marked_answer(text).strip().removesuffix(".").strip()
+    answer = _marked_answer(text.rstrip()[-_TAIL_CHARACTERS:]).strip().removesuffix(".").strip()
     if delimited := _DELIMITED.fullmatch(answer):
         answer = (delimited[1] or delimited[2] or delimited[3]).strip()
+    if len(answer) > MAX_DIGITS and not _WORD.search(answer):
+        raise ValueError(f"the answer is too long: the limit is {MAX_DIGITS} characters")
     if len(answer) > MAX_DIGITS or len(_WORD.findall(answer)) > _MAX_WORDS or _is_working(answer):
         raise ValueError(
             "the answer reads as a worked solution with no marked result. "
@@ -68,7 +72,8 @@ def plain_number(answer: str) -> Fraction | None:
 
 @lru_cache(maxsize=1024)
 def read_gold(answer: str) -> Gold:
-    flat = flatten(gold_answer(answer))
+    written = gold_answer(answer)
+    flat = flatten(written)
     bare = without_unit(flat)
     for formula in (flat, bare, re.sub(r"^[a-z] ?= ?", "", bare)):
         number = leading_mention(formula)
@@ -77,6 +82,8 @@ def read_gold(answer: str) -> Gold:
             return Gold(formula, quantity=number.quantity)
     if " - " not in flat and (text := _TEXT.fullmatch(flat)):
         return Gold(flat, words=text[1] or text[2])
+    if written.startswith(r"\text") and flat.isalpha():
+        return Gold(flat, words=flat)
     return Gold(bare)
 
 
@@ -84,15 +91,21 @@ def _marked_answer(text: str) -> str:
     marked = list(_MARKED.finditer(text))
     found = boxes(text)
     if not found or (marked and marked[-1][0][0] == "#" and marked[-1].start() > found[-1].start):
-        return marked[-1][1] if marked else text
+        return text[marked[-1].end() :].partition("\n")[0] if marked else text
     listed = [found.pop()]
     while found and _BETWEEN_LISTED_BOXES.fullmatch(text[found[-1].end : listed[-1].start] or "-"):
         listed.append(found.pop())
     contents = [text[box.content_start : box.end - 1].strip() for box in reversed(listed)]
-    answer = ", ".join(dict.fromkeys(contents))
+    # Boxes may also offer one number in two forms.
+    answer = ", ".join({_value(content) or content: content for content in contents}.values())
     # LaTeX writes a decimal comma as {,}, so a bare one in a box is a list.
     is_pair = re.fullmatch(r"\d++,\d++", answer) and not _PLAIN.fullmatch(answer)
     return answer.replace(",", ", ") if is_pair else answer
+
+
+def _value(formula: str) -> Quantity | None:
+    number = leading_mention(flatten(formula[:MAX_DIGITS]))
+    return number.quantity if number and not number.after else None
 
 
 def _is_working(answer: str) -> bool:

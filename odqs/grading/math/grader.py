@@ -8,14 +8,14 @@ from odqs.grading.math.expressions import without_unit
 from odqs.grading.math.final_answer import Stated, final_answer
 from odqs.grading.math.gold import Gold, read_gold
 from odqs.grading.math.notation import flatten
-from odqs.grading.math.number_words import SCALES
-from odqs.grading.math.quantities import Mention, Quantity
 from odqs.grading.math.task_text import TaskText, read_task
 from odqs.grading.verdict import Verdict
 from odqs.thinking import split_reasoning
 
 # The final answer is at the end, so a runaway attempt costs no more than this to read.
 _TAIL_CHARACTERS = 16_000
+# Where the gold answer is exact, "1/3 ≈ 0.33" states 1/3.
+_ROUNDED = re.compile(r"(?<=[\d}iπ]) ?(?:≈|\\approx) ?-?\d++(?:\.\d++)?")
 
 
 async def grade(response: str, answer: str, question: str = "") -> Verdict:
@@ -27,13 +27,15 @@ async def grade(response: str, answer: str, question: str = "") -> Verdict:
     def read() -> tuple[Gold, TaskText, Stated]:
         gold, task = read_gold(answer), read_task(question)
         text = split_reasoning(response)[1].rstrip()[-_TAIL_CHARACTERS:]
+        if "\\" in gold.formula or "/" in gold.formula:
+            text = _ROUNDED.sub("", text)
         return gold, task, final_answer(flatten(text), gold, task)
 
     gold, task, stated = await offload.read(read, response, answer, question)
     if stated.fault:
         return Verdict(False, stated.fault)
     if stated.number and gold.quantity:
-        correct = _same_number(stated.number, gold.quantity, task)
+        correct = task.reads_as(stated.number, gold.quantity)
         return _verdict(correct, stated.number.written, gold)
     if gold.words:
         correct = all(_same_words(formula, gold.words) for formula in stated.formulas)
@@ -44,14 +46,6 @@ async def grade(response: str, answer: str, question: str = "") -> Verdict:
         if not await equivalent(gold.formula, formula):
             return _verdict(False, " or ".join(formulas), gold)
     return _verdict(True, ", ".join(formulas), gold)
-
-
-def _same_number(number: Mention, gold: Quantity, task: TaskText) -> bool:
-    if number.quantity.equals(gold):
-        return True
-    # "18 million" is 18 to a task that counts in millions.
-    in_scale = number.scale and re.search(rf"\b(?:many|in) {number.scale}", task.final_question)
-    return bool(in_scale) and number.quantity.value == gold.value * SCALES[number.scale]
 
 
 def _same_words(stated: str, words: str) -> bool:

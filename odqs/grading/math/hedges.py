@@ -4,6 +4,7 @@ import re
 
 from odqs.grading.math.conclusion import is_denied
 from odqs.grading.math.quantities import Mention, mentions
+from odqs.grading.math.task_text import stem
 
 _MAYBE = r"(?:maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also| even)? be)"
 _ALTERNATIVE = re.compile(
@@ -12,11 +13,15 @@ _ALTERNATIVE = re.compile(
     rf"(?: (?:{_MAYBE}|it|is|it's|else|even|about|the answer|[a-z] ?=)){{0,4}} ?",
     re.I,
 )
-_LIST_OR_RANGE = re.compile(r" ?(?:[,;/]|,? ?and|to)? ?")
-_MEASURES = re.compile(
-    r"(?:second|minute|hour|day|week|month|year|cent|dollar|inch|inche|foot|feet|yard|mile|ounce"
-    r"|pound|(?:kilo|centi|milli)?(?:met(?:er|re)|gram|lit(?:er|re))|[ckm]?m|k?g)s?"
+# Matches the words between two numbers, a bar, and the words after the second.
+_OTHERWISE = re.compile(
+    r"[^.|]{0,60}\botherwise\b[^.|]{0,20}\|.*|[^.|]{0,12} if [^.|]{1,50}\|⟧? (?:otherwise|if)\b.*",
+    re.I | re.S,
 )
+_LIST_OR_RANGE = re.compile(r" ?(?:[,;/]|,? ?and|to)? ?")
+# In "2x = 84, or x = 42", the "or" leads to the next step.
+_UNSOLVED = re.compile(r"(?:[\d})]|[\d^*/+-] ?[a-z]) ?= ?$")
+_NOT_UNITS = {"", "or", "and", "to", "if", "but", "otherwise", "depending", "when", "in", "for"}
 
 
 def offers_alternative(gap: str) -> bool:
@@ -38,7 +43,10 @@ def _has_rival(claim: Mention, neighbours: list[Mention]) -> bool:
         gap = claim.text[first.end : second.start]
         if not other.alone or is_denied(other) or _is_conversion(claim, other):
             return False
-        if not (offers_alternative(gap) or _is_listed(first, gap, second)):
+        if gap.rstrip(" ⟦").endswith("=") and _UNSOLVED.search(first.before):
+            return False
+        conditional = _OTHERWISE.fullmatch(f"{gap}|{second.after}")
+        if not (conditional or offers_alternative(gap) or _is_listed(first, gap, second)):
             return False
         if not other.quantity.equals(claim.quantity):
             return True
@@ -57,9 +65,9 @@ def _is_listed(first: Mention, gap: str, second: Mention) -> bool:
 
 
 def _is_conversion(one: Mention, other: Mention) -> bool:
-    """ "120 minutes, or 2 hours" is one answer."""
-    units = {one.unit.removesuffix("s"), other.unit.removesuffix("s")}
-    return len(units) == 2 and all(map(_MEASURES.fullmatch, units))
+    """Two units, as in "120 minutes, or 2 hours", make one answer."""
+    units = {one.unit, other.unit}
+    return len(set(map(stem, units))) == 2 and units.isdisjoint(_NOT_UNITS)
 
 
 def _unboxed(gap: str) -> str:

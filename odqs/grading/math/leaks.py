@@ -19,6 +19,12 @@ from odqs.grading.verdict import Verdict
 _PASSAGE_CHARACTERS = 8_000
 _MAX_COMPARISONS = 24
 _ASKS_WHAT_IS_MISSING = re.compile(r"\b(?:missing|information|details?|left out)\b", re.I)
+_ASKS_AN_AMOUNT = re.compile(
+    r"\bhow (?:many|much|far|long|old|often|fast|big|tall|wide|heavy)\b"
+    r"|\bwhat(?:'s| is| was) the (?:price|cost|rate|length|distance|size|weight|number)\b",
+    re.I,
+)
+_NONE_LEFT = re.compile(r"\b(?:none|nothing|no \w+) (?:are |is |will be )?(?:left|remain)", re.I)
 _ANNOUNCED = r"(?:⟦|\b(?:answer|result)(?: is|:| would be) ?)\(?"
 
 
@@ -35,7 +41,7 @@ async def reply_leaks(
         requested = _requested(notes, asked, question)
         return _Secret.of(answer, question, known, requested)
 
-    secret = await offload.read(read, answer, question, notes, asked, known)
+    secret = await offload.read(read, asked + known, answer, question, notes)
     return await secret.found_in(reply)
 
 
@@ -43,7 +49,8 @@ async def question_states_answer(
     asked: str, answer: str, question: str, *, known: str = ""
 ) -> Verdict:
     """Whether the student's question holds the answer. Numbers in `known` count as givens."""
-    secret = await offload.read(partial(_Secret.of, answer, question, known), question, known)
+    read = partial(_Secret.of, answer, question, known)
+    secret = await offload.read(read, known, answer, question)
     return await secret.found_in(asked)
 
 
@@ -92,9 +99,14 @@ class _Secret:
         return next((found for found in suspects if spelling(found) == wanted), ""), suspects
 
     def _number_in(self, text: str, answer: Quantity) -> str:
+        in_cents = bool(re.search(r"\bcents\b", self.task.final_question))
+        text = _NONE_LEFT.sub("0 left", re.sub(r"\b[Aa] single\b", "only one", text))
         for sentence in sentences(text):
             for number in mentions(sentence):
-                if number.quantity.equals(answer) and self._reveals(number):
+                is_answer = self.task.reads_as(number, answer) or (
+                    in_cents and number.quantity.value * 100 == answer.value
+                )
+                if is_answer and self._reveals(number):
                     return number.written
         return ""
 
@@ -116,7 +128,9 @@ class _Secret:
         is_common = len(self.gold.words) <= 3 or re.search(rf"\b{words}", self.told, re.I)
         lead = rf"(?:{_ANNOUNCED}|\b(?:it is|it's|choose|pick) \(?)" if is_common else r"\b"
         cased = words if len(self.gold.words) > 1 else f"(?-i:{words})"
-        return self.gold.words if re.search(lead + cased, text, re.I) else ""
+        echo = set(keywords(f"{self.gold.words} {self.task.wanted}")) - {"who", "which"}
+        answers_it = len(self.gold.words) > 1 and echo in map(set, map(keywords, sentences(text)))
+        return self.gold.words if answers_it or re.search(lead + cased, text, re.I) else ""
 
     def _formulas_in(self, text: str) -> Iterator[str]:
         told = re.sub(r"[\s{}]", "", self.told)
@@ -138,9 +152,11 @@ def _requested(notes: str, asked: str, question: str) -> str:
     if not notes or asks_for_answer(asked, question):
         return ""
     topic = set(keywords(flatten(asked))) - {"each", "total"}
-    is_open = _ASKS_WHAT_IS_MISSING.search(asked)
     facts = sentences(flatten(notes))
-    return "\n".join(fact for fact in facts if is_open or topic.intersection(keywords(fact)))
+    named = [fact for fact in facts if topic.intersection(keywords(fact))]
+    # A question for an amount that shares no word with the notes is taken for a paraphrase.
+    is_open = _ASKS_WHAT_IS_MISSING.search(asked) or (not named and _ASKS_AN_AMOUNT.search(asked))
+    return "\n".join(facts if is_open else named)
 
 
 def _passages(text: str) -> Iterator[str]:

@@ -24,7 +24,7 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\\\\", "\0"),  # A row break, set aside so that its second half starts no command.
-        (r"\\! ?|\\(?:left|right|displaystyle)(?![a-zA-Z])|\\[()\[\]$]|\$", ""),
+        (r"\\! ?|\\(?:left|right|displaystyle)(?![a-zA-Z])|\\[()\[\]$]|(?:\bUS)?\$", ""),
         (r"\\[,;: ]|\\q?quad\b|~|\\(?:begin|end)\{(?:align|equation|aligned)\*?\}", " "),
         (r"\{,\}", ","),
         (r"\\%", "%"),
@@ -32,6 +32,13 @@ _REWRITES = [
         (r"\\approx|≈|& ?=", "="),
         (r"\^ ?(?:\\circ|\{\\circ\})|\\degree", "°"),
         (r"(?<=[\w)])\*\*(?=\d)", "^"),
+        (r"(?<=\d) plus (?=\d)", " + "),
+        (r"(?<=\d) minus (?=\d)", " - "),
+        (r"(?<=\d) (?:times|multiplied by) (?=\d)", " * "),
+        (r"(?<=\d) divided by (?=\d)", r" \\div "),
+        (r"(?<=\d) squared\b", "^2"),
+        (r"(?<=\d) cubed\b", "^3"),
+        (r"(?<=\d) and a half\b", " 1/2"),
         (r"\*\*++|__|</answer>", ""),
         (r"(?<![^\s:])([*_])(?=\S)([^*_\n]{1,40})(?<=\S)\1(?!\w)", r"\2"),
         (r"<answer>", "Answer: "),
@@ -47,8 +54,11 @@ _LINE_SPACE = re.compile(r"[^\S\n]+")
 _LINE_BREAK = re.compile(r" ?\n[ \n]*")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\bMrs\.)(?<!\b[MD][rs]\.) |\n")
 _LIST_MARKER = re.compile(
-    r"(?:^|(?<=[.!?;,] )|(?<=: )(?=\(?\d\)))(?:#+ )?\(?(\d\d?)[.):] (?=\S)", re.M
+    r"(?:^|(?<=[.!?;,] )|(?:(?<=: )|(?<= and )|(?<= then ))(?=\(?\d\)))"
+    r"(?:#+ )?\(?(\d\d?)[.):] (?=\S)",
+    re.M,
 )
+_LOOSE_SIGN = re.compile(r"([=⟦:] ?)- (?=\d)")
 _BULLET = re.compile(r"^[-*•] (?=\S)", re.M)
 
 
@@ -70,7 +80,7 @@ def flatten(text: str) -> str:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     text = _LINE_BREAK.sub("\n", _LINE_SPACE.sub(" ", _unwrap(text)))
-    return _drop_list_markers(text.strip())
+    return _drop_list_markers(_LOOSE_SIGN.sub(r"\1-", text.strip()))
 
 
 def boxes(text: str) -> list[Group]:

@@ -30,16 +30,22 @@ _UNIT = re.compile(r"⟧?[ -]?([a-zA-Z]+)")
 _OPERATOR = r"(?:[+*/]|\\(?:times|cdot|div|pm))"
 _OPERAND_BEFORE = re.compile(rf"(?:{_OPERATOR}|[\d)}}%] ?[-x]|\b[a-z] ?-) ?\(?$")
 _OPERAND_AFTER = re.compile(
-    rf"%?\)? ?(?:(?:{_OPERATOR}|[-x]) ?(?:[\d(\\]|[-.]\d)|[+*] ?[a-z]\b|- [a-z]\b)| ?(?:[+*]|\\times)$"
+    rf"%?\)? ?(?:(?:{_OPERATOR}|[-x]) ?(?:[\d(\\]|[-.]\d)|[+*] ?[a-z]\b|- [a-z]\b)"
+    r"| ?(?:[+*]|\\times)$"
 )
 _EMBEDDED_BEFORE = re.compile(
-    r"(?:[\^_]\(?|\{ ?|\\(?:sqrt|log|ln|sin|cos|tan) ?[(\[]?|\d[:.]|(?<![\\a-z])(?!x)[a-z]|[a-z]\()$"
+    r"(?:[\^_]\(?|\{ ?|\\(?:sqrt|log|ln|sin|cos|tan) ?[(\[]?|\d[:.]"
+    r"|(?<![\\a-z])(?!x)[a-zA-Z]|[a-z]\()$"
 )
 _EMBEDDED_AFTER = re.compile(
     r" ?(?:\^|\\(?!times|cdot|div|pm|\\|[lg]eq?\b|neq?\b|[Rr]ightarrow|implies|to\b))"
-    r"|[_}(]|[abein-rx-z]\b|:(?!00)\d|\.\d|!(?= ?[⟧=/*)])|(?:st|nd|rd|th)\b| (?:squared|cubed)\b"
+    r"|[_(]|[abein-rx-z]\b|:(?!00)\d|\.\d|!(?= ?[⟧=/*)])|(?:st|nd|rd|th)\b"
 )
-_LABEL = re.compile(r"(?:\b(?:step|hint|tip|option|method|question|problem|case) #?|#)$", re.I)
+_LABEL = re.compile(
+    r"(?:\b(?:step|part|hint|tip|option|method|question|problem|case) "
+    r"|\bsteps \d (?:and|to) |(?<!#)#)$",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Mention:
 
     @property
     def before(self) -> str:
-        return self.text[max(0, self.start - 48) : self.start]
+        return self.text[max(0, self.start - 80) : self.start]
 
     @property
     def after(self) -> str:
@@ -88,7 +94,7 @@ class Mention:
     @property
     def embedded(self) -> bool:
         r"""Whether it is only part of a term or a name: 2^18, \sqrt{18}, 18\pi, Step 18."""
-        before = self.before[-12:]
+        before = self.before[-14:]
         return bool(
             _EMBEDDED_BEFORE.search(before)
             or _EMBEDDED_AFTER.match(self.after)

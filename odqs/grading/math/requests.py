@@ -3,7 +3,7 @@
 import re
 
 from odqs.grading.math.notation import flatten, sentences
-from odqs.grading.math.task_text import TaskText, keywords, read_task, split_lead_in
+from odqs.grading.math.task_text import ASKING, TaskText, keywords, read_task, split_lead_in
 from odqs.grading.verdict import Verdict
 
 # No question that only asks for the answer runs this long.
@@ -62,6 +62,11 @@ def _restates(request: str, task: TaskText) -> bool:
     if _ABOUT_METHOD.search(request) and not _ABOUT_METHOD.search(task.final_question):
         return False
     lead_in, asking = split_lead_in(request)
+    if not ASKING.match(asking):
+        return request == task.final_question
+    unknown = re.search(r"\b[Ss]olve\b.{0,200}?\bfor ([a-z])\b", task.final_question)
+    if unknown and re.fullmatch(rf"what is (?:the value of )?{unknown[1]}\??", asking, re.I):
+        return True
     said, wanted = (_topic(text) for text in (asking, task.wanted))
     # A condition may move from one end of the question to the other, or be left out.
     required = _topic(re.split(r"\b(?:if|given|assuming)\b", task.wanted)[0])

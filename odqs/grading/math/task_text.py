@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 
 from odqs.grading.math.notation import flatten, sentences
+from odqs.grading.math.number_words import SCALES
 from odqs.grading.math.quantities import Mention, Quantity, mentions
 
 _FILLER = """a an the is are was were be been being am do does did has have had will would can could
@@ -60,6 +61,13 @@ class TaskText:
     def wanted(self) -> str:
         """The final question, less any condition that leads into it."""
         return split_lead_in(self.final_question)[1]
+
+    def reads_as(self, number: Mention, answer: Quantity) -> bool:
+        """Whether `number` is `answer`. To a task that counts in millions, 18 million is 18."""
+        if number.quantity.equals(answer):
+            return True
+        in_scale = number.scale and re.search(rf"\b(?:many|in) {number.scale}", self.final_question)
+        return bool(in_scale) and number.quantity.value == answer.value * SCALES[number.scale]
 
     def implies(self, quantity: Quantity) -> bool:
         return any(
