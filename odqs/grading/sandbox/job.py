@@ -1,0 +1,25 @@
+"""What the sandbox is asked to run, and under which limits."""
+
+from typing import NamedTuple
+
+
+class Job(NamedTuple):
+    """`sources` run in order as one module. `tests` get its `names`, and pass by not raising."""
+
+    sources: tuple[str, ...]
+    names: tuple[str, ...]
+    tests: str
+
+
+class Settings(NamedTuple):
+    """`syscall_filter` is a seccomp program in hex, or None to run with no isolation."""
+
+    seconds: float
+    memory_mb: int
+    syscall_filter: str | None
+    packages: list[str]
+    scratch: str
+
+
+# The supervisor's exit status when it is the tests, not the program, that never finish.
+TESTS_STUCK = 75
