@@ -1,0 +1,92 @@
+"""Questions about Python source that may not be Python at all."""
+
+import ast
+import threading
+import warnings
+from collections.abc import Iterable
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = Function | ast.ClassDef
+Import = ast.Import | ast.ImportFrom
+
+_FILE = "<model-written>"
+# Python 3.11 keeps the depth of the tree that it is building in state that threads share.
+_PARSING = threading.Lock()
+# A model's "\d" is no concern of the user's. catch_warnings would not be safe across threads.
+warnings.filterwarnings("ignore", module=_FILE)
+
+
+def parse(source: str) -> ast.Module | SyntaxError:
+    try:
+        with _PARSING:
+            return ast.parse(source, _FILE)
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error))
+
+
+def statements(source: str) -> list[ast.stmt]:
+    """The top-level statements, or none if the source does not parse."""
+    tree = parse(source)
+    return tree.body if isinstance(tree, ast.Module) else []
+
+
+def names_read(nodes: Iterable[ast.AST]) -> list[str]:
+    """In order of first appearance."""
+    names = [
+        node
+        for root in nodes
+        for node in ast.walk(root)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+    ]
+    names.sort(key=lambda name: (name.lineno, name.col_offset))
+    return list(dict.fromkeys(name.id for name in names))
+
+
+def names_bound(nodes: Iterable[ast.AST], *, nested: bool = False) -> set[str]:
+    """What the nodes define in their own scope or, with `nested`, in any scope."""
+    names, pending = set(), list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, Definition | ast.ExceptHandler) and node.name:
+            names.add(node.name)
+        if nested or not isinstance(node, Definition | ast.Lambda):
+            pending.extend(ast.iter_child_nodes(node))
+    return names
+
+
+def names_free(nodes: list[ast.stmt]) -> list[str]:
+    bound = names_bound(nodes, nested=True)
+    return [name for name in names_read(nodes) if name not in bound]
+
+
+def returns(nodes: Iterable[ast.AST]) -> bool:
+    """Whether the nodes return or yield outside any function, as a bare body does."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
+            return True
+        if not isinstance(node, Definition | ast.Lambda):
+            pending.extend(ast.iter_child_nodes(node))
+    return False
+
+
+def is_stub(node: ast.stmt) -> bool:
+    """A function whose body is only a docstring, `pass` or `...`."""
+    return isinstance(node, Function) and all(
+        isinstance(line, ast.Pass)
+        or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
+        for line in node.body
+    )
+
+
+def unparse(nodes: Iterable[ast.AST]) -> str:
+    return "\n".join(ast.unparse(node) for node in nodes)
