@@ -9,7 +9,6 @@ import json
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from odqs.errors import InputError
 from odqs.tasks.columns import check_renamed, match_columns, pick_columns
@@ -70,7 +69,7 @@ def load_tasks(
     unseen = {name for name, header in columns.items() if header}
     tasks = _DistinctTasks()
     for row in read_rows(source, subset=subset, split=split):
-        tasks.add(_task(row, reader, pick_columns(row, wanted, columns)), row.place)
+        tasks.add(task_of(row, reader, columns), row.place)
         if unseen:
             unseen -= match_columns(tuple(row.values), wanted, tuple(columns.items())).keys()
         if shuffle_seed is None and len(tasks.by_hash) == limit:
@@ -91,7 +90,8 @@ def load_tasks(
     return TaskList(tasks.spool, (tasks.by_hash[h] for h in hashes[:limit]), tasks.repeats)
 
 
-def _task(row: Row, reader: RowReader, values: dict[str, Any]) -> Task:
+def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
+    values = pick_columns(row, (*reader.columns, _ID), columns)
     try:
         own_id = values.pop(_ID.name, "")
         if not isinstance(own_id, str):

@@ -1,0 +1,29 @@
+"""Environments: all that is particular to a kind of task."""
+
+from importlib.metadata import entry_points
+
+from odqs.environments.environment import Environment, Prompts
+from odqs.errors import InputError
+from odqs.imports import import_class
+
+__all__ = ["Environment", "Prompts", "find_environment"]
+
+_BUILT_IN = {
+    "math": "odqs.environments.math:MathEnvironment",
+    "code": "odqs.environments.code:CodeEnvironment",
+}
+
+
+def find_environment(kind: str) -> type[Environment]:
+    """`kind` is a built-in name, an `odqs.environments` entry point, or `module:Class`."""
+    known = {point.name: point.value for point in entry_points(group="odqs.environments")}
+    known |= _BUILT_IN
+    if kind not in known and ":" not in kind:
+        raise InputError(
+            f'tasks.kind: there is no kind "{kind}". Use {", ".join(sorted(known))}, '
+            "or module:Class for an environment of your own."
+        )
+    found = import_class(known.get(kind, kind), "tasks.kind")
+    if not issubclass(found, Environment):
+        raise InputError(f"tasks.kind: {kind} is not a subclass of odqs.environments.Environment.")
+    return found

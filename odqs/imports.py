@@ -1,0 +1,20 @@
+"""Classes that a recipe names by import path."""
+
+import pkgutil
+from typing import Any
+
+from odqs.errors import InputError
+
+
+def import_class(path: str, key: str) -> type[Any]:
+    """`path` is `module:Class`, and `key` is the recipe key that holds it."""
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{key}: cannot import {path} ({error}). Write module:Class, and put the module "
+            "beside the recipe, in the working folder or on PYTHONPATH."
+        ) from error
+    if not isinstance(found, type):
+        raise InputError(f"{key}: {path} is not a class.")
+    return found

@@ -1,0 +1,76 @@
+"""One play of one task: where its seeds come from, and what it has used so far."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from odqs.engine import Completion, Engine, Request
+from odqs.recipe import Step
+from odqs.records import Message, Usage
+from odqs.scoring.exact import ShortAnswer
+from odqs.tasks import Task
+
+
+def stable_hash(*parts: object) -> int:
+    """31 bits, which every engine takes as a seed, and the same in every process."""
+    digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=4).digest()
+    return int.from_bytes(digest) >> 1
+
+
+@dataclass(frozen=True)
+class Play:
+    """`number` tells a task's plays apart. `order` and `lane` only steer scheduling."""
+
+    task: Task
+    run_seed: int = 0
+    number: int = 0
+    order: int = 0
+    lane: int = 0
+    usage: dict[str, Usage] = field(default_factory=dict)
+
+    def seed(self, *place: object) -> int:
+        # Children of one request use seed + i, so seeds are hashed, not counted.
+        return stable_hash(self.run_seed, self.task.hash, self.number, *place)
+
+    def charge(self, usage: Mapping[str, Usage]) -> None:
+        for step, used in usage.items():
+            self.usage[step] = self.usage.get(step, Usage()) + used
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """An engine at one step's settings. `place` says where in the episode a request stands."""
+
+    engine: Engine
+    name: str
+    step: Step
+    lead: str = ""
+
+    async def sample(
+        self, play: Play, messages: Sequence[Message], n: int, place: tuple[object, ...]
+    ) -> list[Completion]:
+        # At temperature 0 every sample is the same one.
+        drawn = n if self.step.temperature else 1
+        completions, usage = await self.engine.sample(self._request(play, messages, drawn, place))
+        play.charge({self.name: usage})
+        return completions * (n // drawn)
+
+    async def chance(self, play: Play, messages: Sequence[Message], answer: ShortAnswer) -> float:
+        chance, usage = await self.engine.chance(self._request(play, messages, 1, ()), answer)
+        play.charge({self.name: usage})
+        return chance
+
+    def _request(
+        self, play: Play, messages: Sequence[Message], n: int, place: tuple[object, ...]
+    ) -> Request:
+        return Request(
+            messages=tuple(messages),
+            temperature=self.step.temperature,
+            max_tokens=self.step.max_tokens,
+            n=n,
+            seed=play.seed(self.name, *place),
+            thinking=self.step.thinking,
+            lead=self.lead,
+            order=play.order,
+            lane=play.lane,
+        )

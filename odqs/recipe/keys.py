@@ -1,0 +1,296 @@
+"""Every key of a recipe, with its default and its limits. docs/recipes.md says what each does."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
+
+from odqs.records import LEAKS, Flag
+
+ENGINES = ("auto", "vllm", "openai", "transformers")
+
+_SECRET = re.compile(r"(^|[-_])(token|api[-_]?key|secret|password|authorization)$", re.IGNORECASE)
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    return value
+
+
+def _word(value: object) -> object:
+    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+_Number, _Word = BeforeValidator(_not_a_switch), BeforeValidator(_word)
+Count = Annotated[int, Field(ge=1), _Number]
+Share = Annotated[float, Field(ge=0, le=1), _Number]
+Temperature = Annotated[float, Field(ge=0, le=2), _Number]
+Name = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _heading_alone(cls, value: object) -> object:
+        """A heading whose keys are all commented out reads as null."""
+        return {} if value is None else value
+
+
+class Tasks(Section):
+    kind: Name
+    source: Name = Field(min_length=1)
+    subset: Name | None = None
+    split: Name = "train"
+    limit: Count | None = None
+    shuffle: bool = False
+    plays: Count = 1
+    columns: dict[str, str] = {}
+    options: dict[str, Any] = {}
+
+
+class Prices(Section):
+    """US dollars for a million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+
+    def usd(self, prompt: int, cached: int, output: int) -> float:
+        cached_price = self.input if self.cached_input is None else self.cached_input
+        return ((prompt - cached) * self.input + cached * cached_price + output * self.output) / 1e6
+
+
+class Role(Section):
+    model: Name = Field(min_length=1)
+    engine: Name = "auto"
+    replicas: Count = 1
+    concurrency: Count | None = None
+    resources: dict[str, NonNegativeFloat] = {}
+    engine_args: dict[str, Any] = {}
+    base_url: Name | None = None
+    api_key_env: Name = "OPENAI_API_KEY"
+    requests_per_minute: PositiveFloat | None = None
+    prices: Prices | None = None
+    timeout_seconds: PositiveFloat = 600
+
+    @field_validator("engine")
+    @classmethod
+    def _known_engine(cls, engine: str) -> str:
+        if ":" in engine:  # an import path, as tests and benchmarks use
+            return engine
+        if engine.lower() not in ENGINES:
+            raise ValueError(f'there is no engine "{engine}". Use one of {", ".join(ENGINES)}')
+        return engine.lower()
+
+    @field_validator("resources")
+    @classmethod
+    def _named_as_ray_does(cls, resources: dict[str, float]) -> dict[str, float]:
+        def name(key: str) -> str:
+            usual = re.fullmatch(r"(?:num_)?([cg]pu)s?", key, re.IGNORECASE)
+            return usual[1].upper() if usual else key
+
+        named = {name(key): amount for key, amount in resources.items()}
+        if any(amount > 1 and amount % 1 for amount in named.values()):
+            raise ValueError("an amount above 1 must be a whole number")
+        return named
+
+    # Recipes are stored with the run and printed on its card, so they hold no secret.
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        parts = urlsplit(url or "http://unset")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("takes no password or query. Name the key's variable in api_key_env")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("expected a URL such as http://localhost:8000/v1")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+            raise ValueError("expected a variable's name, such as OPENAI_API_KEY, not the key")
+        return name
+
+    @field_validator("engine_args")
+    @classmethod
+    def _no_secret(cls, args: dict[str, Any]) -> dict[str, Any]:
+        for key, value in args.items():
+            if _SECRET.search(str(key)) and isinstance(value, str):
+                raise ValueError(f"{key} would be stored with the run. Use HF_TOKEN or api_key_env")
+            if isinstance(value, dict):
+                cls._no_secret(value)
+        return args
+
+
+class Select(Section):
+    student_score_below: Annotated[float, Field(gt=0, le=1), _Number] | None = 0.5
+    teacher_solves: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _heading_alone(cls, value: object) -> object:
+        return {"student_score_below": None} if value is None else value
+
+
+class DialogueRules(Section):
+    turns: Count = 5
+    explore: Share = 0.2
+    stop_when_solved: bool = True
+    leaks: Annotated[Literal["drop", "keep"], _Word] = "drop"
+
+    def admits(self, flags: Collection[Flag]) -> bool:
+        return not flags or (self.leaks == "keep" and LEAKS.issuperset(flags))
+
+
+class Step(Section):
+    """`system` and `instruction` are the environment's own unless they are set."""
+
+    temperature: Temperature
+    max_tokens: Count = 512
+    thinking: bool = False
+    system: str | None = None
+    instruction: str | None = None
+
+
+class Ask(Step):
+    temperature: Temperature = 0.8
+    max_tokens: Count = 256
+    candidates: Count = 5
+    resamples: Annotated[int, Field(ge=0), _Number] = 2
+
+
+class ReplyStep(Step):
+    temperature: Temperature = 0.0
+    samples: Count = 1
+
+
+class Attempt(Step):
+    temperature: Temperature = 0.3
+    style: Annotated[Literal["direct", "reasoned"], _Word] = "direct"
+
+    @property
+    def is_direct(self) -> bool:
+        return self.style == "direct" and not self.thinking
+
+
+class ScoreRules(Section):
+    method: Annotated[Literal["auto", "fixed", "adaptive", "exact"], _Word] = "auto"
+    k: Count = 5
+    samples: Annotated[Count, Field(le=10_000)] = 25
+
+
+class PairRules(Section):
+    rule: Annotated[Literal["best_vs_rest", "best_vs_worst"], _Word] = "best_vs_rest"
+    min_margin: Share = 0.1
+    min_confidence: Share = 0.95
+    must_beat_baseline: bool = True
+    k: Count | None = None
+    max_per_task: Count | None = None
+    sft_min_score: Share | None = None
+    system: str | None = None
+    instruction: str | None = None
+
+
+class Stop(Section):
+    pairs: Count | None = None
+    usd: Annotated[PositiveFloat, _Number] | None = None
+
+
+class Cluster(Section):
+    episodes: Count | None = None
+    rollouts: Count | None = None
+    scorers: Count | None = None
+    wait_seconds: PositiveFloat = 900
+
+
+class Recipe(Section):
+    seed: Annotated[int, _Number] = 0
+    tasks: Tasks
+    student: Role
+    teacher: Role
+    select: Select = Select()
+    dialogue: DialogueRules = DialogueRules()
+    ask: Ask = Ask()
+    reply: ReplyStep = ReplyStep()
+    attempt: Attempt = Attempt()
+    score: ScoreRules = ScoreRules()
+    pairs: PairRules = PairRules()
+    splits: dict[str, Share] = {"train": 0.9, "test": 0.1}
+    stop: Stop = Stop()
+    cluster: Cluster = Cluster()
+
+    @property
+    def roles(self) -> Mapping[str, Role]:
+        return {"student": self.student, "teacher": self.teacher}
+
+    def why_not_exact(self) -> str | None:
+        """What keeps every task from an exact score, if anything does."""
+        if not self.attempt.is_direct:
+            return "the attempts reason before they answer"
+        if self.student.engine == "openai":
+            return "the openai engine cannot force the start of an answer"
+        return None
+
+    @field_validator("splits")
+    @classmethod
+    def _whole(cls, splits: dict[str, float]) -> dict[str, float]:
+        for name in splits:
+            # `datasets` reserves "all", and refuses dashes.
+            if name == "all" or not re.fullmatch(r"\w+", name, re.ASCII):
+                raise ValueError(f'"{name}" cannot name a split. Use a word such as "validation"')
+        if abs(sum(splits.values()) - 1) > 1e-6:
+            raise ValueError(
+                f"the shares add up to {sum(splits.values()):g}. Make them add up to 1"
+            )
+        return splits
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        samples = self.score.samples
+        for key, value in [
+            ("score.k", self.score.k),
+            ("pairs.k", self.pairs.k or 1),
+            ("reply.samples", self.reply.samples),
+        ]:
+            if value > samples:
+                raise ValueError(
+                    f"{key}: {value} is above score.samples, {samples}. "
+                    f"Lower {key}, or raise score.samples"
+                )
+        for name, key, step in [("ask", "candidates", self.ask), ("reply", "samples", self.reply)]:
+            if getattr(step, key) > 1 and step.temperature == 0:
+                raise ValueError(
+                    f"{name}.{key}: every sample is the same at {name}.temperature 0. "
+                    f"Raise the temperature, or set {name}.{key} to 1"
+                )
+        if self.stop.usd and not any(role.prices for role in self.roles.values()):
+            raise ValueError("stop.usd: no role has prices. Set teacher.prices or student.prices")
+        for name, role in self.roles.items():
+            if role.base_url and role.engine in ("vllm", "transformers"):
+                raise ValueError(
+                    f"{name}.base_url: the {role.engine} engine loads the model itself. "
+                    f"To reach a server, set {name}.engine to openai"
+                )
+        return self

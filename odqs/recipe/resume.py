@@ -1,0 +1,59 @@
+"""Whether a run may go on under a changed recipe.
+
+Recipes are compared key by key after validation, so a key that a later version adds takes its
+default on both sides and blocks nothing.
+"""
+
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from odqs.recipe.keys import Recipe
+
+# Which tasks are played, where and how fast, and what is derived afterwards. The source may move,
+# since each task's own text is compared.
+_FREE = [
+    *(f"tasks.{key}" for key in ("source", "limit", "shuffle", "plays", "columns*")),
+    *("pairs.*", "splits.*", "stop.*", "cluster.*"),
+]
+_FREE_IN_A_ROLE = [
+    *("replicas", "concurrency", "resources*", "timeout_seconds"),
+    *("base_url", "api_key_env", "requests_per_minute", "prices*"),
+    *(
+        f"engine_args.{key}"
+        for key in (
+            *("*_parallel_size", "*memory*", "*offload*", "block_size", "max_num_*"),
+            *("max_model_len", "enforce_eager", "enable_prefix_caching", "enable_chunked_prefill"),
+            *("compilation_config*", "distributed_executor_backend", "download_dir", "cache_dir"),
+        )
+    ),
+]
+
+
+def changes_to_data(stored: Recipe, wanted: Recipe) -> list[str]:
+    """Each change that would make new episodes differ in kind from the stored ones."""
+    free = _FREE + [f"{role}.{key}" for role in stored.roles for key in _FREE_IN_A_ROLE]
+    before, after = dict(_leaves(stored.model_dump())), dict(_leaves(wanted.model_dump()))
+    return [
+        f"{key} was {before.get(key)!r:.80} and is now {after.get(key)!r:.80}"
+        for key in {**before, **after}
+        if before.get(key) != after.get(key) and not any(fnmatchcase(key, rule) for rule in free)
+    ]
+
+
+def with_stored_engines(wanted: Recipe, stored: Recipe) -> Recipe:
+    """On a resumed run, `auto` is the engine that it was the first time."""
+    roles = {
+        name: role.model_copy(update={"engine": stored.roles[name].engine})
+        for name, role in wanted.roles.items()
+        if role.engine == "auto"
+    }
+    return wanted.model_copy(update=roles)
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

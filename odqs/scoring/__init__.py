@@ -1,0 +1,1 @@
+"""From attempts to scores, and how far to trust their order."""

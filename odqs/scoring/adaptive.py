@@ -1,0 +1,43 @@
+"""Which candidates are worth another round of attempts."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+from odqs.scoring.posterior import Count, Posterior
+
+ROUND = 5
+# The confidence at which a candidate is known to trail the leader.
+SETTLED = 0.95
+# How far, in standard deviations, the remaining attempts are allowed to go the leader's way
+# before a comparison is given up. More finds more pairs, and spends more attempts on each.
+HOPE = 0.5
+
+
+def leader(counts: Sequence[Count]) -> int:
+    return max(range(len(counts)), key=lambda i: (counts[i].rate, counts[i].samples))
+
+
+def unsettled(counts: Sequence[Count], *, budget: int, k: int) -> list[int]:
+    """The candidates whose place behind the leader is open, and might close within `budget`."""
+    best = leader(counts)
+    now = Posterior(counts).beats(best)
+    hoped = [_projected(c, budget, HOPE if i == best else -HOPE) for i, c in enumerate(counts)]
+    at_best = Posterior(hoped).beats(best)
+
+    wanted = set()
+    for i, count in enumerate(counts):
+        if i == best:
+            continue
+        if now[i] < SETTLED <= at_best[i]:
+            wanted |= {i, best}
+        elif now[i] >= SETTLED and count.samples - count.earned < k:
+            # With fewer than k misses Pass@k reads 1, which would hide the margin.
+            wanted.add(i)
+    return sorted(i for i in wanted if counts[i].samples < budget)
+
+
+def _projected(count: Count, budget: int, deviations: float) -> Count:
+    """The count at the end of the budget, if the rest ran that far from its Jeffreys mean."""
+    mean = (count.earned + 0.5) / (count.samples + 1)
+    rate = mean + deviations * sqrt(mean * (1 - mean) / (count.samples + 2))
+    return Count(count.earned + (budget - count.samples) * min(1.0, max(0.0, rate)), budget)

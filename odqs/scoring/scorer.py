@@ -1,0 +1,156 @@
+"""Scores a dialogue by the student's attempts after it.
+
+One method scores a whole episode. Nothing here reads `pairs.*`, so export may change those freely.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Protocol
+
+from odqs.concurrency import together
+from odqs.engine import Engine
+from odqs.environments import Environment
+from odqs.play import Play, Sampler
+from odqs.recipe import Recipe
+from odqs.records import Dialogue, Method, Score
+from odqs.scoring import adaptive
+from odqs.scoring.exact import ShortAnswer
+from odqs.scoring.pass_at_k import pass_at_k
+from odqs.scoring.posterior import Count, Posterior
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A turn's scores. `carried` is each one as the next baseline, or None to measure afresh."""
+
+    scores: list[Score]
+    best: int
+    carried: list[Score | None]
+
+
+class Scoring(Protocol):
+    """A scorer, here or in an actor."""
+
+    async def begin(self, play: Play) -> tuple[Method, Score]:
+        """The method for this episode, and the score with no dialogue."""
+
+    async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
+        """A score from attempts that took no part in any choice."""
+
+    async def rank(
+        self, play: Play, method: Method, candidates: Sequence[Sequence[Dialogue]]
+    ) -> Ranking:
+        """Score each candidate, averaging over its dialogues: one for each of its replies."""
+
+
+class Scorer:
+    def __init__(self, recipe: Recipe, environment: Environment, student: Engine) -> None:
+        self._recipe = recipe
+        self._k, self._budget = recipe.score.k, recipe.score.samples
+        self._environment = environment
+        lead = environment.lead if recipe.attempt.is_direct else ""
+        self._attempts = Sampler(student, "attempt", recipe.attempt, lead)
+
+    async def begin(self, play: Play) -> tuple[Method, Score]:
+        method = self._recipe.score.method
+        if method in ("auto", "exact"):
+            method = "exact" if self._short_answer(play) else "adaptive"
+        return method, await self.baseline(play, method, ())
+
+    async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
+        if method == "exact":
+            return await self._computed(play, [dialogue])
+        grades = await self._grades(play, [dialogue], range(self._budget), "baseline", {})
+        return self._counted(grades)
+
+    async def rank(
+        self, play: Play, method: Method, candidates: Sequence[Sequence[Dialogue]]
+    ) -> Ranking:
+        if method == "exact":
+            ranking = await self._rank_computed(play, candidates)
+        else:
+            ranking = await self._rank_sampled(play, candidates, in_rounds=method == "adaptive")
+        # An average over replies is not the score of the one reply that is followed.
+        pairs = zip(ranking.carried, candidates, strict=True)
+        return replace(ranking, carried=[s if len(replies) == 1 else None for s, replies in pairs])
+
+    def _short_answer(self, play: Play) -> ShortAnswer | None:
+        if self._recipe.why_not_exact():
+            return None
+        return self._environment.short_answer(play.task)
+
+    async def _rank_computed(self, play: Play, candidates: Sequence[Sequence[Dialogue]]) -> Ranking:
+        scores = await together(self._computed(play, dialogues) for dialogues in candidates)
+        best = max(range(len(scores)), key=lambda i: scores[i].rate)
+        ranked = [s if i == best else replace(s, confidence=1.0) for i, s in enumerate(scores)]
+        return Ranking(ranked, best, carried=[*scores])
+
+    async def _computed(self, play: Play, dialogues: Sequence[Dialogue]) -> Score:
+        answer = self._short_answer(play)
+        assert answer, "`begin` takes exact only for a short answer"
+        prompts = [self._environment.attempt_prompt(play.task, d) for d in dialogues]
+        rate = fmean(await together(self._attempts.chance(play, p, answer) for p in prompts))
+        return Score(value=1 - (1 - rate) ** self._k, rate=rate)
+
+    async def _rank_sampled(
+        self, play: Play, candidates: Sequence[Sequence[Dialogue]], *, in_rounds: bool
+    ) -> Ranking:
+        grades: list[list[float]] = [[] for _ in candidates]
+        graded: dict[str, asyncio.Future[float]] = {}
+
+        async def draw(i: int) -> None:
+            done = len(grades[i])
+            # A round gives each of the candidate's replies the same number of attempts.
+            size = max(adaptive.ROUND, self._k - done) if in_rounds else self._budget
+            size += -size % len(candidates[i])
+            numbers = range(done, min(done + size, self._budget))
+            grades[i] += await self._grades(play, candidates[i], numbers, i, graded)
+
+        wanted = list(range(len(candidates)))
+        while wanted:
+            await together(map(draw, wanted))
+            counts = [Count(sum(g), len(g)) for g in grades]
+            wanted = adaptive.unsettled(counts, budget=self._budget, k=self._k) if in_rounds else []
+
+        best, posterior = adaptive.leader(counts), Posterior(counts)
+        scores = [
+            self._counted(grades[i], None if i == best else confidence)
+            for i, confidence in enumerate(posterior.beats(best))
+        ]
+        # The winner's own count is lucky on average. Adaptive scoring carries the posterior's
+        # estimate in its place; fixed scoring promises no bias at all, so it samples again.
+        expected = [posterior.pass_at(i, self._k) for i in range(len(scores))]
+        carried = [Score(v, 1 - (1 - v) ** (1 / self._k)) if in_rounds else None for v in expected]
+        return Ranking(scores, best, carried)
+
+    async def _grades(
+        self,
+        play: Play,
+        dialogues: Sequence[Dialogue],
+        numbers: range,
+        whose: int | str,
+        graded: dict[str, asyncio.Future[float]],
+    ) -> list[float]:
+        """Sample the attempts of these `numbers`, dealt over `dialogues`, and grade them."""
+        shares = Counter(number % len(dialogues) for number in numbers)
+        batches = await together(
+            self._attempts.sample(
+                play,
+                self._environment.attempt_prompt(play.task, dialogues[reply]),
+                n,
+                (len(dialogues[reply]), whose, reply, numbers.start),
+            )
+            for reply, n in shares.items()
+        )
+        texts = [attempt.text for batch in batches for attempt in batch]
+        for text in set(texts) - graded.keys():
+            graded[text] = asyncio.ensure_future(self._environment.grade(play.task, text))
+        return await together(graded[text] for text in texts)
+
+    def _counted(self, grades: Sequence[float], confidence: float | None = None) -> Score:
+        samples, correct = len(grades), grades.count(1)
+        value = pass_at_k(samples, correct, self._k)
+        return Score(value, fmean(grades), samples, correct, confidence)

@@ -1,0 +1,97 @@
+"""Files that appear whole or not at all."""
+
+import io
+import os
+import posixpath
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from odqs.errors import InputError, OdqsError
+
+
+class Folder:
+    """Names are relative to the folder, with `/` between their parts."""
+
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.url = os.fspath(url)
+        try:
+            # Listings are not cached, since another process may be writing here.
+            self._fs, self.path = fsspec.url_to_fs(self.url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"{self.url}: {error}") from None
+        self.is_local = isinstance(self._fs, LocalFileSystem)
+
+    def __str__(self) -> str:
+        return self.url
+
+    def exists(self, name: str) -> bool:
+        with self._trying("read", name):
+            return bool(self._fs.exists(self._at(name)))
+
+    def names(self, folder: str, suffix: str = "") -> list[str]:
+        """The files in a subfolder, in order."""
+        with self._trying("list", folder), suppress(FileNotFoundError):
+            paths = self._fs.ls(self._at(folder), detail=False)
+            found = (posixpath.join(folder, posixpath.basename(path)) for path in paths)
+            return sorted(name for name in found if name.endswith(suffix))
+        return []
+
+    def read(self, name: str) -> bytes | None:
+        with self._trying("read", name), suppress(FileNotFoundError):
+            return bytes(self._fs.cat_file(self._at(name)))
+        return None
+
+    def open(self, name: str) -> IO[bytes]:
+        with self._trying("read", name):
+            file: IO[bytes] = self._fs.open(self._at(name), "rb")
+            return file
+
+    def write(self, name: str, content: bytes | IO[bytes]) -> None:
+        parent = posixpath.dirname(self._at(name))
+        draft = f"{parent}/.{uuid.uuid4().hex}.draft"
+        with self._trying("write", name):
+            if self.is_local:
+                os.makedirs(parent, exist_ok=True)
+            try:
+                with self._fs.open(draft, "wb") as file:
+                    shutil.copyfileobj(
+                        io.BytesIO(content) if isinstance(content, bytes) else content, file
+                    )
+                    if self.is_local:
+                        file.flush()
+                        os.fsync(file.fileno())
+                self._fs.mv(draft, self._at(name))
+            except BaseException:
+                with suppress(OSError):
+                    self._fs.rm_file(draft)
+                raise
+
+    def remove(self, name: str) -> None:
+        with self._trying("remove", name), suppress(FileNotFoundError):
+            self._fs.rm_file(self._at(name))
+
+    def sweep(self, *folders: str) -> None:
+        """Remove the drafts that a killed writer left. Only the lease's holder may."""
+        for folder in folders:
+            for name in self.names(folder, ".draft"):
+                self.remove(name)
+
+    def _at(self, name: str) -> str:
+        return posixpath.join(self.path, name).rstrip("/")
+
+    @contextmanager
+    def _trying(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each fsspec backend has errors of its own
+            cause = getattr(error, "strerror", None) or error
+            raise OdqsError(
+                f"Cannot {verb} {self.url}/{name}: {cause}. "
+                "What was saved is intact: mend this, and run the same command."
+            ) from error

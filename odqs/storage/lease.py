@@ -1,0 +1,94 @@
+"""One writer to a folder at a time, in a way that a killed writer does not keep up."""
+
+import fcntl
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from odqs.errors import InputError, OdqsError
+from odqs.storage.folder import Folder
+
+log = logging.getLogger("odqs")
+
+_NAME = ".lease"
+BEAT_SECONDS = 2.0
+# A holder that misses this many beats is taken for dead.
+_BEATS = 6
+
+
+@contextmanager
+def leased(folder: Folder) -> Iterator[Callable[[], None]]:
+    """Hold the folder. Yields a check to call before writing, which raises if it has been lost."""
+    with (_locked if folder.is_local else _beating)(folder) as check:
+        yield check
+
+
+def _in_use(folder: Folder) -> InputError:
+    return InputError(f"{folder} is in use by another job. Wait for it, or use another folder.")
+
+
+@contextmanager
+def _locked(folder: Folder) -> Iterator[Callable[[], None]]:
+    """The kernel lets go of this lock when its process ends, however it ends."""
+    try:
+        os.makedirs(folder.path, exist_ok=True)
+        lock = os.open(os.path.join(folder.path, _NAME), os.O_CREAT | os.O_RDWR, 0o666)
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _in_use(folder) from None
+        yield lambda: None
+    finally:
+        os.close(lock)
+
+
+@contextmanager
+def _beating(folder: Folder) -> Iterator[Callable[[], None]]:
+    """Object stores have no locks, so the holder keeps rewriting a file.
+
+    A newcomer watches whether it changes, which needs no two clocks to agree.
+    """
+    if (found := folder.read(_NAME)) is not None:
+        log.info("%s has a lease. Watching whether its job is alive.", folder)
+        for _ in range(_BEATS):
+            time.sleep(BEAT_SECONDS)
+            if folder.read(_NAME) not in (found, None):
+                raise _in_use(folder)
+
+    token, released = uuid.uuid4().hex.encode(), threading.Event()
+
+    def held() -> bool:
+        return (folder.read(_NAME) or b"").startswith(token)
+
+    def check() -> None:
+        if not held():
+            raise OdqsError(f"Another job has taken over {folder}, so this one stops.")
+
+    def beat() -> None:
+        while not released.wait(BEAT_SECONDS):
+            with suppress(OdqsError):
+                check()
+                folder.write(_NAME, token + uuid.uuid4().hex.encode())
+
+    # Of two jobs that start together, the one that writes last wins.
+    folder.write(_NAME, token)
+    time.sleep(BEAT_SECONDS / 2)
+    if not held():
+        raise _in_use(folder)
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield check
+    finally:
+        released.set()
+        heart.join()
+        with suppress(OdqsError):
+            check()
+            folder.remove(_NAME)

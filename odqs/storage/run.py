@@ -1,0 +1,88 @@
+"""The two small files that make a folder a run: its recipe and its progress."""
+
+import json
+import time
+from typing import Literal
+
+import yaml
+from pydantic import BaseModel, computed_field
+
+from odqs.errors import InputError
+from odqs.recipe import Recipe
+from odqs.recipe.text import parse_yaml, validated
+from odqs.storage import FORMAT_VERSION
+from odqs.storage.folder import Folder
+
+State = Literal["running", "finished", "incomplete", "interrupted", "failed", "killed"]
+
+_RECIPE, _PROGRESS = "recipe.yaml", "progress.json"
+_OURS = (_RECIPE, "README.md", "report.html", "summary.json", "dpo", "sft", "kto", "candidates")
+# A running job writes its progress far more often than this.
+_SILENT_SECONDS = 60
+
+
+class Status(BaseModel):
+    """Where a run stands. `tasks` counts each play of a task, and `seconds` all time at work."""
+
+    format_version: int = FORMAT_VERSION
+    state: State = "running"
+    reason: str = ""
+    updated: float = 0.0
+    tasks: int = 0
+    done: int = 0
+    skipped: int = 0
+    failed: int = 0
+    pairs: int = 0
+    usd: float = 0.0
+    tokens: int = 0
+    seconds: float = 0.0
+    tasks_per_second: float = 0.0
+    tokens_per_second: float = 0.0
+    seconds_left: float | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def pending(self) -> int:
+        return max(0, self.tasks - self.done - self.skipped - self.failed)
+
+
+def is_run(folder: Folder) -> bool:
+    return folder.exists(_PROGRESS) or folder.exists("episodes")
+
+
+def check_usable(folder: Folder) -> None:
+    """Refuse a folder in which a run would overwrite somebody's own files."""
+    if not is_run(folder) and (taken := [name for name in _OURS if folder.exists(name)]):
+        raise InputError(
+            f"{folder} is not a run, and a run would overwrite its {taken[0]}. Use another --out."
+        )
+
+
+def read_recipe(folder: Folder) -> Recipe:
+    read_status(folder)
+    if not is_run(folder) or (content := folder.read(_RECIPE)) is None:
+        raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
+    place = f"{folder}/{_RECIPE}"
+    return validated(Recipe, parse_yaml(content.decode("utf-8-sig"), place), place)
+
+
+def write_recipe(folder: Folder, recipe: Recipe) -> None:
+    text = yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    folder.write(_RECIPE, text.encode())
+
+
+def read_status(folder: Folder) -> Status:
+    stored = json.loads(folder.read(_PROGRESS) or "{}")
+    if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} is in format {stored['format_version']}. Upgrade ODQS to open it."
+        )
+    status = Status.model_validate(stored)
+    if status.state == "running" and time.time() - status.updated > _SILENT_SECONDS:
+        return status.model_copy(update={"state": "killed", "seconds_left": None})
+    return status
+
+
+def write_status(folder: Folder, status: Status) -> None:
+    stamped = status.model_copy(update={"updated": time.time()})
+    folder.write(_PROGRESS, stamped.model_dump_json(indent=2).encode())

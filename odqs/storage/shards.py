@@ -1,0 +1,116 @@
+"""episodes/ and failures/: immutable Parquet shards of records."""
+
+import io
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from odqs.errors import InputError, OdqsError
+from odqs.records import Episode, Failure
+from odqs.storage import FORMAT_VERSION
+from odqs.storage.folder import Folder
+
+Record = TypeVar("Record", Episode, Failure)
+
+TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
+
+_SCORE = pa.struct(
+    {"value": FLOAT, "rate": FLOAT, "samples": INT, "correct": INT, "confidence": FLOAT}
+)
+_REPLY = pa.struct({"text": TEXT, "reasoning": TEXT, "leak": TEXT, "scored": BOOL})
+_CANDIDATE = pa.struct(
+    {
+        "question": TEXT,
+        "reasoning": TEXT,
+        "origin": TEXT,
+        "flags": pa.list_(TEXT),
+        "replies": pa.list_(_REPLY),
+        "score": _SCORE,
+    }
+)
+_TURN = pa.struct(
+    {
+        "prompt": CHAT,
+        "baseline": _SCORE,
+        "candidates": pa.list_(_CANDIDATE),
+        "best": INT,
+        "followed": INT,
+    }
+)
+_USAGE = pa.struct(
+    {
+        "requests": INT,
+        "prompt_tokens": INT,
+        "cached_tokens": INT,
+        "output_tokens": INT,
+        "samples": INT,
+        "cut_off": INT,
+        "seconds": FLOAT,
+        "usd": FLOAT,
+    }
+)
+_EPISODE = {
+    "task_id": TEXT,
+    "task_hash": TEXT,
+    "task": pa.map_(TEXT, TEXT),
+    "play": INT,
+    "status": TEXT,
+    "reason": TEXT,
+    "method": TEXT,
+    "turns": pa.list_(_TURN),
+    "final": _SCORE,
+    "usage": pa.map_(TEXT, _USAGE),
+}
+_FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
+
+
+class Shards(Generic[Record]):
+    def __init__(self, name: str, kind: type[Record], columns: dict[str, pa.DataType]) -> None:
+        self.name = name
+        self._records: TypeAdapter[list[Record]] = TypeAdapter(list[kind])  # type: ignore[valid-type]
+        self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
+
+    def write(self, folder: Folder, records: list[Record]) -> None:
+        table = pa.Table.from_pylist(self._records.dump_python(records), self._schema)
+        content = io.BytesIO()
+        pq.write_table(table, content, compression="zstd", write_page_checksum=True)
+        # Names sort by age, so a run is always read in one order.
+        name = f"{self.name}/{time.time_ns() // 1000}-{uuid.uuid4().hex[:8]}.parquet"
+        folder.write(name, content.getvalue())
+
+    def read(self, folder: Folder) -> Iterator[Record]:
+        """Each play's first record. A second exists only if two jobs overlapped in a takeover."""
+        seen: set[str] = set()
+        for name in folder.names(self.name, ".parquet"):
+            for record in self._of_shard(folder, name):
+                if (key := f"{record.play} {record.task_id}") not in seen:
+                    seen.add(key)
+                    yield record
+
+    def _of_shard(self, folder: Folder, name: str) -> Iterator[Record]:
+        try:
+            shard = pq.ParquetFile(
+                io.BytesIO(folder.read(name) or b""), page_checksum_verification=True
+            )
+            version = int(
+                (shard.schema_arrow.metadata or {}).get(b"format_version", FORMAT_VERSION)
+            )
+            if version > FORMAT_VERSION:
+                raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
+            for batch in shard.iter_batches(batch_size=64, use_threads=False):
+                yield from self._records.validate_python(batch.to_pylist(maps_as_pydicts="strict"))
+        except (OSError, ValueError) as error:
+            raise OdqsError(
+                f"{folder}/{name} is damaged ({str(error).splitlines()[0]}). "
+                "Restore it, or delete it and run again to redo its tasks."
+            ) from None
+
+
+EPISODES = Shards("episodes", Episode, _EPISODE)
+FAILURES = Shards("failures", Failure, _FAILURE)

@@ -1,0 +1,3 @@
+from odqs_pipelines.cli import main
+
+main()

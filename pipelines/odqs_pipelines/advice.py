@@ -1,0 +1,122 @@
+"""What a run's counts mean, and what to change."""
+
+import math
+from typing import NamedTuple
+
+from odqs.recipe import Recipe
+from odqs_pipelines.summary import Projection, Summary
+
+
+class Reason(NamedTuple):
+    meaning: str
+    remedy: str = ""
+
+
+_LEAKY = "Use a teacher that follows its instructions, or set dialogue.leaks to keep"
+_SAME = "Raise ask.temperature or ask.resamples"
+REASONS = {
+    # Tasks that are skipped, and how episodes end.
+    "student_solves": Reason(
+        "the student already solves it",
+        "Use harder tasks or a smaller student, or raise select.student_score_below",
+    ),
+    "teacher_fails": Reason(
+        "the teacher does not solve it", "Use a stronger teacher, or turn off select.teacher_solves"
+    ),
+    "reference_fails": Reason("its own reference fails its tests", "Check the tasks' tests"),
+    "context_full": Reason("too long for the context", "Lower the steps' max_tokens"),
+    "solved": Reason("solved"),
+    "last_turn": Reason("played to the last turn"),
+    "no_candidates": Reason("no candidate was left to follow"),
+    # Candidates.
+    "empty": Reason("empty", "Check the student and ask.instruction"),
+    "cut_off": Reason("cut off", "Raise ask.max_tokens"),
+    "duplicate": Reason("duplicate", _SAME),
+    "repeat": Reason("repeat of an earlier turn", _SAME),
+    "states_answer": Reason("states the answer", "Change ask.instruction, or use harder tasks"),
+    "asks_answer": Reason("only asks for the answer", "Change ask.instruction"),
+    "leak": Reason("the reply leaks the answer", _LEAKY),
+    "no_reply": Reason("the reply is empty", "Raise reply.max_tokens"),
+    # Comparisons with a turn's best candidate.
+    "tie": Reason(
+        "the same score", "Use tasks that a hint can bring within reach, or a stronger teacher"
+    ),
+    "no_gain": Reason(
+        "no gain on the baseline",
+        "Use a stronger teacher, or export with --set pairs.must_beat_baseline=false",
+    ),
+    "small_margin": Reason(
+        "margin too small",
+        "Use tasks that a hint can bring within reach, or export with a lower pairs.min_margin",
+    ),
+    "low_confidence": Reason(
+        "could be luck", "Raise score.samples, or export with a lower pairs.min_confidence"
+    ),
+    "over_task_cap": Reason("over pairs.max_per_task"),
+}
+
+# The share of turns or samples at which a symptom is worth a warning.
+_NOTABLE = 0.2
+
+
+def meaning(reason: str) -> str:
+    return REASONS.get(reason, Reason(reason)).meaning
+
+
+def warnings(summary: Summary, recipe: Recipe) -> list[str]:
+    found = [] if summary.pairs else [f"No pairs: {_why_none(summary, recipe)}."]
+    k = summary.pair_rules.k or recipe.score.k
+    if k > 1 and summary.saturated_turns > _NOTABLE * summary.ranked_turns:
+        found.append(
+            f"Pass@{k} is saturated: in {summary.saturated_turns} of {summary.ranked_turns} ranked "
+            "turns, two or more candidates are at the ceiling, where no margin shows. "
+            "Export with --set pairs.k=1 to tell them apart."
+        )
+    for step in ("reply", "attempt"):
+        usage = summary.usage_by_step.get(step)
+        if usage and usage.cut_off > _NOTABLE * usage.samples:
+            found.append(
+                f"{usage.cut_off} of {usage.samples} {step} samples were cut off. "
+                f"Raise {step}.max_tokens."
+            )
+    if recipe.score.method == "exact" and (sampled := summary.methods["adaptive"]):
+        why = recipe.why_not_exact() or "token probabilities cannot score their answers"
+        found.append(f"score.method is exact, but {sampled} episode(s) were sampled: {why}.")
+    if not summary.complete:
+        found.append(
+            f"The run is incomplete: {summary.failed} task(s) failed and {summary.pending} are "
+            "left. The same `odqs run` command goes on with them."
+        )
+    return found
+
+
+def projection(summary: Summary, recipe: Recipe) -> Projection | None:
+    """Towards `stop.pairs` if that is ahead, else a round number that is."""
+    if not summary.pairs:
+        return None
+    target = recipe.stop.pairs or 0
+    if target <= summary.pairs:
+        target = max(10_000, 10 ** math.ceil(math.log10(summary.pairs + 1)))
+    scale = target / summary.pairs
+    tasks = math.ceil((summary.done + summary.skipped) * scale)
+    return Projection(
+        pairs=target, tasks=tasks, seconds=summary.seconds * scale, usd=summary.usd * scale
+    )
+
+
+def _why_none(summary: Summary, recipe: Recipe) -> str:
+    """Name the stage at which everything was lost, and its commonest reason."""
+    if summary.ranked_turns:
+        what, counts = "comparisons were dropped", summary.why_no_pair
+    elif summary.turns and recipe.ask.candidates == 1:
+        return "a pair takes two candidates. Raise ask.candidates"
+    elif summary.turns:
+        what, counts = "candidates were dropped", summary.flags
+    else:
+        what, counts = "tasks gave no turn", summary.why_skipped + summary.why_done
+    if not counts:
+        return "no task has finished"
+    ((reason, count),) = counts.most_common(1)
+    told = REASONS.get(reason, Reason(reason))
+    cause = f"{counts.total()} {what}, {count} of them as {reason} ({told.meaning})"
+    return f"{cause}. {told.remedy}".strip(". ")

@@ -1,0 +1,117 @@
+"""The `odqs` command. Results go to standard output; progress and logs go to standard error."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import odqs_pipelines as jobs
+from odqs.errors import InputError, OdqsError
+from odqs.recipe.text import parse_overrides
+from odqs_pipelines import telling
+from odqs_pipelines.display import ConsoleLog, console, printable
+from odqs_pipelines.exporting.example import example_pair
+from odqs_pipelines.interrupts import Terminated, raise_on_sigterm
+
+app = typer.Typer(
+    help="Generate preference pairs that teach language models to ask good questions.",
+    add_completion=False,
+    no_args_is_help=True,
+    # Typer's own tracebacks can show local variables, and those can hold keys.
+    pretty_exceptions_enable=False,
+)
+
+Run = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder or URL.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe key. May be repeated."),
+]
+
+
+@app.command()
+def run(
+    recipe: Annotated[str, typer.Argument(help="A YAML file, or a shipped name: quickstart, ...")],
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR", help="A folder or URL. By default, runs/ and the recipe's name."
+        ),
+    ] = None,
+    settings: Settings = None,
+    address: Annotated[
+        str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check recipe and tasks, and load no model.")
+    ] = False,
+) -> None:
+    """Generate episodes, then export them. The same command resumes."""
+    overrides = parse_overrides(settings or [])
+    if dry_run:
+        _print(telling.plan_lines(jobs.plan(recipe, overrides=overrides)))
+        return
+    out = out or f"runs/{Path(recipe).stem}"
+    # Ray relays what its workers print.
+    with redirect_stdout(sys.stderr):
+        summary = jobs.generate(
+            recipe, out=out, overrides=overrides, address=address, progress=True
+        )
+    if pair := example_pair(out):
+        _print([*telling.pair_lines(pair), ""])
+    _print([*telling.summary_lines(summary), f"{'Written':<11}{out}"])
+    raise typer.Exit(0 if summary.complete else 3)
+
+
+@app.command()
+def export(run: Run, settings: Settings = None) -> None:
+    """Rebuild the datasets from episodes/, under other pairs.* rules if given."""
+    _print(telling.summary_lines(jobs.export(run, overrides=parse_overrides(settings or []))))
+
+
+@app.command()
+def status(
+    run: Run,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show counts, pace and time left, also while the run is going."""
+    now = jobs.status(run)
+    _print([json.dumps(now.model_dump())] if as_json else telling.status_lines(now))
+
+
+@app.command()
+def grade(
+    kind: Annotated[str, typer.Argument(help="math or code.")],
+    file: Annotated[str, typer.Argument(help="Tasks, each with a response or a teacher_reply.")],
+    settings: Settings = None,
+) -> None:
+    """Grade each row's response, or check its teacher_reply for a leak. Prints JSON lines."""
+    _print(map(json.dumps, jobs.grade(kind, file, overrides=parse_overrides(settings or []))))
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        typer.echo(printable(line))
+
+
+def main() -> None:
+    log = logging.getLogger("odqs")
+    log.addHandler(ConsoleLog())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    raise_on_sigterm()
+    try:
+        app()
+    except OdqsError as error:
+        console.print(f"Error: {printable(str(error))}", style="red")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        # Typer turns every interrupt into the status for Ctrl-C.
+        if ending.code == 130:
+            console.print("Interrupted. What had finished is saved, and the same command goes on.")
+            sys.exit(143 if Terminated.happened else 130)
+        raise

@@ -1,0 +1,85 @@
+"""Progress and logs, on standard error. Text from tasks, models and servers stays text."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from odqs.storage.run import Status
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LINE_SECONDS = 15
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would act on."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.3g}"
+
+
+def progress_line(status: Status) -> str:
+    parts = [
+        f"{status.tasks - status.pending:,}/{status.tasks:,} tasks",
+        f"{status.failed:,} failed" if status.failed else "",
+        f"{status.pairs:,} pairs",
+        f"{status.tokens_per_second:,.0f} tokens/s"
+        if status.tokens_per_second
+        else "loading models",
+        dollars(status.usd) if status.usd else "",
+        "" if status.seconds_left is None else f"{duration(status.seconds_left)} left",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+@contextmanager
+def progress_display(status: Callable[[], Status], *, enabled: bool) -> Iterator[None]:
+    """A live bar on a terminal, and a plain line now and then anywhere else."""
+    if not enabled:
+        yield
+    elif console.is_terminal:
+
+        def bar() -> Group:
+            now = status()
+            return Group(
+                ProgressBar(now.tasks, now.tasks - now.pending, 60), "", Text(progress_line(now))
+            )
+
+        with Live(console=console, get_renderable=bar, refresh_per_second=2, transient=True):
+            yield
+    else:
+        over = threading.Event()
+
+        def lines() -> None:
+            while not over.wait(_LINE_SECONDS):
+                console.print(progress_line(status()))
+
+        threading.Thread(target=lines, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+            console.print(progress_line(status()))
+
+
+class ConsoleLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warns = record.levelno >= logging.WARNING
+        text = "Warning: " * warns + printable(record.getMessage())
+        console.print(text, style="yellow" if warns else None)

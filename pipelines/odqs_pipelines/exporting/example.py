@@ -1,0 +1,17 @@
+"""One pair to show at the end of a run."""
+
+import pyarrow.parquet as pq
+
+from odqs.storage.folder import Folder
+from odqs_pipelines.exporting.rows import Row
+from odqs_pipelines.inputs import Location
+
+
+def example_pair(run: Location) -> Row | None:
+    """Of the first few pairs, the one from the earliest turn with the widest margin."""
+    folder = Folder(run)
+    for name in folder.names("dpo", ".parquet")[-1:]:
+        with folder.open(name) as file:
+            rows: list[Row] = pq.ParquetFile(file).read_row_group(0).to_pylist()
+        return min(rows, key=lambda r: (r["turn"], r["score_rejected"] - r["score_chosen"]))
+    return None

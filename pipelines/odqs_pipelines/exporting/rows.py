@@ -1,0 +1,120 @@
+"""The rows of each derived dataset. Reasoning, notes and gold answers are in none of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from odqs.pairs import Pair, Pairing
+from odqs.play import stable_hash
+from odqs.recipe import Recipe
+from odqs.records import Candidate, Episode, Message, Turn
+from odqs.storage.shards import BOOL, CHAT, FLOAT, INT, TEXT
+
+Row: TypeAlias = dict[str, Any]
+
+_PLACE = {"task_id": TEXT, "play": INT, "turn": INT}
+_SCORES = ("baseline", "score_chosen", "score_rejected", "confidence")
+SCHEMAS = {
+    "dpo": pa.schema(
+        {"prompt": CHAT, "chosen": CHAT, "rejected": CHAT, **_PLACE} | dict.fromkeys(_SCORES, FLOAT)
+    ),
+    "sft": pa.schema({"prompt": CHAT, "completion": CHAT, **_PLACE}),
+    "kto": pa.schema({"prompt": CHAT, "completion": CHAT, "label": BOOL, **_PLACE}),
+    "candidates": pa.schema(
+        {
+            **_PLACE,
+            "candidate": INT,
+            "question": TEXT,
+            "reply": TEXT,
+            "flags": pa.list_(TEXT),
+            "followed": BOOL,
+            "measure": TEXT,
+            "method": TEXT,
+            "k": INT,
+            "baseline": FLOAT,
+            "score": FLOAT,
+            "delta": FLOAT,
+            "pass_at_k": FLOAT,
+            "rate": FLOAT,
+            "samples": INT,
+            "correct": INT,
+        }
+    ),
+}
+
+
+def split_of(task_hash: str, splits: Mapping[str, float]) -> str:
+    """By the task alone, so that no seed, play or later run puts it on the other side."""
+    point, names = stable_hash("split", task_hash) / 2**31, sorted(splits)
+    for name in names:
+        if (point := point - splits[name]) < 0:
+            return name
+    return max(names, key=splits.__getitem__)
+
+
+class Rows:
+    def __init__(self, recipe: Recipe, pairing: Pairing) -> None:
+        self._recipe, self._rules, self._value = recipe, recipe.pairs, pairing.value
+
+    def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
+        """Each row with the name of its dataset."""
+        for index, turn in enumerate(episode.turns):
+            place = {"task_id": episode.task_id, "play": episode.play, "turn": index}
+            for row in self._candidates(turn):
+                yield "candidates", place | row | {"method": episode.method}
+            for config, row in self._for_training(turn, [p for p in pairs if p.turn == index]):
+                yield config, place | row
+
+    def _for_training(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
+        if turn.best is None:
+            return
+        best, prompt = turn.candidates[turn.best], self._prompt(turn)
+        assert best.score
+        floor = self._rules.sft_min_score
+        if bool(pairs) if floor is None else self._value(best.score) >= floor:
+            yield "sft", {"prompt": prompt, "completion": _said(best)}
+        if pairs:
+            yield "kto", {"prompt": prompt, "completion": _said(best), "label": True}
+        for pair in pairs:
+            yield "kto", {"prompt": prompt, "completion": _said(pair.rejected), "label": False}
+            sides = {"chosen": _said(best), "rejected": _said(pair.rejected)}
+            scores = {name: getattr(pair, name) for name in _SCORES}
+            yield "dpo", {"prompt": prompt} | sides | scores
+
+    def _candidates(self, turn: Turn) -> Iterator[Row]:
+        baseline = self._value(turn.baseline)
+        for index, candidate in enumerate(turn.candidates):
+            replies = [r for r in candidate.replies if r.scored] or candidate.replies[-1:]
+            row: Row = {
+                "candidate": index,
+                "question": candidate.question,
+                "reply": replies[0].text if replies else None,
+                "flags": candidate.flags,
+                "followed": index == turn.followed,
+                "measure": "pass_at_k",
+                "k": self._rules.k or self._recipe.score.k,
+                "baseline": baseline,
+            }
+            if score := candidate.score:
+                value = self._value(score)
+                row |= {"score": value, "pass_at_k": value, "delta": value - baseline}
+                row |= {"rate": score.rate, "samples": score.samples, "correct": score.correct}
+            yield row
+
+    def _prompt(self, turn: Turn) -> list[Message]:
+        """What the student saw, with the deployment prompt in its place if the rules give one."""
+        *chat, last = turn.prompt
+        if self._rules.instruction is not None:
+            asking = self._recipe.ask.instruction or ""
+            said = last["content"].removesuffix(f"\n\n{asking}" if asking else "")
+            content = "\n\n".join(filter(None, (said, self._rules.instruction)))
+            last = Message(role=last["role"], content=content)
+        if (system := self._rules.system) is not None:
+            opening = [Message(role="system", content=system)] if system else []
+            chat = [*opening, *(message for message in chat if message["role"] != "system")]
+        return [*chat, last]
+
+
+def _said(candidate: Candidate) -> list[Message]:
+    return [Message(role="assistant", content=candidate.question)]

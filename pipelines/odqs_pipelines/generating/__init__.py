@@ -1,0 +1,59 @@
+"""`odqs run`: play every task that the folder does not have yet, then export."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from odqs.errors import BudgetSpent
+from odqs.storage.folder import Folder
+from odqs.storage.lease import leased
+from odqs.storage.run import check_usable, read_recipe, write_recipe
+from odqs_pipelines.display import progress_display
+from odqs_pipelines.exporting import derive
+from odqs_pipelines.generating.backlog import Backlog
+from odqs_pipelines.generating.recorder import Recorder
+from odqs_pipelines.generating.schedule import Schedule
+from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.interrupts import run_interruptibly
+from odqs_pipelines.summary import Summary
+
+log = logging.getLogger("odqs")
+
+
+def generate(
+    recipe: RecipeSource,
+    *,
+    out: Location,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    progress: bool = False,
+) -> Summary:
+    """Generate into `out`, or go on with the run that is there.
+
+    `overrides` maps dotted recipe keys to values. Failed tasks and a spent budget raise nothing:
+    the summary's `complete` is false.
+    """
+    inputs = read_inputs(find_recipe(recipe, overrides))
+    folder = Folder(out)
+    check_usable(folder)
+    with leased(folder) as check_lease:
+        backlog = Backlog(folder, inputs)
+        # The recorder closes first: a job that is told to stop has 3 s, and Ray is slow to leave.
+        with ExitStack() as cluster, Recorder(folder, backlog, check_lease) as recorder:
+            write_recipe(folder, backlog.recipe)
+            schedule = Schedule(backlog, recorder)
+            try:
+                if schedule.has_work():
+                    # Ray takes seconds to import, which no other command should pay.
+                    from odqs_workers.crew import hired
+
+                    crew = cluster.enter_context(
+                        hired(backlog.recipe, address, recorder.status().usd)
+                    )
+                    write_recipe(folder, crew.recipe)
+                    with progress_display(recorder.status, enabled=progress):
+                        run_interruptibly(schedule.play(crew))
+            except BudgetSpent as error:
+                log.warning("%s Saving and exporting what is finished.", error)
+        return derive(folder, read_recipe(folder))

@@ -1,0 +1,90 @@
+"""Keeping the engines full, with no more work in flight than the run's limits have use for."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from typing import TYPE_CHECKING
+
+from odqs.bounds import most_usage, price
+from odqs.errors import BudgetSpent, OdqsError
+from odqs.play import Play
+from odqs.records import Episode, Failure
+from odqs_pipelines.generating.backlog import Backlog
+from odqs_pipelines.generating.recorder import Recorder
+
+if TYPE_CHECKING:
+    from odqs_workers.crew import Crew
+
+log = logging.getLogger("odqs")
+
+# When this many tasks fail and none has ever finished, the fault is not the tasks'.
+_HOPELESS = 50
+_FAILURES_LOGGED = 5
+
+
+class Schedule:
+    """A lane holds one episode at a time, and takes the next as soon as it is free."""
+
+    def __init__(self, backlog: Backlog, recorder: Recorder) -> None:
+        self._backlog, self._recorder = backlog, recorder
+        self._recipe, self._counts = backlog.recipe, recorder.counts
+        inputs = backlog.inputs
+        most = most_usage(self._recipe, inputs.environment, next(iter(inputs.tasks)))
+        self._most_usd = price(self._recipe, most)
+
+    def has_work(self) -> bool:
+        if self._recorder.is_complete():
+            return False
+        if (cap := self._recipe.stop.usd) and (spent := self._recorder.status().usd) >= cap:
+            raise BudgetSpent(f"stop.usd is reached: ${spent:.4g} of ${cap:g}.")
+        return True
+
+    async def play(self, crew: Crew) -> None:
+        free, waiting = deque(range(crew.lanes)), enumerate(self._backlog)
+        running: dict[asyncio.Task[Episode | Failure], int] = {}
+        finished: asyncio.Queue[asyncio.Task[Episode | Failure]] = asyncio.Queue()
+        async with crew.working():
+            self._recorder.start_clock(lambda: crew.used)
+            try:
+                while not self._recorder.has_enough_pairs():
+                    while free and self._wants_more(len(running)) and (item := next(waiting, None)):
+                        order, (task, number) = item
+                        play = Play(task, self._recipe.seed, number, order, lane=free.popleft())
+                        episode = asyncio.create_task(crew.play(play))
+                        episode.add_done_callback(finished.put_nowait)
+                        running[episode] = play.lane
+                    if not running:
+                        return
+                    episode = await finished.get()
+                    free.append(running.pop(episode))
+                    self._record(episode.result())
+            finally:
+                for episode in running:
+                    if not episode.cancel() and not episode.exception():
+                        self._recorder.add(episode.result())
+
+    def _wants_more(self, in_flight: int) -> bool:
+        """Start no episode that those in flight will probably make needless or unaffordable."""
+        counts, stop = self._counts, self._recipe.stop
+        if not in_flight:
+            return True
+        if stop.pairs:
+            # Until episodes come in, one full turn of pairs is expected of each.
+            each = (counts.pairs + self._recipe.ask.candidates - 1) / (counts.done + 1)
+            if counts.pairs + in_flight * each >= stop.pairs:
+                return False
+        if stop.usd:
+            stored = sum(usage.usd for usage in counts.usage.values())
+            each = stored / counts.done if counts.done else self._most_usd
+            return self._recorder.status().usd + (in_flight + 1) * each <= stop.usd
+        return True
+
+    def _record(self, outcome: Episode | Failure) -> None:
+        self._recorder.add(outcome)
+        if isinstance(outcome, Failure):
+            if self._counts.failed <= _FAILURES_LOGGED:
+                log.warning("Task %s failed: %s", outcome.task_id, outcome.error)
+            if self._counts.failed >= _HOPELESS and not self._counts.done + self._counts.skipped:
+                raise OdqsError(f"The first {_HOPELESS} tasks all failed: {outcome.error}")

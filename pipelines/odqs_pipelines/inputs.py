@@ -1,0 +1,64 @@
+"""A job's inputs, read and checked before anything starts."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from odqs.environments import Environment, find_environment
+from odqs.errors import InputError
+from odqs.recipe import Recipe
+from odqs.recipe.loading import load_recipe
+from odqs.tasks import TaskList, load_tasks
+
+log = logging.getLogger("odqs")
+
+Location: TypeAlias = str | os.PathLike[str]
+RecipeSource: TypeAlias = Location | Mapping[str, Any]
+
+SHIPPED = Path(__file__).with_name("recipes")
+
+
+def find_recipe(source: RecipeSource, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """`source` is a file, the name of a shipped recipe, or a recipe's keys as a mapping."""
+    if isinstance(source, Mapping):
+        return load_recipe(source, overrides or {})
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    path = Path(source).expanduser()
+    if not path.is_file():
+        if (name := os.fspath(source).removesuffix(".yaml")) not in shipped:
+            raise InputError(
+                f"{source}: no such file. The shipped recipes are {', '.join(shipped)}."
+            )
+        path = shipped[name]
+    return load_recipe(path, overrides or {})
+
+
+@dataclass(frozen=True)
+class Inputs:
+    recipe: Recipe
+    environment: Environment
+    tasks: TaskList
+
+
+def read_inputs(recipe: Recipe) -> Inputs:
+    environment = find_environment(recipe.tasks.kind)(recipe)
+    tasks = read_tasks(recipe, environment, recipe.tasks.limit)
+    if count := tasks.repeats.count:
+        examples = "; ".join(tasks.repeats.examples)
+        log.warning("%d repeated task(s) will run once (%s).", count, examples)
+    return Inputs(recipe, environment, tasks)
+
+
+def read_tasks(recipe: Recipe, environment: Environment, limit: int | None) -> TaskList:
+    return load_tasks(
+        recipe.tasks.source,
+        environment,
+        subset=recipe.tasks.subset,
+        split=recipe.tasks.split,
+        columns=recipe.tasks.columns,
+        limit=limit,
+        shuffle_seed=recipe.seed if recipe.tasks.shuffle else None,
+    )

@@ -1,0 +1,39 @@
+"""`odqs run --dry-run`: check a recipe and its tasks, and show what a run would do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from odqs.bounds import most_usage, price
+from odqs.records import Exchange, Message, Usage
+from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`prompts` are the first task's, by step. `most` is an upper bound by role."""
+
+    tasks: int
+    plays: int
+    prompts: dict[str, list[Message]]
+    most: dict[str, Usage]
+    most_usd: float
+
+
+def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
+    """Loads no model, starts no Ray and writes nothing."""
+    inputs = read_inputs(find_recipe(recipe, overrides))
+    environment, plays = inputs.environment, inputs.recipe.tasks.plays
+    most = dict.fromkeys(inputs.recipe.roles, Usage())
+    for task in inputs.tasks:
+        for role, usage in most_usage(inputs.recipe, environment, task).items():
+            most[role] = sum([usage] * plays, most[role])
+
+    first = next(iter(inputs.tasks))
+    exchange = Exchange("<the student's question>", "<the teacher's reply>")
+    prompts = {
+        "ask": environment.ask_prompt(first, ()),
+        "reply": environment.reply_prompt(first, (), exchange.question),
+        "attempt": environment.attempt_prompt(first, (exchange,)),
+    }
+    return Plan(len(inputs.tasks), plays, prompts, most, price(inputs.recipe, most))

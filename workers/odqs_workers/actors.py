@@ -1,0 +1,188 @@
+"""The actors. They are thin: what they host is tested without Ray.
+
+All are async and reserve no CPU unless a recipe says so, and engine actors call no other actor, so
+nothing waits on a resource that its own caller holds.
+"""
+
+import asyncio
+import os
+import re
+import sys
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import ray
+from ray.util.metrics import Counter
+
+from odqs.engine import Completion, Engine, Request
+from odqs.environments import Environment
+from odqs.episode import Cast, play_episode
+from odqs.errors import ContextOverflow, OdqsError
+from odqs.play import Play
+from odqs.recipe import Recipe
+from odqs.records import Episode, Failure, Usage
+from odqs.scoring.exact import ShortAnswer
+from odqs.scoring.scorer import Scorer, Scoring
+from odqs.student import Student
+from odqs.teacher import Teacher
+from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
+from odqs_workers.gate import Gate
+
+T = TypeVar("T")
+
+
+class Actor:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._counters: dict[str, Counter] = {}
+
+    def __repr__(self) -> str:
+        return self.name  # what Ray's dashboard and logs show
+
+    async def ping(self) -> Usage:
+        """Answer with what this process has used."""
+        return Usage()
+
+    def count(self, **amounts: float) -> None:
+        """Add to Ray's metrics `ray_odqs_<name>_total`."""
+        for name, amount in amounts.items():
+            if name not in self._counters:
+                counter = Counter(f"odqs_{name}", name.replace("_", " "), tag_keys=("actor",))
+                self._counters[name] = counter.set_default_tags({"actor": self.name})  # type: ignore[assignment]
+            if amount:
+                self._counters[name].inc(amount)
+
+
+class EngineActor(Actor):
+    """A replica of the student or the teacher. `custom` is an engine class that is not built in."""
+
+    def __init__(self, name: str, setup: Setup, custom: type[HostedEngine] | None) -> None:
+        super().__init__(name)
+        self._role = setup.role
+        self._gate = Gate(setup.concurrency)
+        self._used, self._counted = Usage(), Usage()
+        self._served_at = 0.0
+        self._trouble: OdqsError | None = None
+        try:
+            self._engine = (custom or engine_class(setup.role.engine))(setup)
+        except Exception as error:
+            if ray.get_runtime_context().was_current_actor_reconstructed:
+                # It loaded before, so the cause may pass, as memory that is not yet freed does.
+                time.sleep(5)
+                self._restart(f"cannot load again: {error}")
+            told = f"{setup.name}: {setup.role.engine} cannot load {setup.role.model}: {error}"
+            told += _logged_errors()
+            self._trouble = error if isinstance(error, OdqsError) else OdqsError(told)
+
+    async def check(self) -> Usage:
+        if self._trouble:
+            raise self._trouble
+        return self._account(await self._engine.check())
+
+    async def ping(self) -> Usage:
+        # Metrics are exported here, once a second, which keeps them off each request's path.
+        names = ("requests", "prompt_tokens", "cached_tokens", "output_tokens", "usd")
+        self.count(**{n: getattr(self._used, n) - getattr(self._counted, n) for n in names})
+        self._counted = self._used
+        return self._used
+
+    async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
+        return await self._serve(request, lambda: self._engine.sample(request))
+
+    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+        return await self._serve(request, lambda: self._engine.chance(request, answer))
+
+    async def _serve(
+        self, request: Request, work: Callable[[], Awaitable[tuple[T, Usage]]]
+    ) -> tuple[T, Usage]:
+        # An API engine times each of its tries itself.
+        limit = None if self._role.engine == "openai" else self._role.timeout_seconds
+        async with self._gate.entered(request.order):
+            began = time.monotonic()
+            try:
+                async with asyncio.timeout(limit):
+                    result, usage = await work()
+            except EngineDead:
+                self._restart("the engine died")
+            except TimeoutError:
+                if self._served_at < began:
+                    self._restart(f"the engine served nothing for {limit:g} s")
+                raise RuntimeError(f"{self.name}: a request took over {limit:g} s") from None
+            except (OdqsError, ContextOverflow):
+                raise
+            except Exception as error:
+                # The caller may not be able to import the engine's own error classes.
+                raise RuntimeError(f"{self.name}: {type(error).__name__}: {error}") from None
+        self._served_at = time.monotonic()
+        return result, self._account(replace(usage, seconds=self._served_at - began))
+
+    def _account(self, usage: Usage) -> Usage:
+        if prices := self._role.prices:
+            usd = prices.usd(usage.prompt_tokens, usage.cached_tokens, usage.output_tokens)
+            usage = replace(usage, usd=usd)
+        self._used += usage
+        return usage
+
+    def _restart(self, cause: str) -> NoReturn:
+        print(f"{cause}; restarting", file=sys.stderr, flush=True)
+        # `exit_actor` would tell Ray that the end is meant, and nothing would restart.
+        os._exit(1)
+
+
+def _logged_errors() -> str:
+    """vLLM raises a bare "initialization failed", and has its child process log the cause."""
+    worker = ray._private.worker.global_worker
+    files = [Path(name) for name in (worker.get_out_file_path(), worker.get_err_file_path())]
+    text = "".join(file.read_text(errors="replace") for file in files if file.is_file())
+    return "".join(f"\n{line}" for line in dict.fromkeys(re.findall(r"\b\w+Error: .*", text)))
+
+
+class ScorerActor(Actor):
+    def __init__(self, name: str, recipe: Recipe, kind: type[Environment], student: Engine) -> None:
+        super().__init__(name)
+        self._environment = kind(recipe)
+        self._scorer = Scorer(recipe, self._environment, student)
+
+    async def check(self) -> Usage:
+        await asyncio.to_thread(self._environment.check)
+        return Usage()
+
+    async def score(self, method: str, play: Play, *args: object) -> tuple[Any, dict[str, Usage]]:
+        """Call one of the `Scoring` methods, and return what it used beside its result."""
+        result = await getattr(self._scorer, method)(play, *args)
+        self.count(scorings=1)
+        return result, play.usage
+
+
+class RolloutActor(Actor):
+    def __init__(
+        self,
+        name: str,
+        recipe: Recipe,
+        kind: type[Environment],
+        engines: Mapping[str, Engine],
+        scorer: Scoring,
+    ) -> None:
+        super().__init__(name)
+        environment = kind(recipe)
+        student = Student(recipe, environment, engines["student"])
+        teacher = Teacher(recipe, environment, engines["teacher"])
+        self._cast = Cast(recipe, environment, student, teacher, scorer)
+
+    async def check(self) -> Usage:
+        await asyncio.to_thread(self._cast.environment.check)
+        return Usage()
+
+    async def play(self, play: Play) -> Episode | Failure:
+        try:
+            episode = await play_episode(play, self._cast)
+        except OdqsError:
+            raise
+        except Exception as error:
+            self.count(failures=1)
+            return Failure(play.task.id, play.number, f"{type(error).__name__}: {error}")
+        self.count(episodes=1, turns=len(episode.turns))
+        return episode

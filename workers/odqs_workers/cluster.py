@@ -1,0 +1,68 @@
+"""Reaching Ray: a cluster at an address, or one embedded in this job."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import ray
+
+from odqs.errors import OdqsError
+
+log = logging.getLogger("odqs")
+
+# What the engines print stays in Ray's log files.
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@contextmanager
+def connected(address: str | None = None) -> Iterator[None]:
+    """A connection that the caller already has is used, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        if address := address or os.environ.get("RAY_ADDRESS"):
+            _join(address)
+        else:
+            _embed()
+        yield
+    finally:
+        ray.shutdown()
+
+
+def is_embedded() -> bool:
+    """An embedded Ray never gains a node, so there is no use in waiting for one."""
+    return "odqs_embedded" in ray.cluster_resources()
+
+
+def _join(address: str) -> None:
+    if address.startswith(("http://", "https://")):
+        raise OdqsError(
+            f"{address} is a dashboard's address. Use `ray job submit --address {address} -- odqs "
+            "run ...`, or give the head's own address, such as host:6379."
+        )
+    log.info("Joining Ray at %s", address)
+    try:
+        ray.init(address=address, **_QUIET)
+    except Exception as error:
+        raise OdqsError(f"Cannot join Ray at {address}: {error}") from None
+
+
+def _embed() -> None:
+    log.info("Starting Ray on this machine")
+    # Ray has no argument for either of these. One machine needs nothing but loopback; and even
+    # with the dashboard off, its process would start and query cloud metadata servers.
+    with (
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            resources={"odqs_embedded": 1},
+            **_QUIET,
+        )

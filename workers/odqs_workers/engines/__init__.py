@@ -1,0 +1,45 @@
+"""The engines. Each is imported only where it runs, since most need an optional package."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from pydantic import SecretStr
+
+from odqs.engine import Engine
+from odqs.imports import import_class
+from odqs.recipe import Role
+from odqs.records import Usage
+
+_BUILT_IN = {
+    "vllm": "odqs_workers.engines.vllm:VllmEngine",
+    "transformers": "odqs_workers.engines.transformers:TransformersEngine",
+    "openai": "odqs_workers.engines.openai:OpenAIEngine",
+}
+
+
+class EngineDead(Exception):
+    """The engine cannot serve again. Its process must end, so that Ray starts another."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one replica is given. `neighbours` counts the replicas that may share its CPUs."""
+
+    name: str
+    role: Role
+    concurrency: int
+    gpus: float = 0
+    neighbours: int = 1
+    wait_seconds: float = 900
+    api_key: SecretStr | None = None
+
+
+class HostedEngine(Engine, Protocol):
+    def __init__(self, setup: Setup) -> None: ...
+
+    async def check(self) -> Usage:
+        """Raise `OdqsError` if no request can succeed."""
+
+
+def engine_class(engine: str) -> type[HostedEngine]:
+    return import_class(_BUILT_IN.get(engine, engine), "engine")

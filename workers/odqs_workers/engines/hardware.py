@@ -1,0 +1,22 @@
+"""Settings that follow from the machine, so that no recipe has to name them."""
+
+import os
+from pathlib import Path
+
+from ray._private.utils import get_num_cpus
+
+from odqs_workers.engines import Setup
+
+
+def cpu_dtype() -> str:
+    """Without native support bfloat16 is emulated, several times slower than float32."""
+    cpuinfo = Path("/proc/cpuinfo")
+    flags = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
+    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16", "bf16"} else "float32"
+
+
+def claim_cpus(setup: Setup) -> int:
+    """Ray limits an actor to one thread. Give a model its share of the machine instead."""
+    threads = max(1, int(setup.role.resources.get("CPU") or get_num_cpus() / setup.neighbours))
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    return threads

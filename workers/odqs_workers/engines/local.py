@@ -1,0 +1,117 @@
+"""What the engines that hold a model share: chat templates, reasoning, context and exact scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from odqs.engine import Completion, Request
+from odqs.errors import ContextOverflow, InputError
+from odqs.records import Message, Usage
+from odqs.scoring.exact import Branch, ShortAnswer, chance_of
+from odqs.thinking import split_reasoning
+from odqs_workers.engines import Setup
+
+# The exact score looks at this many next tokens, which is vLLM's default limit.
+TOP_TOKENS = 20
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    tokens: int
+    cut_off: bool
+
+
+class LocalEngine(ABC):
+    """A subclass loads a model, and gives its samples and its next-token probabilities."""
+
+    def __init__(self, setup: Setup, tokenizer: Any, context: int, ends: Collection[int]) -> None:
+        self._setup, self._tokenizer, self._context = setup, tokenizer, context
+        self._ends = {tokenizer.eos_token_id, *ends}
+
+    @abstractmethod
+    async def generate(
+        self, prompt: list[int], request: Request, max_tokens: int
+    ) -> tuple[list[Output], int]:
+        """Sample, up to a newline if there is a lead. Also return the cached prompt tokens."""
+
+    @abstractmethod
+    async def next_tokens(
+        self, prompt: list[int], request: Request
+    ) -> tuple[Mapping[int, float], int]:
+        """The likeliest next tokens at the request's temperature, and the cached prompt tokens."""
+
+    async def check(self) -> Usage:
+        if not self._tokenizer.chat_template:
+            raise InputError(
+                f"{self._setup.name}: {self._setup.role.model} has no chat template. "
+                "Use the model's instruct or chat version."
+            )
+        return Usage()
+
+    async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
+        prompt, opened = self._encode(request)
+        room = min(request.max_tokens, self._context - len(prompt))
+        outputs, cached = await self.generate(prompt, request, room)
+        cut_off = sum(output.cut_off for output in outputs)
+        if cut_off and room < request.max_tokens:
+            raise ContextOverflow
+        completions = []
+        for output in outputs:
+            said = request.lead + output.text.partition("\n")[0] if request.lead else output.text
+            reasoning, text = split_reasoning(said, opened=opened)
+            completions.append(Completion(text, reasoning, output.cut_off))
+        written = sum(output.tokens for output in outputs)
+        return completions, Usage(1, len(prompt), cached, written, request.n, cut_off)
+
+    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+        prompt, _ = self._encode(request)
+        # Some tokenizers drop the space before a first token, so decode after the prompt's last.
+        anchor = len(self._tokenizer.decode(prompt[-1:]))
+        used = []
+
+        async def branches(tokens: tuple[int, ...]) -> Sequence[Branch]:
+            if len(prompt) + len(tokens) >= self._context:
+                raise ContextOverflow
+            # A sample that reaches max_tokens ends there.
+            if len(tokens) == request.max_tokens:
+                chances: Mapping[int, float] = {self._tokenizer.eos_token_id: 1.0}
+            else:
+                chances, cached = await self.next_tokens([*prompt, *tokens], request)
+                used.append(Usage(1, len(prompt) + len(tokens), cached, output_tokens=1))
+
+            def text(token: int) -> str:
+                ends = token in self._ends
+                said = self._tokenizer.decode([prompt[-1], *tokens, *[token] * (not ends)])
+                return str(said[anchor:]) + "\n" * ends
+
+            return [Branch(token, text(token), chance) for token, chance in chances.items()]
+
+        return await chance_of(answer, branches), sum(used, Usage())
+
+    def _encode(self, request: Request) -> tuple[list[int], bool]:
+        """The prompt's tokens, and whether it leaves a reasoning block open."""
+        text = self._render(request.messages, request.thinking)
+        opened = text.rstrip().endswith("<think>")
+        if opened and not request.thinking:
+            # The template has no switch for thinking, so the block is closed for it.
+            text, opened = text + "\n</think>\n\n", False
+        prompt = self._tokenizer.encode(text + request.lead, add_special_tokens=False)
+        if len(prompt) >= self._context:
+            raise ContextOverflow
+        return prompt, opened
+
+    def _render(self, messages: Sequence[Message], thinking: bool) -> str:
+        # Control tokens in a task or a reply must not start a turn of their own.
+        chat = [{"role": m["role"], "content": self._defused(m["content"])} for m in messages]
+        return str(
+            self._tokenizer.apply_chat_template(
+                chat, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
+            )
+        )
+
+    def _defused(self, text: str) -> str:
+        for token in self._tokenizer.all_special_tokens:
+            text = text.replace(token, f"{token[0]} {token[1:]}")
+        return text

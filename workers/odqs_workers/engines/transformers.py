@@ -1,0 +1,131 @@
+"""A small embedded engine for machines without vLLM.
+
+It serves one request at a time. The samples of a request are one batch over one computed prompt,
+and a prompt starts from the longest prefix that a recent one shares with it.
+"""
+
+import asyncio
+import copy
+import itertools
+import operator
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+import transformers
+
+from odqs.engine import Request
+from odqs_workers.engines import Setup
+from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
+from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Output
+
+_REMEMBERED_PROMPTS = 8
+# Each sample holds its own copy of the prompt's keys and values.
+_BATCH = 32
+
+
+class TransformersEngine(LocalEngine):
+    def __init__(self, setup: Setup) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        threads = claim_cpus(setup)
+        self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
+        device = "cuda" if setup.gpus else "mps" if torch.backends.mps.is_available() else "cpu"
+
+        name, given = setup.role.model, dict(setup.role.engine_args)
+        context = given.pop("max_model_len", None)
+        arguments = {"dtype": cpu_dtype() if device == "cpu" else "auto"} | given
+        self._model = transformers.AutoModelForCausalLM.from_pretrained(name, **arguments)
+        if "device_map" not in arguments:
+            self._model.to(device)
+        shared = {k: given[k] for k in ("revision", "trust_remote_code", "cache_dir") if k in given}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **shared)
+
+        self._recent: deque[tuple[list[int], Any]] = deque(maxlen=_REMEMBERED_PROMPTS)
+        context = context or self._model.config.get_text_config().max_position_embeddings
+        ends = self._model.generation_config.eos_token_id or []
+        super().__init__(setup, tokenizer, context, [ends] if isinstance(ends, int) else ends)
+
+    async def generate(
+        self, prompt: list[int], request: Request, max_tokens: int
+    ) -> tuple[list[Output], int]:
+        def run() -> tuple[list[Output], int]:
+            logits, cache, cached = self._prefill(prompt)
+            dice = torch.Generator().manual_seed(request.seed)
+            outputs = []
+            for start in range(0, request.n, _BATCH):
+                n = min(_BATCH, request.n - start)
+                outputs += self._decode(logits, cache, n, request, max_tokens, dice)
+            return outputs, cached
+
+        return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
+
+    async def next_tokens(
+        self, prompt: list[int], request: Request
+    ) -> tuple[Mapping[int, float], int]:
+        def run() -> tuple[Mapping[int, float], int]:
+            logits, _, cached = self._prefill(prompt)
+            chances, tokens = _chances(logits, request.temperature)[0].topk(TOP_TOKENS)
+            return dict(zip(tokens.tolist(), chances.tolist(), strict=True)), cached
+
+        return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
+
+    def _prefill(self, prompt: list[int]) -> tuple[Any, Any, int]:
+        """The next token's logits, the prompt's cache, and how many tokens of it were reused."""
+        cached, cache = 0, None
+        for earlier, its_cache in self._recent:
+            shared = sum(itertools.takewhile(bool, map(operator.eq, earlier, prompt[:-1])))
+            if shared > cached:
+                cached, cache = shared, its_cache
+        if cache is not None:
+            cache = copy.deepcopy(cache)
+            if surplus := cache.get_seq_length() - cached:
+                cache.crop(-surplus)
+        logits, cache = self._forward([prompt[cached:]], cache)
+        # Sliding-window and recurrent layers cannot be wound back to a prefix.
+        if all(type(layer) is transformers.DynamicLayer for layer in cache.layers):
+            self._recent.append((prompt, cache))
+        return logits, cache, cached
+
+    def _decode(
+        self, logits: Any, cache: Any, n: int, request: Request, max_tokens: int, dice: Any
+    ) -> list[Output]:
+        written: list[list[int]] = [[] for _ in range(n)]
+        going = list(range(n))
+        rows = [0] * n  # where in `cache` each sample that is going on stands
+        cache, logits = copy.deepcopy(cache), logits.expand(n, -1)
+        for step in range(1, max_tokens + 1):
+            drawn = _chances(logits, request.temperature).multinomial(1, generator=dice)
+            for sample, (token,) in zip(going, drawn.tolist(), strict=True):
+                written[sample].append(token)
+            kept = [i for i, s in enumerate(going) if not self._ended(written[s][-1], request)]
+            reshaped = step == 1 or len(kept) < len(going)
+            going, rows = [going[i] for i in kept], [rows[i] for i in kept]
+            if not going or step == max_tokens:
+                break
+            if reshaped:
+                cache.reorder_cache(torch.tensor(rows))
+                rows = list(range(len(going)))
+            logits, cache = self._forward([written[sample][-1:] for sample in going], cache)
+        return [
+            Output(
+                self._tokenizer.decode(tokens, skip_special_tokens=True), len(tokens), i in going
+            )
+            for i, tokens in enumerate(written)
+        ]
+
+    def _ended(self, token: int, request: Request) -> bool:
+        return token in self._ends or bool(request.lead and "\n" in self._tokenizer.decode([token]))
+
+    def _forward(self, tokens: list[list[int]], cache: Any) -> tuple[Any, Any]:
+        ids = torch.tensor(tokens, device=self._model.device)
+        result = self._model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        return result.logits[:, -1].float().cpu(), result.past_key_values
+
+
+def _chances(logits: Any, temperature: float) -> Any:
+    if temperature:
+        return (logits / temperature).softmax(dim=-1)
+    return torch.nn.functional.one_hot(logits.argmax(dim=-1), logits.shape[-1]).float()

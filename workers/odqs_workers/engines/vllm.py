@@ -1,0 +1,116 @@
+"""vLLM's AsyncLLM, inside the actor."""
+
+import math
+import os
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import psutil
+
+from odqs.engine import Request
+from odqs_workers.engines import EngineDead, Setup
+from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
+from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Output
+
+# The share of a GPU that vLLM may fill. The rest is for each process's CUDA context.
+_GPU_MEMORY = 0.9
+
+
+def engine_arguments(setup: Setup) -> dict[str, Any]:
+    """The arguments for this hardware, under the recipe's own."""
+    arguments: dict[str, Any] = {
+        "model": setup.role.model,
+        "enable_prefix_caching": True,
+        "max_model_len": -1,  # as long as the memory allows
+        "scheduling_policy": "priority",
+        "logprobs_mode": "processed_logprobs",  # after temperature, as the exact score needs
+        "disable_log_stats": True,
+    }
+    if setup.gpus:
+        arguments["gpu_memory_utilization"] = round(_GPU_MEMORY * min(1.0, setup.gpus), 3)
+        if setup.gpus > 1:
+            stages = setup.role.engine_args.get("pipeline_parallel_size", 1)
+            arguments["tensor_parallel_size"] = int(setup.gpus) // stages
+            # Inside an actor vLLM would start Ray workers of its own, which need more GPUs.
+            arguments["distributed_executor_backend"] = "mp"
+    else:
+        arguments |= {
+            "dtype": cpu_dtype(),
+            "enforce_eager": True,
+            "block_size": 32,  # the default of 128 wastes most of the prefix cache
+            "enable_chunked_prefill": False,  # with it, a seeded request crashes the CPU engine
+            "kv_cache_memory_bytes": psutil.virtual_memory().available // (4 * setup.neighbours),
+        }
+    return arguments | setup.role.engine_args
+
+
+class VllmEngine(LocalEngine):
+    def __init__(self, setup: Setup) -> None:
+        # vLLM reads these as it is imported.
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+        os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # a replica never spans nodes
+        if not setup.gpus:
+            os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+            # Keeps the model in the engine's process. A third one would spin on a core of its own.
+            os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+            claim_cpus(setup)
+        from vllm import AsyncEngineArgs
+        from vllm.v1.engine.async_llm import AsyncLLM
+
+        arguments = AsyncEngineArgs(**engine_arguments(setup), use_tqdm_on_load=False)
+        self._llm = AsyncLLM.from_engine_args(arguments)
+        self._by_order = arguments.scheduling_policy == "priority"
+        config = self._llm.model_config
+        ends = config.try_get_generation_config().get("eos_token_id") or []
+        ends = [ends] if isinstance(ends, int) else ends
+        super().__init__(setup, self._llm.get_tokenizer(), config.max_model_len, ends)
+
+    async def generate(
+        self, prompt: list[int], request: Request, max_tokens: int
+    ) -> tuple[list[Output], int]:
+        stop = ["\n"] if request.lead else None
+        result = await self._run(
+            prompt, request, n=request.n, seed=request.seed, max_tokens=max_tokens, stop=stop
+        )
+        outputs = [
+            Output(o.text, len(o.token_ids), o.finish_reason == "length") for o in result.outputs
+        ]
+        return outputs, result.num_cached_tokens or 0
+
+    async def next_tokens(
+        self, prompt: list[int], request: Request
+    ) -> tuple[Mapping[int, float], int]:
+        result = await self._run(
+            prompt, request, max_tokens=1, logprobs=TOP_TOKENS, detokenize=False
+        )
+        (output,) = result.outputs
+        if request.temperature:
+            chances = {token: math.exp(p.logprob) for token, p in output.logprobs[0].items()}
+        else:
+            chances = {output.token_ids[0]: 1.0}
+        return chances, result.num_cached_tokens or 0
+
+    async def _run(self, prompt: list[int], request: Request, **sampling: Any) -> Any:
+        from vllm import SamplingParams
+        from vllm.sampling_params import RequestOutputKind
+
+        parameters = SamplingParams(
+            temperature=request.temperature, output_kind=RequestOutputKind.FINAL_ONLY, **sampling
+        )
+        results = self._llm.generate(
+            {"type": "token", "prompt_token_ids": prompt},
+            parameters,
+            uuid.uuid4().hex,
+            priority=request.order if self._by_order else 0,
+        )
+        try:
+            result = [result async for result in results][-1]
+        except Exception as error:
+            if self._llm.errored:
+                raise EngineDead from error
+            raise
+        if failed := {o.finish_reason for o in result.outputs} - {"stop", "length"}:
+            raise RuntimeError(f"vLLM ended the request with {failed}")
+        return result

@@ -1,0 +1,67 @@
+"""Calling a role's replicas, through the deaths of actors and nodes."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayTaskError
+
+from odqs.errors import OdqsError
+
+# A call that was in flight at this many deaths is taken to cause them, and fails its episode.
+_DEATHS = 4
+
+
+async def result_of(call: "ray.ObjectRef[Any]") -> Any:
+    """Await an actor's call as if it were local: errors keep their type, and cancelling cancels."""
+    try:
+        return await call
+    except RayTaskError as error:
+        raise error.cause from None
+    except asyncio.CancelledError:
+        ray.cancel(call)
+        raise
+
+
+class Pool:
+    """A lane stays on one replica, where its prefixes are cached, for as long as that one is up."""
+
+    def __init__(self, name: str, replicas: Sequence[str], wait_seconds: float) -> None:
+        self.name, self._replicas, self._wait_seconds = name, replicas, wait_seconds
+
+    @cached_property
+    def actors(self) -> list[Any]:
+        # By name: Ray does not promise to restart an actor whose arguments hold handles.
+        return [ray.get_actor(replica) for replica in self._replicas]
+
+    async def call(self, lane: int, method: str, *args: object) -> Any:
+        actor = self.actors[lane % len(self.actors)]
+        for _ in range(1 + _DEATHS):
+            try:
+                return await result_of(getattr(actor, method).remote(*args))
+            except RayActorError:
+                actor = await self._living(lane)
+        raise RuntimeError(f"a {self.name} actor died {_DEATHS} times during one call")
+
+    async def _living(self, lane: int) -> Any:
+        """A replica that answers. Ray restarts the others, which refuse calls until they are up."""
+        home = lane % len(self.actors)
+        others = [*self.actors[home + 1 :], *self.actors[:home]]
+        # The lanes of a lost replica spread over all the others.
+        spread = lane // len(self.actors) % max(1, len(others))
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < self._wait_seconds:
+            for actor in [self.actors[home], *others[spread:], *others[:spread]]:
+                try:
+                    await asyncio.wait_for(actor.ping.remote(), 10)
+                except (RayActorError, TimeoutError):
+                    continue
+                return actor
+            await asyncio.sleep(min(5.0, 0.2 + waited / 10))
+        raise OdqsError(
+            f"No {self.name} actor has been up for {waited:.0f} s. Run the same command when the "
+            "cluster has room for one, or raise cluster.wait_seconds."
+        )
