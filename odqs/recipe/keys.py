@@ -66,6 +66,7 @@ class Tasks(Section):
     plays: Count = 1
     columns: dict[str, str] = {}
     options: dict[str, Any] = {}
+    license: Name | None = None
 
 
 class Prices(Section):
@@ -208,6 +209,7 @@ class PairRules(Section):
     must_beat_baseline: bool = True
     k: Count | None = None
     max_per_task: Count | None = None
+    exclude_tasks: tuple[Name, ...] = ()
     sft_min_score: Share | None = None
     system: str | None = None
     instruction: str | None = None
@@ -225,6 +227,12 @@ class Cluster(Section):
     wait_seconds: PositiveFloat = 900
 
 
+class Publish(Section):
+    repo_id: Name | None = None
+    license: Name | None = None
+    public: bool = False
+
+
 class Recipe(Section):
     seed: Annotated[int, _Number] = 0
     tasks: Tasks
@@ -240,6 +248,7 @@ class Recipe(Section):
     splits: dict[str, Share] = {"train": 0.9, "test": 0.1}
     stop: Stop = Stop()
     cluster: Cluster = Cluster()
+    publish: Publish = Publish()
 
     @property
     def roles(self) -> Mapping[str, Role]:

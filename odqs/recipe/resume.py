@@ -13,8 +13,8 @@ from odqs.recipe.keys import Recipe
 # Which tasks are played, where and how fast, and what is derived afterwards. The source may move,
 # since each task's own text is compared.
 _FREE = [
-    *(f"tasks.{key}" for key in ("source", "limit", "shuffle", "plays", "columns*")),
-    *("pairs.*", "splits.*", "stop.*", "cluster.*"),
+    *(f"tasks.{key}" for key in ("source", "limit", "shuffle", "plays", "columns*", "license")),
+    *("pairs.*", "splits.*", "stop.*", "cluster.*", "publish.*"),
 ]
 _FREE_IN_A_ROLE = [
     *("replicas", "concurrency", "resources*", "timeout_seconds"),

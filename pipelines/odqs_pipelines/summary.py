@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from odqs.auditing.result import Audit
 from odqs.pairs import Pair, Pairing
 from odqs.recipe import PairRules
 from odqs.records import Episode, Usage
@@ -51,6 +52,7 @@ class Summary(BaseModel):
     usage_by_step: dict[str, Usage] = {}
     seconds: float = 0.0
     usd: float = 0.0
+    audit: Audit | None = None
     projection: Projection | None = None
     warnings: list[str] = []
 

@@ -12,6 +12,8 @@ def example_pair(run: Location) -> Row | None:
     folder = Folder(run)
     for name in folder.names("dpo", ".parquet")[-1:]:
         with folder.open(name) as file:
-            rows: list[Row] = pq.ParquetFile(file).read_row_group(0).to_pylist()
+            # An Arrow thread that still holds a Python file as the process ends aborts it.
+            group = pq.ParquetFile(file, pre_buffer=False).read_row_group(0, use_threads=False)
+        rows: list[Row] = group.to_pylist()
         return min(rows, key=lambda r: (r["turn"], r["score_rejected"] - r["score_chosen"]))
     return None

@@ -1,0 +1,107 @@
+"""An engine with no model, for tests and benchmarks. Its student's true chances are known.
+
+It plays the tasks of `write_tasks`. A question asks for a numbered hint, the reply gives that
+hint, and an attempt is right with a chance that the task and the last hint fix:
+
+    logit = level + level_sd * N(0, 1) for the turn + spread * N(0, 1) for the hint
+"""
+
+import asyncio
+import json
+import math
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from odqs.engine import Completion, Request
+from odqs.records import Message, Usage
+from odqs.scoring.exact import ShortAnswer
+from odqs_workers.engines import Setup
+
+ENGINE = "benchmarks.simulated:SimulatedEngine"
+
+
+def write_tasks(path: Path, count: int) -> Path:
+    with path.open("w") as file:
+        for n in range(count):
+            row = {"id": f"t{n}", "question": f"Puzzle {n}. What is the code?", "answer": _code(n)}
+            file.write(json.dumps(row) + "\n")
+    return path
+
+
+def simulated_recipe(tasks: Path, **engine_args: Any) -> dict[str, Any]:
+    """Two roles on engines of their own. `engine_args` are the fields of `World`."""
+    role = {"engine": ENGINE, "engine_args": engine_args}
+    return {
+        "tasks": {"kind": "math", "source": str(tasks)},
+        "student": {"model": "simulated-student", **role},
+        "teacher": {"model": "simulated-teacher", **role},
+    }
+
+
+def _code(puzzle: int) -> int:
+    return 7_000_000 + puzzle
+
+
+@dataclass(frozen=True)
+class World:
+    """`latency` is the seconds that a request takes, however many others are in flight."""
+
+    level: float = -2.0
+    level_sd: float = 2.0
+    spread: float = 3.0
+    leak_rate: float = 0.0
+    latency: float = 0.0
+
+    def chance(self, puzzle: int, hints: Sequence[str]) -> float:
+        """The true chance of one attempt after these hints."""
+        turn = random.Random(f"{puzzle} {max(1, len(hints))}").gauss(self.level, self.level_sd)
+        hint = random.Random(f"{puzzle} {hints[-1]}").gauss(0, self.spread) if hints else 0.0
+        return 1 / (1 + math.exp(-turn - hint))
+
+    def chance_after(self, chat: Sequence[Message]) -> float:
+        return self.chance(_puzzle(chat), re.findall(r"Hint (\w+) says", _text(chat)))
+
+    def say(self, chat: Sequence[Message], dice: random.Random) -> str:
+        """The next message, as whichever role the chat addresses."""
+        puzzle, last = _puzzle(chat), chat[-1]["content"]
+        if asked := re.findall(r"What does hint (\w+) say", last):
+            if dice.random() < self.leak_rate:
+                return f"The answer is {_code(puzzle)}."
+            return f"Hint {asked[-1]} says to look closely."
+        if "Answer:" in last:
+            right = last.startswith("Task:") or dice.random() < self.chance_after(chat)
+            return f"Answer: {_code(puzzle) if right else dice.randrange(3)}"
+        return f"What does hint {''.join(dice.choices('bcdfghjklmnpqrstvwxz', k=6))} say?"
+
+
+def _text(chat: Sequence[Message]) -> str:
+    return "\n".join(message["content"] for message in chat)
+
+
+def _puzzle(chat: Sequence[Message]) -> int:
+    found = re.search(r"Puzzle (\d+)", _text(chat))
+    return int(found[1]) if found else 0
+
+
+class SimulatedEngine:
+    def __init__(self, setup: Setup) -> None:
+        self.world = World(**setup.role.engine_args)
+
+    async def check(self) -> Usage:
+        return Usage()
+
+    async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
+        await asyncio.sleep(self.world.latency)
+        dice = random.Random(request.seed)
+        said = [Completion(self.world.say(request.messages, dice)) for _ in range(request.n)]
+        written = sum(len(completion.text) for completion in said) // 4
+        return said, Usage(1, len(_text(request.messages)) // 4, 0, written, request.n)
+
+    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+        await asyncio.sleep(self.world.latency)
+        usage = Usage(1, len(_text(request.messages)) // 4, output_tokens=1)
+        return self.world.chance_after(request.messages), usage

@@ -1,0 +1,1 @@
+"""Replaying pairs with fresh replies and attempts, to see whether their order holds."""

@@ -1,0 +1,88 @@
+"""Episodes and runs with no Ray and no model."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from benchmarks.simulated import SimulatedEngine, simulated_recipe, write_tasks
+from odqs.engine import Completion
+from odqs.environments import find_environment
+from odqs.episode import Cast, play_episode
+from odqs.play import Play
+from odqs.recipe.loading import load_recipe
+from odqs.records import Usage
+from odqs.scoring.scorer import Scorer
+from odqs.storage.folder import Folder
+from odqs.storage.run import Status, write_recipe, write_status
+from odqs.storage.shards import EPISODES
+from odqs.student import Student
+from odqs.tasks import Task
+from odqs.teacher import Teacher
+from odqs_pipelines import export
+from odqs_pipelines.inputs import read_inputs
+from odqs_workers.engines import Setup
+
+MINIMAL = {
+    "tasks": {"kind": "math", "source": "tasks.jsonl"},
+    "student": {"model": "student"},
+    "teacher": {"model": "teacher"},
+}
+PEARS = Task("pears", "0", {"question": "A basket has 3 layers of 6 pears. How many?", "answer": "18"})
+
+
+def recipe_with(overrides=None):
+    return load_recipe(MINIMAL, overrides or {})
+
+
+def cast_of(recipe, student, teacher):
+    environment = find_environment(recipe.tasks.kind)(recipe)
+    roles = Student(recipe, environment, student), Teacher(recipe, environment, teacher)
+    return Cast(recipe, environment, *roles, Scorer(recipe, environment, student))
+
+
+@dataclass
+class Scripted:
+    """An engine whose samples are `say(request, i)`, and which keeps the requests that it got."""
+
+    say: object
+    odds: object = None
+    requests: list = field(default_factory=list)
+
+    async def sample(self, request):
+        self.requests.append(request)
+        said = [self.say(request, i) for i in range(request.n)]
+        completions = [s if isinstance(s, Completion) else Completion(s) for s in said]
+        return completions, Usage(requests=1, samples=request.n)
+
+    async def chance(self, request, answer):
+        self.requests.append(request)
+        return self.odds(request), Usage(requests=1)
+
+
+def simulated_episodes(inputs):
+    recipe = inputs.recipe
+    engines = [SimulatedEngine(Setup(name, role, 1)) for name, role in recipe.roles.items()]
+    cast = cast_of(recipe, *engines)
+
+    async def play_all():
+        plays = [Play(t, recipe.seed, n) for n in range(recipe.tasks.plays) for t in inputs.tasks]
+        return [await play_episode(play, cast) for play in plays]
+
+    return asyncio.run(play_all())
+
+
+def simulated_run(folder, overrides=None, *, tasks=30, **world):
+    """Write and export a finished run in `folder / "run"`, and return that path."""
+    keys = simulated_recipe(write_tasks(folder / "tasks.jsonl", tasks), **world)
+    inputs = read_inputs(load_recipe(keys, overrides or {}))
+    return stored_run(folder / "run", inputs.recipe, simulated_episodes(inputs))
+
+
+def stored_run(path, recipe, episodes):
+    run = Folder(path)
+    done = sum(episode.status == "done" for episode in episodes)
+    counts = {"tasks": len(episodes), "done": done, "skipped": len(episodes) - done}
+    write_status(run, Status(state="finished", seconds=1, **counts))
+    write_recipe(run, recipe)
+    EPISODES.write(run, episodes)
+    export(path)
+    return path
