@@ -11,6 +11,7 @@ from odqs.recipe import PairRules
 from odqs.records import Episode, Usage
 from odqs.scoring.pass_at_k import SOLVED
 from odqs.storage import FORMAT_VERSION
+from odqs_pipelines.quality import Quality
 
 ROLE_OF_STEP = {"ask": "student", "attempt": "student", "reply": "teacher", "solve": "teacher"}
 
@@ -53,6 +54,7 @@ class Summary(BaseModel):
     seconds: float = 0.0
     usd: float = 0.0
     audit: Audit | None = None
+    quality: Quality | None = None
     projection: Projection | None = None
     warnings: list[str] = []
 

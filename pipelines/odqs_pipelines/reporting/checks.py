@@ -1,0 +1,116 @@
+"""Each sign of bad data: its measure, its limits, and what to change."""
+
+from dataclasses import dataclass
+
+from odqs.intervals import Estimate
+from odqs_pipelines.quality import Finding, Sign, Unit, told
+from odqs_pipelines.reporting.wording import OPENING_WORDS, REWORDED
+
+MIN_TASKS = 10
+
+
+@dataclass(frozen=True)
+class Check:
+    """A sign warns only when its whole interval lies below `least` or above `most`."""
+
+    label: str
+    measure: str
+    counted: str
+    symptom: str
+    remedy: str
+    least: float | None = None
+    most: float | None = None
+    unit: Unit = "share"
+    min_tasks: int = MIN_TASKS
+
+    def sign(self, estimate: Estimate | None, *, count: int, tasks: int) -> Sign:
+        finding = self._finding(estimate) if estimate and tasks >= self.min_tasks else "too_few"
+        return Sign(
+            label=self.label, unit=self.unit, estimate=estimate, count=count, finding=finding
+        )
+
+    def warning(self, estimate: Estimate) -> str:
+        return f"{self.symptom.format(told(estimate, self.unit))}. {self.remedy}."
+
+    def _finding(self, estimate: Estimate) -> Finding:
+        least = -1 if self.least is None else self.least
+        most = 1 if self.most is None else self.most
+        if estimate.high < least or estimate.low > most:
+            return "warning"
+        inside = least <= estimate.low and estimate.high <= most
+        # No interval ends at 0, so a limit of 0 is met by seeing no case.
+        return "fine" if inside or estimate.value == most == 0 else "unclear"
+
+
+CHECKS = {
+    "repeats": Check(
+        label="Repeated questions",
+        measure="Candidates after the first turn that repeat a question of their own dialogue.",
+        counted="candidates",
+        most=0.1,
+        symptom="The student repeats itself: {} of later candidates were already asked",
+        remedy="Raise ask.temperature, or lower dialogue.turns",
+    ),
+    "circles": Check(
+        label="Circular questions",
+        measure=(
+            "Candidates after the first turn that reword a question of their own dialogue: "
+            f"{REWORDED:.0%} or more of the content words are shared."
+        ),
+        counted="candidates",
+        most=0.2,
+        symptom="Dialogues go in circles: {} of later candidates reword an earlier question",
+        remedy="Ask for something new in ask.instruction, or lower dialogue.turns",
+    ),
+    "template": Check(
+        label="Reliance on one template",
+        measure=(
+            f"Best questions, one a task, that share the commonest first {OPENING_WORDS} words."
+        ),
+        counted="questions",
+        most=0.3,
+        symptom="The student relies on one template: {} of best questions open with the same words",
+        remedy="Raise ask.temperature, or take any example wording out of ask.instruction",
+    ),
+    "decay": Check(
+        label="Change from first turn to last",
+        measure=(
+            "Decay: the average candidate's Pass@k on an episode's last turn, minus that on its "
+            "first. Fixed or exact scores only."
+        ),
+        counted="episodes",
+        least=-0.05,
+        unit="change",
+        symptom=(
+            "Questions decay over turns: from an episode's first turn to its last, the average "
+            "candidate's score changes by {}"
+        ),
+        remedy="Lower dialogue.turns",
+    ),
+    "leaks": Check(
+        label="Leaking replies",
+        measure="The teacher's first replies, before any second try, that give the answer away.",
+        counted="replies",
+        most=0.2,
+        symptom="The teacher leaks: {} of its first replies give the answer away",
+        remedy="Use a teacher that follows its instructions, or make reply.system stricter",
+    ),
+    "kept_leaks": Check(
+        label="Pairs won by a leak",
+        measure="Pairs whose chosen question states, asks for or was given the answer.",
+        counted="pairs",
+        most=0.0,
+        min_tasks=1,
+        symptom="Pairs teach fishing for the answer: in {} the chosen question has a leak flag",
+        remedy="Run with dialogue.leaks set to drop",
+    ),
+    "length": Check(
+        label="Chosen is longer than rejected",
+        measure="Length bias: pairs whose chosen question has more characters. A tie counts half.",
+        counted="pairs",
+        least=0.4,
+        most=0.6,
+        symptom="Length gives the label away: the chosen question is the longer in {} of pairs",
+        remedy="Ask for one length in ask.instruction, or train with a length-normalised loss",
+    ),
+}

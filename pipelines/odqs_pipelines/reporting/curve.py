@@ -1,0 +1,55 @@
+"""Pass@k by turn, from scores that no choice has biased."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import TypeAlias
+
+from odqs.records import Episode, Score, Turn
+from odqs_pipelines.quality import Point
+from odqs_pipelines.reporting.ratio import Ratio
+
+Value: TypeAlias = Callable[[Score], float]
+
+
+def unbiased(episode: Episode) -> bool:
+    """Adaptive scoring stops sampling by what it has seen, which biases its counts."""
+    return episode.method in ("fixed", "exact")
+
+
+def average_candidate(turn: Turn, value: Value) -> float | None:
+    values = [value(c.score) for c in turn.candidates if c.score]
+    return fmean(values) if values else None
+
+
+class Curve:
+    """Every episode counts at every turn: one that has ended keeps its last score.
+
+    Otherwise the solved episodes would leave, and the curve would fall as they did.
+    """
+
+    def __init__(self, turns: int, value: Value) -> None:
+        self._value = value
+        self._means = [(Ratio(), Ratio()) for _ in range(turns + 1)]
+        self._longest = 0
+        self.episodes = 0
+
+    def add(self, episode: Episode) -> None:
+        if not (episode.turns and episode.final and unbiased(episode)):
+            return
+        self.episodes += 1
+        self._longest = max(self._longest, len(episode.turns))
+        # The followed candidate's own count has the winner's luck. The next baseline has none.
+        path = [self._value(s) for s in (*(t.baseline for t in episode.turns), episode.final)]
+        averages = [None, *(average_candidate(t, self._value) for t in episode.turns)]
+        for turn, (followed, average) in enumerate(self._means):
+            reached = path[min(turn, len(path) - 1)]
+            typical = averages[turn] if turn < len(averages) else None
+            followed.add(episode.task_hash, reached)
+            average.add(episode.task_hash, reached if typical is None else typical)
+
+    def points(self) -> list[Point]:
+        played = self._means[: self._longest + 1] if self.episodes else []
+        return [
+            Point(turn=turn, followed=followed.mean(), average=average.mean())
+            for turn, (followed, average) in enumerate(played)
+        ]

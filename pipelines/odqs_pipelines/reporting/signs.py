@@ -1,0 +1,81 @@
+"""Measures the signs that `checks` defines, as episodes stream by."""
+
+from collections.abc import Sequence
+
+from odqs.intervals import share
+from odqs.pairs import Pair
+from odqs.play import stable_hash
+from odqs.recipe import Recipe
+from odqs.records import LEAKS, Episode, Flag
+from odqs_pipelines.quality import Sign
+from odqs_pipelines.reporting.checks import CHECKS
+from odqs_pipelines.reporting.curve import Value, average_candidate, unbiased
+from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.reporting.wording import Openings, content_words, rewords
+
+
+class Signs:
+    def __init__(self, recipe: Recipe, value: Value) -> None:
+        self._recipe, self._value = recipe, value
+        self._ratios = {name: Ratio() for name in CHECKS if name != "template"}
+        self.openings = Openings()
+
+    def add(self, episode: Episode, pairs: Sequence[Pair]) -> None:
+        self._add_echoes(episode)
+        self._add_opening(episode)
+        self._add_decay(episode)
+        self._add_leaks(episode)
+        for pair in pairs:
+            extra = len(pair.chosen.question) - len(pair.rejected.question)
+            self._ratios["length"].add(episode.task_hash, float(extra > 0) if extra else 0.5)
+            leaked = not LEAKS.isdisjoint(pair.chosen.flags)
+            self._ratios["kept_leaks"].add(episode.task_hash, leaked)
+
+    def measured(self) -> dict[str, Sign]:
+        keeps = self._recipe.dialogue.leaks == "keep"
+        return {name: self._sign(name) for name in CHECKS if keeps or name != "kept_leaks"}
+
+    def _sign(self, name: str) -> Sign:
+        check = CHECKS[name]
+        if name == "template":
+            (_, hits), n = self.openings.commonest(), self.openings.questions
+            return check.sign(share(hits, n) if n else None, count=n, tasks=n)
+        ratio, estimate = self._ratios[name], None
+        if ratio.count:
+            estimate = ratio.share() if check.unit == "share" else ratio.mean(least=-1)
+        return check.sign(estimate, count=ratio.count, tasks=ratio.tasks)
+
+    def _add_echoes(self, episode: Episode) -> None:
+        asked: list[frozenset[str]] = []
+        later = repeats = circles = 0
+        for turn in episode.turns:
+            for candidate in turn.candidates if asked else ():
+                later += 1
+                if Flag.REPEAT in candidate.flags:
+                    repeats += 1
+                else:
+                    words = content_words(candidate.question)
+                    circles += any(rewords(words, earlier) for earlier in asked)
+            if turn.followed is not None:
+                asked.append(content_words(turn.candidates[turn.followed].question))
+        self._ratios["repeats"].add(episode.task_hash, repeats, later)
+        self._ratios["circles"].add(episode.task_hash, circles, later)
+
+    def _add_opening(self, episode: Episode) -> None:
+        # One question a task: a task's own questions open alike with no template at work.
+        best = [t.candidates[t.best].question for t in episode.turns if t.best is not None]
+        if best and episode.play == 0:
+            self.openings.add(best[stable_hash("opening", episode.task_hash) % len(best)])
+
+    def _add_decay(self, episode: Episode) -> None:
+        # Each episode is set against itself, so easy tasks that leave early don't read as decay.
+        averages = (average_candidate(turn, self._value) for turn in episode.turns)
+        scored = [average for average in averages if average is not None]
+        if len(scored) > 1 and unbiased(episode):
+            self._ratios["decay"].add(episode.task_hash, scored[-1] - scored[0])
+
+    def _add_leaks(self, episode: Episode) -> None:
+        first = self._recipe.reply.samples
+        replies = [r for t in episode.turns for c in t.candidates for r in c.replies[:first]]
+        leaked = sum(reply.leak is not None for reply in replies)
+        self._ratios["leaks"].add(episode.task_hash, leaked, len(replies))

@@ -1,0 +1,46 @@
+"""How questions resemble each other, by their words alone."""
+
+import re
+from collections import Counter
+
+from odqs.student import gist
+
+# The overlap of content words at which one question only rewords another.
+REWORDED = 0.7
+OPENING_WORDS = 4
+
+_FILLER = frozenset(
+    gist(
+        "a an the is are was were be been do does did has have had can could would should will "
+        "i me my we you your he she it its they his her their this that these those there "
+        "of in on at to for from with by about as and or so if then yes please tell what which how"
+    ).split()
+)
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+# A count is short by at most the number of questions over this.
+_OPENINGS_KEPT = 2_000
+
+
+def content_words(question: str) -> frozenset[str]:
+    return frozenset(gist(question).split()) - _FILLER
+
+
+def rewords(one: frozenset[str], other: frozenset[str]) -> bool:
+    return bool(one) and len(one & other) / len(one | other) >= REWORDED
+
+
+class Openings:
+    """The commonest first words, in bounded memory (Misra and Gries)."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self.questions = 0
+
+    def add(self, question: str) -> None:
+        self.questions += 1
+        self._counts[" ".join(_NUMBER.sub("#", gist(question)).split()[:OPENING_WORDS])[:80]] += 1
+        if len(self._counts) > _OPENINGS_KEPT:
+            self._counts = Counter({said: n - 1 for said, n in self._counts.items() if n > 1})
+
+    def commonest(self) -> tuple[str, int]:
+        return max(sorted(self._counts.items()), key=lambda item: item[1], default=("", 0))
