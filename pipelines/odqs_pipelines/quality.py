@@ -25,7 +25,7 @@ def told(estimate: Estimate, unit: Unit) -> str:
 
 
 class Sign(BaseModel, frozen=True):
-    """A sign of bad data, measured over `count` things. No `estimate` means that there were none."""
+    """A sign of bad data, measured over `count` things. With none, it has no `estimate`."""
 
     label: str
     unit: Unit
