@@ -63,5 +63,6 @@ class Quality(BaseModel, frozen=True):
                     told(last.followed, "score"),
                 ),
             ]
-        signs = self.signs.values()
+        # Stopping when solved inflates a change over turns, so out of context it would flatter.
+        signs = [s for s in self.signs.values() if s.unit != "change" or s.finding == "warning"]
         return found + [(s.label, told(s.estimate, s.unit)) for s in signs if s.estimate]

@@ -172,6 +172,11 @@ def test_curve_is_at_the_exports_k():
     )
 
 
+def test_card_gets_the_change_over_turns_only_when_it_is_a_decay():
+    assert "Decay over turns" in dict(quality_of(run_of(decaying)).figures())
+    assert "Decay over turns" not in dict(quality_of(run_of(sound)).figures())
+
+
 def test_stored_quality_holds_no_model_text():
     quality = quality_of(run_of(templated))
     assert quality.signs["template"].finding == "warning"

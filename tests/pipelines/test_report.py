@@ -105,7 +105,7 @@ def test_audit_is_set_against_noise_and_its_control(low, verdict):
     audit = audit_of(4, Estimate(value=0.7, low=low, high=0.9))
     text = prose(page_of(run_of(sound, 2), audit=audit))
     assert f"held in 70% of replays ({low:.0%} to 90%), which is {verdict} than noise" in text
-    assert "reply withheld+0.03 -0.01 to +0.07" in text
+    assert "reply withheld+0.03 (-0.01 to +0.07)" in text
     assert "earlier export" not in text
 
 

@@ -54,7 +54,9 @@ class Tab:
             self.receive()
 
     def run(self, script):
-        outcome = self.call("Runtime.evaluate", expression=script, returnByValue=True)
+        outcome = self.call(
+            "Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in outcome, outcome
         return outcome["result"].get("value")
 
@@ -144,6 +146,7 @@ def test_search_finds_a_literal_phrase_in_any_case_and_marks_it(tab, show):
 
 def test_filters_narrow_the_list_together(tab, show):
     show(three_episodes())
+    assert tab.texts(".id")[0] == "pears"
     tab.choose("flag", "the reply leaks the answer")
     assert tab.texts(".id") == ["pears"]
     tab.choose("flag", "")
@@ -159,8 +162,10 @@ def test_long_list_comes_a_page_at_a_time_and_opens_on_a_click(tab, show):
     tab.click("#more")
     assert len(tab.texts(".episode")) == 25
     assert tab.run("document.getElementById('more').hidden")
-    tab.click(".episode:last-child summary")
-    tab.call("Runtime.evaluate", expression="new Promise(setTimeout)", awaitPromise=True)
+    tab.run(
+        "new Promise((done) => { const last = document.querySelector('.episode:last-child');"
+        "last.addEventListener('toggle', () => done()); last.firstChild.click() })"
+    )
     assert len(tab.texts(".turn")) == 2
 
 

@@ -73,10 +73,11 @@ CHECKS = {
         remedy="Raise ask.temperature, or take any example wording out of ask.instruction",
     ),
     "decay": Check(
-        label="Change from first turn to last",
+        label="Decay over turns",
         measure=(
-            "Decay: the average candidate's Pass@k on an episode's last turn, minus that on its "
-            "first. Fixed or exact scores only."
+            "The average candidate's Pass@k on an episode's last turn, minus that on its first. "
+            "Stopping when solved pushes it up, so only a fall is evidence. "
+            "Fixed or exact scores only."
         ),
         counted="episodes",
         least=-0.05,

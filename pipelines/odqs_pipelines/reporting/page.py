@@ -63,7 +63,7 @@ def dollars(usd: float) -> str:
 
 def axis_top(count: int) -> int:
     """A round number, at least `count`, whose quarters are whole."""
-    scale = 10 ** max(0, len(str(count // 4)) - 1)
+    scale: int = 10 ** max(0, len(str(count // 4)) - 1)
     return next(4 * step * scale for step in (1, 2, 3, 5, 10) if 4 * step * scale >= count)
 
 

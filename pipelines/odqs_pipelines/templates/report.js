@@ -3,7 +3,7 @@
 
 const PAGE = 20;
 const byId = (id) => document.getElementById(id);
-const episodes = JSON.parse(byId("sample").textContent);
+const episodes = JSON.parse(byId("sample").textContent).sort((a, b) => !a.pairs - !b.pairs);
 const candidatesOf = (episode) => episode.turns.flatMap((turn) => turn.candidates);
 const fixed = (value) => value.toFixed(2);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
@@ -29,8 +29,9 @@ function scoreView({ value, samples, correct, confidence }, baseline) {
   meter.firstChild.style.width = `${100 * value}%`;
   const facts = [`${gain < -0.005 ? "−" : "+"}${fixed(Math.abs(gain))}`];
   if (samples) facts.push(`${correct}/${samples} right`);
-  if (samples && confidence !== null) facts.push(`${Math.floor(100 * confidence)}% sure it trails`);
-  return make("div", "score", make("b", "", fixed(value)), " ", make("small", "", facts.join(" · ")), meter);
+  const sure = samples && confidence !== null && `${Math.floor(100 * confidence)}% sure that it trails`;
+  const figures = [make("b", "", fixed(value)), " ", make("small", "", facts.join(" · "))];
+  return make("div", "score", ...figures, meter, sure && make("small", "", sure));
 }
 
 function candidateView(candidate, turn, followed) {
@@ -38,7 +39,7 @@ function candidateView(candidate, turn, followed) {
   const tags = [
     side && make("span", `tag ${side}`, side),
     followed && make("span", "tag", "followed"),
-    ...flags.map((flag) => make("span", "tag unclear", flag)),
+    ...flags.map((flag) => make("span", "tag flag", flag)),
   ];
   return make(
     "article",
