@@ -15,7 +15,10 @@ from odqs.errors import InputError, OdqsError
 from odqs.recipe.text import parse_overrides
 from odqs_pipelines import telling
 from odqs_pipelines.display import ConsoleLog, console, printable
+from odqs_pipelines.exporting import REPORT_FILE
 from odqs_pipelines.exporting.example import example_pair
+from odqs_pipelines.exporting.exclusion import read_ids
+from odqs_pipelines.exporting.record import Format
 from odqs_pipelines.interrupts import Terminated, raise_on_sigterm
 
 app = typer.Typer(
@@ -68,9 +71,64 @@ def run(
 
 
 @app.command()
-def export(run: Run, settings: Settings = None) -> None:
+def export(
+    run: Run,
+    settings: Settings = None,
+    exclude: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Leave out the tasks that it lists, one id a line."),
+    ] = None,
+    format: Annotated[
+        Format, typer.Option(help="jsonl also writes the datasets under jsonl/.")
+    ] = "parquet",
+) -> None:
     """Rebuild the datasets from episodes/, under other pairs.* rules if given."""
-    _print(telling.summary_lines(jobs.export(run, overrides=parse_overrides(settings or []))))
+    overrides = parse_overrides(settings or [])
+    ids = [task_id for path in exclude or [] for task_id in read_ids(path)]
+    summary = jobs.export(run, overrides=overrides, exclude_tasks=ids, format=format)
+    _print(telling.summary_lines(summary))
+
+
+@app.command()
+def report(run: Run) -> None:
+    """Write report.html again, under the last export's rules, and print its figures."""
+    page = f"{run.rstrip('/')}/{REPORT_FILE}"
+    _print([*telling.quality_lines(jobs.report(run)), f"{'Written':<11}{page}"])
+
+
+@app.command()
+def merge(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Two runs or more.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder or URL.")],
+    settings: Settings = None,
+) -> None:
+    """Join runs that differ only in their seeds and tasks, and export the result."""
+    summary = jobs.merge(runs, out=out, overrides=parse_overrides(settings or []))
+    _print([*telling.summary_lines(summary), f"{'Written':<11}{out}"])
+    raise typer.Exit(0 if summary.complete else 3)
+
+
+@app.command()
+def publish(
+    run: Run,
+    repo_id: Annotated[str, typer.Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
+    license: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="mit, cc-by-4.0, ... By default, publish.license."),
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see it.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would go up, with no network.")
+    ] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Publish although tasks are missing.")
+    ] = False,
+) -> None:
+    """Upload the datasets and their card to the Hugging Face Hub, privately by default."""
+    published = jobs.publish(
+        run, repo_id, license=license, public=public, dry_run=dry_run, unfinished=unfinished
+    )
+    _print(telling.publication_lines(published))
 
 
 @app.command()

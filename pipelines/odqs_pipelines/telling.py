@@ -1,14 +1,18 @@
 """What the commands print as their results."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+from rich.filesize import decimal
 
 from odqs.records import Usage
 from odqs.storage.run import Status
 from odqs_pipelines.advice import meaning
 from odqs_pipelines.display import dollars, duration
+from odqs_pipelines.exporting.audited import audit_figures
 from odqs_pipelines.planning import Plan
+from odqs_pipelines.publishing import Publication
 from odqs_pipelines.summary import Summary
 
 _ERRORS_SHOWN = 3
@@ -44,7 +48,29 @@ def summary_lines(summary: Summary) -> Iterator[str]:
             f"{'Projected':<11}{ahead.pairs:,} pairs would take {ahead.tasks:,} tasks and "
             f"{duration(ahead.seconds)}" + f", for {dollars(ahead.usd)}" * bool(ahead.usd)
         )
-    yield from (f"Warning: {warning}" for warning in summary.warnings)
+    yield from _warned(summary.warnings)
+
+
+def quality_lines(summary: Summary) -> Iterator[str]:
+    figures = summary.quality.figures() if summary.quality else []
+    figures += audit_figures(summary.audit) if summary.audit else []
+    width = max((len(label) for label, _ in figures), default=0)
+    yield from (f"{label:<{width}}  {value}" for label, value in figures)
+    yield from _warned(summary.warnings)
+
+
+def publication_lines(publication: Publication) -> Iterator[str]:
+    yield from (f"{decimal(size):>9}  {name}" for name, size in publication.files.items())
+    yield from (f"{'removed':>9}  {name}" for name in publication.removed)
+    yield from (f"{config:<11}{_counted(rows)}" for config, rows in publication.rows.items())
+    yield from _warned(publication.warnings)
+    terms = (
+        f"{'public' if publication.public else 'private'}, {publication.license or 'no licence'}"
+    )
+    if publication.url:
+        yield f"{'Published':<11}{publication.url} ({terms})"
+    else:
+        yield f"{'Dry run':<11}these files would go to {publication.repo_id} ({terms})"
 
 
 def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
@@ -80,6 +106,10 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     yield from (_labelled(role, _used(usage)) for role, usage in plan.most.items())
     if plan.most_usd:
         yield _labelled("cost", dollars(plan.most_usd))
+
+
+def _warned(warnings: Iterable[str]) -> Iterator[str]:
+    return (f"Warning: {warning}" for warning in warnings)
 
 
 def _counted(counts: Mapping[str, int]) -> str:

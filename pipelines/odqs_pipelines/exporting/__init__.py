@@ -1,59 +1,87 @@
 """`odqs export`: everything that is derived from episodes/, streamed, with no model loaded."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
 
 from odqs.errors import InputError
 from odqs.recipe import Recipe
 from odqs.recipe.text import overridden, validated
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
-from odqs.storage.run import read_recipe, read_status
-from odqs.storage.shards import EPISODES, FAILURES
-from odqs_pipelines import advice
-from odqs_pipelines.exporting.card import card
-from odqs_pipelines.exporting.rows import SCHEMAS, Rows, split_of
+from odqs.storage.run import read_recipe
+from odqs_pipelines.exporting.card import CARD_FILE, card
+from odqs_pipelines.exporting.lines import remove_stale_lines, write_lines
+from odqs_pipelines.exporting.origins import read_origins
+from odqs_pipelines.exporting.record import SUMMARY_FILE, Format, last_export, recipe_as_exported
+from odqs_pipelines.exporting.rows import SCHEMAS
+from odqs_pipelines.exporting.streaming import stream
 from odqs_pipelines.exporting.writer import DatasetWriter
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.summary import Summary, Tally
+from odqs_pipelines.summary import Summary
+
+REPORT_FILE = "report.html"
 
 
-def export(run: Location, *, overrides: Mapping[str, Any] | None = None) -> Summary:
-    """Derive the datasets again. `overrides` change the run's pair rules for this export only."""
-    folder, overrides = Folder(run), overrides or {}
+def export(
+    run: Location,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    exclude_tasks: Iterable[str] = (),
+    format: Format = "parquet",
+) -> Summary:
+    """Derive the datasets again. The options hold for this export only.
+
+    `overrides` change the run's pair rules or splits, and `exclude_tasks` adds ids to those that
+    the rules list. The format "jsonl" writes JSON Lines beside the Parquet shards.
+    """
+    if format not in get_args(Format):
+        raise InputError(f'There is no format "{format}". Use parquet or jsonl.')
+    folder = Folder(run)
+    recipe = with_rules(read_recipe(folder), overrides or {})
+    ids = [exclude_tasks] if isinstance(exclude_tasks, str) else exclude_tasks
+    listed = list(dict.fromkeys([*recipe.pairs.exclude_tasks, *ids]))
+    recipe = with_rules(recipe, {"pairs.exclude_tasks": listed})
+    with leased(folder):
+        return derive(folder, recipe, format)
+
+
+def report(run: Location) -> Summary:
+    """Write report.html again, with all else that is derived, under the last export's rules."""
+    folder = Folder(run)
+    # Taking the lease would create a folder that is not there.
+    read_recipe(folder)
+    with leased(folder):
+        return refresh(folder)
+
+
+def with_rules(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     for key in overrides:
         if key.partition(".")[0] not in ("pairs", "splits"):
             hint = "Set pairs.k" if key == "score.k" else "For anything else, start a new run"
             raise InputError(f"{key}: export can change only pairs.* and splits. {hint}.")
-    recipe = validated(Recipe, overridden(read_recipe(folder).model_dump(), overrides), "--set")
-    with leased(folder):
-        return derive(folder, recipe)
+    return validated(Recipe, overridden(recipe.model_dump(), overrides), "--set")
 
 
-def derive(folder: Folder, recipe: Recipe) -> Summary:
+def refresh(folder: Folder) -> Summary:
+    """Derive under the last export's rules, splits and format. The caller holds the lease."""
+    recipe, last = recipe_as_exported(folder), last_export(folder)
+    return derive(folder, recipe, last.format if last else "parquet")
+
+
+def derive(folder: Folder, recipe: Recipe, format: Format = "parquet") -> Summary:
     """The caller holds the lease. Until the card is replaced, the last export stays whole."""
-    tally = Tally(recipe.pairs)
-    rows = Rows(recipe, tally.pairing)
-    failures = {(f.task_id, f.play): f.error for f in FAILURES.read(folder)}
     with DatasetWriter(folder, SCHEMAS) as writer:
-        for episode in EPISODES.read(folder):
-            failures.pop((episode.task_id, episode.play), None)
-            split = split_of(episode.task_hash, recipe.splits)
-            for config, row in rows.of(episode, tally.add(episode)):
-                writer.add(config, split, row)
+        summary, measured = stream(folder, recipe, writer)
         shards = writer.finish()
-
-    status, summary = read_status(folder), tally.summary
-    summary.failed, summary.why_failed = len(failures), Counter(failures.values())
-    summary.pending = max(0, status.tasks - summary.done - summary.skipped - summary.failed)
-    summary.tasks = summary.done + summary.skipped + summary.failed + summary.pending
-    summary.complete = status.state == "finished" or not (summary.failed or summary.pending)
-    summary.seconds, summary.usd, summary.rows = status.seconds, status.usd, writer.rows
-    summary.projection = advice.projection(summary, recipe)
-    summary.warnings = advice.warnings(summary, recipe)
-
-    folder.write("summary.json", summary.model_dump_json(indent=2).encode())
-    folder.write("README.md", card(recipe, summary, shards).encode())
+    summary.format = format
+    texts = {
+        REPORT_FILE: measured.page(summary),
+        SUMMARY_FILE: summary.model_dump_json(indent=2),
+        CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards),
+    }
+    lines = write_lines(folder, shards) if format == "jsonl" else []
+    for name, text in texts.items():
+        folder.write(name, text.encode())
     writer.remove_stale()
+    remove_stale_lines(folder, lines)
     return summary

@@ -1,7 +1,9 @@
-"""The dataset card. It is public, so it names no key, address or path."""
+"""The dataset card. Whatever a recipe or an environment put in it stays text."""
 
 import re
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -10,15 +12,65 @@ import yaml
 from odqs.recipe import Recipe
 from odqs.tasks import is_hub_id
 from odqs_pipelines.advice import meaning
+from odqs_pipelines.display import printable
+from odqs_pipelines.exporting.anonymous import public_name, shown_recipe
+from odqs_pipelines.exporting.audited import audit_doubt, audit_figures
+from odqs_pipelines.exporting.exclusion import EXCLUDED
+from odqs_pipelines.exporting.origins import Origin
 from odqs_pipelines.exporting.writer import Shards
 from odqs_pipelines.summary import Summary
 
-# How and where the job ran, which says nothing about the data.
-_PRIVATE = {"base_url", "api_key_env", "resources", "replicas", "concurrency", "timeout_seconds"}
-_LOCATION = re.compile(r"([/~]|\.\.?/|\w+://)\S")
+CARD_FILE = "README.md"
 
 
-def card(recipe: Recipe, summary: Summary, shards: Shards) -> str:
+@dataclass(frozen=True)
+class Release:
+    """What only a published card says. `withheld_rows` are training rows that held an answer."""
+
+    repo_id: str
+    license: str | None
+    withheld_rows: int
+
+
+def card(
+    recipe: Recipe,
+    origins: Sequence[Origin],
+    summary: Summary,
+    shards: Shards,
+    release: Release | None = None,
+) -> str:
+    license = release.license if release else recipe.publish.license
+    text = _template().render(
+        metadata=_metadata(recipe, origins, shards, license),
+        recipe=shown_recipe(recipe, origins),
+        origins=origins,
+        summary=summary,
+        excluded=summary.why_skipped[EXCLUDED],
+        configs=list(shards),
+        release=release,
+    )
+    return printable(text)
+
+
+@cache
+def _template() -> jinja2.Template:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("odqs_pipelines"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    pages.filters |= {"code": _code, "cell": _cell, "plain": _plain, "block": _block}
+    pages.filters |= {"yaml": _yaml, "meaning": meaning, "name": public_name}
+    pages.filters |= {"figures": audit_figures, "doubt": audit_doubt, "n": "{:,}".format}
+    return pages.get_template("card.md.jinja")
+
+
+def _metadata(
+    recipe: Recipe, origins: Sequence[Origin], shards: Shards, license: str | None
+) -> dict[str, Any]:
+    sources = dict.fromkeys(origin.tasks.source for origin in origins)
     configs = [
         {
             "config_name": config,
@@ -29,38 +81,15 @@ def card(recipe: Recipe, summary: Summary, shards: Shards) -> str:
         }
         for index, (config, splits) in enumerate(shards.items())
     ]
-    metadata: dict[str, Any] = {
+    metadata = {
+        "license": license and license.lower(),
         "task_categories": ["text-generation"],
         "annotations_creators": ["machine-generated"],
+        "source_datasets": list(filter(is_hub_id, sources)),
         "tags": ["odqs", "synthetic", "dpo", "question-asking"],
         "configs": configs,
     }
-    if is_hub_id(recipe.tasks.source):
-        metadata["source_datasets"] = [recipe.tasks.source]
-
-    exclude: dict[str, Any] = {"cluster": True} | dict.fromkeys(recipe.roles, _PRIVATE)
-    shown = _unlocated(recipe.model_dump(mode="json", exclude=exclude, exclude_none=False))
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("odqs_pipelines"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    pages.filters |= {"code": _code, "block": _block, "yaml": _yaml, "meaning": meaning}
-    template = pages.get_template("card.md.jinja")
-    return template.render(metadata=metadata, recipe=shown, summary=summary, configs=list(shards))
-
-
-def _unlocated(value: Any) -> Any:
-    """Cut each path and URL down to its last part."""
-    if isinstance(value, dict):
-        return {key: _unlocated(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_unlocated(inner) for inner in value]
-    if isinstance(value, str) and _LOCATION.match(value):
-        return PurePosixPath(value.partition("?")[0]).name
-    return value
+    return {key: value for key, value in metadata.items() if value}
 
 
 def _yaml(value: object) -> str:
@@ -75,6 +104,15 @@ def _ticks(text: str, least: int) -> str:
 def _code(text: str) -> str:
     ticks, line = _ticks(text, 1), " ".join(text.split())
     return f"{ticks} {line} {ticks}" if "`" in line else f"{ticks}{line}{ticks}"
+
+
+def _cell(text: str) -> str:
+    """A bar ends a table's cell even inside backticks."""
+    return _code(text).replace("|", "\\|")
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*<>\[\]|]", r"\\\g<0>", " ".join(text.split()))
 
 
 def _block(text: str, language: str) -> str:

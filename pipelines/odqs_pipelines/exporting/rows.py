@@ -1,4 +1,4 @@
-"""The rows of each derived dataset. Reasoning, notes and gold answers are in none of them."""
+"""The rows of each derived dataset. Reasoning, and a task's notes and answer, are in none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -8,7 +8,7 @@ import pyarrow as pa
 from odqs.pairs import Pair, Pairing
 from odqs.play import stable_hash
 from odqs.recipe import Recipe
-from odqs.records import Candidate, Episode, Message, Turn
+from odqs.records import Candidate, Episode, Message, Reply, Turn
 from odqs.storage.shards import BOOL, CHAT, FLOAT, INT, TEXT
 
 Row: TypeAlias = dict[str, Any]
@@ -53,6 +53,12 @@ def split_of(task_hash: str, splits: Mapping[str, float]) -> str:
     return max(names, key=splits.__getitem__)
 
 
+def shown_reply(candidate: Candidate) -> Reply | None:
+    """The reply that the dialogue may follow, else the teacher's last try."""
+    replies = [r for r in candidate.replies if r.scored] or candidate.replies[-1:]
+    return replies[0] if replies else None
+
+
 class Rows:
     def __init__(self, recipe: Recipe, pairing: Pairing) -> None:
         self._recipe, self._rules, self._value = recipe, recipe.pairs, pairing.value
@@ -85,11 +91,11 @@ class Rows:
     def _candidates(self, turn: Turn) -> Iterator[Row]:
         baseline = self._value(turn.baseline)
         for index, candidate in enumerate(turn.candidates):
-            replies = [r for r in candidate.replies if r.scored] or candidate.replies[-1:]
+            reply = shown_reply(candidate)
             row: Row = {
                 "candidate": index,
                 "question": candidate.question,
-                "reply": replies[0].text if replies else None,
+                "reply": reply.text if reply else None,
                 "flags": candidate.flags,
                 "followed": index == turn.followed,
                 "measure": "pass_at_k",

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from odqs.storage.folder import Folder
-from odqs_pipelines.exporting.rows import Row
+from odqs_pipelines.exporting.rows import SCHEMAS, Row
 
 # File names, by config and split.
 Shards: TypeAlias = dict[str, dict[str, list[str]]]
@@ -23,7 +23,7 @@ Shards: TypeAlias = dict[str, dict[str, list[str]]]
 # Small enough for the Hub's viewer, which reads a row group at a time.
 _ROWS_A_GROUP = 1_000
 SHARD_BYTES = 200_000_000
-SHARD_NAME = re.compile(r"\w+/\w+-\d{5}-[0-9a-f]{12}\.parquet")
+SHARD_NAME = re.compile(rf"({'|'.join(SCHEMAS)})/\w+-\d{{5}}-[0-9a-f]{{12}}\.parquet")
 
 
 class _Draft:
