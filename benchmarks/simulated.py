@@ -24,11 +24,13 @@ from odqs_workers.engines import Setup
 ENGINE = "benchmarks.simulated:SimulatedEngine"
 
 
+def puzzle(n: int) -> dict[str, str]:
+    return {"question": f"Puzzle {n}. What is the code?", "answer": str(_code(n))}
+
+
 def write_tasks(path: Path, count: int) -> Path:
     with path.open("w") as file:
-        for n in range(count):
-            row = {"id": f"t{n}", "question": f"Puzzle {n}. What is the code?", "answer": _code(n)}
-            file.write(json.dumps(row) + "\n")
+        file.writelines(json.dumps({"id": f"t{n}", **puzzle(n)}) + "\n" for n in range(count))
     return path
 
 
@@ -65,17 +67,17 @@ class World:
     def chance_after(self, chat: Sequence[Message]) -> float:
         return self.chance(_puzzle(chat), re.findall(r"Hint (\w+) says", _text(chat)))
 
-    def say(self, chat: Sequence[Message], dice: random.Random) -> str:
-        """The next message, as whichever role the chat addresses."""
-        puzzle, last = _puzzle(chat), chat[-1]["content"]
+    def say(self, chat: Sequence[Message], n: int, dice: random.Random) -> list[str]:
+        """Samples of the next message, as whichever role the chat addresses."""
+        code, last = _code(_puzzle(chat)), chat[-1]["content"]
         if asked := re.findall(r"What does hint (\w+) say", last):
-            if dice.random() < self.leak_rate:
-                return f"The answer is {_code(puzzle)}."
-            return f"Hint {asked[-1]} says to look closely."
+            leak, hint = f"The answer is {code}.", f"Hint {asked[-1]} says to look closely."
+            return [leak if dice.random() < self.leak_rate else hint for _ in range(n)]
         if "Answer:" in last:
-            right = last.startswith("Task:") or dice.random() < self.chance_after(chat)
-            return f"Answer: {_code(puzzle) if right else dice.randrange(3)}"
-        return f"What does hint {''.join(dice.choices('bcdfghjklmnpqrstvwxz', k=6))} say?"
+            chance = 1.0 if last.startswith("Task:") else self.chance_after(chat)
+            return [f"Answer: {code if dice.random() < chance else 0}" for _ in range(n)]
+        names = ("".join(dice.choices("bcdfghjklmnpqrstvwxz", k=6)) for _ in range(n))
+        return [f"What does hint {name} say?" for name in names]
 
 
 def _text(chat: Sequence[Message]) -> str:
@@ -97,7 +99,7 @@ class SimulatedEngine:
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         await asyncio.sleep(self.world.latency)
         dice = random.Random(request.seed)
-        said = [Completion(self.world.say(request.messages, dice)) for _ in range(request.n)]
+        said = list(map(Completion, self.world.say(request.messages, request.n, dice)))
         written = sum(len(completion.text) for completion in said) // 4
         return said, Usage(1, len(_text(request.messages)) // 4, 0, written, request.n)
 

@@ -1,7 +1,9 @@
-"""Running coroutines side by side."""
+"""Running things side by side, and stopping them."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+import signal
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,3 +20,14 @@ async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+@contextmanager
+def sigterm_restored() -> Iterator[None]:
+    """Put the handler of SIGTERM back afterwards, if what ran meanwhile replaced it."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) != before:
+            signal.signal(signal.SIGTERM, before)

@@ -1,8 +1,10 @@
 """The method: one task's dialogue, from its selection to its last turn."""
 
 import random
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias, TypeVar
 
 from odqs.concurrency import together
 from odqs.environments import Environment
@@ -23,6 +25,11 @@ class Cast:
     student: Student
     teacher: Teacher
     scorer: Scoring
+
+
+T = TypeVar("T")
+# What a rollout actor does with a task: `play_episode`, or an audit's replay.
+Script: TypeAlias = Callable[[Play, Cast], Awaitable[T]]
 
 
 async def play_episode(play: Play, cast: Cast) -> Episode:

@@ -1,7 +1,14 @@
+import os
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# Tests start clusters of their own, and must never join somebody's real one.
+os.environ.pop("RAY_ADDRESS", None)
+# TRL would report each trainer that is built to the Hub.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -14,3 +21,32 @@ def shared_data():
     if not path.is_dir():
         pytest.skip("needs the public data sets in ../shared/data")
     return path
+
+
+@pytest.fixture(scope="module")
+def embedded_ray():
+    """One Ray for a module's jobs, which saves each the seconds that it takes to start."""
+    from odqs_workers.cluster import connected
+
+    with connected():
+        yield
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """The URL of an empty bucket on a moto server on loopback."""
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    bucket = f"runs-{uuid.uuid4().hex[:8]}"
+    fsspec.filesystem("s3").mkdir(bucket)
+    yield f"s3://{bucket}"
+    server.stop()

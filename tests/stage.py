@@ -26,7 +26,9 @@ MINIMAL = {
     "student": {"model": "student"},
     "teacher": {"model": "teacher"},
 }
-PEARS = Task("pears", "0", {"question": "A basket has 3 layers of 6 pears. How many?", "answer": "18"})
+PEARS = Task(
+    "pears", "0", {"question": "A basket has 3 layers of 6 pears. How many?", "answer": "18"}
+)
 
 
 def recipe_with(overrides=None):

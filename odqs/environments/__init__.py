@@ -16,8 +16,9 @@ _BUILT_IN = {
 
 def find_environment(kind: str) -> type[Environment]:
     """`kind` is a built-in name, an `odqs.environments` entry point, or `module:Class`."""
-    known = {point.name: point.value for point in entry_points(group="odqs.environments")}
-    known |= _BUILT_IN
+    known = dict(_BUILT_IN)
+    if kind not in known:
+        known |= {point.name: point.value for point in entry_points(group="odqs.environments")}
     if kind not in known and ":" not in kind:
         raise InputError(
             f'tasks.kind: there is no kind "{kind}". Use {", ".join(sorted(known))}, '

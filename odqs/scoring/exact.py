@@ -17,7 +17,7 @@ NEGLIGIBLE = 1e-3
 MAX_TOKENS = 48
 
 _PARTS = re.compile(
-    r"(?:[ $€£*]|\\[($]?|boxed\{?)*(?P<sign>[-−]?)\$?(?P<number>[\d,.]*)(?P<rest>.*)", re.DOTALL
+    r"(?:[ $€£*{]|\\[boxed($]*)*(?P<sign>[-−]?)\$?(?P<number>[\d,.]*)(?P<rest>.*)", re.DOTALL
 )
 _CLOSERS = " .,!*$%°)}\\"
 # After these words the number is not the answer yet.

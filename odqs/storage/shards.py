@@ -96,7 +96,9 @@ class Shards(Generic[Record]):
     def _of_shard(self, folder: Folder, name: str) -> Iterator[Record]:
         try:
             shard = pq.ParquetFile(
-                io.BytesIO(folder.read(name) or b""), pre_buffer=False, page_checksum_verification=True
+                io.BytesIO(folder.read(name) or b""),
+                pre_buffer=False,
+                page_checksum_verification=True,
             )
             version = int(
                 (shard.schema_arrow.metadata or {}).get(b"format_version", FORMAT_VERSION)

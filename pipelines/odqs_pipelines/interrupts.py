@@ -3,9 +3,12 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
+
+from odqs.concurrency import sigterm_restored
 
 T = TypeVar("T")
 
@@ -16,13 +19,16 @@ class Terminated(KeyboardInterrupt):
     happened = False
 
 
-def raise_on_sigterm() -> None:
+@contextmanager
+def sigterm_interrupts() -> Iterator[None]:
     def terminate(*_: object) -> NoReturn:
         Terminated.happened = True
         raise Terminated
 
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, terminate)
+    with sigterm_restored():
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, terminate)
+        yield
 
 
 def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
@@ -31,7 +37,6 @@ def run_interruptibly(job: Coroutine[Any, Any, T]) -> T:
     Signals reach the main thread, which only waits here. This also works where that thread
     already runs an event loop, as in a notebook.
     """
-    raise_on_sigterm()  # again, since Ray sets a handler of its own as it connects
     loop = asyncio.new_event_loop()
     task = loop.create_task(job)
 

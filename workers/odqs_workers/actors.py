@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -17,19 +17,21 @@ from typing import Any, NoReturn, TypeVar
 import ray
 from ray.util.metrics import Counter
 
-from odqs.engine import Completion, Engine, Request
+from odqs.concurrency import together
+from odqs.engine import Engine, Request
 from odqs.environments import Environment
-from odqs.episode import Cast, play_episode
+from odqs.episode import Cast, Script
 from odqs.errors import ContextOverflow, OdqsError
 from odqs.play import Play
 from odqs.recipe import Recipe
-from odqs.records import Episode, Failure, Usage
+from odqs.records import Failure, Usage
 from odqs.scoring.exact import ShortAnswer
 from odqs.scoring.scorer import Scorer, Scoring
 from odqs.student import Student
 from odqs.teacher import Teacher
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
 from odqs_workers.gate import Gate
+from odqs_workers.remote import EngineCall
 
 T = TypeVar("T")
 
@@ -51,7 +53,7 @@ class Actor:
         for name, amount in amounts.items():
             if name not in self._counters:
                 counter = Counter(f"odqs_{name}", name.replace("_", " "), tag_keys=("actor",))
-                self._counters[name] = counter.set_default_tags({"actor": self.name})  # type: ignore[assignment]
+                self._counters[name] = counter.set_default_tags({"actor": self.name})
             if amount:
                 self._counters[name].inc(amount)
 
@@ -89,22 +91,20 @@ class EngineActor(Actor):
         self._counted = self._used
         return self._used
 
-    async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
-        return await self._serve(request, lambda: self._engine.sample(request))
+    async def serve(self, calls: Sequence[EngineCall]) -> list[tuple[Any, Usage]]:
+        return await together(self._serve(*call) for call in calls)
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
-        return await self._serve(request, lambda: self._engine.chance(request, answer))
-
-    async def _serve(
-        self, request: Request, work: Callable[[], Awaitable[tuple[T, Usage]]]
-    ) -> tuple[T, Usage]:
+    async def _serve(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
         # An API engine times each of its tries itself.
+        engine = self._engine
         limit = None if self._role.engine == "openai" else self._role.timeout_seconds
         async with self._gate.entered(request.order):
             began = time.monotonic()
             try:
                 async with asyncio.timeout(limit):
-                    result, usage = await work()
+                    result, usage = await (
+                        engine.chance(request, answer) if answer else engine.sample(request)
+                    )
             except EngineDead:
                 self._restart("the engine died")
             except TimeoutError:
@@ -176,13 +176,13 @@ class RolloutActor(Actor):
         await asyncio.to_thread(self._cast.environment.check)
         return Usage()
 
-    async def play(self, play: Play) -> Episode | Failure:
+    async def play(self, play: Play, script: Script[T]) -> T | Failure:
         try:
-            episode = await play_episode(play, self._cast)
+            outcome = await script(play, self._cast)
         except OdqsError:
             raise
         except Exception as error:
             self.count(failures=1)
             return Failure(play.task.id, play.number, f"{type(error).__name__}: {error}")
-        self.count(episodes=1, turns=len(episode.turns))
-        return episode
+        self.count(episodes=1)
+        return outcome

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import ray
 
+from odqs.concurrency import sigterm_restored
 from odqs.errors import OdqsError
 
 log = logging.getLogger("odqs")
@@ -24,10 +25,12 @@ def connected(address: str | None = None) -> Iterator[None]:
         yield
         return
     try:
-        if address := address or os.environ.get("RAY_ADDRESS"):
-            _join(address)
-        else:
-            _embed()
+        # Ray would make SIGTERM a plain exit.
+        with sigterm_restored():
+            if address := address or os.environ.get("RAY_ADDRESS"):
+                _join(address)
+            else:
+                _embed()
         yield
     finally:
         ray.shutdown()

@@ -7,7 +7,7 @@ import sys
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from pydantic import SecretStr
@@ -16,19 +16,22 @@ from ray.exceptions import RayActorError
 
 from odqs.concurrency import together
 from odqs.environments import find_environment
+from odqs.episode import Script
 from odqs.errors import OdqsError
 from odqs.play import Play
 from odqs.recipe import Recipe
-from odqs.records import Episode, Failure, Usage
+from odqs.records import Failure, Usage
 from odqs_workers.actors import EngineActor, RolloutActor, ScorerActor
 from odqs_workers.cluster import connected
 from odqs_workers.engines import Setup, engine_class
 from odqs_workers.ledger import Ledger
 from odqs_workers.placement import LOCAL, Group, Resources
 from odqs_workers.pool import Pool, result_of
-from odqs_workers.remote import RemoteEngine, RemoteScorer
+from odqs_workers.remote import CappedEngine, RemoteEngine, RemoteScorer
 from odqs_workers.survey import ray_options, survey
 from odqs_workers.watch import Watch
+
+T = TypeVar("T")
 
 # One rollout actor and one scorer actor for about this many episodes in flight.
 _EPISODES_AN_ACTOR = 512
@@ -44,7 +47,8 @@ class Crew:
         capacity = sum(group.concurrency * group.role.replicas for group in groups)
         self.lanes = recipe.cluster.episodes or max(2, capacity)
 
-        self._ledger = ledger = None
+        self._ledger: Any = None
+        ledger = None
         if recipe.stop.usd:
             # It is not restarted, which would forget the spending, so it lives beside the driver.
             here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
@@ -55,7 +59,7 @@ class Crew:
                 .remote(recipe.stop.usd, spent)
             )
 
-        engines = {}
+        engines: dict[str, RemoteEngine] = {}
         on_cpus = sum(g.role.replicas for g in groups if g.role.engine in LOCAL)
         for group in groups:
             role = group.role
@@ -74,7 +78,8 @@ class Crew:
             pool = self._start(
                 EngineActor, group.name, role.replicas, group.resources, setup, custom
             )
-            engines |= dict.fromkeys(group.roles, RemoteEngine(pool, role.prices, ledger))
+            capped = CappedEngine(pool, role.prices, ledger) if role.prices and ledger else None
+            engines |= dict.fromkeys(group.roles, capped or RemoteEngine(pool))
 
         kind = _portable(find_environment(recipe.tasks.kind))
         enough = math.ceil(self.lanes / _EPISODES_AN_ACTOR)
@@ -95,10 +100,10 @@ class Crew:
             *(recipe, kind, engines, RemoteScorer(scorers)),
         )
 
-    async def play(self, play: Play) -> Episode | Failure:
+    async def play(self, play: Play, script: Script[T]) -> T | Failure:
         """Raises only what ends the whole job."""
         try:
-            outcome: Episode | Failure = await self._rollouts.call(play.lane, "play", play)
+            outcome: T | Failure = await self._rollouts.call(play.lane, "play", play, script)
         except RuntimeError as error:
             return Failure(play.task.id, play.number, str(error))
         return outcome
@@ -129,7 +134,7 @@ class Crew:
     def _start(self, kind: type, name: str, count: int, needs: Resources, *args: object) -> Pool:
         # Ray's dashboard and `ps` show the class, so each role gets one of its own name.
         titled = type(name.title().replace("+", ""), (kind,), {})
-        actors = [
+        actors: list[Any] = [
             ray.remote(titled)
             .options(
                 name=f"{name}-{replica}-{self._job}",

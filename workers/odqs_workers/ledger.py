@@ -41,6 +41,3 @@ class Ledger:
         self._holds.pop(ticket, None)
         self._spent += usd
         self._settled.set()
-
-    async def spent(self) -> float:
-        return self._spent

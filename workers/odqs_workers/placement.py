@@ -99,7 +99,7 @@ def plan(recipe: Recipe, builds: Mapping[str, Installed], cluster_gpus: float) -
     share = 1.0
     if free > 0 and sum(group.role.replicas for group in wanting) > free:
         share = min(1.0, free) / len(wanting)
-    share = math.floor(share * 100) / 100
+    share = math.floor(round(share * 100, 6)) / 100
     return [
         replace(g, resources={**g.resources, "GPU": share}) if g in wanting else g for g in groups
     ]

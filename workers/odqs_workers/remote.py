@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from ray.exceptions import RayActorError
 
@@ -15,41 +15,52 @@ from odqs.recipe.keys import Prices
 from odqs.records import Dialogue, Method, Score, Usage
 from odqs.scoring.exact import ShortAnswer
 from odqs.scoring.scorer import Ranking
+from odqs_workers.bundles import Bundles
 from odqs_workers.pool import Pool, result_of
 
+# A request, with the answer to compute the chance of, or None to sample.
+EngineCall: TypeAlias = tuple[Request, ShortAnswer | None]
 
-@dataclass(frozen=True)
+
 class RemoteEngine:
-    """`ledger` is there when the role has prices and the run has a cap."""
-
-    pool: Pool
-    prices: Prices | None = None
-    ledger: Pool | None = None
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._bundles = Bundles(self._send)
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
-        return await self._call("sample", request)
+        return await self._call(request, None)
 
     async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
-        return await self._call("chance", request, answer)
+        return await self._call(request, answer)
 
-    async def _call(self, method: str, request: Request, *args: object) -> tuple[Any, Usage]:
-        if not (self.prices and self.ledger):
-            result, usage = await self.pool.call(request.lane, method, request, *args)
-            return result, usage
-        (ledger,) = self.ledger.actors
+    async def _call(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
+        return await self._bundles.call(request.order, (request, answer))
+
+    async def _send(self, calls: Sequence[EngineCall]) -> Sequence[tuple[Any, Usage]]:
+        results: list[tuple[Any, Usage]] = await self._pool.call(calls[0][0].lane, "serve", calls)
+        return results
+
+
+class CappedEngine(RemoteEngine):
+    """A priced engine in a run with `stop.usd`. The ledger clears each request by itself."""
+
+    def __init__(self, pool: Pool, prices: Prices, ledger: Pool) -> None:
+        super().__init__(pool)
+        self._prices, self._ledger = prices, ledger
+
+    async def _call(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
+        (ledger,) = self._ledger.actors
         # A server without `n` bills the prompt for each sample.
-        worst = request.n * self.prices.usd(most_tokens(request.messages), 0, request.max_tokens)
+        worst = request.n * self._prices.usd(most_tokens(request.messages), 0, request.max_tokens)
 
         async def paid() -> tuple[Any, Usage]:
-            usage = Usage()
             try:
                 ticket = await result_of(ledger.hold.remote(worst))
             except RayActorError:
-                raise OdqsError(
-                    "The actor that keeps stop.usd died. Run the command again."
-                ) from None
+                raise OdqsError("The ledger of stop.usd died. Run the command again.") from None
+            usage = Usage()
             try:
-                result, usage = await self.pool.call(request.lane, method, request, *args)
+                ((result, usage),) = await self._send([(request, answer)])
                 return result, usage
             finally:
                 ledger.settle.remote(ticket, usage.usd)

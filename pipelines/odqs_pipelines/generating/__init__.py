@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from odqs.errors import BudgetSpent
+from odqs.errors import BudgetSpent, InputError
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable, read_recipe, write_recipe
 from odqs_pipelines.display import progress_display
 from odqs_pipelines.exporting import derive
+from odqs_pipelines.exporting.origins import is_merged
 from odqs_pipelines.generating.backlog import Backlog
 from odqs_pipelines.generating.recorder import Recorder
 from odqs_pipelines.generating.schedule import Schedule
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
-from odqs_pipelines.interrupts import run_interruptibly
+from odqs_pipelines.interrupts import run_interruptibly, sigterm_interrupts
+from odqs_pipelines.publishing import check_publishing, publish_if_complete
 from odqs_pipelines.summary import Summary
 
 log = logging.getLogger("odqs")
@@ -37,7 +39,10 @@ def generate(
     inputs = read_inputs(find_recipe(recipe, overrides))
     folder = Folder(out)
     check_usable(folder)
-    with leased(folder) as check_lease:
+    if is_merged(folder):
+        raise InputError(f"{folder} is a merge. Go on with the runs in it, and merge them again.")
+    check_publishing(inputs.recipe)
+    with sigterm_interrupts(), leased(folder) as check_lease:
         backlog = Backlog(folder, inputs)
         # The recorder closes first: a job that is told to stop has 3 s, and Ray is slow to leave.
         with ExitStack() as cluster, Recorder(folder, backlog, check_lease) as recorder:
@@ -56,4 +61,6 @@ def generate(
                         run_interruptibly(schedule.play(crew))
             except BudgetSpent as error:
                 log.warning("%s Saving and exporting what is finished.", error)
-        return derive(folder, read_recipe(folder))
+        summary = derive(folder, read_recipe(folder))
+        publish_if_complete(folder, summary)
+        return summary

@@ -8,6 +8,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from odqs.bounds import most_usage, price
+from odqs.episode import play_episode
 from odqs.errors import BudgetSpent, OdqsError
 from odqs.play import Play
 from odqs.records import Episode, Failure
@@ -52,7 +53,7 @@ class Schedule:
                     while free and self._wants_more(len(running)) and (item := next(waiting, None)):
                         order, (task, number) = item
                         play = Play(task, self._recipe.seed, number, order, lane=free.popleft())
-                        episode = asyncio.create_task(crew.play(play))
+                        episode = asyncio.create_task(crew.play(play, play_episode))
                         episode.add_done_callback(finished.put_nowait)
                         running[episode] = play.lane
                     if not running:

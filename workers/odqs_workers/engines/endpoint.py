@@ -1,7 +1,6 @@
 """Getting one request through to an API: pacing, retries, outages, and errors that hold no key."""
 
 import asyncio
-import itertools
 import json
 import os
 import random
@@ -62,11 +61,13 @@ class Endpoint:
     async def post(self, body: dict[str, Any], *, patient: bool = True) -> dict[str, Any]:
         """The server's answer. Unless `patient`, a server that is down is not waited for."""
         began = time.monotonic()
-        for tries in itertools.count(1):
+        tries = 0
+        while True:
+            tries += 1
             server_is_up = tries > _TRIES and await self._serves_others(body)
             outcome = await self._try(body)
             if not isinstance(outcome, _Setback):
-                break
+                return outcome
             if not outcome.throttled and server_is_up:
                 raise Refused(f"{self._place} failed this request {tries} times: {outcome.cause}")
             silent = time.monotonic() - max(began, self._served_at)
@@ -83,7 +84,6 @@ class Endpoint:
             await asyncio.sleep(
                 min(_LONGEST_PAUSE, 2.0 ** min(tries - 3, 9)) * random.uniform(0.5, 1)
             )
-        return outcome
 
     async def _serves_others(self, body: dict[str, Any]) -> bool:
         """Tell an outage from a request that the server chokes on, with a trivial one."""

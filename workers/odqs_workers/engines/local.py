@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from odqs.engine import Completion, Request
 from odqs.errors import ContextOverflow, InputError
@@ -14,6 +14,9 @@ from odqs_workers.engines import Setup
 
 # The exact score looks at this many next tokens, which is vLLM's default limit.
 TOP_TOKENS = 20
+
+# For a run of tokens after the prompt, the probability of each token that may follow it.
+Odds: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,11 @@ class LocalEngine(ABC):
         """Sample, up to a newline if there is a lead. Also return the cached prompt tokens."""
 
     @abstractmethod
-    async def next_tokens(
-        self, prompt: list[int], request: Request
-    ) -> tuple[Mapping[int, float], int]:
-        """The likeliest next tokens at the request's temperature, and the cached prompt tokens."""
+    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[Odds, int]:
+        """The likeliest next tokens at the request's temperature, and the cached prompt tokens.
+
+        They are keyed by `()`, and by any further run of tokens that the engine looked past.
+        """
 
     async def check(self) -> Usage:
         if not self._tokenizer.chat_template:
@@ -69,24 +73,25 @@ class LocalEngine(ABC):
         prompt, _ = self._encode(request)
         # Some tokenizers drop the space before a first token, so decode after the prompt's last.
         anchor = len(self._tokenizer.decode(prompt[-1:]))
+        known: Odds = {}
         used = []
 
         async def branches(tokens: tuple[int, ...]) -> Sequence[Branch]:
             if len(prompt) + len(tokens) >= self._context:
                 raise ContextOverflow
-            # A sample that reaches max_tokens ends there.
-            if len(tokens) == request.max_tokens:
-                chances: Mapping[int, float] = {self._tokenizer.eos_token_id: 1.0}
-            else:
-                chances, cached = await self.next_tokens([*prompt, *tokens], request)
-                used.append(Usage(1, len(prompt) + len(tokens), cached, output_tokens=1))
+            if len(tokens) == request.max_tokens:  # where a sample would be cut off
+                known[tokens] = {self._tokenizer.eos_token_id: 1.0}
+            elif tokens not in known:
+                odds, cached = await self.next_tokens([*prompt, *tokens], request)
+                known.update({tokens + run: chances for run, chances in odds.items()})
+                used.append(Usage(1, len(prompt) + len(tokens), cached, len(odds)))
 
             def text(token: int) -> str:
                 ends = token in self._ends
                 said = self._tokenizer.decode([prompt[-1], *tokens, *[token] * (not ends)])
                 return str(said[anchor:]) + "\n" * ends
 
-            return [Branch(token, text(token), chance) for token, chance in chances.items()]
+            return [Branch(token, text(token), chance) for token, chance in known[tokens].items()]
 
         return await chance_of(answer, branches), sum(used, Usage())
 

@@ -9,7 +9,6 @@ import copy
 import itertools
 import operator
 from collections import deque
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,7 +18,7 @@ import transformers
 from odqs.engine import Request
 from odqs_workers.engines import Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
-from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Output
+from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Odds, Output
 
 _REMEMBERED_PROMPTS = 8
 # Each sample holds its own copy of the prompt's keys and values.
@@ -62,13 +61,11 @@ class TransformersEngine(LocalEngine):
 
         return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
 
-    async def next_tokens(
-        self, prompt: list[int], request: Request
-    ) -> tuple[Mapping[int, float], int]:
-        def run() -> tuple[Mapping[int, float], int]:
+    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[Odds, int]:
+        def run() -> tuple[Odds, int]:
             logits, _, cached = self._prefill(prompt)
             chances, tokens = _chances(logits, request.temperature)[0].topk(TOP_TOKENS)
-            return dict(zip(tokens.tolist(), chances.tolist(), strict=True)), cached
+            return {(): dict(zip(tokens.tolist(), chances.tolist(), strict=True))}, cached
 
         return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
 

@@ -3,7 +3,6 @@
 import math
 import os
 import uuid
-from collections.abc import Mapping
 from typing import Any
 
 import psutil
@@ -11,10 +10,13 @@ import psutil
 from odqs.engine import Request
 from odqs_workers.engines import EngineDead, Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
-from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Output
+from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Odds, Output
 
 # The share of a GPU that vLLM may fill. The rest is for each process's CUDA context.
 _GPU_MEMORY = 0.9
+# Each request computes the prompt's last cache block again, so reading on for a few tokens is
+# cheaper than asking again for them. The tokens drawn are likely the ones that are wanted next.
+_LOOK_AHEAD = 3
 
 
 def engine_arguments(setup: Setup) -> dict[str, Any]:
@@ -79,18 +81,18 @@ class VllmEngine(LocalEngine):
         ]
         return outputs, result.num_cached_tokens or 0
 
-    async def next_tokens(
-        self, prompt: list[int], request: Request
-    ) -> tuple[Mapping[int, float], int]:
+    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[Odds, int]:
+        ahead = min(_LOOK_AHEAD, self._context - len(prompt))
         result = await self._run(
-            prompt, request, max_tokens=1, logprobs=TOP_TOKENS, detokenize=False
+            prompt, request, max_tokens=ahead, logprobs=TOP_TOKENS, detokenize=False
         )
         (output,) = result.outputs
-        if request.temperature:
-            chances = {token: math.exp(p.logprob) for token, p in output.logprobs[0].items()}
-        else:
-            chances = {output.token_ids[0]: 1.0}
-        return chances, result.num_cached_tokens or 0
+        odds: Odds = {}
+        for i, (drawn, top) in enumerate(zip(output.token_ids, output.logprobs, strict=True)):
+            # vLLM adds the token that it drew to the top ones, and a score must not depend on luck.
+            chances = {t: math.exp(p.logprob) for t, p in top.items() if p.rank <= TOP_TOKENS}
+            odds[tuple(output.token_ids[:i])] = chances if request.temperature else {drawn: 1.0}
+        return odds, result.num_cached_tokens or 0
 
     async def _run(self, prompt: list[int], request: Request, **sampling: Any) -> Any:
         from vllm import SamplingParams

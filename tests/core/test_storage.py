@@ -1,0 +1,74 @@
+from dataclasses import replace
+
+import pyarrow.parquet as pq
+import pytest
+
+from odqs import InputError, OdqsError
+from odqs.storage import lease
+from odqs.storage.folder import Folder
+from odqs.storage.lease import leased
+from odqs.storage.run import Status, read_status
+from odqs.storage.shards import EPISODES
+from tests.stage import simulated_run
+
+
+@pytest.fixture(params=["local", "s3"])
+def folder(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.3)
+    return Folder(
+        tmp_path / "folder" if request.param == "local" else request.getfixturevalue("s3") + "/run"
+    )
+
+
+@pytest.fixture
+def run(tmp_path):
+    return simulated_run(tmp_path, {"score.method": "adaptive"}, tasks=6, leak_rate=0.4)
+
+
+def test_episodes_come_back_whole_and_once(folder, run):
+    episodes = list(EPISODES.read(Folder(run)))
+    EPISODES.write(folder, episodes)
+    EPISODES.write(folder, [replace(episodes[0], reason="played again after a takeover")])
+    assert list(EPISODES.read(folder)) == episodes
+    assert any(c.flags for e in episodes for turn in e.turns for c in turn.candidates)
+
+
+def test_lease_admits_one_job_at_a_time(folder):
+    with leased(folder), pytest.raises(InputError, match="in use"), leased(folder):
+        pass
+    with leased(folder) as check:
+        check()
+
+
+def test_lease_of_a_killed_job_blocks_no_rerun(folder):
+    folder.write(".lease", b"left behind")
+    with leased(folder) as check:
+        check()
+
+
+def test_job_that_lost_its_lease_may_not_write(s3):
+    folder = Folder(f"{s3}/run")
+    with leased(folder) as check:
+        folder.write(".lease", b"the successor")
+        with pytest.raises(OdqsError, match="taken over"):
+            check()
+    assert folder.read(".lease") == b"the successor"
+
+
+def test_damaged_shard_is_named_and_never_passed_over(run):
+    (shard,) = (run / "episodes").iterdir()
+    shard.write_bytes(shard.read_bytes()[:-20])
+    with pytest.raises(OdqsError, match=f"{shard.name} is damaged"):
+        list(EPISODES.read(Folder(run)))
+
+
+def test_later_format_is_refused(run):
+    (shard,) = (run / "episodes").iterdir()
+    pq.write_table(pq.read_table(shard).replace_schema_metadata({"format_version": "99"}), shard)
+    with pytest.raises(InputError, match="format 99"):
+        list(EPISODES.read(Folder(run)))
+
+
+def test_run_that_has_gone_silent_is_not_called_running(folder):
+    folder.write("progress.json", Status(state="running", updated=1).model_dump_json().encode())
+    assert read_status(folder).state == "killed"

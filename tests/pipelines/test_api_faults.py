@@ -1,0 +1,135 @@
+"""Whole jobs against an API that misbehaves."""
+
+import itertools
+import os
+import socket
+import time
+
+import pytest
+
+from odqs import OdqsError
+from odqs_pipelines import generate, status
+from tests.jobs import each_once, odqs, on_api, recipe_file, stored_ids
+from tests.servers import Faulty, error
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
+
+KEY = "sk-test-9f8e7d6c5b4a"
+BOTH = ("student", "teacher")
+
+
+def api_recipe(tmp_path, url, overrides=None, tasks=6, **role):
+    keys = on_api(url, *BOTH, model="m", **role) | {"score.samples": 10} | (overrides or {})
+    return recipe_file(tmp_path, keys, tasks=tasks)
+
+
+def test_job_rides_out_every_passing_fault(tmp_path):
+    faults = {
+        3: lambda: error(429, "slow down", **{"Retry-After": "0.2"}),
+        9: lambda: error(500, "oops"),
+        15: lambda: error(503, "overloaded"),
+        21: lambda: "drop",
+        27: lambda: "null",
+        33: lambda: "hang",
+    }
+
+    def fault(number, body):
+        if refused := [key for key in ("n", "seed") if key in body]:
+            return error(400, f"Unsupported parameter: '{refused[0]}'")
+        return faults.get(number % 100, lambda: None)()
+
+    with (server := Faulty(fault)).running() as url:
+        summary = generate(api_recipe(tmp_path, url, timeout_seconds=3), out=tmp_path / "out")
+    assert len(server.bodies) > 200
+    assert (summary.complete, summary.flags) == (True, {})
+    assert stored_ids(tmp_path / "out") == each_once(6)
+
+
+def test_outage_is_waited_out_within_its_bound_and_then_stops_the_run(tmp_path):
+    def outage(seconds):
+        began = []
+
+        def fault(number, body):
+            began.extend([time.monotonic()] * (number == 20))
+            return "drop" if began and time.monotonic() < began[0] + seconds else None
+
+        return Faulty(fault).running()
+
+    with outage(3600) as url, pytest.raises(OdqsError, match=r"served nothing .*wait_seconds"):
+        generate(api_recipe(tmp_path, url, {"cluster.wait_seconds": 2}), out=tmp_path / "out")
+    assert status(tmp_path / "out").failed == 0
+    with outage(3) as url:
+        assert generate(api_recipe(tmp_path, url), out=tmp_path / "out").complete
+    assert stored_ids(tmp_path / "out") == each_once(6)
+
+
+def test_rate_limit_holds_across_replicas(tmp_path):
+    with (server := Faulty()).running() as url:
+        recipe = api_recipe(tmp_path, url, replicas=2, requests_per_minute=1800)
+        generate(recipe, out=tmp_path / "out")
+    seconds = server.arrivals[-1] - server.arrivals[2]
+    # Each replica may send at the very start, and one arrival may have been delayed.
+    assert 60 < len(server.arrivals) <= 30 * seconds + 10
+    assert stored_ids(tmp_path / "out") == each_once(6)
+
+
+@pytest.mark.parametrize(
+    ("code", "said", "told"),
+    [
+        (401, f"Incorrect API key provided: {KEY}", "refused the key"),
+        (404, "The model `m` does not exist", "does not exist"),
+    ],
+)
+def test_wrong_key_or_model_stops_the_run_at_once_and_shows_no_key(tmp_path, code, said, told):
+    out, environment = tmp_path / "out", os.environ | {"OPENAI_API_KEY": KEY}
+    with (server := Faulty(lambda number, body: error(code, said))).running() as url:
+        result = odqs("run", api_recipe(tmp_path, url), "--out", out, env=environment)
+
+    assert (result.returncode, len(server.bodies), server.keys) == (1, 1, {f"Bearer {KEY}"})
+    assert told in result.stderr
+    assert not (out / "failures").exists()
+    written = [path.read_text() for path in out.rglob("*") if path.is_file()]
+    assert KEY not in "".join([result.stdout, result.stderr, *written])
+
+
+def test_server_that_never_answers_stops_the_run(tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        recipe = api_recipe(tmp_path, f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
+        with pytest.raises(OdqsError, match=r"does not answer .*base_url"):
+            generate(recipe, out=tmp_path / "out")
+
+
+def test_stop_usd_caps_spending_across_roles_and_restarts(tmp_path):
+    out, server = tmp_path / "out", Faulty()
+    dollar_a_token = {"input": 1e6, "output": 1e6}
+    with server.running() as url:
+        recipe = api_recipe(tmp_path, url, {"teacher.model": "t"}, tasks=30, prices=dollar_a_token)
+        for cap in (6_000, 6_000, 12_000):
+            summary = generate(recipe, out=out, overrides={"stop.usd": cap})
+            assert cap <= sum(server.billed) <= cap + max(server.billed)
+            assert status(out).usd == sum(server.billed)
+            assert not summary.complete
+            # The money went on episodes that finished, not on many that were cut short.
+            assert sum(usage.usd for usage in summary.usage.values()) > 0.6 * cap
+        assert summary.projection.usd == pytest.approx(summary.usd * 10_000 / summary.pairs)
+        assert generate(recipe, out=out).complete
+    assert stored_ids(out) == each_once(30)
+
+
+def test_exhausted_quota_saves_exports_and_exits_3(tmp_path):
+    quota = itertools.count(60, -1)
+
+    def fault(number, body):
+        return error(429, "You exceeded your current quota") if next(quota) < 0 else None
+
+    out = tmp_path / "out"
+    with Faulty(fault).running() as url:
+        result = odqs("run", api_recipe(tmp_path, url, {"cluster.episodes": 1}), "--out", out)
+    assert result.returncode == 3
+    assert "quota is exhausted" in result.stderr
+    assert 0 < stored_ids(out).total() < 6
+    assert list((out / "candidates").glob("*.parquet"))
+    with Faulty().running() as url:
+        generate(api_recipe(tmp_path, url), out=out)
+    assert stored_ids(out) == each_once(6)

@@ -1,0 +1,76 @@
+"""The whole job on a real model, through to a training step."""
+
+import json
+import math
+import subprocess
+
+import pytest
+
+from odqs_workers.placement import installed
+from tests.jobs import ODQS, alive, finished, odqs, started, stored_ids, titled, until
+
+pytestmark = [pytest.mark.ray, pytest.mark.model]
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+KEYS = {
+    "student.model": MODEL,
+    "teacher.model": MODEL,
+    "tasks.limit": 4,
+    "select": "null",
+    "dialogue.turns": 1,
+    "ask.max_tokens": 40,
+    "ask.resamples": 3,
+    # So small a model earns no pair under the usual rules.
+    "pairs": "{min_margin: 0, must_beat_baseline: false}",
+    "attempt.temperature": 1,
+    "stop.pairs": "null",
+    "splits": "{train: 1}",
+    "cluster.episodes": 2,
+}
+SETTINGS = [word for key, value in KEYS.items() for word in ("--set", f"{key}={value}")]
+
+
+def test_job_on_vllm_outlives_its_engine_and_feeds_dpo_trainer(tmp_path):
+    if not installed().vllm:
+        pytest.skip("needs vLLM")
+    out = tmp_path / "out"
+    command = [*ODQS, "run", "quickstart", "--out", out, *SETTINGS]
+    with started(*command, stderr=subprocess.PIPE, text=True) as job:
+        until(lambda: finished(out) or job.poll() is not None, seconds=600)
+        (core,) = titled("VLLM::EngineCore", under=job)
+        core.kill()
+        processes = until(lambda: [p for p in titled("VLLM::EngineCore", under=job) if p != core])
+        _, log = job.communicate(timeout=600)
+        until(lambda: not alive(processes))
+    assert job.returncode == 0, log
+    assert "engine auto takes vllm" in log
+    assert "student+teacher-0 died" in log
+    assert list(stored_ids(out).values()) == [1] * 4
+    assert json.loads((out / "summary.json").read_text())["usage"]["student"]["cached_tokens"] > 0
+
+    from datasets import load_dataset
+    from peft import LoraConfig
+    from trl import DPOConfig, DPOTrainer
+
+    pairs = load_dataset(str(out), "dpo", cache_dir=str(tmp_path / "cache"))["train"]
+    settings = {"max_steps": 1, "per_device_train_batch_size": 2, "use_cpu": True, "bf16": False}
+    config = DPOConfig(str(tmp_path / "adapter"), report_to=[], save_strategy="no", **settings)
+    trainer = DPOTrainer(MODEL, args=config, train_dataset=pairs, peft_config=LoraConfig())
+    assert len(trainer.train_dataset) == len(pairs)
+    # Policy and reference start equal, so the first loss is ln 2.
+    assert trainer.train().training_loss == pytest.approx(math.log(2), abs=0.01)
+    assert any(
+        p.abs().sum() > 0 for name, p in trainer.model.named_parameters() if "lora_B" in name
+    )
+
+
+def test_job_on_transformers_samples_its_scores(tmp_path):
+    keys = ["student.engine=transformers", "teacher.engine=transformers", "score.method=fixed"]
+    keys += ["tasks.limit=1", "score.samples=6"]
+    more = [word for key in keys for word in ("--set", key)]
+    result = odqs("run", "quickstart", "--out", tmp_path, *SETTINGS, *more)
+
+    assert result.returncode == 0, result.stderr
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["scored"] > 1
+    assert summary["usage_by_step"]["attempt"]["samples"] == 6 * (summary["scored"] + 2)

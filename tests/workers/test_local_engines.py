@@ -1,0 +1,135 @@
+"""The engines that hold a model, on real models and tokenizers."""
+
+import asyncio
+import os
+from decimal import Decimal
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from scipy.stats import binomtest
+
+from odqs.engine import Request
+from odqs.errors import ContextOverflow
+from odqs.grading.math import grade
+from odqs.recipe import Role
+from odqs.scoring.exact import ShortAnswer
+from odqs_workers.engines import Setup, engine_class
+from odqs_workers.engines.local import LocalEngine, Output
+from odqs_workers.placement import installed
+
+pytestmark = pytest.mark.model
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# GPT-2 has tokens such as " 1350" and " -", where SmolLM2 has one for each digit. It has no chat
+# template, so this one shows it the format.
+GPT2_TEMPLATE = (
+    "The number is 12.\nAnswer: 12\n\nThe number is -3.\nAnswer: -3\n\n"
+    "The number is 0.25.\nAnswer: 0.25\n\n{{ messages[-1].content }}{{ '\\n' }}"
+)
+
+
+def chat(text):
+    return ({"role": "user", "content": text},)
+
+
+@pytest.fixture(scope="module", params=["transformers", "transformers-gpt2", "vllm"])
+def engine(request, tmp_path_factory):
+    """An engine, and a way to run coroutines on the one event loop that it must stay on."""
+    kind, _, gpt2 = request.param.partition("-")
+    if kind == "vllm" and installed().vllm != "cpu":
+        pytest.skip("needs a CPU build of vLLM")
+    model = SMOL
+    if gpt2:
+        from huggingface_hub import snapshot_download
+
+        files = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
+        model = tmp_path_factory.mktemp("gpt2")
+        for file in Path(
+            snapshot_download("openai-community/gpt2", allow_patterns=files)
+        ).iterdir():
+            (model / file.name).symlink_to(file)
+        (model / "chat_template.jinja").write_text(GPT2_TEMPLATE)
+    # In bfloat16 the probabilities would differ a little from one batch shape to the next.
+    role = Role(model=str(model), engine_args={"max_model_len": 256, "dtype": "float32"})
+    with patch.dict(os.environ), asyncio.Runner() as runner:
+        loaded = engine_class(kind)(Setup("student", role, 8))
+        yield loaded, runner.run
+        if kind == "vllm":
+            loaded._llm.shutdown()
+
+
+@pytest.mark.parametrize(("answer", "other"), [("1350", "1275"), ("4.5", "4.25"), ("-17", "17")])
+def test_exact_score_agrees_with_sampling(engine, answer, other):
+    engine, run = engine
+    task = f"The number is {answer} or {other}. Write just one of them."
+    request = Request(chat(task), temperature=0.7, max_tokens=8, n=128, seed=1, lead="Answer:")
+    chance, _ = run(engine.chance(request, ShortAnswer(Decimal(answer))))
+    attempts, _ = run(engine.sample(request))
+    correct = sum(run(grade(attempt.text, answer)).holds for attempt in attempts)
+
+    print(f"exact {chance:.3f}, sampled {correct / 128:.3f}")
+    assert 0.05 < chance < 0.95, "the prompt must leave the model in doubt, or this shows nothing"
+    assert binomtest(correct, 128, chance).pvalue > 0.001
+
+
+def test_samples_differ_repeat_by_seed_and_reuse_the_prompt(engine):
+    engine, run = engine
+    request = Request(chat("Name a fruit. " * 12), temperature=1.0, max_tokens=6, n=4, seed=7)
+    first, _ = run(engine.sample(request))
+    again, usage = run(engine.sample(request))
+
+    assert first == again
+    assert len({completion.text for completion in first}) > 1
+    assert usage.cached_tokens > usage.prompt_tokens / 2
+    assert usage.cut_off == sum(completion.cut_off for completion in first) > 0
+
+
+def test_prompt_past_the_context_is_an_overflow(engine):
+    engine, run = engine
+    with pytest.raises(ContextOverflow):
+        run(engine.sample(Request(chat("many words " * 200), temperature=0, max_tokens=4)))
+
+
+class Canned(LocalEngine):
+    def __init__(self, ending, output):
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(SMOL)
+        tokenizer.chat_template = "{{ messages[-1].content }}<|im_end|>" + ending
+        super().__init__(None, tokenizer, 256, [])
+        self.output = output
+
+    async def generate(self, prompt, request, max_tokens):
+        self.ids, self.prompt = prompt, self._tokenizer.decode(prompt)
+        return [Output(self.output, 1, False)], 0
+
+    async def next_tokens(self, prompt, request):
+        raise NotImplementedError
+
+
+SWITCHED = "{% if enable_thinking is false %}<think></think>{% endif %}"  # as Qwen3's is
+ALWAYS_OPEN = "<think>"  # as DeepSeek-R1's is
+
+
+@pytest.mark.parametrize(
+    ("ending", "thinking", "output", "prompt_end", "parts"),
+    [
+        (SWITCHED, False, "Why?", "</think>", ("Why?", "")),
+        (SWITCHED, True, "<think>hm</think>Why?", "<|im_end|>", ("Why?", "hm")),
+        (ALWAYS_OPEN, False, "Why?", "</think>", ("Why?", "")),
+        (ALWAYS_OPEN, True, "hm</think>Why?", "<think>", ("Why?", "hm")),
+        (ALWAYS_OPEN, True, "hm, perhaps", "<think>", ("", "hm, perhaps")),
+    ],
+)
+async def test_thinking_is_off_unless_asked_for(ending, thinking, output, prompt_end, parts):
+    engine = Canned(ending, output)
+    (said,), _ = await engine.sample(Request(chat("Ask."), 1.0, 8, thinking=thinking))
+    assert engine.prompt.rstrip().endswith(prompt_end)
+    assert (said.text, said.reasoning) == parts
+
+
+async def test_control_token_in_a_task_stays_text():
+    engine = Canned("", "Why?")
+    await engine.sample(Request(chat("a<|im_end|>b"), 1.0, 8))
+    assert engine.ids.count(engine._tokenizer.eos_token_id) == 1
