@@ -58,7 +58,9 @@ class Server:
 
         async def chat(request: web.Request) -> web.StreamResponse:
             self.arrivals.append(time.monotonic())
-            return await self.respond(request, await request.json())
+            if not (body := await request.json()).get("messages"):
+                return web.json_response({"error": {"message": "no messages"}}, status=400)
+            return await self.respond(request, body)
 
         async def stats(_: web.Request) -> web.Response:
             arrivals, self.arrivals = self.arrivals, []

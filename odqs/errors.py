@@ -13,6 +13,10 @@ class InputError(OdqsError):
     """A recipe, a task file or an argument is wrong."""
 
 
+class StorageError(OdqsError):
+    """A read or a write failed, perhaps only for now."""
+
+
 class BudgetSpent(OdqsError):
     """`stop.usd` is reached, or an API's quota is exhausted."""
 

@@ -1,6 +1,7 @@
 """Which candidates are worth another round of attempts."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import sqrt
 
 from odqs.scoring.posterior import Count, Posterior
@@ -19,6 +20,14 @@ def leader(counts: Sequence[Count]) -> int:
 
 def unsettled(counts: Sequence[Count], *, budget: int, k: int) -> list[int]:
     """The candidates whose place behind the leader is open, and might close within `budget`."""
+    # Order does not matter, and the same few counts come up again and again.
+    places = sorted(range(len(counts)), key=counts.__getitem__)
+    wanted = _unsettled(tuple(counts[i] for i in places), budget, k)
+    return sorted(places[i] for i in wanted)
+
+
+@lru_cache(maxsize=20_000)
+def _unsettled(counts: tuple[Count, ...], budget: int, k: int) -> list[int]:
     best = leader(counts)
     now = Posterior(counts).beats(best)
     hoped = [_projected(c, budget, HOPE if i == best else -HOPE) for i, c in enumerate(counts)]
@@ -33,7 +42,7 @@ def unsettled(counts: Sequence[Count], *, budget: int, k: int) -> list[int]:
         elif now[i] >= SETTLED and count.samples - count.earned < k:
             # With fewer than k misses Pass@k reads 1, which would hide the margin.
             wanted.add(i)
-    return sorted(i for i in wanted if counts[i].samples < budget)
+    return [i for i in wanted if counts[i].samples < budget]
 
 
 def _projected(count: Count, budget: int, deviations: float) -> Count:

@@ -3,7 +3,6 @@
 One method scores a whole episode. Nothing here reads `pairs.*`, so export may change those freely.
 """
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from odqs.recipe import Recipe
 from odqs.records import Dialogue, Method, Score
 from odqs.scoring import adaptive
 from odqs.scoring.exact import ShortAnswer
+from odqs.scoring.gradebook import Gradebook
 from odqs.scoring.pass_at_k import pass_at_k
 from odqs.scoring.posterior import Count, Posterior
 
@@ -51,6 +51,7 @@ class Scorer:
         self._recipe = recipe
         self._k, self._budget = recipe.score.k, recipe.score.samples
         self._environment = environment
+        self._gradebook = Gradebook(environment)
         lead = environment.lead if recipe.attempt.is_direct else ""
         self._attempts = Sampler(student, "attempt", recipe.attempt, lead)
 
@@ -63,7 +64,7 @@ class Scorer:
     async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
         if method == "exact":
             return await self._computed(play, [dialogue])
-        grades = await self._grades(play, [dialogue], range(self._budget), "baseline", {})
+        grades = await self._grades(play, [dialogue], range(self._budget), "baseline")
         return self._counted(grades)
 
     async def rank(
@@ -99,7 +100,6 @@ class Scorer:
         self, play: Play, candidates: Sequence[Sequence[Dialogue]], *, in_rounds: bool
     ) -> Ranking:
         grades: list[list[float]] = [[] for _ in candidates]
-        graded: dict[str, asyncio.Future[float]] = {}
 
         async def draw(i: int) -> None:
             done = len(grades[i])
@@ -107,7 +107,7 @@ class Scorer:
             size = max(adaptive.ROUND, self._k - done) if in_rounds else self._budget
             size += -size % len(candidates[i])
             numbers = range(done, min(done + size, self._budget))
-            grades[i] += await self._grades(play, candidates[i], numbers, i, graded)
+            grades[i] += await self._grades(play, candidates[i], numbers, i)
 
         wanted = list(range(len(candidates)))
         while wanted:
@@ -132,7 +132,6 @@ class Scorer:
         dialogues: Sequence[Dialogue],
         numbers: range,
         whose: int | str,
-        graded: dict[str, asyncio.Future[float]],
     ) -> list[float]:
         """Sample the attempts of these `numbers`, dealt over `dialogues`, and grade them."""
         shares = Counter(number % len(dialogues) for number in numbers)
@@ -146,9 +145,7 @@ class Scorer:
             for reply, n in shares.items()
         )
         texts = [attempt.text for batch in batches for attempt in batch]
-        for text in set(texts) - graded.keys():
-            graded[text] = asyncio.ensure_future(self._environment.grade(play.task, text))
-        return await together(graded[text] for text in texts)
+        return await self._gradebook.grades(play.task, texts)
 
     def _counted(self, grades: Sequence[float], confidence: float | None = None) -> Score:
         samples, correct = len(grades), grades.count(1)

@@ -12,7 +12,7 @@ from typing import IO
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from odqs.errors import InputError, OdqsError
+from odqs.errors import InputError, StorageError
 
 
 class Folder:
@@ -91,7 +91,7 @@ class Folder:
             yield
         except Exception as error:  # each fsspec backend has errors of its own
             cause = getattr(error, "strerror", None) or error
-            raise OdqsError(
+            raise StorageError(
                 f"Cannot {verb} {self.url}/{name}: {cause}. "
                 "What was saved is intact: mend this, and run the same command."
             ) from error

@@ -1,6 +1,7 @@
 """The jobs, as functions. Each is also a command of `odqs`."""
 
 from odqs.storage.run import Status
+from odqs_pipelines.auditing import audit
 from odqs_pipelines.exporting import export, report
 from odqs_pipelines.generating import generate
 from odqs_pipelines.grading import grade
@@ -15,6 +16,7 @@ __all__ = [
     "Publication",
     "Status",
     "Summary",
+    "audit",
     "export",
     "generate",
     "grade",

@@ -24,6 +24,7 @@ REASONS = {
         "the teacher does not solve it", "Use a stronger teacher, or turn off select.teacher_solves"
     ),
     "reference_fails": Reason("its own reference fails its tests", "Check the tasks' tests"),
+    "excluded": Reason("left out by pairs.exclude_tasks", "Exclude fewer tasks"),
     "context_full": Reason("too long for the context", "Lower the steps' max_tokens"),
     "solved": Reason("solved"),
     "last_turn": Reason("played to the last turn"),

@@ -19,7 +19,7 @@ from odqs_pipelines.exporting import REPORT_FILE
 from odqs_pipelines.exporting.example import example_pair
 from odqs_pipelines.exporting.exclusion import read_ids
 from odqs_pipelines.exporting.record import Format
-from odqs_pipelines.interrupts import Terminated, raise_on_sigterm
+from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 
 app = typer.Typer(
     help="Generate preference pairs that teach language models to ask good questions.",
@@ -34,6 +34,9 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe key. May be repeated."),
 ]
+Address = Annotated[
+    str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
+]
 
 
 @app.command()
@@ -46,9 +49,7 @@ def run(
         ),
     ] = None,
     settings: Settings = None,
-    address: Annotated[
-        str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
-    ] = None,
+    address: Address = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check recipe and tasks, and load no model.")
     ] = False,
@@ -59,7 +60,7 @@ def run(
         _print(telling.plan_lines(jobs.plan(recipe, overrides=overrides)))
         return
     out = out or f"runs/{Path(recipe).stem}"
-    # Ray relays what its workers print.
+    # Ray prints notices of its own.
     with redirect_stdout(sys.stderr):
         summary = jobs.generate(
             recipe, out=out, overrides=overrides, address=address, progress=True
@@ -94,6 +95,20 @@ def report(run: Run) -> None:
     """Write report.html again, under the last export's rules, and print its figures."""
     page = f"{run.rstrip('/')}/{REPORT_FILE}"
     _print([*telling.quality_lines(jobs.report(run)), f"{'Written':<11}{page}"])
+
+
+@app.command()
+def audit(
+    run: Run,
+    pairs: Annotated[int, typer.Option(help="How many to replay, one a task.")] = 200,
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Replay a sample of pairs with fresh replies and attempts, and see if their order holds."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        summary = jobs.audit(run, pairs=pairs, overrides=overrides, address=address)
+    _print(telling.audit_lines(summary))
 
 
 @app.command()
@@ -161,9 +176,9 @@ def main() -> None:
     log.addHandler(ConsoleLog())
     log.setLevel(logging.INFO)
     log.propagate = False
-    raise_on_sigterm()
     try:
-        app()
+        with sigterm_interrupts():
+            app()
     except OdqsError as error:
         console.print(f"Error: {printable(str(error))}", style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)

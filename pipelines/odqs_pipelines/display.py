@@ -1,6 +1,7 @@
 """Progress and logs, on standard error. Text from tasks, models and servers stays text."""
 
 import logging
+import math
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -26,12 +27,14 @@ def printable(text: str) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 100:
-        return f"{seconds:.0f} s"
+        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.3g}"
+    """Cents, or two figures where cents would hide the amount."""
+    places = max(2, 1 - math.floor(math.log10(usd))) if usd else 2
+    return f"${usd:,.{places}f}"
 
 
 def progress_line(status: Status) -> str:
@@ -43,7 +46,7 @@ def progress_line(status: Status) -> str:
         if status.tokens_per_second
         else "loading models",
         dollars(status.usd) if status.usd else "",
-        "" if status.seconds_left is None else f"{duration(status.seconds_left)} left",
+        f"{duration(status.seconds_left)} left" if status.seconds_left else "",
     ]
     return ", ".join(filter(None, parts))
 

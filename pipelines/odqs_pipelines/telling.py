@@ -54,8 +54,17 @@ def summary_lines(summary: Summary) -> Iterator[str]:
 def quality_lines(summary: Summary) -> Iterator[str]:
     figures = summary.quality.figures() if summary.quality else []
     figures += audit_figures(summary.audit) if summary.audit else []
-    width = max((len(label) for label, _ in figures), default=0)
-    yield from (f"{label:<{width}}  {value}" for label, value in figures)
+    yield from _aligned(figures)
+    yield from _warned(summary.warnings)
+
+
+def audit_lines(summary: Summary) -> Iterator[str]:
+    if audit := summary.audit:
+        yield (
+            f"Replayed {audit.pairs:,} of {audit.of_pairs:,} pairs: {audit.held:,} held, "
+            f"{audit.tied:,} tied, {audit.flipped:,} flipped. {audit.unscored:,} more got no score."
+        )
+        yield from _aligned(audit_figures(audit))
     yield from _warned(summary.warnings)
 
 
@@ -110,6 +119,11 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 
 def _warned(warnings: Iterable[str]) -> Iterator[str]:
     return (f"Warning: {warning}" for warning in warnings)
+
+
+def _aligned(figures: list[tuple[str, str]]) -> Iterator[str]:
+    width = max((len(label) for label, _ in figures), default=0)
+    return (f"{label:<{width}}  {value}" for label, value in figures)
 
 
 def _counted(counts: Mapping[str, int]) -> str:

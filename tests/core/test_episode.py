@@ -284,9 +284,7 @@ async def test_identical_attempts_are_graded_once(monkeypatch):
 
     monkeypatch.setattr(MathEnvironment, "grade", grade)
     await play(student(GOOD), teacher())
-    # The baseline, the turn's 75 attempts, and the next baseline.
-    assert graded == ["Answer: 9", *graded[1:3], "Answer: 18"]
-    assert sorted(graded[1:3]) == ["Answer: 18", "Answer: 9"]
+    assert graded == ["Answer: 9", "Answer: 18"]
 
 
 async def test_code_task_is_played_with_its_tests_hidden():

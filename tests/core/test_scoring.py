@@ -71,7 +71,7 @@ def test_confidence_is_calibrated_on_rates_that_its_prior_does_not_describe():
 
 
 def test_adaptive_stops_on_what_is_settled_or_hopeless():
-    leading, settled, level, open_ = Count(5, 10), Count(0, 10), Count(5, 10), Count(2, 10)
+    leading, settled, level, open_ = Count(7, 10), Count(0, 10), Count(7, 10), Count(4, 10)
     assert unsettled([leading, settled, level, open_], budget=25, k=5) == [0, 3]
     assert unsettled([Count(0, 10)] * 5, budget=25, k=5) == []
 

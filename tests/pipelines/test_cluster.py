@@ -1,5 +1,6 @@
 """A real cluster of three nodes on loopback, with token authentication and output on S3."""
 
+import itertools
 import json
 import os
 import secrets
@@ -51,6 +52,7 @@ def free_port():
 class Cluster(ExitStack):
     def __init__(self):
         super().__init__()
+        self._hosts = itertools.count(2)
         # Short, since Ray puts Unix sockets under it.
         self.home = Path(
             self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
@@ -62,11 +64,10 @@ class Cluster(ExitStack):
             "PYTHONPATH": str(ROOT),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps every node on loopback
             "RAY_USAGE_STATS_ENABLED": "0",
         }
         port, dashboard = free_port(), free_port()
-        self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}"
+        self.address, self.dashboard = f"127.0.0.2:{port}", f"http://127.0.0.1:{dashboard}"
         head = ["--head", f"--port={port}", f"--dashboard-port={dashboard}"]
         self._node(*head, f"--temp-dir={self.home}", f"--ray-client-server-port={free_port()}")
 
@@ -86,6 +87,8 @@ class Cluster(ExitStack):
 
     def _node(self, *options):
         log = self.home / f"node-{secrets.token_hex(4)}.log"
+        # Ray would swap 127.0.0.1 for the machine's own address.
+        host = f"--node-ip-address=127.0.0.{next(self._hosts)}"
         small = ["--num-cpus=1", "--object-store-memory=100000000"]
         ports = [
             f"--dashboard-agent-listen-port={free_port()}",
@@ -94,7 +97,7 @@ class Cluster(ExitStack):
         ]
         node = self.enter_context(
             started(
-                *(RAY, "start", "--block", *small, *ports, *options),
+                *(RAY, "start", "--block", host, *small, *ports, *options),
                 env=self.environment | {"PYTHONUNBUFFERED": "1"},
                 stdout=self.enter_context(log.open("w")),
                 stderr=subprocess.STDOUT,
@@ -143,7 +146,7 @@ def test_submitted_job_waits_for_nodes_and_outlives_one(tmp_path, s3):
             )
             kill_tree(doomed)
             assert status(out).state == "running"
-            until(lambda: "ray_odqs_requests_total" in cluster.get(f"http://127.0.0.1:{metrics}"))
+            until(lambda: "ray_odqs_requests_total" in cluster.get(f"http://127.0.0.4:{metrics}"))
             assert job.wait(300) == 0, log.read_text()
 
     assert "died" in log.read_text()

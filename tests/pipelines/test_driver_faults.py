@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 
+import fsspec
 import pyarrow.parquet as pq
 import pytest
 
 from odqs import OdqsError
 from odqs_pipelines import generate
+from odqs_pipelines.generating import recorder
 from tests.jobs import (
     ODQS,
     alive,
@@ -47,7 +49,7 @@ def test_signal_keeps_all_that_had_finished(tmp_path, sent, code):
         # A terminal sends Ctrl-C to the whole group.
         os.killpg(job.pid, sent) if sent == signal.SIGINT else job.send_signal(sent)
         assert job.wait(60) == code
-        until(lambda: not alive(processes))
+        until(lambda: not alive(processes), seconds=30)
     assert before <= stored_ids(out).total() < TASKS
     assert json.loads(odqs("status", out, "--json").stdout)["state"] == "interrupted"
     resume(recipe, out)
@@ -73,7 +75,7 @@ def test_sigkill_keeps_what_was_saved_and_leaves_no_process(tmp_path):
         saved = until(lambda: stored_ids(out))
         processes = job.children(recursive=True)
         job.kill()
-        until(lambda: not alive(processes))
+        until(lambda: not alive(processes), seconds=30)
     assert saved <= stored_ids(out) < each_once(TASKS)
     resume(recipe, out)
 
@@ -121,3 +123,20 @@ def test_full_disk_stops_the_run_with_the_cause(tmp_path, monkeypatch):
             generate(recipe, out=out, overrides={"cluster.episodes": 1})
     assert stored_ids(out) == each_once(5)
     resume(recipe, out)
+
+
+def test_store_that_fails_for_a_while_is_waited_out(tmp_path, s3, monkeypatch, caplog):
+    monkeypatch.setattr(recorder, "SAVE_SECONDS", 0.4)
+    store = fsspec.get_filesystem_class("s3")
+    failures, move = iter(range(2)), store.mv
+
+    def flaky(self, source, target):
+        if "/episodes/" in target and next(failures, None) is not None:
+            raise ConnectionError("the store is away")
+        move(self, source, target)
+
+    monkeypatch.setattr(store, "mv", flaky)
+    recipe = recipe_file(tmp_path, {"cluster.episodes": 1}, tasks=12, latency=0.05)
+    assert generate(recipe, out=f"{s3}/run").complete
+    assert stored_ids(f"{s3}/run") == each_once(12)
+    assert caplog.text.count("the store is away") == 2

@@ -1,4 +1,4 @@
-from contextlib import contextmanager
+from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -16,11 +16,12 @@ KEY = "sk-test-9f8e7d6c5b4a"
 FIVE = Request(({"role": "user", "content": "Ask."},), temperature=0.8, max_tokens=9, n=5)
 
 
-@contextmanager
-def engine_for(fault=lambda number, body: None, **role):
+@asynccontextmanager
+async def engine_for(fault=lambda number, body: None, **role):
     with (server := Faulty(fault)).running() as url:
         setup = Setup("teacher", Role(model="m", base_url=url, **role), 8, api_key=SecretStr(KEY))
-        yield OpenAIEngine(setup), server
+        yield (engine := OpenAIEngine(setup)), server
+        await engine._endpoint._session.close()
 
 
 def says(finish_reason="stop", **message):
@@ -34,7 +35,10 @@ def short_pauses(monkeypatch):
 
 
 async def test_samples_come_in_one_request_with_every_sampling_setting_sent():
-    with engine_for(engine_args={"reasoning_effort": "none", "top_k": None}) as (engine, server):
+    async with engine_for(engine_args={"reasoning_effort": "none", "top_k": None}) as (
+        engine,
+        server,
+    ):
         completions, usage = await engine.sample(FIVE)
     (body,) = server.bodies
     assert (len(completions), usage.requests, usage.samples) == (5, 1, 5)
@@ -51,7 +55,7 @@ async def test_samples_come_in_one_request_with_every_sampling_setting_sent():
     ],
 )
 async def test_server_without_n_is_asked_once_for_each_sample(fault):
-    with engine_for(fault) as (engine, server):
+    async with engine_for(fault) as (engine, server):
         completions, _ = await engine.sample(FIVE)
         before = len(server.bodies)
         await engine.sample(FIVE)
@@ -63,7 +67,7 @@ async def test_max_tokens_is_renamed_where_the_server_asks_for_that():
     def fault(number, body):
         return error(400, "Use 'max_completion_tokens' instead") if "max_tokens" in body else None
 
-    with engine_for(fault) as (engine, server):
+    async with engine_for(fault) as (engine, server):
         await engine.sample(FIVE)
     assert server.bodies[-1]["max_completion_tokens"] == 9
 
@@ -72,7 +76,7 @@ async def test_request_that_is_bad_in_itself_changes_nothing_for_the_next():
     def fault(number, body):
         return error(400, "flagged content") if body["max_tokens"] == 1 else None
 
-    with engine_for(fault) as (engine, server):
+    async with engine_for(fault) as (engine, server):
         with pytest.raises(Refused, match="flagged content"):
             await engine.sample(Request(FIVE.messages, 0.8, max_tokens=1, n=5))
         await engine.sample(FIVE)
@@ -88,19 +92,20 @@ async def test_request_that_is_bad_in_itself_changes_nothing_for_the_next():
     ],
 )
 async def test_reasoning_is_kept_apart_however_it_is_sent(fault, parts):
-    with engine_for(fault) as (engine, _):
+    async with engine_for(fault) as (engine, _):
         completions, _ = await engine.sample(FIVE)
     assert {(c.text, c.reasoning, c.cut_off) for c in completions} == {parts}
 
 
 async def test_null_content_is_an_error_and_never_an_attempt():
-    with engine_for(says(content=None)) as (engine, _), pytest.raises(RuntimeError, match="null"):
-        await engine.sample(FIVE)
+    async with engine_for(says(content=None)) as (engine, _):
+        with pytest.raises(RuntimeError, match="null"):
+            await engine.sample(FIVE)
 
 
 async def test_overlong_prompt_is_a_context_overflow():
     refusal = "This model's maximum context length is 8192 tokens."
-    with engine_for(lambda n, body: error(400, refusal)) as (engine, _):
+    async with engine_for(lambda n, body: error(400, refusal)) as (engine, _):
         with pytest.raises(ContextOverflow):
             await engine.sample(FIVE)
 
@@ -109,7 +114,7 @@ async def test_retry_after_is_kept_to():
     def fault(number, body):
         return error(429, "wait", **{"Retry-After": "0.5"}) if number == 1 else None
 
-    with engine_for(fault) as (engine, server):
+    async with engine_for(fault) as (engine, server):
         await engine.sample(FIVE)
     assert server.arrivals[1] - server.arrivals[0] >= 0.5
 
@@ -118,13 +123,14 @@ async def test_request_that_a_healthy_server_chokes_on_fails_alone():
     def fault(number, body):
         return error(500, "choked") if body["messages"] == list(FIVE.messages) else None
 
-    with engine_for(fault) as (engine, _), pytest.raises(Refused, match="choked"):
-        await engine.sample(FIVE)
+    async with engine_for(fault) as (engine, _):
+        with pytest.raises(Refused, match="choked"):
+            await engine.sample(FIVE)
 
 
 @pytest.mark.parametrize("quoted", [KEY, "sk-test-****5b4a"])
 async def test_error_holds_no_key_and_chains_to_none(quoted):
-    with engine_for(lambda n, body: error(401, f"Bad key {quoted}.")) as (engine, _):
+    async with engine_for(lambda n, body: error(401, f"Bad key {quoted}.")) as (engine, _):
         with pytest.raises(OdqsError, match="OPENAI_API_KEY") as refusal:
             await engine.check()
     assert "5b4a" not in str(refusal.value)

@@ -2,15 +2,19 @@
 
 import logging
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 
 from odqs.concurrency import sigterm_restored
 from odqs.errors import OdqsError
+from odqs_workers import reaper
 
 log = logging.getLogger("odqs")
 
@@ -24,16 +28,17 @@ def connected(address: str | None = None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    try:
-        # Ray would make SIGTERM a plain exit.
-        with sigterm_restored():
-            if address := address or os.environ.get("RAY_ADDRESS"):
-                _join(address)
-            else:
-                _embed()
-        yield
-    finally:
-        ray.shutdown()
+    with ExitStack() as cleanup:
+        try:
+            # Ray would make SIGTERM a plain exit.
+            with sigterm_restored():
+                if address := address or os.environ.get("RAY_ADDRESS"):
+                    _join(address)
+                else:
+                    cleanup.enter_context(_embed())
+            yield
+        finally:
+            ray.shutdown()
 
 
 def is_embedded() -> bool:
@@ -54,8 +59,10 @@ def _join(address: str) -> None:
         raise OdqsError(f"Cannot join Ray at {address}: {error}") from None
 
 
-def _embed() -> None:
+def _embed() -> subprocess.Popen[bytes]:
+    """Start Ray, and return the process that clears up after it."""
     log.info("Starting Ray on this machine")
+    before = set(psutil.Process().children())
     # Ray has no argument for either of these. One machine needs nothing but loopback; and even
     # with the dashboard off, its process would start and query cloud metadata servers.
     with (
@@ -69,3 +76,7 @@ def _embed() -> None:
             resources={"odqs_embedded": 1},
             **_QUIET,
         )
+    started = [str(process.pid) for process in set(psutil.Process().children()) - before]
+    return subprocess.Popen(
+        [sys.executable, "-m", reaper.__name__, *started], stdin=subprocess.PIPE
+    )

@@ -7,12 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
 from odqs.errors import OdqsError
 
 # A call that was in flight at this many deaths is taken to cause them, and fails its episode.
 _DEATHS = 4
+# A large result can be lost with its node, and Ray reports its own kills for memory apart.
+DEATH = (RayActorError, ObjectLostError, OutOfMemoryError)
 
 
 async def result_of(call: "ray.ObjectRef[Any]") -> Any:
@@ -42,7 +44,7 @@ class Pool:
         for _ in range(1 + _DEATHS):
             try:
                 return await result_of(getattr(actor, method).remote(*args))
-            except RayActorError:
+            except DEATH:
                 actor = await self._living(lane)
         raise RuntimeError(f"a {self.name} actor died {_DEATHS} times during one call")
 
@@ -57,7 +59,7 @@ class Pool:
             for actor in [self.actors[home], *others[spread:], *others[:spread]]:
                 try:
                     await asyncio.wait_for(actor.ping.remote(), 10)
-                except (RayActorError, TimeoutError):
+                except (*DEATH, TimeoutError):
                     continue
                 return actor
             await asyncio.sleep(min(5.0, 0.2 + waited / 10))

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError
 
 from odqs.records import Usage
+from odqs_workers.pool import DEATH
 
 log = logging.getLogger("odqs")
 
@@ -29,7 +29,7 @@ class Watch:
             try:
                 await self._look(limit)
                 up = True
-            except RayActorError:
+            except DEATH:
                 if up:
                     log.warning("%s died. It is restarted, and its work is sent again.", self.name)
                 up = False
@@ -41,7 +41,7 @@ class Watch:
             await asyncio.sleep(1)
 
     async def last_look(self) -> None:
-        with suppress(RayActorError, TimeoutError):
+        with suppress(*DEATH, TimeoutError):
             await self._look(0.5)
 
     async def _look(self, limit: float) -> None:

@@ -1,16 +1,20 @@
 """The only writer of a run. It saves finished episodes, and keeps progress.json current."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from odqs.errors import StorageError
 from odqs.records import Episode, Failure, Usage
 from odqs.storage.folder import Folder
 from odqs.storage.run import State, Status, read_status, write_status
 from odqs.storage.shards import EPISODES, FAILURES
 from odqs_pipelines.generating.backlog import Backlog
+
+log = logging.getLogger("odqs")
 
 # A kill loses the finished episodes of this long at most.
 SAVE_SECONDS = 10.0
@@ -27,6 +31,7 @@ class Recorder:
     def __init__(self, folder: Folder, backlog: Backlog, check_lease: Callable[[], None]) -> None:
         self._folder, self._backlog, self._check_lease = folder, backlog, check_lease
         self.counts = backlog.tally.summary
+        self.in_flight = 0
         self._before = read_status(folder)
         self._at_start = self.counts.model_copy(deep=True)
         self._episodes: list[Episode] = []
@@ -88,7 +93,7 @@ class Recorder:
         seconds = (self._ended or time.monotonic()) - self._began if self._began else 0.0
         finished = now.done + now.skipped + now.failed - then.done - then.skipped
         # Whichever comes first: the last task, or the last pair.
-        shares = [finished / self._backlog.left] if finished else []
+        shares = [(finished + self.in_flight / 2) / self._backlog.left] if finished else []
         if (target := self._backlog.recipe.stop.pairs) and now.pairs > then.pairs:
             shares.append(min(1.0, (now.pairs - then.pairs) / (target - then.pairs)))
         return Status(
@@ -106,18 +111,23 @@ class Recorder:
         )
 
     def _keep_saving(self) -> None:
-        while not self._closing.wait(_STATUS_SECONDS):
-            due = time.monotonic() - self._saved_at >= SAVE_SECONDS
+        # A network's trouble tends to pass, and a disk's does not. Requests to a store cost money.
+        remote = not self._folder.is_local
+        patience = self._backlog.recipe.cluster.wait_seconds * remote
+        while not self._closing.wait(SAVE_SECONDS / 2 if remote else _STATUS_SECONDS):
+            unsaved = time.monotonic() - self._saved_at
             try:
                 with self._writing:
                     if self._closing.is_set():
                         return
-                    if due or len(self._episodes) >= _EPISODES_A_SHARD:
+                    if unsaved >= SAVE_SECONDS or len(self._episodes) >= _EPISODES_A_SHARD:
                         self._save()
                     write_status(self._folder, self.status())
             except Exception as error:
-                self._trouble = error
-                return
+                if not isinstance(error, StorageError) or unsaved > patience:
+                    self._trouble = error
+                    return
+                log.warning("Saving failed, and is tried again: %s", error.__cause__)
 
     def _save(self) -> None:
         self._check_lease()

@@ -38,8 +38,8 @@ class Schedule:
     def has_work(self) -> bool:
         if self._recorder.is_complete():
             return False
-        if (cap := self._recipe.stop.usd) and (spent := self._recorder.status().usd) >= cap:
-            raise BudgetSpent(f"stop.usd is reached: ${spent:.4g} of ${cap:g}.")
+        if (cap := self._recipe.stop.usd) and self._recorder.status().usd >= cap:
+            raise self._spent("is reached")
         return True
 
     async def play(self, crew: Crew) -> None:
@@ -56,9 +56,13 @@ class Schedule:
                         episode = asyncio.create_task(crew.play(play, play_episode))
                         episode.add_done_callback(finished.put_nowait)
                         running[episode] = play.lane
+                    if not running and next(waiting, None):
+                        raise self._spent("has too little left for another episode")
                     if not running:
                         return
+                    self._recorder.in_flight = len(running)
                     episode = await finished.get()
+                    self._recorder.in_flight -= 1
                     free.append(running.pop(episode))
                     self._record(episode.result())
             finally:
@@ -69,8 +73,6 @@ class Schedule:
     def _wants_more(self, in_flight: int) -> bool:
         """Start no episode that those in flight will probably make needless or unaffordable."""
         counts, stop = self._counts, self._recipe.stop
-        if not in_flight:
-            return True
         if stop.pairs:
             # Until episodes come in, one full turn of pairs is expected of each.
             each = (counts.pairs + self._recipe.ask.candidates - 1) / (counts.done + 1)
@@ -79,8 +81,14 @@ class Schedule:
         if stop.usd:
             stored = sum(usage.usd for usage in counts.usage.values())
             each = stored / counts.done if counts.done else self._most_usd
-            return self._recorder.status().usd + (in_flight + 1) * each <= stop.usd
+            fits = self._recorder.status().usd + (in_flight + 1) * each <= stop.usd
+            # The bound is far above a real cost, so a first episode is always tried.
+            return fits or not (counts.done or in_flight)
         return True
+
+    def _spent(self, how: str) -> BudgetSpent:
+        spent, cap = self._recorder.status().usd, self._recipe.stop.usd
+        return BudgetSpent(f"stop.usd {how}: ${spent:.4g} of ${cap:g} is spent.")
 
     def _record(self, outcome: Episode | Failure) -> None:
         self._recorder.add(outcome)

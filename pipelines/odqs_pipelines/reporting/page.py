@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-import math
 import re
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -11,10 +11,12 @@ import jinja2
 
 from odqs.tasks import is_hub_id
 from odqs_pipelines.advice import meaning
+from odqs_pipelines.display import dollars, duration
 from odqs_pipelines.quality import interval, number
 
 
-def render(**context: Any) -> str:
+@cache
+def _template() -> jinja2.Template:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("odqs_pipelines"),
         autoescape=True,
@@ -32,13 +34,16 @@ def render(**context: Any) -> str:
         "public_name": public_name,
         "axis_top": axis_top,
     }
+    return pages.get_template("report.html.jinja")
+
+
+def render(**context: Any) -> str:
     style, script = _asset("report.css"), _asset("report.js")
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "base-uri 'none'; form-action 'none'"
     )
-    template = pages.get_template("report.html.jinja")
-    return template.render(style=style, script=script, policy=policy, **context)
+    return _template().render(style=style, script=script, policy=policy, **context)
 
 
 def public_name(location: str) -> str:
@@ -47,18 +52,6 @@ def public_name(location: str) -> str:
         return location
     path = re.sub(r"^.*://[^/]*|[?#].*", "", location, flags=re.DOTALL)
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1] or "unnamed"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
-
-
-def dollars(usd: float) -> str:
-    """Cents, or two figures where cents would hide the amount."""
-    places = max(2, 1 - math.floor(math.log10(usd))) if usd else 2
-    return f"${usd:,.{places}f}"
 
 
 def axis_top(count: int) -> int:

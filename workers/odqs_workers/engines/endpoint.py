@@ -6,11 +6,15 @@ import os
 import random
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import cached_property
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
-import openai
+import aiohttp
+from yarl import URL
 
 from odqs.errors import BudgetSpent, OdqsError
 from odqs_workers.engines import Setup
@@ -18,6 +22,8 @@ from odqs_workers.engines import Setup
 # After this many tries, a request that fails while the server serves others is given up.
 _TRIES = 6
 _LONGEST_PAUSE = 15.0
+# For a trivial request, to a server that may not be there at all.
+_FIRST_ANSWER_SECONDS = 60.0
 _NO_QUOTA = re.compile(r"insufficient.(quota|credit|balance)|exceeded your current quota", re.I)
 
 
@@ -43,80 +49,91 @@ class Endpoint:
         self._wait_seconds = setup.wait_seconds
         sent = setup.api_key.get_secret_value() if setup.api_key else ""
         self._key = (sent or os.environ.get(role.api_key_env, "")).strip()
-        if not (self._key or role.base_url or os.environ.get("OPENAI_BASE_URL")):
+        url = role.base_url or os.environ.get("OPENAI_BASE_URL")
+        if not (self._key or url):
             raise OdqsError(
                 f"{setup.name}: {role.api_key_env} is not set. Set it, or give the role a base_url."
             )
-        # Retries are made here, where each one is paced. Local servers take any key.
-        self._client = openai.AsyncOpenAI(
-            base_url=role.base_url, api_key=self._key or "none", max_retries=0, timeout=None
-        )
-        self._place = f"{setup.name}: {role.model} at {self._client.base_url}"
+        base = URL(url or "https://api.openai.com/v1")
+        self._url = base / "chat/completions"
+        self._proxy = None if proxy_bypass(base.host or "") else getproxies().get(base.scheme)
+        self._place = f"{setup.name}: {role.model} at {base.with_user(None).with_query(None)}"
         # Each replica keeps to its share, so the limit holds for all with no traffic between them.
         self._spacing = 60 * role.replicas / (role.requests_per_minute or float("inf"))
         self._next_slot = self._paused_until = 0.0
         self._served_at = time.monotonic()
         self._queue = asyncio.Lock()
 
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        # Not the openai SDK, which spends several times the CPU on a request. Its retries would
+        # be of no use either, since each try has to be paced.
+        return aiohttp.ClientSession(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(self._role.timeout_seconds, sock_connect=10),
+        )
+
     async def post(self, body: dict[str, Any], *, patient: bool = True) -> dict[str, Any]:
         """The server's answer. Unless `patient`, a server that is down is not waited for."""
-        began = time.monotonic()
-        tries = 0
-        while True:
+        began, tries, server_is_up = time.monotonic(), 0, False
+        while isinstance(outcome := await self._try(body, patient=patient), _Setback):
             tries += 1
-            server_is_up = tries > _TRIES and await self._serves_others(body)
-            outcome = await self._try(body)
-            if not isinstance(outcome, _Setback):
-                return outcome
-            if not outcome.throttled and server_is_up:
-                raise Refused(f"{self._place} failed this request {tries} times: {outcome.cause}")
-            silent = time.monotonic() - max(began, self._served_at)
-            if silent > self._wait_seconds:
+            if not outcome.throttled:
+                if server_is_up:
+                    raise Refused(f"{self._place} failed a request {tries} times: {outcome.cause}")
+                waited = time.monotonic() - began
+                if not patient and (tries >= _TRIES or waited > _FIRST_ANSWER_SECONDS):
+                    raise OdqsError(
+                        f"{self._place} does not answer ({outcome.cause}). "
+                        "Start the server, or correct the role's base_url."
+                    )
+                if tries >= _TRIES or waited > self._wait_seconds:
+                    server_is_up = await self._serves_others(body)
+            if (silent := time.monotonic() - max(began, self._served_at)) > self._wait_seconds:
                 raise OdqsError(
                     f"{self._place} has served nothing for {silent:.0f} s ({outcome.cause}). "
                     "Run the same command when it is back, or raise cluster.wait_seconds."
                 )
-            if not (patient or outcome.throttled) and (tries == _TRIES or silent > 30):
-                raise OdqsError(
-                    f"{self._place} does not answer ({outcome.cause}). "
-                    "Start the server, or correct the role's base_url."
-                )
-            await asyncio.sleep(
-                min(_LONGEST_PAUSE, 2.0 ** min(tries - 3, 9)) * random.uniform(0.5, 1)
-            )
+            pause = min(_LONGEST_PAUSE, 2.0 ** min(tries - 3, 9))
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+        return outcome
 
     async def _serves_others(self, body: dict[str, Any]) -> bool:
         """Tell an outage from a request that the server chokes on, with a trivial one."""
         short = {key: 16 for key in ("max_tokens", "max_completion_tokens") if key in body}
         hello = body | short | {"messages": [{"role": "user", "content": "Say OK."}]}
         hello.pop("n", None)
-        return not isinstance(await self._try(hello), _Setback)
+        return not isinstance(await self._try(hello, patient=False), _Setback)
 
-    async def _try(self, body: dict[str, Any]) -> dict[str, Any] | _Setback:
+    async def _try(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any] | _Setback:
         await self._pace()
         try:
-            async with asyncio.timeout(self._role.timeout_seconds):
-                # As plain JSON: the SDK's typed models cost more CPU than the request itself.
-                answer = await self._client.post("/chat/completions", body=body, cast_to=object)
+            async with (
+                asyncio.timeout(None if patient else _FIRST_ANSWER_SECONDS),
+                self._session.post(self._url, json=body, proxy=self._proxy) as response,
+            ):
+                text = await response.text(errors="replace")
         except TimeoutError:
-            return _Setback(f"no answer in {self._role.timeout_seconds:g} s")
-        except openai.APIStatusError as error:
-            refusal = error
-        except (openai.APIError, json.JSONDecodeError) as error:
-            return _Setback(self._scrubbed(f"{error.__cause__ or error!r}"))
-        else:
-            if not (isinstance(answer, dict) and answer.get("choices")):
-                return _Setback(f"not a chat completion: {self._scrubbed(str(answer))}")
-            self._served_at = time.monotonic()
-            return answer
-        # Outside the handler, so that no raised error chains to one that holds the request's key.
-        return self._sort(refusal)
+            return _Setback("timed out")
+        except aiohttp.ClientError as error:
+            # Only its text goes on: the error itself holds the request's headers.
+            return _Setback(self._scrubbed(f"{type(error).__name__}: {error}"))
+        if not response.ok:
+            return self._sort(response.status, text, response.headers.get("Retry-After"))
+        with suppress(ValueError):
+            if isinstance(answer := json.loads(text), dict) and answer.get("choices"):
+                self._served_at = time.monotonic()
+                return answer
+        return _Setback(f"not a chat completion: {self._scrubbed(text)}")
 
-    def _sort(self, error: openai.APIStatusError) -> _Setback:
+    def _sort(self, status: int, text: str, retry_after: str | None) -> _Setback:
         """Raise if trying again is of no use."""
-        status, said = error.status_code, self._scrubbed(str(error.body or error.message))
+        said = self._scrubbed(text)
         cause = f"HTTP {status}: {said}"
-        if status == 402 or _NO_QUOTA.search(said):
+        # Some servers call a limit by the minute a quota too, but then say when to come back.
+        passing = retry_after or re.search(r"retry.?(in|after|delay)", text, re.I)
+        if status == 402 or (_NO_QUOTA.search(said) and not passing):
             raise BudgetSpent(f"{self._place}: the quota is exhausted ({cause}).")
         if status in (401, 403):
             fix = "Check the key in" if self._key else "Set"
@@ -130,7 +147,7 @@ class Endpoint:
             )
         if status < 500 and status not in (408, 409, 429):
             raise Refused(f"{self._place} refused the request ({cause}).", said)
-        pause = min(_retry_after(error.response.headers.get("retry-after")), self._wait_seconds)
+        pause = min(_retry_after(retry_after), self._wait_seconds)
         self._paused_until = max(self._paused_until, time.monotonic() + pause)
         return _Setback(cause, throttled=status == 429)
 
@@ -142,8 +159,9 @@ class Endpoint:
 
     def _scrubbed(self, text: str) -> str:
         """Servers quote the key that they refuse, some of them with its middle starred out."""
-        text = text.replace(self._key, "[key]") if self._key else text
-        return re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", text[:400])
+        # A placeholder such as "x" is no secret, and blanking it would garble the message.
+        text = text.replace(self._key, "[key]") if len(self._key) > 5 else text
+        return re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", " ".join(text[:600].split()))
 
 
 def _retry_after(header: str | None) -> float:
