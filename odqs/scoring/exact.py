@@ -13,17 +13,23 @@ from odqs.concurrency import together
 
 # A path less likely than this is dropped. It could move Pass@5 by 0.005 at most.
 NEGLIGIBLE = 1e-3
+# The words after the answer branch widely and seldom take it back. A path through them that is
+# less likely than this is judged as if it ended there.
+WORTH_READING_ON = 0.05
 # Only a model that pads with spaces or zeros without end gets this deep.
 MAX_TOKENS = 48
 
 _PARTS = re.compile(
     r"(?:[ $€£*{]|\\[boxed($]*)*(?P<sign>[-−]?)\$?(?P<number>[\d,.]*)(?P<rest>.*)", re.DOTALL
 )
-_CLOSERS = " .,!*$%°)}\\"
+_CLOSERS = re.compile(r"(?:[ .,!*$%°)}]|\\[)%]|\\$)*")
 # After these words the number is not the answer yet.
 _GOES_ON = re.compile(
     r"(or|and|to|x|times|plus|minus|divided|hundred|thousand|[mb]illion|dozen)\b", re.IGNORECASE
 )
+# With these on its line, the number may be working, or be taken back.
+_MORE_TO_IT = re.compile(r"[\d=]|\b(or|no|not|but|wait|actually)\W", re.IGNORECASE)
+_IN_WORDS = re.compile(r"\d.*[^\W\d]")
 
 
 @dataclass(frozen=True)
@@ -43,12 +49,15 @@ class ShortAnswer:
         whole = any(re.fullmatch(rf"{re.escape(s)}{self._zeros}[.,]?", number) for s in spellings)
         if not rest:
             return None if whole or any(s.startswith(number) for s in spellings) else False
-        after = rest.lstrip(_CLOSERS)
-        if not whole:
+        line, ended, _ = rest.partition("\n")
+        closers = _CLOSERS.match(line)
+        words = line[closers.end() :] if closers else line
+        # A letter right at the number makes another one, as in 5k and 2x.
+        if not whole or line[:1].isalpha() or (words and not words[0].isalpha()):
             return False
-        if not after:
-            return None
-        return after[0] == "\n" or (after[0].isalpha() and not _GOES_ON.match(after))
+        if _GOES_ON.match(words) or _MORE_TO_IT.search(words + ended):
+            return False
+        return True if ended else None
 
     def _spellings(self) -> set[str]:
         size = abs(self.value).normalize()
@@ -78,7 +87,8 @@ async def chance_of(
         found, deeper = 0.0, []
         for branch in await branches(tokens):
             chance, stated = reach * branch.probability, answer.stated_by(branch.text)
-            if stated:
+            in_words = stated is None and _IN_WORDS.search(branch.text)
+            if stated or (in_words and chance < WORTH_READING_ON):
                 found += chance
             elif stated is None and chance >= NEGLIGIBLE and len(tokens) < MAX_TOKENS:
                 deeper.append(below((*tokens, branch.token), chance))

@@ -111,7 +111,7 @@ async def test_next_baseline_does_not_inherit_the_winners_luck(method):
 LINES = [
     ("1350", " 1350\n", True),
     ("1350", " $1,350.00.\n", True),
-    ("1350", " **1350** pages", True),
+    ("1350", " **1350** pages\n", True),
     ("1350", " \\boxed{1350}\n", True),
     ("1350", " 135\n", False),
     ("1350", " 13500", False),
@@ -123,7 +123,11 @@ LINES = [
     ("1350", " 1350 or 2", False),
     ("1350", "\n", False),
     ("-7", " -7\n", True),
-    ("-7", " −7 degrees", True),
+    ("-7", " −7 degrees\n", True),
+    ("3", " 3 boxes of 6 = 18\n", False),
+    ("18", " 18, no wait, 20\n", False),
+    ("5", " 5k\n", False),
+    ("3", " 3\\pi\n", False),
     ("-7", " 7\n", False),
     ("4.5", " 4.50\n", True),
     ("4.5", " 4.55", False),
@@ -152,7 +156,7 @@ async def test_chance_adds_up_every_tokenization_and_spelling():
         " 18": {"\n": 0.5, "0": 0.25, ".": 0.25},
         " 18.": {"\n": 0.6, "5": 0.4},
         " 1": {"8\n": 0.5, "\n": 0.5},
-        " $": {"18 each": 1.0},
+        " $": {"18 each\n": 1.0},
     }
     texts = [""]
 
