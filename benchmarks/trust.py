@@ -7,16 +7,14 @@ from pathlib import Path
 
 from benchmarks.simulated import SimulatedEngine, puzzle, simulated_recipe
 from benchmarks.table import Figure, show
+from odqs.cast import Cast
 from odqs.environments.math import MathEnvironment
-from odqs.episode import Cast, play_episode
+from odqs.episode import play_episode
 from odqs.pairs import Pairing
 from odqs.play import Play
 from odqs.recipe.loading import load_recipe
 from odqs.records import Candidate, Episode
-from odqs.scoring.scorer import Scorer
-from odqs.student import Student
 from odqs.tasks import Task
-from odqs.teacher import Teacher
 from odqs_workers.engines import Setup
 
 
@@ -50,9 +48,8 @@ async def simulate(*, spread: float, turns: int) -> Outcome:
     for method, tally in [("adaptive", outcome.ours), ("fixed", outcome.paper)]:
         keys = {"score.method": method, "select": None, "dialogue.turns": 1}
         recipe = load_recipe(simulated_recipe(Path("none.jsonl"), spread=spread), keys)
-        engine, math = SimulatedEngine(Setup("both", recipe.student, 1)), MathEnvironment(recipe)
-        roles = Student(recipe, math, engine), Teacher(recipe, math, engine)
-        cast = Cast(recipe, math, *roles, Scorer(recipe, math, engine))
+        engine = SimulatedEngine(Setup("both", recipe.student, 1))
+        cast = Cast.of(recipe, MathEnvironment, dict.fromkeys(recipe.roles, engine))
         for n in range(turns):
             episode = await play_episode(Play(Task(str(n), str(n), puzzle(n))), cast)
             scores = [c.score for c in episode.turns[0].candidates if c.score]

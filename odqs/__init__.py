@@ -1,6 +1,43 @@
 """The ODQS method as a plain library. The jobs that run it are in `odqs_pipelines`."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from odqs.errors import InputError, OdqsError
 from odqs.scoring.pass_at_k import pass_at_k
 
-__all__ = ["InputError", "OdqsError", "pass_at_k"]
+if TYPE_CHECKING:
+    from odqs.environments.environment import Ending, Environment
+    from odqs.environments.prompts import Prompts
+    from odqs.grading.verdict import Verdict
+    from odqs.recipe.keys import Section
+    from odqs.records import Dialogue, Exchange, Figure, Flag
+    from odqs.tasks import Column, Row, RowError, Task
+
+__all__ = [
+    "Column",
+    "Dialogue",
+    "Ending",
+    "Environment",
+    "Exchange",
+    "Figure",
+    "Flag",
+    "InputError",
+    "OdqsError",
+    "Prompts",
+    "Row",
+    "RowError",
+    "Section",
+    "Task",
+    "Verdict",
+    "pass_at_k",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # What an environment is written with. Graders' subprocesses import this package, and must not
+    # pay for pydantic and Arrow.
+    for module in ("environments.environment", "tasks") if name in __all__ else ():
+        if found := getattr(import_module(f"odqs.{module}"), name, None):
+            return found
+    raise AttributeError(f"module 'odqs' has no attribute {name!r}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from odqs.assessment import ATTEMPTS
 from odqs.environments import Environment
 from odqs.recipe import Recipe
 from odqs.records import Exchange, Message, Usage
@@ -11,6 +12,7 @@ from odqs.tasks import Task
 
 # A chat template's own tokens for a message, and for a system message that it may add.
 _PER_MESSAGE, _PER_CHAT = 8, 40
+_JUDGES_BRIEF = 1000
 
 
 def most_tokens(chat: Sequence[Message]) -> int:
@@ -25,29 +27,54 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     """
     ask, reply, attempt, score = recipe.ask, recipe.reply, recipe.attempt, recipe.score
     asked = most_tokens(environment.ask_prompt(task, ()))
-    briefed = most_tokens(environment.reply_prompt(task, (), "", again=True)) + ask.max_tokens
     tried = most_tokens(environment.attempt_prompt(task, ()))
     empty = environment.attempt_prompt(task, (Exchange("", ""),))
     exchange = max(0, most_tokens(empty) - tried) + ask.max_tokens + reply.max_tokens
+    most = dict.fromkeys(recipe.roles, Usage())
 
-    def calls(requests: int, prompt: int, samples: int, each: int) -> Usage:
-        return Usage(requests, requests * prompt, output_tokens=samples * each, samples=samples)
+    def calls(role: str, requests: int, prompt: int, samples: int, each: int) -> None:
+        if role in most:
+            most[role] += Usage(requests, requests * prompt, 0, samples * each, samples)
 
-    batches = 1 + ask.resamples
-    tries = 1 if recipe.dialogue.leaks == "keep" else 2
+    def scoring(candidates: int, rounds: int, dialogue: int) -> None:
+        attempts = candidates * score.samples
+        calls("student", candidates * rounds, tried + dialogue, attempts, attempt.max_tokens)
+        # A judge may read the whole task, the dialogue and an attempt, for each of those.
+        whole = sum(len(text.encode()) for text in task.fields.values()) + _JUDGES_BRIEF
+        calls(
+            "judge",
+            attempts,
+            whole + dialogue + attempt.max_tokens,
+            attempts,
+            recipe.judging.max_tokens,
+        )
+
+    def replying(questions: int, dialogue: int) -> None:
+        if recipe.teacher:
+            briefed = most_tokens(environment.reply_prompt(task, (), "", again=True)) + dialogue
+            requests = questions * (1 if recipe.dialogue.leaks == "keep" else 2)
+            calls("teacher", requests, briefed, requests * reply.samples, reply.max_tokens)
+
+    batches, so_far = 1 + ask.resamples, 0
     rounds = 1 if score.method == "fixed" else math.ceil(score.samples / ROUND)
-    student, teacher = calls(1, tried, score.samples, attempt.max_tokens), Usage()
+    n = ask.candidates + ask.peer_candidates * bool(recipe.peer)
+    scoring(1, 1, 0)
     if recipe.select.teacher_solves:
         solving = most_tokens(environment.solve_prompt(task))
-        teacher += calls(1, solving, 1, max(reply.max_tokens, attempt.max_tokens))
+        calls("teacher", 1, solving, 1, max(reply.max_tokens, attempt.max_tokens))
     for turn in range(recipe.dialogue.turns):
-        so_far, n = turn * exchange, ask.candidates
-        student += calls(batches, asked + so_far, batches * n, ask.max_tokens)
-        teacher += calls(tries * n, briefed + so_far, tries * n * reply.samples, reply.max_tokens)
-        # The candidates' attempts, and the next baseline's.
-        requests, samples = n * rounds * reply.samples + 1, (n + 1) * score.samples
-        student += calls(requests, tried + so_far + exchange, samples, attempt.max_tokens)
-    return {"student": student, "teacher": teacher}
+        if turn == recipe.dialogue.assess_after:
+            calls("student", 1, tried + so_far, ATTEMPTS, attempt.max_tokens)
+            so_far += exchange + ATTEMPTS * attempt.max_tokens
+            replying(1, so_far)
+            scoring(1, 1, so_far)
+        calls("student", batches, asked + so_far, batches * ask.candidates, ask.max_tokens)
+        calls("peer", batches, asked + so_far, batches * ask.peer_candidates, ask.max_tokens)
+        replying(n, so_far + ask.max_tokens)
+        so_far += exchange
+        scoring(n + recipe.dialogue.may_answer, rounds * reply.samples, so_far)
+        scoring(1, 1, so_far)  # the next baseline
+    return most
 
 
 def price(recipe: Recipe, usage: dict[str, Usage]) -> float:

@@ -11,6 +11,8 @@ from odqs.scoring.exact import ShortAnswer
 class Request:
     """`lead` asks for a single line that starts so. Engines that cannot force it ignore it.
 
+    If the last message is the assistant's, it is continued, and a completion's text is all that
+    follows, reasoning too. Sampling ends at any of `stop`, which the text leaves out.
     Requests of a lower `order` are served first, and those of one `lane` by one replica.
     """
 
@@ -23,6 +25,7 @@ class Request:
     lead: str = ""
     order: int = 0
     lane: int = 0
+    stop: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,17 @@
 """The method: one task's dialogue, from its selection to its last turn."""
 
 import random
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import TypeAlias, TypeVar
 
+from odqs.assessment import assess
+from odqs.cast import Cast
 from odqs.concurrency import together
-from odqs.environments import Environment
 from odqs.errors import ContextOverflow
 from odqs.play import Play
-from odqs.recipe import Recipe
 from odqs.records import Dialogue, Episode, Method, Score, Turn
+from odqs.review import review
 from odqs.scoring.pass_at_k import SOLVED
-from odqs.scoring.scorer import Scoring
-from odqs.student import Student
-from odqs.teacher import Teacher
-
-
-@dataclass(frozen=True)
-class Cast:
-    recipe: Recipe
-    environment: Environment
-    student: Student
-    teacher: Teacher
-    scorer: Scoring
-
-
-T = TypeVar("T")
-# What a rollout actor does with a task: `play_episode`, or an audit's replay.
-Script: TypeAlias = Callable[[Play, Cast], Awaitable[T]]
 
 
 async def play_episode(play: Play, cast: Cast) -> Episode:
@@ -37,36 +19,36 @@ async def play_episode(play: Play, cast: Cast) -> Episode:
     task, select, rules = play.task, cast.recipe.select, cast.recipe.dialogue
     record = partial(Episode, task.id, task.hash, dict(task.fields), play.number, usage=play.usage)
 
-    if defect := await cast.environment.defect(task):
-        return record("skipped", defect)
     try:
-        method, score = await cast.scorer.begin(play)
-        if select.student_score_below is not None and score.value >= select.student_score_below:
-            return record("skipped", "student_solves", method, final=score)
+        if defect := await cast.environment.defect(task):
+            return record("skipped", defect)
+        method, static = await cast.scorer.begin(play)
+        if select.student_score_below is not None and static.value >= select.student_score_below:
+            return record("skipped", "student_solves", method, static)
         if select.teacher_solves and not await cast.teacher.solves(play):
-            return record("skipped", "teacher_fails", method, final=score)
+            return record("skipped", "teacher_fails", method, static)
     except ContextOverflow:
         return record("skipped", "context_full")
 
     turns: list[Turn] = []
     dialogue: Dialogue = ()
-
-    def done(reason: str, final: Score | None) -> Episode:
-        return record("done", reason, method, tuple(turns), final)
-
+    score, reason = static, None
     try:
-        for _ in range(rules.turns):
+        while not reason:
+            play, due = play.at(len(turns)), len(turns) == rules.assess_after
+            if assessment := await assess(play, cast, dialogue) if due else None:
+                dialogue += (assessment,)
+                score = await cast.scorer.baseline(play, method, dialogue)
             turn, carried = await play_turn(play, cast, method, dialogue, score)
-            turns.append(turn)
-            if turn.followed is None:
-                return done("no_candidates", score)
-            dialogue += turn.candidates[turn.followed].exchanges[:1]
-            score = carried or await cast.scorer.baseline(play, method, dialogue)
-            if rules.stop_when_solved and score.value >= SOLVED:
-                return done("solved", score)
+            turns.append(replace(turn, assessment=assessment))
+            if turn.taken and turn.taken.exchanges:
+                dialogue += turn.taken.exchanges[:1]
+                score = carried or await cast.scorer.baseline(play, method, dialogue)
+            reason = _reason_to_end(play, cast, turns, dialogue, score)
     except ContextOverflow:
-        return done("context_full", score)
-    return done("last_turn", score)
+        reason = "context_full"
+    figures, closing = await review(play, cast, turns, dialogue)
+    return record("done", reason, method, static, tuple(turns), score, figures, closing)
 
 
 async def play_turn(
@@ -80,18 +62,33 @@ async def play_turn(
     candidates = await together(
         cast.teacher.reply(play, dialogue, candidate, i) for i, candidate in enumerate(asked)
     )
-    answered = [i for i, candidate in enumerate(candidates) if candidate.exchanges]
-    if not answered:
+    options = [cast.option(dialogue, candidate) for candidate in candidates]
+    live = [i for i, option in enumerate(options) if option.dialogues]
+    if not live:
         return Turn(prompt, baseline, tuple(candidates)), None
 
-    branches = [[(*dialogue, exchange) for exchange in candidates[i].exchanges] for i in answered]
-    ranking = await cast.scorer.rank(play, method, branches)
-    for i, score in zip(answered, ranking.scores, strict=True):
+    ranking = await cast.scorer.rank(play, method, [options[i] for i in live])
+    for i, score in zip(live, ranking.scores, strict=True):
         candidates[i] = replace(candidates[i], score=score)
 
-    dice = random.Random(play.seed("follow", len(dialogue)))
-    others = [place for place in range(len(answered)) if place != ranking.best]
+    dice = random.Random(play.seed("follow"))
+    others = [place for place in range(len(live)) if place != ranking.best]
     explores = others and dice.random() < cast.recipe.dialogue.explore
     followed = dice.choice(others) if explores else ranking.best
-    turn = Turn(prompt, baseline, tuple(candidates), answered[ranking.best], answered[followed])
+    turn = Turn(prompt, baseline, tuple(candidates), live[ranking.best], live[followed])
     return turn, ranking.carried[followed]
+
+
+def _reason_to_end(
+    play: Play, cast: Cast, turns: list[Turn], dialogue: Dialogue, score: Score
+) -> str | None:
+    rules, taken = cast.recipe.dialogue, turns[-1].taken
+    if not taken and rules.stop_when_stuck:
+        return "no_candidates"
+    if taken and taken.answers:
+        return "answered"
+    if cast.environment.is_over(play.task, dialogue):
+        return "game_over"
+    if rules.stop_when_solved and score.value >= SOLVED:
+        return "solved"
+    return "last_turn" if len(turns) == rules.turns else None

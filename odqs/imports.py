@@ -1,6 +1,8 @@
 """Classes that a recipe names by import path."""
 
+import os
 import pkgutil
+import sys
 from typing import Any
 
 from odqs.errors import InputError
@@ -8,6 +10,9 @@ from odqs.errors import InputError
 
 def import_class(path: str, key: str) -> type[Any]:
     """`path` is `module:Class`, and `key` is the recipe key that holds it."""
+    # The `odqs` command, unlike `python -m`, does not look in the working folder by itself.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     try:
         found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:

@@ -9,6 +9,8 @@ from odqs.records import Candidate, Episode, Score, Turn
 
 # Margins are differences of floats: 0.3 - 0.2 must count as 0.1.
 _ROUNDING = 1e-9
+# Below this, answering at once beat the questions only because none of them helped.
+_GOOD_ANSWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Pairing:
     _written: Counter[str] = field(default_factory=Counter)
 
     def value(self, score: Score) -> float:
-        """The score, at `pairs.k` where that is set."""
-        return score.pass_at(self.rules.k) if self.rules.k else score.value
+        """The score, at `pairs.k` where that is set, less the cost of asking."""
+        return (score.pass_at(self.rules.k) if self.rules.k else score.value) - score.cost
 
     def pairs(self, episode: Episode) -> list[Pair]:
         pairs = [p for i, turn in enumerate(episode.turns) for p in self._of_turn(i, turn)]
@@ -46,15 +48,25 @@ class Pairing:
         self.lost["over_task_cap"] += len(pairs) - len(kept)
         return sorted(kept, key=lambda p: p.turn)
 
+    def rivals(self, turn: Turn) -> list[tuple[Candidate, Score]]:
+        """What the best is compared with. A peer's question is none: the student never asked it."""
+        rivals = [
+            (candidate, candidate.score)
+            for index, candidate in enumerate(turn.candidates)
+            if candidate.score and index != turn.best and candidate.origin != "peer"
+        ]
+        if self.rules.rule == "best_vs_worst":
+            return sorted(rivals, key=lambda r: (r[1].rate - r[1].cost, -(r[1].confidence or 0)))[
+                :1
+            ]
+        return rivals
+
     def _of_turn(self, index: int, turn: Turn) -> Iterator[Pair]:
         if turn.best is None:
             return
         chosen = turn.candidates[turn.best]
         assert chosen.score
-        rivals = [(c, c.score) for c in turn.candidates if c.score and c is not chosen]
-        if self.rules.rule == "best_vs_worst":
-            rivals = sorted(rivals, key=lambda r: (r[1].rate, -(r[1].confidence or 0)))[:1]
-        for rejected, score in rivals:
+        for rejected, score in self.rivals(turn):
             pair = Pair(
                 turn=index,
                 chosen=chosen,
@@ -64,13 +76,17 @@ class Pairing:
                 score_rejected=self.value(score),
                 confidence=score.confidence or 0.0,
             )
-            if reason := "tie" if score.rate == chosen.score.rate else self._objection(pair):
+            tied = (score.rate, score.cost) == (chosen.score.rate, chosen.score.cost)
+            if reason := "tie" if tied else self._objection(pair):
                 self.lost[reason] += 1
             else:
                 yield pair
 
     def _objection(self, pair: Pair) -> str | None:
-        if self.rules.must_beat_baseline and pair.score_chosen <= pair.baseline:
+        if pair.chosen.answers:
+            if pair.score_chosen < _GOOD_ANSWER:
+                return "poor_answer"
+        elif self.rules.must_beat_baseline and pair.score_chosen <= pair.baseline:
             return "no_gain"
         if pair.score_chosen - pair.score_rejected < self.rules.min_margin - _ROUNDING:
             return "small_margin"

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from odqs.engine import Completion, Engine, Request
 from odqs.recipe import Step
@@ -27,19 +29,29 @@ class Play:
     order: int = 0
     lane: int = 0
     usage: dict[str, Usage] = field(default_factory=dict)
+    turn: int | None = None
+
+    def at(self, turn: int) -> Self:
+        """The same play, with the seeds of that turn."""
+        return replace(self, turn=turn)
 
     def seed(self, *place: object) -> int:
         # Children of one request use seed + i, so seeds are hashed, not counted.
-        return stable_hash(self.run_seed, self.task.hash, self.number, *place)
+        return stable_hash(self.run_seed, self.task.hash, self.number, self.turn, *place)
 
     def charge(self, usage: Mapping[str, Usage]) -> None:
         for step, used in usage.items():
             self.usage[step] = self.usage.get(step, Usage()) + used
 
 
+# The play that the running task works for. It lets an environment ask its judge without passing
+# seeds and accounts through every one of its methods.
+PLAYING: ContextVar[Play] = ContextVar("playing")
+
+
 @dataclass(frozen=True)
 class Sampler:
-    """An engine at one step's settings. `place` says where in the episode a request stands."""
+    """An engine at one step's settings. `place` says where in the turn a request stands."""
 
     engine: Engine
     name: str
@@ -47,27 +59,33 @@ class Sampler:
     lead: str = ""
 
     async def sample(
-        self, play: Play, messages: Sequence[Message], n: int, place: tuple[object, ...]
+        self,
+        play: Play,
+        messages: Sequence[Message],
+        n: int,
+        place: tuple[object, ...],
+        **options: Any,
     ) -> list[Completion]:
+        """`options` replace fields of the request."""
+        request = replace(self._request(play, messages, place), **options)
         # At temperature 0 every sample is the same one.
-        drawn = n if self.step.temperature else 1
-        completions, usage = await self.engine.sample(self._request(play, messages, drawn, place))
+        drawn = n if request.temperature else 1
+        completions, usage = await self.engine.sample(replace(request, n=drawn))
         play.charge({self.name: usage})
         return completions * (n // drawn)
 
     async def chance(self, play: Play, messages: Sequence[Message], answer: ShortAnswer) -> float:
-        chance, usage = await self.engine.chance(self._request(play, messages, 1, ()), answer)
+        chance, usage = await self.engine.chance(self._request(play, messages, ()), answer)
         play.charge({self.name: usage})
         return chance
 
     def _request(
-        self, play: Play, messages: Sequence[Message], n: int, place: tuple[object, ...]
+        self, play: Play, messages: Sequence[Message], place: tuple[object, ...]
     ) -> Request:
         return Request(
             messages=tuple(messages),
             temperature=self.step.temperature,
             max_tokens=self.step.max_tokens,
-            n=n,
             seed=play.seed(self.name, *place),
             thinking=self.step.thinking,
             lead=self.lead,

@@ -1,5 +1,6 @@
 """What an episode leaves behind. These records are all that export and resume know."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import add, sub
@@ -36,8 +37,11 @@ LEAKS = frozenset({Flag.STATES_ANSWER, Flag.ASKS_ANSWER, Flag.LEAK})
 
 @dataclass(frozen=True)
 class Exchange:
+    """`lead_in` is the student's reasoning up to the question, where it asks in mid-thought."""
+
     question: str
     reply: str
+    lead_in: str = ""
 
 
 Dialogue: TypeAlias = tuple[Exchange, ...]
@@ -71,9 +75,10 @@ class Usage:
 class Score:
     """How well the student does after a dialogue.
 
-    `value` is Pass@k, and `rate` is the chance of one attempt, which ranks. There are no counts
-    where the rate was computed and not sampled. `confidence` is the chance that the turn's best
-    candidate truly beats this one.
+    `value` is Pass@k, and `rate` is the mean grade of one attempt, which ranks. Under an
+    environment's own measure, both are that measure. There are no counts where nothing was sampled.
+    `confidence` is the chance that the turn's best candidate truly beats this one. `cost` is what
+    asking costs, and is not yet taken off.
     """
 
     value: float
@@ -81,8 +86,12 @@ class Score:
     samples: int | None = None
     correct: int | None = None
     confidence: float | None = None
+    cost: float = 0.0
 
     def pass_at(self, k: int) -> float:
+        """Partial credit counts at k = 1. Above that, an attempt passes only if it is all right."""
+        if k == 1:
+            return self.rate
         # Adaptive scoring may stop short of a k that export asks for later.
         if self.samples is None or self.correct is None or self.samples < k:
             return 1 - (1 - self.rate) ** k
@@ -101,35 +110,86 @@ class Reply:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A question that was proposed. One with no score is never chosen, rejected or followed."""
+    """A question that was proposed. One with no score is never chosen, rejected or followed.
+
+    `wrapped` is all that the student wrote, if the question is only a part of it. A candidate that
+    `answers` asks nothing, and ends the dialogue.
+    """
 
     question: str
     reasoning: str = ""
-    origin: str = "student"
+    origin: Literal["student", "peer", "rule"] = "student"
     flags: tuple[Flag, ...] = ()
     replies: tuple[Reply, ...] = ()
     score: Score | None = None
+    wrapped: str = ""
+    lead_in: str = ""
+    answers: bool = False
+
+    @property
+    def completion(self) -> str:
+        """What follows the turn's prompt, and so what a student is trained on."""
+        return self.wrapped or self.question
 
     @property
     def exchanges(self) -> tuple[Exchange, ...]:
         """The first of these is the one that the dialogue may follow."""
-        return tuple(Exchange(self.question, r.text) for r in self.replies if r.scored)
+        scored = (reply for reply in self.replies if reply.scored)
+        return tuple(Exchange(self.question, reply.text, self.lead_in) for reply in scored)
+
+    def branches(self, dialogue: Dialogue) -> list[Dialogue]:
+        """The dialogues that it leads to, one for each reply. A dropped one leads to none."""
+        if self.answers and not self.flags:
+            return [dialogue]
+        return [(*dialogue, exchange) for exchange in self.exchanges]
 
 
 @dataclass(frozen=True)
 class Turn:
-    """`prompt` is what the student saw when it asked. `best` and `followed` index `candidates`."""
+    """`prompt` is what the student saw when it asked. `best` and `followed` index `candidates`.
+
+    `assessment` joined the dialogue just before this turn, and `baseline` includes it.
+    """
 
     prompt: tuple[Message, ...]
     baseline: Score
     candidates: tuple[Candidate, ...]
     best: int | None = None
     followed: int | None = None
+    assessment: Exchange | None = None
+
+    @property
+    def taken(self) -> Candidate | None:
+        return None if self.followed is None else self.candidates[self.followed]
+
+    @property
+    def asks(self) -> bool:
+        """A question counts as asked even if it was dropped."""
+        return not (self.taken and self.taken.answers)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One episode's part in a figure. A run's figure is the sum of totals over that of counts."""
+
+    total: float
+    count: float = 1.0
+
+
+@dataclass(frozen=True)
+class Closing:
+    """The end of a message in which the student asked, if it reached the right answer."""
+
+    prompt: tuple[Message, ...]
+    text: str
 
 
 @dataclass(frozen=True)
 class Episode:
-    """One play of one task. `final` is the score after the last turn; `usage` is keyed by step."""
+    """One play of one task. `usage` is keyed by step, and `figures` are the environment's.
+
+    `static` is the score with no dialogue, and `final` is the score after the last turn.
+    """
 
     task_id: str
     task_hash: str
@@ -138,9 +198,37 @@ class Episode:
     status: Literal["done", "skipped"]
     reason: str
     method: Method | None = None
+    static: Score | None = None
     turns: tuple[Turn, ...] = ()
     final: Score | None = None
+    figures: dict[str, Figure] = field(default_factory=dict)
+    closing: Closing | None = None
     usage: dict[str, Usage] = field(default_factory=dict)
+
+    @property
+    def family(self) -> str:
+        return family_of(self.task, self.task_hash)
+
+    @property
+    def path(self) -> list[Score]:
+        """The score after each number of turns, from attempts that took no part in a choice."""
+        if not (self.turns and self.final):
+            return [self.static] if self.static else []
+        later = (turn.baseline for turn in self.turns[1:])
+        return [self.static or self.turns[0].baseline, *later, self.final]
+
+    def dialogue_at(self, index: int) -> Dialogue:
+        """The dialogue in which that turn's candidates were asked."""
+        dialogue: Dialogue = ()
+        for place, turn in enumerate(self.turns[: index + 1]):
+            dialogue += (turn.assessment,) if turn.assessment else ()
+            dialogue += turn.taken.exchanges[:1] if turn.taken and place < index else ()
+        return dialogue
+
+
+def family_of(fields: Mapping[str, str], task_hash: str) -> str:
+    """The forms of one task share this, which keeps them on one side of a split."""
+    return fields.get("family") or task_hash
 
 
 @dataclass(frozen=True)

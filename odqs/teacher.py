@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from odqs.concurrency import together
-from odqs.engine import Engine
+from odqs.engine import Completion, Engine
 from odqs.environments import Environment
 from odqs.play import Play, Sampler
 from odqs.recipe import Recipe
@@ -11,43 +11,42 @@ from odqs.records import Candidate, Dialogue, Exchange, Flag, Reply
 
 
 class Teacher:
-    def __init__(self, recipe: Recipe, environment: Environment, engine: Engine) -> None:
+    """With no engine, the environment's rules reply."""
+
+    def __init__(self, recipe: Recipe, environment: Environment, engine: Engine | None) -> None:
         self._recipe = recipe
         self._environment = environment
-        self._replies = Sampler(engine, "reply", recipe.reply)
-        room = max(recipe.reply.max_tokens, recipe.attempt.max_tokens)
-        self._solutions = Sampler(
-            engine, "solve", recipe.reply.model_copy(update={"max_tokens": room})
-        )
+        self._replies = Sampler(engine, "reply", recipe.reply) if engine else None
 
     async def solves(self, play: Play) -> bool:
+        assert self._replies, "a recipe with no teacher cannot ask for this"
         prompt = self._environment.solve_prompt(play.task)
-        (solution,) = await self._solutions.sample(play, prompt, 1, ())
+        room = max(self._recipe.reply.max_tokens, self._recipe.attempt.max_tokens)
+        solutions = replace(self._replies, name="solve")
+        (solution,) = await solutions.sample(play, prompt, 1, (), max_tokens=room)
         return await self._environment.grade(play.task, solution.text) == 1
 
     async def reply(
-        self, play: Play, dialogue: Dialogue, candidate: Candidate, index: int
+        self, play: Play, dialogue: Dialogue, candidate: Candidate, index: int | str
     ) -> Candidate:
         """The candidate with its replies. One that is already dropped costs no request."""
-        if not self._recipe.dialogue.admits(candidate.flags):
+        if candidate.answers or not self._recipe.dialogue.admits(candidate.flags):
             return candidate
+        task, question = play.task, candidate.question
         keep_leaks = self._recipe.dialogue.leaks == "keep"
 
+        async def checked(drawn: Completion) -> Reply:
+            text = (await self._environment.reply(task, dialogue, question, drawn.text)).strip()
+            leak = await self._environment.leaks(task, dialogue, Exchange(question, text))
+            scored = bool(text) and (keep_leaks or not leak)
+            return Reply(text, drawn.reasoning, leak.reason if leak else None, scored)
+
         async def draw(n: int, *, again: bool) -> list[Reply]:
-            task, question = play.task, candidate.question
+            if not self._replies:
+                return [] if again else [await checked(Completion(""))]
             prompt = self._environment.reply_prompt(task, dialogue, question, again=again)
-            drawn = await self._replies.sample(play, prompt, n, (len(dialogue), index, again))
-            exchanges = [Exchange(question, completion.text) for completion in drawn]
-            leaks = await together(self._environment.leaks(task, dialogue, e) for e in exchanges)
-            return [
-                Reply(
-                    text=completion.text.strip(),
-                    reasoning=completion.reasoning,
-                    leak=leak.reason if leak else None,
-                    scored=bool(completion.text.strip()) and (keep_leaks or not leak),
-                )
-                for completion, leak in zip(drawn, leaks, strict=True)
-            ]
+            drawn = await self._replies.sample(play, prompt, n, (index, again))
+            return await together(map(checked, drawn))
 
         replies = await draw(self._recipe.reply.samples, again=False)
         if not keep_leaks and (leaked := sum(r.leak is not None for r in replies)):

@@ -41,7 +41,9 @@ def episode_of(task_id, *turns, task_hash=None, play=0, **fields):
     task = {"question": "A task.", "answer": "8675309"} | fields
     turns = turns or (ranked(10, 2, 0),)
     task_hash = task_hash or f"hash of {task_id}"
-    return Episode(task_id, task_hash, task, play, "done", "last_turn", "fixed", turns, scored(10))
+    return Episode(
+        task_id, task_hash, task, play, "done", "last_turn", "fixed", None, turns, scored(10)
+    )
 
 
 def episodes_of(count, prefix="t"):

@@ -4,19 +4,17 @@ import asyncio
 from dataclasses import dataclass, field
 
 from benchmarks.simulated import SimulatedEngine, simulated_recipe, write_tasks
+from odqs.cast import Cast
 from odqs.engine import Completion
 from odqs.environments import find_environment
-from odqs.episode import Cast, play_episode
+from odqs.episode import play_episode
 from odqs.play import Play
 from odqs.recipe.loading import load_recipe
 from odqs.records import Usage
-from odqs.scoring.scorer import Scorer
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status, write_recipe, write_status
 from odqs.storage.shards import EPISODES
-from odqs.student import Student
 from odqs.tasks import Task
-from odqs.teacher import Teacher
 from odqs_pipelines import export
 from odqs_pipelines.inputs import read_inputs
 from odqs_workers.engines import Setup
@@ -35,10 +33,11 @@ def recipe_with(overrides=None):
     return load_recipe(MINIMAL, overrides or {})
 
 
-def cast_of(recipe, student, teacher):
-    environment = find_environment(recipe.tasks.kind)(recipe)
-    roles = Student(recipe, environment, student), Teacher(recipe, environment, teacher)
-    return Cast(recipe, environment, *roles, Scorer(recipe, environment, student))
+def cast_of(recipe, student, teacher=None, **others):
+    """`others` are the engines of `judge` and `peer`."""
+    engines = {"student": student, "teacher": teacher, **others}
+    kind = find_environment(recipe.tasks.kind)
+    return Cast.of(recipe, kind, {role: engine for role, engine in engines.items() if engine})
 
 
 @dataclass
@@ -62,12 +61,17 @@ class Scripted:
 
 def simulated_episodes(inputs):
     recipe = inputs.recipe
-    engines = [SimulatedEngine(Setup(name, role, 1)) for name, role in recipe.roles.items()]
-    cast = cast_of(recipe, *engines)
+    engines = {name: SimulatedEngine(Setup(name, role, 1)) for name, role in recipe.roles.items()}
+    return played(inputs, **engines)
+
+
+def played(inputs, **engines):
+    """Every episode of a recipe's inputs, on these engines by role."""
+    recipe, cast = inputs.recipe, cast_of(inputs.recipe, **engines)
 
     async def play_all():
         plays = [Play(t, recipe.seed, n) for n in range(recipe.tasks.plays) for t in inputs.tasks]
-        return [await play_episode(play, cast) for play in plays]
+        return [await cast.perform(play_episode, play) for play in plays]
 
     return asyncio.run(play_all())
 

@@ -1,13 +1,15 @@
 """One pair, played again with nothing taken over but its dialogue and its two questions."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, replace
 from typing import Self
 
+from odqs.cast import Cast
 from odqs.concurrency import together
-from odqs.episode import Cast
 from odqs.pairs import Pair
 from odqs.play import Play
-from odqs.records import Candidate, Dialogue, Episode, Exchange, Score
+from odqs.recipe.keys import PASS_AT_K
+from odqs.records import Candidate, Dialogue, Episode, Method, Reply, Score
 
 # The control's reply. The question stays, since asking alone may help the student think.
 WITHHELD = "I cannot answer that."
@@ -20,31 +22,41 @@ class Replay:
     withheld: Score
     baseline: Score
 
+    @property
+    def lead(self) -> float:
+        """How far the chosen side is ahead, on what candidates are ranked by."""
+        return self.chosen.rate - self.rejected.rate - (self.chosen.cost - self.rejected.cost)
+
 
 @dataclass(frozen=True)
 class Trial:
     """`margin` is the one that the pair was written with."""
 
     dialogue: Dialogue
-    chosen: str
-    rejected: str
+    chosen: Candidate
+    rejected: Candidate
     margin: float
 
     @classmethod
     def of(cls, pair: Pair, episode: Episode) -> Self:
-        followed = [t.candidates[t.followed] for t in episode.turns if t.followed is not None]
-        dialogue = tuple(candidate.exchanges[0] for candidate in followed[: pair.turn])
+        sides = (replace(c, flags=(), replies=(), score=None) for c in (pair.chosen, pair.rejected))
         margin = pair.score_chosen - pair.score_rejected
-        return cls(dialogue, pair.chosen.question, pair.rejected.question, margin)
+        return cls(episode.dialogue_at(pair.turn), next(sides), next(sides), margin)
 
     async def __call__(self, play: Play, cast: Cast) -> Replay | None:
         """None if either question gets no reply that may be scored."""
         sides = await together(
-            cast.teacher.reply(play, self.dialogue, Candidate(question), i)
-            for i, question in enumerate((self.chosen, self.rejected))
+            cast.teacher.reply(play, self.dialogue, candidate, i)
+            for i, candidate in enumerate((self.chosen, self.rejected))
         )
-        if not all(side.exchanges for side in sides):
+        chosen, rejected = (cast.option(self.dialogue, side) for side in sides)
+        if not (chosen.dialogues and rejected.dialogues):
             return None
-        endings = [*(side.exchanges[:1] for side in sides), (Exchange(self.chosen, WITHHELD),), ()]
-        branches = [[(*self.dialogue, *ending)] for ending in endings]
-        return Replay(*(await cast.scorer.rank(play, "fixed", branches)).scores)
+        withheld = cast.option(self.dialogue, replace(self.chosen, replies=(Reply(WITHHELD),)))
+        # An environment's own measure samples nothing.
+        method: Method = "fixed" if cast.recipe.score.measure == PASS_AT_K else "exact"
+        ranking, baseline = await asyncio.gather(
+            cast.scorer.rank(play, method, [chosen, rejected, withheld]),
+            cast.scorer.baseline(play, method, self.dialogue),
+        )
+        return Replay(*ranking.scores, baseline=baseline)  # type: ignore[misc]

@@ -2,7 +2,8 @@
 
 from importlib.metadata import entry_points
 
-from odqs.environments.environment import Environment, Prompts
+from odqs.environments.environment import Environment
+from odqs.environments.prompts import Prompts
 from odqs.errors import InputError
 from odqs.imports import import_class
 
@@ -11,6 +12,13 @@ __all__ = ["Environment", "Prompts", "find_environment"]
 _BUILT_IN = {
     "math": "odqs.environments.math:MathEnvironment",
     "code": "odqs.environments.code:CodeEnvironment",
+    "text": "odqs.environments.text:TextEnvironment",
+    "premise": "odqs.environments.premise:PremiseEnvironment",
+    "guess_number": "odqs.environments.guess_number:GuessNumberEnvironment",
+    "puzzle": "odqs.environments.puzzle:PuzzleEnvironment",
+    "detective": "odqs.environments.detective:DetectiveEnvironment",
+    "blockers": "odqs.environments.blockers:BlockersEnvironment",
+    "pir": "odqs.environments.pir:PirEnvironment",
 }
 
 
@@ -26,5 +34,5 @@ def find_environment(kind: str) -> type[Environment]:
         )
     found = import_class(known.get(kind, kind), "tasks.kind")
     if not issubclass(found, Environment):
-        raise InputError(f"tasks.kind: {kind} is not a subclass of odqs.environments.Environment.")
+        raise InputError(f"tasks.kind: {kind} is not a subclass of odqs.Environment.")
     return found

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field, PositiveFloat
 
-from odqs.environments.environment import Environment, Prompts
+from odqs.environments.environment import Environment
+from odqs.environments.prompts import Prompts
 from odqs.grading.code import COLUMNS, CodeGrader, asks_for_solution, read_problem
 from odqs.grading.verdict import Verdict
 from odqs.recipe import Recipe

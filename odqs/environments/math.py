@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from odqs.environments.environment import Environment, Prompts
+from odqs.environments.environment import Environment
+from odqs.environments.prompts import Prompts
 from odqs.grading import math
 from odqs.grading.verdict import Verdict
 from odqs.records import Dialogue, Exchange, Flag

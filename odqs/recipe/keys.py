@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -18,6 +19,8 @@ from pydantic import (
 
 from odqs.records import LEAKS, Flag
 
+PASS_AT_K = "pass_at_k"
+ROLES = ("student", "teacher", "peer", "judge")
 ENGINES = ("auto", "vllm", "openai", "transformers")
 
 _SECRET = re.compile(r"(^|[-_])(token|api[-_]?key|secret|password|authorization)$", re.IGNORECASE)
@@ -31,6 +34,15 @@ def _not_a_switch(value: object) -> object:
 
 def _word(value: object) -> object:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+def _without_secrets(args: dict[str, Any]) -> dict[str, Any]:
+    for key, value in args.items():
+        if _SECRET.search(str(key)) and isinstance(value, str):
+            raise ValueError(f"{key} would be stored with the run. Use HF_TOKEN or api_key_env")
+        if isinstance(value, dict):
+            _without_secrets(value)
+    return args
 
 
 _Number, _Word = BeforeValidator(_not_a_switch), BeforeValidator(_word)
@@ -57,8 +69,8 @@ class Section(BaseModel):
 
 
 class Tasks(Section):
-    kind: Name
-    source: Name = Field(min_length=1)
+    kind: Annotated[Name, AfterValidator(lambda kind: kind if ":" in kind else kind.lower())]
+    source: Name = ""
     subset: Name | None = None
     split: Name = "train"
     limit: Count | None = None
@@ -83,6 +95,8 @@ class Prices(Section):
 
 class Role(Section):
     model: Name = Field(min_length=1)
+    adapter: Name | None = None
+    adapter_hash: Name | None = None
     engine: Name = "auto"
     replicas: Count = 1
     concurrency: Count | None = None
@@ -125,6 +139,11 @@ class Role(Section):
             raise ValueError("takes no password or query. Name the key's variable in api_key_env")
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError("expected a URL such as http://localhost:8000/v1")
+        if parts.path.rstrip("/").endswith("/completions") or "${" in parts.geturl():
+            raise ValueError(
+                "expected the server's base as plain text, such as http://localhost:8000/v1, "
+                "with no /chat/completions and no ${VARIABLE}"
+            )
         return url
 
     @field_validator("api_key_env")
@@ -137,12 +156,7 @@ class Role(Section):
     @field_validator("engine_args")
     @classmethod
     def _no_secret(cls, args: dict[str, Any]) -> dict[str, Any]:
-        for key, value in args.items():
-            if _SECRET.search(str(key)) and isinstance(value, str):
-                raise ValueError(f"{key} would be stored with the run. Use HF_TOKEN or api_key_env")
-            if isinstance(value, dict):
-                cls._no_secret(value)
-        return args
+        return _without_secrets(args)
 
 
 class Select(Section):
@@ -159,7 +173,11 @@ class DialogueRules(Section):
     turns: Count = 5
     explore: Share = 0.2
     stop_when_solved: bool = True
+    stop_when_stuck: bool = True
     leaks: Annotated[Literal["drop", "keep"], _Word] = "drop"
+    assess_after: Annotated[int, Field(ge=0), _Number] | None = None
+    may_answer: bool = False
+    question_cost: Share = 0.0
 
     def admits(self, flags: Collection[Flag]) -> bool:
         return not flags or (self.leaks == "keep" and LEAKS.issuperset(flags))
@@ -180,6 +198,8 @@ class Ask(Step):
     max_tokens: Count = 256
     candidates: Count = 5
     resamples: Annotated[int, Field(ge=0), _Number] = 2
+    peer_candidates: Count = 5
+    scaffold: bool = False
 
 
 class ReplyStep(Step):
@@ -196,8 +216,14 @@ class Attempt(Step):
         return self.style == "direct" and not self.thinking
 
 
+class Judging(Step):
+    temperature: Temperature = 0.0
+
+
 class ScoreRules(Section):
+    measure: Annotated[str, _Word] = PASS_AT_K
     method: Annotated[Literal["auto", "fixed", "adaptive", "exact"], _Word] = "auto"
+    otherwise: Annotated[Literal["fixed", "adaptive"], _Word] = "adaptive"
     k: Count = 5
     samples: Annotated[Count, Field(le=10_000)] = 25
 
@@ -210,6 +236,7 @@ class PairRules(Section):
     k: Count | None = None
     max_per_task: Count | None = None
     exclude_tasks: tuple[Name, ...] = ()
+    types: tuple[Annotated[str, _Word], ...] = ()
     sft_min_score: Share | None = None
     system: str | None = None
     instruction: str | None = None
@@ -233,26 +260,62 @@ class Publish(Section):
     public: bool = False
 
 
+class Train(Section):
+    """`lora`, `sft` and `dpo` go to peft's and TRL's configs, over the paper's settings."""
+
+    stages: tuple[Annotated[Literal["sft", "dpo"], _Word], ...] = Field(
+        ("sft", "dpo"), min_length=1
+    )
+    model: Name | None = None
+    batch_size: Count = 64
+    epochs: Count = 5
+    control: bool = False
+    lora: dict[str, Any] = {}
+    sft: dict[str, Any] = {}
+    dpo: dict[str, Any] = {}
+
+    @field_validator("stages", mode="before")
+    @classmethod
+    def _one_or_several(cls, stages: object) -> object:
+        return stages.split(",") if isinstance(stages, str) else stages
+
+    @field_validator("lora", "sft", "dpo")
+    @classmethod
+    def _no_secret(cls, args: dict[str, Any]) -> dict[str, Any]:
+        return _without_secrets(args)
+
+
 class Recipe(Section):
     seed: Annotated[int, _Number] = 0
     tasks: Tasks
     student: Role
-    teacher: Role
+    teacher: Role | None = None
+    peer: Role | None = None
+    judge: Role | None = None
     select: Select = Select()
     dialogue: DialogueRules = DialogueRules()
     ask: Ask = Ask()
     reply: ReplyStep = ReplyStep()
     attempt: Attempt = Attempt()
+    judging: Judging = Judging()
     score: ScoreRules = ScoreRules()
     pairs: PairRules = PairRules()
     splits: dict[str, Share] = {"train": 0.9, "test": 0.1}
     stop: Stop = Stop()
     cluster: Cluster = Cluster()
     publish: Publish = Publish()
+    train: Train = Train()
 
     @property
     def roles(self) -> Mapping[str, Role]:
-        return {"student": self.student, "teacher": self.teacher}
+        return {name: role for name in ROLES if (role := getattr(self, name))}
+
+    @property
+    def measure_name(self) -> str:
+        """What scores are called, under the pair rules."""
+        if self.score.measure == PASS_AT_K:
+            return f"Pass@{self.pairs.k or self.score.k}"
+        return self.score.measure.replace("_", " ").title().replace("Ask F1", "Ask-F1")
 
     def why_not_exact(self) -> str | None:
         """What keeps every task from an exact score, if anything does."""
@@ -271,7 +334,8 @@ class Recipe(Section):
                 raise ValueError(f'"{name}" cannot name a split. Use a word such as "validation"')
         if abs(sum(splits.values()) - 1) > 1e-6:
             raise ValueError(
-                f"the shares add up to {sum(splits.values()):g}. Make them add up to 1"
+                f"the shares add up to {sum(splits.values()):g}. Make them add up to 1, "
+                "as in {train: 0.8, test: 0.2}"
             )
         return splits
 
@@ -294,6 +358,13 @@ class Recipe(Section):
                     f"{name}.{key}: every sample is the same at {name}.temperature 0. "
                     f"Raise the temperature, or set {name}.{key} to 1"
                 )
+        if self.pairs.k and self.score.measure != PASS_AT_K:
+            raise ValueError(f"pairs.k: these scores are {self.score.measure}, which has no k")
+        if (after := self.dialogue.assess_after) is not None and after >= self.dialogue.turns:
+            raise ValueError(
+                f"dialogue.assess_after: no turn follows turn {after}. "
+                "Lower it, or raise dialogue.turns"
+            )
         if self.stop.usd and not any(role.prices for role in self.roles.values()):
             raise ValueError("stop.usd: no role has prices. Set teacher.prices or student.prices")
         for name, role in self.roles.items():
@@ -301,5 +372,10 @@ class Recipe(Section):
                 raise ValueError(
                     f"{name}.base_url: the {role.engine} engine loads the model itself. "
                     f"To reach a server, set {name}.engine to openai"
+                )
+            if role.adapter and (role.base_url or role.engine == "openai"):
+                raise ValueError(
+                    f"{name}.adapter: a server loads its own adapters. "
+                    f"Give the name that it serves the adapter under as {name}.model"
                 )
         return self

@@ -14,10 +14,11 @@ from odqs.recipe.keys import Recipe
 # since each task's own text is compared.
 _FREE = [
     *(f"tasks.{key}" for key in ("source", "limit", "shuffle", "plays", "columns*", "license")),
-    *("pairs.*", "splits.*", "stop.*", "cluster.*", "publish.*"),
+    *("pairs.*", "splits.*", "stop.*", "cluster.*", "publish.*", "train.*"),
 ]
 _FREE_IN_A_ROLE = [
     *("replicas", "concurrency", "resources*", "timeout_seconds"),
+    "adapter",  # it may move, since `adapter_hash` is compared
     *("base_url", "api_key_env", "requests_per_minute", "prices*"),
     *(
         f"engine_args.{key}"
@@ -46,7 +47,7 @@ def with_stored_engines(wanted: Recipe, stored: Recipe) -> Recipe:
     roles = {
         name: role.model_copy(update={"engine": stored.roles[name].engine})
         for name, role in wanted.roles.items()
-        if role.engine == "auto"
+        if role.engine == "auto" and name in stored.roles
     }
     return wanted.model_copy(update=roles)
 

@@ -45,6 +45,8 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"None$"), ["
 
 
 def parse_yaml(text: str, place: str) -> Any:
+    # A recipe that is pasted from a web page is often indented with no-break spaces.
+    text = re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda gap: " " * len(gap[0]), text)
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -116,6 +118,8 @@ def _suggestion(model: type[BaseModel], path: list[str]) -> str:
     name = typed.lower().replace("-", "_")
     if "." in typed or ":" in typed:
         return "In a file, write each key on its own level, with a space after its colon"
+    if not parents and name in ("out", "output", "address"):
+        return f"Pass it on the command line, as --{name.removesuffix('put')}"
     if close := difflib.get_close_matches(name, beside, n=1, cutoff=0.7):
         return f"Did you mean {'.'.join([*parents, *close])}?"
     if elsewhere := [".".join(key) for key in keys if key[-1] == name]:

@@ -15,7 +15,9 @@ HOPE = 0.5
 
 
 def leader(counts: Sequence[Count]) -> int:
-    return max(range(len(counts)), key=lambda i: (counts[i].rate, counts[i].samples))
+    return max(
+        range(len(counts)), key=lambda i: (counts[i].rate - counts[i].cost, counts[i].samples)
+    )
 
 
 def unsettled(counts: Sequence[Count], *, budget: int, k: int) -> list[int]:
@@ -49,4 +51,5 @@ def _projected(count: Count, budget: int, deviations: float) -> Count:
     """The count at the end of the budget, if the rest ran that far from its Jeffreys mean."""
     mean = (count.earned + 0.5) / (count.samples + 1)
     rate = mean + deviations * sqrt(mean * (1 - mean) / (count.samples + 2))
-    return Count(count.earned + (budget - count.samples) * min(1.0, max(0.0, rate)), budget)
+    earned = count.earned + (budget - count.samples) * min(1.0, max(0.0, rate))
+    return Count(earned, budget, count.cost)

@@ -22,10 +22,11 @@ _LOGIT_BOUND = 8.0
 
 
 class Count(NamedTuple):
-    """`earned` is the sum of the grades of `samples` attempts."""
+    """`earned` is the sum of the grades of `samples` attempts. `cost` counts against the rate."""
 
     earned: float
     samples: int
+    cost: float = 0.0
 
     @property
     def rate(self) -> float:
@@ -57,7 +58,7 @@ def _grid(points: int) -> _Grid:
 
 class Posterior:
     def __init__(self, counts: Sequence[Count]) -> None:
-        earned, samples = np.array(counts, dtype=np.float64).T[:, :, None]
+        earned, samples, costs = np.array(counts, dtype=np.float64).T[:, :, None]
         # The grid's step stays below the standard error of a logit.
         grid = _grid(16 * max(4, int(np.sqrt(samples.max()))) + 1)
         log = earned * np.log(grid.rates) + (samples - earned) * np.log1p(-grid.rates)
@@ -69,16 +70,23 @@ class Posterior:
         alike = np.log(grid.alike) + np.log(likelihood + 1e-300).sum(axis=0)
         total = np.logaddexp.reduce(np.concatenate([apart, alike]))
 
-        self._rates = grid.rates
+        self._rates, self._costs = grid.rates, costs.ravel()
         self._each = joint / evidence[:, :, None]
         self._apart = np.exp(apart - total)
         self._alike = np.exp(alike - total)
 
     def beats(self, leader: int) -> list[float]:
-        """For each candidate, the chance that the leader's true rate is higher than its own."""
+        """For each candidate, the chance that the leader's true rate is higher, net of costs."""
         mine = self._each[leader]
-        above = (1 - mine.cumsum(axis=1) + mine / 2) * self._apart[:, None]
-        chances = self._each.reshape(len(self._each), -1) @ above.ravel()
+        chances = np.zeros(len(self._each))
+        for saving in set(savings := self._costs - self._costs[leader]):
+            if saving:
+                higher = mine @ (self._rates[:, None] + saving > self._rates)
+            else:
+                higher = 1 - mine.cumsum(axis=1) + mine / 2
+            apart = self._each.reshape(len(chances), -1) @ (higher * self._apart[:, None]).ravel()
+            # Among candidates that are all alike, the cheaper one wins.
+            np.copyto(chances, apart + (saving > 0) * self._alike.sum(), where=savings == saving)
         return list(map(float, chances.clip(0, 1)))
 
     def pass_at(self, candidate: int, k: int) -> float:

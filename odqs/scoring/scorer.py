@@ -7,18 +7,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from odqs.concurrency import together
 from odqs.engine import Engine
 from odqs.environments import Environment
 from odqs.play import Play, Sampler
 from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
 from odqs.records import Dialogue, Method, Score
 from odqs.scoring import adaptive
 from odqs.scoring.exact import ShortAnswer
 from odqs.scoring.gradebook import Gradebook
-from odqs.scoring.pass_at_k import pass_at_k
 from odqs.scoring.posterior import Count, Posterior
 
 
@@ -31,6 +31,13 @@ class Ranking:
     carried: list[Score | None]
 
 
+class Option(NamedTuple):
+    """A candidate as a scorer sees it: the dialogues that it leads to, and what it costs."""
+
+    dialogues: Sequence[Dialogue]
+    cost: float = 0.0
+
+
 class Scoring(Protocol):
     """A scorer, here or in an actor."""
 
@@ -40,9 +47,7 @@ class Scoring(Protocol):
     async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
         """A score from attempts that took no part in any choice."""
 
-    async def rank(
-        self, play: Play, method: Method, candidates: Sequence[Sequence[Dialogue]]
-    ) -> Ranking:
+    async def rank(self, play: Play, method: Method, candidates: Sequence[Option]) -> Ranking:
         """Score each candidate, averaging over its dialogues: one for each of its replies."""
 
 
@@ -51,43 +56,54 @@ class Scorer:
         self._recipe = recipe
         self._k, self._budget = recipe.score.k, recipe.score.samples
         self._environment = environment
+        self._own_measure = recipe.score.measure != PASS_AT_K
         self._gradebook = Gradebook(environment)
         lead = environment.lead if recipe.attempt.is_direct else ""
         self._attempts = Sampler(student, "attempt", recipe.attempt, lead)
 
     async def begin(self, play: Play) -> tuple[Method, Score]:
-        method = self._recipe.score.method
-        if method in ("auto", "exact"):
-            method = "exact" if self._short_answer(play) else "adaptive"
+        method = "exact" if self._own_measure else self._recipe.score.method
+        if method in ("auto", "exact") and not self._own_measure:
+            method = "exact" if self._short_answer(play) else self._recipe.score.otherwise
+        assert method != "auto"
         return method, await self.baseline(play, method, ())
 
     async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
+        if self._own_measure:
+            measured = await self._environment.measure(play.task, dialogue)
+            return Score(measured, measured)
         if method == "exact":
             return await self._computed(play, [dialogue])
         grades = await self._grades(play, [dialogue], range(self._budget), "baseline")
         return self._counted(grades)
 
-    async def rank(
-        self, play: Play, method: Method, candidates: Sequence[Sequence[Dialogue]]
-    ) -> Ranking:
+    async def rank(self, play: Play, method: Method, candidates: Sequence[Option]) -> Ranking:
         if method == "exact":
             ranking = await self._rank_computed(play, candidates)
         else:
             ranking = await self._rank_sampled(play, candidates, in_rounds=method == "adaptive")
-        # An average over replies is not the score of the one reply that is followed.
-        pairs = zip(ranking.carried, candidates, strict=True)
-        return replace(ranking, carried=[s if len(replies) == 1 else None for s, replies in pairs])
+        scores, carried = [], []
+        for option, score, next_ in zip(candidates, ranking.scores, ranking.carried, strict=True):
+            scores.append(replace(score, cost=option.cost))
+            # An average or an expectation over replies is not the score of the one that came.
+            carried.append(None if len(option.dialogues) > 1 or self._own_measure else next_)
+        return Ranking(scores, ranking.best, carried)
 
     def _short_answer(self, play: Play) -> ShortAnswer | None:
         if self._recipe.why_not_exact():
             return None
         return self._environment.short_answer(play.task)
 
-    async def _rank_computed(self, play: Play, candidates: Sequence[Sequence[Dialogue]]) -> Ranking:
-        scores = await together(self._computed(play, dialogues) for dialogues in candidates)
-        best = max(range(len(scores)), key=lambda i: scores[i].rate)
+    async def _rank_computed(self, play: Play, candidates: Sequence[Option]) -> Ranking:
+        compute = self._measured if self._own_measure else self._computed
+        scores = await together(compute(play, option.dialogues) for option in candidates)
+        best = max(range(len(scores)), key=lambda i: scores[i].rate - candidates[i].cost)
         ranked = [s if i == best else replace(s, confidence=1.0) for i, s in enumerate(scores)]
         return Ranking(ranked, best, carried=[*scores])
+
+    async def _measured(self, play: Play, dialogues: Sequence[Dialogue]) -> Score:
+        worth = fmean(await together(self._environment.worth(play.task, d) for d in dialogues))
+        return Score(worth, worth)
 
     async def _computed(self, play: Play, dialogues: Sequence[Dialogue]) -> Score:
         answer = self._short_answer(play)
@@ -97,7 +113,7 @@ class Scorer:
         return Score(value=1 - (1 - rate) ** self._k, rate=rate)
 
     async def _rank_sampled(
-        self, play: Play, candidates: Sequence[Sequence[Dialogue]], *, in_rounds: bool
+        self, play: Play, candidates: Sequence[Option], *, in_rounds: bool
     ) -> Ranking:
         grades: list[list[float]] = [[] for _ in candidates]
 
@@ -105,14 +121,16 @@ class Scorer:
             done = len(grades[i])
             # A round gives each of the candidate's replies the same number of attempts.
             size = max(adaptive.ROUND, self._k - done) if in_rounds else self._budget
-            size += -size % len(candidates[i])
+            size += -size % len(candidates[i].dialogues)
             numbers = range(done, min(done + size, self._budget))
-            grades[i] += await self._grades(play, candidates[i], numbers, i)
+            grades[i] += await self._grades(play, candidates[i].dialogues, numbers, i)
 
         wanted = list(range(len(candidates)))
         while wanted:
             await together(map(draw, wanted))
-            counts = [Count(sum(g), len(g)) for g in grades]
+            counts = [
+                Count(sum(g), len(g), c.cost) for g, c in zip(grades, candidates, strict=True)
+            ]
             wanted = adaptive.unsettled(counts, budget=self._budget, k=self._k) if in_rounds else []
 
         best, posterior = adaptive.leader(counts), Posterior(counts)
@@ -148,6 +166,5 @@ class Scorer:
         return await self._gradebook.grades(play.task, texts)
 
     def _counted(self, grades: Sequence[float], confidence: float | None = None) -> Score:
-        samples, correct = len(grades), grades.count(1)
-        value = pass_at_k(samples, correct, self._k)
-        return Score(value, fmean(grades), samples, correct, confidence)
+        counts = Score(0.0, fmean(grades), len(grades), grades.count(1), confidence)
+        return replace(counts, value=counts.pass_at(self._k))

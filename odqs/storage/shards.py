@@ -21,7 +21,14 @@ TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
 
 _SCORE = pa.struct(
-    {"value": FLOAT, "rate": FLOAT, "samples": INT, "correct": INT, "confidence": FLOAT}
+    {
+        "value": FLOAT,
+        "rate": FLOAT,
+        "samples": INT,
+        "correct": INT,
+        "confidence": FLOAT,
+        "cost": FLOAT,
+    }
 )
 _REPLY = pa.struct({"text": TEXT, "reasoning": TEXT, "leak": TEXT, "scored": BOOL})
 _CANDIDATE = pa.struct(
@@ -32,6 +39,9 @@ _CANDIDATE = pa.struct(
         "flags": pa.list_(TEXT),
         "replies": pa.list_(_REPLY),
         "score": _SCORE,
+        "wrapped": TEXT,
+        "lead_in": TEXT,
+        "answers": BOOL,
     }
 )
 _TURN = pa.struct(
@@ -41,6 +51,7 @@ _TURN = pa.struct(
         "candidates": pa.list_(_CANDIDATE),
         "best": INT,
         "followed": INT,
+        "assessment": pa.struct({"question": TEXT, "reply": TEXT, "lead_in": TEXT}),
     }
 )
 _USAGE = pa.struct(
@@ -66,6 +77,9 @@ _EPISODE = {
     "turns": pa.list_(_TURN),
     "final": _SCORE,
     "usage": pa.map_(TEXT, _USAGE),
+    "static": _SCORE,
+    "figures": pa.map_(TEXT, pa.struct({"total": FLOAT, "count": FLOAT})),
+    "closing": pa.struct({"prompt": CHAT, "text": TEXT}),
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
 

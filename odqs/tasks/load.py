@@ -55,8 +55,11 @@ def load_tasks(
     columns: Mapping[str, str] = {},
     limit: int | None = None,
     shuffle_seed: int | None = None,
+    rows: Iterable[Row] | None = None,
 ) -> TaskList:
     """Read and check a source's tasks, or raise `InputError` at the first row that is wrong.
+
+    `rows` are the source's, where its environment reads them in a way of its own.
 
     `limit` keeps the first distinct tasks and reads no further. With `shuffle_seed` every row is
     read, and tasks are ordered by a hash of the seed and the task: a higher limit only adds tasks,
@@ -68,11 +71,12 @@ def load_tasks(
     check_renamed(wanted, columns)
     unseen = {name for name, header in columns.items() if header}
     tasks = _DistinctTasks()
-    for row in read_rows(source, subset=subset, split=split):
-        tasks.add(task_of(row, reader, columns), row.place)
+    for row in read_rows(source, subset=subset, split=split) if rows is None else rows:
+        for task in _forms(task_of(row, reader, columns), reader):
+            tasks.add(task, row.place)
         if unseen:
             unseen -= match_columns(tuple(row.values), wanted, tuple(columns.items())).keys()
-        if shuffle_seed is None and len(tasks.by_hash) == limit:
+        if shuffle_seed is None and limit and len(tasks.by_hash) >= limit:
             break
     if not tasks.by_hash:
         raise InputError(
@@ -110,6 +114,15 @@ def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
             "that was cut short. Remove it."
         ) from None
     return Task(id=own_id.strip() or task_hash, hash=task_hash, fields=fields)
+
+
+def _forms(task: Task, reader: RowReader) -> Iterator[Task]:
+    for name, fields in reader.forms(dict(task.fields)).items():
+        if name:
+            fields = {**fields, "family": task.hash}
+            yield Task(f"{task.id}/{name}", hash_fields(fields), fields)
+        else:
+            yield task
 
 
 def _check_size(values: Iterable[object]) -> None:

@@ -40,3 +40,6 @@ class RowReader(Protocol):
         The row is keyed by `Column.name`, and lacks the optional columns that are absent or
         empty. Scalars come as text; lists and mappings come as they are.
         """
+
+    def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
+        """The tasks that a row's fields give, by the ending of their ids: "" for the row's own."""

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
 from odqs_pipelines.summary import Projection, Summary
 
 
@@ -28,6 +29,8 @@ REASONS = {
     "context_full": Reason("too long for the context", "Lower the steps' max_tokens"),
     "solved": Reason("solved"),
     "last_turn": Reason("played to the last turn"),
+    "answered": Reason("the student was ready to answer"),
+    "game_over": Reason("the game ended"),
     "no_candidates": Reason("no candidate was left to follow"),
     # Candidates.
     "empty": Reason("empty", "Check the student and ask.instruction"),
@@ -45,6 +48,9 @@ REASONS = {
     "no_gain": Reason(
         "no gain on the baseline",
         "Use a stronger teacher, or export with --set pairs.must_beat_baseline=false",
+    ),
+    "poor_answer": Reason(
+        "answering at once won, but mostly fails", "Use easier tasks or a stronger teacher"
     ),
     "small_margin": Reason(
         "margin too small",
@@ -67,7 +73,11 @@ def meaning(reason: str) -> str:
 def warnings(summary: Summary, recipe: Recipe) -> list[str]:
     found = [] if summary.pairs else [f"No pairs: {_why_none(summary, recipe)}."]
     k = summary.pair_rules.k or recipe.score.k
-    if k > 1 and summary.saturated_turns > _NOTABLE * summary.ranked_turns:
+    if (
+        recipe.score.measure == PASS_AT_K
+        and k > 1
+        and summary.saturated_turns > _NOTABLE * summary.ranked_turns
+    ):
         found.append(
             f"Pass@{k} is saturated: in {summary.saturated_turns} of {summary.ranked_turns} ranked "
             "turns, two or more candidates are at the ceiling, where no margin shows. "
@@ -86,7 +96,8 @@ def warnings(summary: Summary, recipe: Recipe) -> list[str]:
     if not summary.complete:
         found.append(
             f"The run is incomplete: {summary.failed} task(s) failed and {summary.pending} are "
-            "left. The same `odqs run` command goes on with them."
+            "left. The same `odqs run` command goes on with them"
+            + (", once stop.usd leaves room." if recipe.stop.usd else ".")
         )
     return found
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from odqs.auditing.replay import Replay, Trial
 from odqs.auditing.result import AUDIT_FILE, Audit
 from odqs.concurrency import together
-from odqs.errors import InputError, OdqsError
+from odqs.errors import BudgetSpent, InputError, OdqsError
 from odqs.intervals import Estimate, mean, share
 from odqs.pairs import Pairing
 from odqs.play import Play, stable_hash
@@ -113,7 +113,10 @@ async def _replay(crew: Crew, sample: Sequence[Drawn]) -> list[Replay | None]:
                 replays[order] = outcome
 
     async with crew.working():
-        await together(map(lane, range(crew.lanes)))
+        try:
+            await together(map(lane, range(crew.lanes)))
+        except BudgetSpent as error:
+            log.warning("%s The audit covers the pairs that were replayed.", error)
     return replays
 
 
@@ -131,8 +134,8 @@ def _findings(
         gaps = [value(getattr(r, upper)) - value(getattr(r, lower)) for _, r in scored]
         return mean(gaps, least=-1, most=1)
 
-    held = sum(replay.chosen.rate > replay.rejected.rate for _, replay in scored)
-    tied = sum(replay.chosen.rate == replay.rejected.rate for _, replay in scored)
+    held = sum(replay.lead > 0 for _, replay in scored)
+    tied = sum(replay.lead == 0 for _, replay in scored)
     return Audit(
         pair_rules=recipe.pairs,
         of_pairs=total,

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from odqs.environments import Environment, find_environment
 from odqs.errors import InputError
 from odqs.recipe import Recipe
 from odqs.recipe.loading import load_recipe
-from odqs.tasks import TaskList, load_tasks
+from odqs.tasks import Task, TaskList, load_tasks
 
 log = logging.getLogger("odqs")
 
@@ -40,7 +40,7 @@ def find_recipe(source: RecipeSource, overrides: Mapping[str, Any] | None = None
 class Inputs:
     recipe: Recipe
     environment: Environment
-    tasks: TaskList
+    tasks: TaskList | Sequence[Task]
 
 
 def read_inputs(recipe: Recipe) -> Inputs:
@@ -56,8 +56,7 @@ def read_tasks(recipe: Recipe, environment: Environment, limit: int | None) -> T
     return load_tasks(
         recipe.tasks.source,
         environment,
-        subset=recipe.tasks.subset,
-        split=recipe.tasks.split,
+        rows=environment.rows(),
         columns=recipe.tasks.columns,
         limit=limit,
         shuffle_seed=recipe.seed if recipe.tasks.shuffle else None,

@@ -31,9 +31,8 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
 
     first = next(iter(inputs.tasks))
     exchange = Exchange("<the student's question>", "<the teacher's reply>")
-    prompts = {
-        "ask": environment.ask_prompt(first, ()),
-        "reply": environment.reply_prompt(first, (), exchange.question),
-        "attempt": environment.attempt_prompt(first, (exchange,)),
-    }
+    prompts = {"ask": environment.ask_prompt(first, ())}
+    if inputs.recipe.teacher:
+        prompts["reply"] = environment.reply_prompt(first, (), exchange.question)
+    prompts["attempt"] = environment.attempt_prompt(first, (exchange,))
     return Plan(len(inputs.tasks), plays, prompts, most, price(inputs.recipe, most))

@@ -43,9 +43,14 @@ class Point(BaseModel, frozen=True):
 
 
 class Quality(BaseModel, frozen=True):
-    """`curve` is over `curve_episodes`: those with fixed or exact scores."""
+    """`curve` is over `curve_episodes`: those with fixed or exact scores.
+
+    `measure` is what the scores are called, and `outcomes` are the environment's own figures.
+    """
 
     k: int
+    measure: str = "Pass@k"
+    outcomes: dict[str, Estimate] = {}
     curve: list[Point]
     curve_episodes: int
     signs: dict[str, Sign]
@@ -57,12 +62,13 @@ class Quality(BaseModel, frozen=True):
         if self.curve:
             first, last = self.curve[0], self.curve[-1]
             found += [
-                (f"Pass@{self.k} with no dialogue", told(first.followed, "score")),
+                (f"{self.measure} with no dialogue", told(first.followed, "score")),
                 (
-                    f"Pass@{self.k} after turn {last.turn}, as followed",
+                    f"{self.measure} after turn {last.turn}, as followed",
                     told(last.followed, "score"),
                 ),
             ]
+        found += [(f"{label}, as followed", told(e, "score")) for label, e in self.outcomes.items()]
         # Stopping when solved inflates a change over turns, so out of context it would flatter.
         signs = [s for s in self.signs.values() if s.unit != "change" or s.finding == "warning"]
         return found + [(s.label, told(s.estimate, s.unit)) for s in signs if s.estimate]

@@ -13,7 +13,12 @@ from odqs.scoring.pass_at_k import SOLVED
 from odqs.storage import FORMAT_VERSION
 from odqs_pipelines.quality import Quality
 
-ROLE_OF_STEP = {"ask": "student", "attempt": "student", "reply": "teacher", "solve": "teacher"}
+ROLE_OF_STEP = {
+    **dict.fromkeys(("ask", "attempt"), "student"),
+    **dict.fromkeys(("reply", "solve"), "teacher"),
+    "peer": "peer",
+    "judge": "judge",
+}
 
 
 class Projection(BaseModel):

@@ -57,7 +57,7 @@ def test_recipe_as_people_type_it_reads_like_a_clean_one(load, typed):
         (CLEAN + "stop: {usd: 5}", r"stop\.usd: no role has prices"),
         (CLEAN + "dialogue: {turns: 2}", 'line 12: "dialogue" is there twice'),
         (CLEAN + "ask:\n\tcandidates: 2", "line 13: .*spaces, not tabs"),
-        (CLEAN.replace("kind: math", "kind: maths"), r"tasks\.kind: .*Use code, math"),
+        (CLEAN.replace("kind: math", "kind: maths"), r"tasks\.kind: .*Use .*code, .*math"),
         (CLEAN.replace("kind: math", "kind: nowhere:Env"), "cannot import nowhere:Env"),
         (CLEAN.replace("kind: math", "kind: code\n  options: {sandbx: no}"), r"options\.sandbx"),
         (CLEAN.replace("model: teacher", "engine: vllm"), r"teacher\.model: missing"),

@@ -15,6 +15,7 @@ from odqs.records import Exchange, Score
 from odqs.scoring.adaptive import leader, unsettled
 from odqs.scoring.exact import Branch, ShortAnswer, chance_of
 from odqs.scoring.posterior import Count, Posterior
+from odqs.scoring.scorer import Option
 from tests.stage import PEARS, Scripted, cast_of, recipe_with
 
 
@@ -95,14 +96,16 @@ async def test_next_baseline_does_not_inherit_the_winners_luck(method):
         return "Answer: 18" if random.Random(request.seed + i).random() < 0.1 else "Answer: 9"
 
     scorer = cast_of(recipe_with(), Scripted(say), None).scorer
-    branches = [[(Exchange("Why?", f"Hint {i}."),)] for i in range(5)]
+    branches = [Option([(Exchange("Why?", f"Hint {i}."),)]) for i in range(5)]
     winners, baselines = [], []
     for n in range(100):
         play = Play(PEARS, number=n)
         ranking = await scorer.rank(play, method, branches)
         carried = ranking.carried[ranking.best]
         winners.append(ranking.scores[ranking.best].value)
-        baselines.append((carried or await scorer.baseline(play, method, branches[0][0])).value)
+        baselines.append(
+            (carried or await scorer.baseline(play, method, branches[0].dialogues[0])).value
+        )
     true = 1 - 0.9**5
     assert fmean(winners) > true + 0.2
     assert fmean(baselines) == pytest.approx(true, abs=0.08)

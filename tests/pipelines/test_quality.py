@@ -24,7 +24,9 @@ def turn(baseline, *candidates):
 
 def episode(task, *turns, final=0.0, method="exact", reason="last_turn", play=0, **fields):
     fields = {"question": "How many?"} | fields
-    return Episode(task, task, fields, play, "done", reason, method, turns, Score(final, final))
+    return Episode(
+        task, task, fields, play, "done", reason, method, None, turns, Score(final, final)
+    )
 
 
 def reported(episodes, overrides=None):

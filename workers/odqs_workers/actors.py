@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -17,23 +17,23 @@ from typing import Any, NoReturn, TypeVar
 import ray
 from ray.util.metrics import Counter
 
+from odqs.cast import Cast, Script
 from odqs.concurrency import together
 from odqs.engine import Engine, Request
 from odqs.environments import Environment
-from odqs.episode import Cast, Script
 from odqs.errors import ContextOverflow, OdqsError
-from odqs.play import Play
+from odqs.play import PLAYING, Play
 from odqs.recipe import Recipe
 from odqs.records import Failure, Usage
 from odqs.scoring.exact import ShortAnswer
-from odqs.scoring.scorer import Scorer, Scoring
-from odqs.student import Student
-from odqs.teacher import Teacher
+from odqs.scoring.scorer import Scoring
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
 from odqs_workers.gate import Gate
 from odqs_workers.remote import EngineCall
 
 T = TypeVar("T")
+
+_PATIENCE = 4
 
 
 class Actor:
@@ -59,7 +59,7 @@ class Actor:
 
 
 class EngineActor(Actor):
-    """A replica of the student or the teacher. `custom` is an engine class that is not built in."""
+    """A replica of a role's model. `custom` is an engine class that is not built in."""
 
     def __init__(self, name: str, setup: Setup, custom: type[HostedEngine] | None) -> None:
         super().__init__(name)
@@ -101,16 +101,10 @@ class EngineActor(Actor):
         async with self._gate.entered(request.order):
             began = time.monotonic()
             try:
-                async with asyncio.timeout(limit):
-                    result, usage = await (
-                        engine.chance(request, answer) if answer else engine.sample(request)
-                    )
+                work = engine.chance(request, answer) if answer else engine.sample(request)
+                result, usage = await self._while_serving(work, limit)
             except EngineDead:
                 self._restart("the engine died")
-            except TimeoutError:
-                if self._served_at < began:
-                    self._restart(f"the engine served nothing for {limit:g} s")
-                raise RuntimeError(f"{self.name}: a request took over {limit:g} s") from None
             except (OdqsError, ContextOverflow):
                 raise
             except Exception as error:
@@ -118,6 +112,20 @@ class EngineActor(Actor):
                 raise RuntimeError(f"{self.name}: {type(error).__name__}: {error}") from None
         self._served_at = time.monotonic()
         return result, self._account(replace(usage, seconds=self._served_at - began))
+
+    async def _while_serving(self, work: Awaitable[T], limit: float | None) -> T:
+        """A request may wait long behind older ones. It gets more time while those finish."""
+        job = asyncio.ensure_future(work)
+        try:
+            for _ in range(_PATIENCE):
+                began = time.monotonic()
+                if (await asyncio.wait([job], timeout=limit))[0]:
+                    return job.result()
+                if self._served_at < began:
+                    self._restart(f"the engine served nothing for {limit:g} s")
+            raise TimeoutError(f"a request took over {_PATIENCE} times {limit:g} s")
+        finally:
+            job.cancel()
 
     def _account(self, usage: Usage) -> Usage:
         if prices := self._role.prices:
@@ -140,45 +148,36 @@ def _logged_errors() -> str:
     return "".join(f"\n{line}" for line in dict.fromkeys(re.findall(r"\b\w+Error: .*", text)))
 
 
-class ScorerActor(Actor):
-    def __init__(self, name: str, recipe: Recipe, kind: type[Environment], student: Engine) -> None:
-        super().__init__(name)
-        self._environment = kind(recipe)
-        self._scorer = Scorer(recipe, self._environment, student)
-
-    async def check(self) -> Usage:
-        await asyncio.to_thread(self._environment.check)
-        return Usage()
-
-    async def score(self, method: str, play: Play, *args: object) -> tuple[Any, dict[str, Usage]]:
-        """Call one of the `Scoring` methods, and return what it used beside its result."""
-        result = await getattr(self._scorer, method)(play, *args)
-        self.count(scorings=1)
-        return result, play.usage
-
-
-class RolloutActor(Actor):
+class CastActor(Actor):
     def __init__(
         self,
         name: str,
         recipe: Recipe,
         kind: type[Environment],
         engines: Mapping[str, Engine],
-        scorer: Scoring,
+        scorer: Scoring | None = None,
     ) -> None:
         super().__init__(name)
-        environment = kind(recipe)
-        student = Student(recipe, environment, engines["student"])
-        teacher = Teacher(recipe, environment, engines["teacher"])
-        self._cast = Cast(recipe, environment, student, teacher, scorer)
+        self._cast = Cast.of(recipe, kind, engines, scorer)
 
     async def check(self) -> Usage:
         await asyncio.to_thread(self._cast.environment.check)
         return Usage()
 
+
+class ScorerActor(CastActor):
+    async def score(self, method: str, play: Play, *args: object) -> tuple[Any, dict[str, Usage]]:
+        """Call one of the `Scoring` methods, and return what it used beside its result."""
+        PLAYING.set(play)
+        result = await getattr(self._cast.scorer, method)(play, *args)
+        self.count(scorings=1)
+        return result, play.usage
+
+
+class RolloutActor(CastActor):
     async def play(self, play: Play, script: Script[T]) -> T | Failure:
         try:
-            outcome = await script(play, self._cast)
+            outcome = await self._cast.perform(script, play)
         except OdqsError:
             raise
         except Exception as error:

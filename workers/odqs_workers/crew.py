@@ -14,9 +14,10 @@ from pydantic import SecretStr
 from ray import cloudpickle
 from ray.exceptions import RayActorError
 
+from odqs.adapters import read_adapter
+from odqs.cast import Script
 from odqs.concurrency import together
 from odqs.environments import find_environment
-from odqs.episode import Script
 from odqs.errors import OdqsError
 from odqs.play import Play
 from odqs.recipe import Recipe
@@ -44,6 +45,7 @@ class Crew:
         self.recipe = recipe
         self._job = uuid.uuid4().hex[:6]
         self._watches: list[Watch] = []
+        self._longest_request = max(10, *(role.timeout_seconds for role in recipe.roles.values()))
         capacity = sum(group.concurrency * group.role.replicas for group in groups)
         self.lanes = recipe.cluster.episodes or max(2, capacity)
 
@@ -56,7 +58,7 @@ class Crew:
             self._ledger = (
                 ray.remote(Ledger)
                 .options(name=name, num_cpus=0, max_concurrency=10**6, label_selector=here)
-                .remote(recipe.stop.usd, spent)
+                .remote(recipe.stop.usd, spent, self._longest_request)
             )
 
         engines: dict[str, RemoteEngine] = {}
@@ -73,6 +75,7 @@ class Crew:
                 neighbours=math.ceil(on_cpus / sum(node["Alive"] for node in ray.nodes())) or 1,
                 wait_seconds=recipe.cluster.wait_seconds,
                 api_key=SecretStr(key) if key else None,
+                adapter=read_adapter(role.adapter) if role.adapter else None,
             )
             custom = _portable(engine_class(role.engine)) if ":" in role.engine else None
             pool = self._start(
@@ -84,13 +87,7 @@ class Crew:
         kind = _portable(find_environment(recipe.tasks.kind))
         enough = math.ceil(self.lanes / _EPISODES_AN_ACTOR)
         scorers = self._start(
-            ScorerActor,
-            "scorer",
-            recipe.cluster.scorers or enough,
-            {},
-            recipe,
-            kind,
-            engines["student"],
+            ScorerActor, "scorer", recipe.cluster.scorers or enough, {}, recipe, kind, engines
         )
         self._rollouts = self._start(
             RolloutActor,
@@ -114,8 +111,9 @@ class Crew:
         loops: list[asyncio.Task[None]] = []
         try:
             await together(self._check(watch.name, watch.actor) for watch in self._watches)
-            limit = max(10, *(role.timeout_seconds for role in self.recipe.roles.values()))
-            loops += [asyncio.create_task(watch.keep(limit)) for watch in self._watches]
+            loops += [
+                asyncio.create_task(watch.keep(self._longest_request)) for watch in self._watches
+            ]
             yield
         finally:
             for loop in loops:

@@ -5,19 +5,19 @@ import itertools
 
 from odqs.errors import BudgetSpent
 
-# A hold whose caller died is never settled. After this long, others stop waiting for it.
-_ABANDONED_SECONDS = 60.0
-
 
 class Ledger:
     """A request holds its worst-case cost while it runs, so requests in flight cannot pass the cap.
 
     When nothing is held, one request may start as long as any money is left. That lets a run use
     its whole budget, and is why it can pass the cap by at most one request.
+
+    A hold whose caller died is never settled. After `patience` seconds in which nothing is, the
+    oldest counts as spent.
     """
 
-    def __init__(self, cap: float, spent: float) -> None:
-        self._cap, self._spent = cap, spent
+    def __init__(self, cap: float, spent: float, patience: float = 600) -> None:
+        self._cap, self._spent, self._patience = cap, spent, patience
         self._holds: dict[int, float] = {}
         self._tickets = itertools.count()
         self._queue = asyncio.Lock()
@@ -28,9 +28,9 @@ class Ledger:
             while self._holds and self._spent + sum(self._holds.values()) + usd > self._cap:
                 self._settled.clear()
                 try:
-                    await asyncio.wait_for(self._settled.wait(), _ABANDONED_SECONDS)
+                    await asyncio.wait_for(self._settled.wait(), self._patience)
                 except TimeoutError:
-                    await self.settle(next(iter(self._holds)), 0.0)
+                    await self.settle(*next(iter(self._holds.items())))
             if self._spent >= self._cap:
                 raise BudgetSpent(f"stop.usd is reached: ${self._spent:.4g} of ${self._cap:g}.")
             ticket = next(self._tickets)

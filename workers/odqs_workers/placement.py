@@ -48,6 +48,17 @@ def choose_engine(name: str, role: Role, has: Installed, gpus: bool) -> tuple[st
     return role.engine, "the recipe names it"
 
 
+def _check_parallel(name: str, role: Role) -> None:
+    if role.engine_args.get("data_parallel_size", 1) > 1:
+        raise InputError(f"{name}.engine_args.data_parallel_size: set {name}.replicas instead.")
+    spread = "device_map" in role.engine_args
+    if role.engine == "transformers" and role.resources.get("GPU", 0) > 1 and not spread:
+        raise InputError(
+            f"{name}.resources: transformers would use one of these GPUs. Use vLLM, or set "
+            f"{name}.engine_args.device_map to auto."
+        )
+
+
 @dataclass(frozen=True)
 class Group:
     """The replicas of one engine, and the roles that it serves."""
@@ -74,6 +85,7 @@ def plan(recipe: Recipe, builds: Mapping[str, Installed], cluster_gpus: float) -
     """`builds` holds what is installed for each role whose engine is local."""
     groups: list[Group] = []
     for name, role in recipe.roles.items():
+        _check_parallel(name, role)
         twin = next((g for g in groups if _can_share(g.role, role)), None)
         if twin is None:
             groups.append(Group((name,), role, {**_parallel_gpus(role), **role.resources}))
@@ -97,8 +109,8 @@ def plan(recipe: Recipe, builds: Mapping[str, Installed], cluster_gpus: float) -
     wanting = [group for group in groups if wants_gpu(group)]
     free = cluster_gpus - sum(g.resources.get("GPU", 0) * g.role.replicas for g in groups)
     share = 1.0
-    if free > 0 and sum(group.role.replicas for group in wanting) > free:
-        share = min(1.0, free) / len(wanting)
+    if 0 < free < len(wanting) and all(group.role.replicas == 1 for group in wanting):
+        share = min(1.0, free) / math.ceil(len(wanting) / max(1, math.floor(free)))
     share = math.floor(round(share * 100, 6)) / 100
     return [
         replace(g, resources={**g.resources, "GPU": share}) if g in wanting else g for g in groups
@@ -108,21 +120,35 @@ def plan(recipe: Recipe, builds: Mapping[str, Installed], cluster_gpus: float) -
 def shortfall(groups: Sequence[Group], nodes: Sequence[Resources]) -> str | None:
     """What the nodes lack to hold every replica, or None if they have room."""
     room = [dict(node) for node in nodes]
+    shared: list[list[float]] = [[] for _ in nodes]  # what is left of each GPU that is in use
     for group in sorted(groups, key=lambda g: (-len(g.resources), -g.resources.get("GPU", 0))):
         needs = {key: amount for key, amount in group.resources.items() if amount}
         for placed in range(group.role.replicas):
-            node = next(
-                (n for n in room if all(n.get(k, 0) >= needs[k] - 1e-6 for k in needs)), None
-            )
-            if node is None:
+            if not any(_take(needs, *node) for node in zip(room, shared, strict=True)):
                 has = {key: sum(n.get(key, 0) for n in nodes) for key in needs}
                 return (
                     f"{group.name} needs {_listed(needs)} on one node for each of its "
                     f"{group.role.replicas} replica(s). The cluster's {len(nodes)} node(s) have "
                     f"{_listed(has)} in all, with room for {placed}"
                 )
-            node.update({key: node[key] - amount for key, amount in needs.items()})
     return None
+
+
+def _take(needs: Resources, free: dict[str, float], shared: list[float]) -> bool:
+    """Place a replica on a node if it fits. A share of a GPU cannot be made up from two."""
+    share = needs.get("GPU", 0) % 1
+    fits = [i for i, left in enumerate(shared) if share and left >= share - 1e-6]
+    taken = dict(needs)
+    if share:  # of a GPU that is in use, or else it opens another
+        taken["GPU"] = 0 if fits else min(1, max(share, free.get("GPU", 0)))
+    if any(free.get(key, 0) < amount - 1e-6 for key, amount in taken.items()):
+        return False
+    free.update({key: free.get(key, 0) - amount for key, amount in taken.items()})
+    if fits:
+        shared[fits[0]] -= share
+    elif share:
+        shared.append(taken["GPU"] - share)
+    return True
 
 
 def _can_share(one: Role, other: Role) -> bool:

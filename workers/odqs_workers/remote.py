@@ -14,7 +14,7 @@ from odqs.play import Play
 from odqs.recipe.keys import Prices
 from odqs.records import Dialogue, Method, Score, Usage
 from odqs.scoring.exact import ShortAnswer
-from odqs.scoring.scorer import Ranking
+from odqs.scoring.scorer import Option, Ranking
 from odqs_workers.bundles import Bundles
 from odqs_workers.pool import Pool, result_of
 
@@ -81,9 +81,7 @@ class RemoteScorer:
         score: Score = await self._call("baseline", play, method, dialogue)
         return score
 
-    async def rank(
-        self, play: Play, method: Method, candidates: Sequence[Sequence[Dialogue]]
-    ) -> Ranking:
+    async def rank(self, play: Play, method: Method, candidates: Sequence[Option]) -> Ranking:
         ranking: Ranking = await self._call("rank", play, method, candidates)
         return ranking
 

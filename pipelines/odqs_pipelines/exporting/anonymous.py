@@ -10,7 +10,7 @@ from odqs_pipelines.exporting.origins import Origin
 
 # Listed and not filtered: the other keys say how and where the job ran, and may hold anything.
 _OF_AN_ENGINE = ("revision", "dtype", "quantization")
-_UNRELATED = {"cluster", "publish"}
+_UNRELATED = {"cluster", "publish", "train"}
 _URL = re.compile(r"[\w+.:-]*\w://\S+")
 _PATH = re.compile(r"(?<![\w/<)\]}])(?:~|\.\.?)?(?:/[\w.@+-]+){2,}")
 _WHOLE_PATH = re.compile(r"(?:~|\.\.?)?/[^\n]*/[^\n]*")
@@ -24,6 +24,8 @@ def shown_recipe(recipe: Recipe, origins: Sequence[Origin]) -> dict[str, Any]:
     for name, role in recipe.roles.items():
         args = {key: role.engine_args[key] for key in _OF_AN_ENGINE if key in role.engine_args}
         tree[name] = {"model": public_name(role.model), "engine": role.engine, "engine_args": args}
+        if role.adapter:
+            tree[name] |= {"adapter": public_name(role.adapter), "adapter_hash": role.adapter_hash}
     tree["tasks"]["source"] = public_name(recipe.tasks.source)
     if len(origins) > 1:
         del tree["seed"]

@@ -8,6 +8,7 @@ import pyarrow as pa
 from odqs.pairs import Pair, Pairing
 from odqs.play import stable_hash
 from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
 from odqs.records import Candidate, Episode, Message, Reply, Turn
 from odqs.storage.shards import BOOL, CHAT, FLOAT, INT, TEXT
 
@@ -29,6 +30,9 @@ SCHEMAS = {
             "reply": TEXT,
             "flags": pa.list_(TEXT),
             "followed": BOOL,
+            "origin": TEXT,
+            "curiosity": TEXT,
+            "question_type": TEXT,
             "measure": TEXT,
             "method": TEXT,
             "k": INT,
@@ -44,9 +48,9 @@ SCHEMAS = {
 }
 
 
-def split_of(task_hash: str, splits: Mapping[str, float]) -> str:
+def split_of(family: str, splits: Mapping[str, float]) -> str:
     """By the task alone, so that no seed, play or later run puts it on the other side."""
-    point, names = stable_hash("split", task_hash) / 2**31, sorted(splits)
+    point, names = stable_hash("split", family) / 2**31, sorted(splits)
     for name in names:
         if (point := point - splits[name]) < 0:
             return name
@@ -89,7 +93,7 @@ class Rows:
             yield "dpo", {"prompt": prompt} | sides | scores
 
     def _candidates(self, turn: Turn) -> Iterator[Row]:
-        baseline = self._value(turn.baseline)
+        baseline, measure = self._value(turn.baseline), self._recipe.score.measure
         for index, candidate in enumerate(turn.candidates):
             reply = shown_reply(candidate)
             row: Row = {
@@ -98,29 +102,33 @@ class Rows:
                 "reply": reply.text if reply else None,
                 "flags": candidate.flags,
                 "followed": index == turn.followed,
-                "measure": "pass_at_k",
-                "k": self._rules.k or self._recipe.score.k,
+                "origin": candidate.origin,
+                "measure": measure,
+                "k": (self._rules.k or self._recipe.score.k) if measure == PASS_AT_K else None,
                 "baseline": baseline,
             }
             if score := candidate.score:
                 value = self._value(score)
-                row |= {"score": value, "pass_at_k": value, "delta": value - baseline}
-                row |= {"rate": score.rate, "samples": score.samples, "correct": score.correct}
+                row |= {"score": value, "delta": value - baseline}
+                row |= {"samples": score.samples, "correct": score.correct}
+                if measure == PASS_AT_K:
+                    row |= {"pass_at_k": value + score.cost, "rate": score.rate}
             yield row
 
     def _prompt(self, turn: Turn) -> list[Message]:
         """What the student saw, with the deployment prompt in its place if the rules give one."""
-        *chat, last = turn.prompt
+        chat = list(turn.prompt)
         if self._rules.instruction is not None:
+            last = max(i for i, message in enumerate(chat) if message["role"] == "user")
             asking = self._recipe.ask.instruction or ""
-            said = last["content"].removesuffix(f"\n\n{asking}" if asking else "")
+            said = chat[last]["content"].removesuffix(f"\n\n{asking}" if asking else "")
             content = "\n\n".join(filter(None, (said, self._rules.instruction)))
-            last = Message(role=last["role"], content=content)
+            chat[last] = Message(role="user", content=content)
         if (system := self._rules.system) is not None:
             opening = [Message(role="system", content=system)] if system else []
             chat = [*opening, *(message for message in chat if message["role"] != "system")]
-        return [*chat, last]
+        return chat
 
 
 def _said(candidate: Candidate) -> list[Message]:
-    return [Message(role="assistant", content=candidate.question)]
+    return [Message(role="assistant", content=candidate.completion)]

@@ -38,7 +38,7 @@ def stream(
             continue
         pairs = tally.add(episode)
         report.add(episode, pairs)
-        split = split_of(episode.task_hash, recipe.splits)
+        split = split_of(episode.family, recipe.splits)
         for config, row in screen(episode, rows.of(episode, pairs)):
             writer.add(config, split, row)
 

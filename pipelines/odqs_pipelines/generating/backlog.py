@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from odqs.errors import InputError
 from odqs.recipe import Recipe
 from odqs.recipe.resume import changes_to_data, with_stored_engines
+from odqs.records import Episode
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
-from odqs.storage.shards import EPISODES
+from odqs.storage.shards import EPISODES, FAILURES
 from odqs.tasks import Task
+from odqs_pipelines.exporting.exclusion import Exclusion, as_skipped
 from odqs_pipelines.inputs import Inputs, read_tasks
 from odqs_pipelines.summary import Tally
 
@@ -23,13 +25,15 @@ class Backlog:
         self.inputs, self._folder = inputs, folder
         self.recipe = self._resumed() if folder.names(EPISODES.name, ".parquet") else inputs.recipe
         self.tally = Tally(self.recipe.pairs)
+        self._exclusion = Exclusion(self.recipe.pairs)
         self._stored: set[tuple[str, int]] = set()
         hashes = {}
         for episode in EPISODES.read(folder):
-            self.tally.add(episode)
+            self.count(episode)
             self._stored.add((episode.task_id, episode.play))
             hashes[episode.task_id] = episode.task_hash
         self._check_tasks(hashes)
+        self.failed_before = {(f.task_id, f.play) for f in FAILURES.read(folder)}
 
         self.left = sum(1 for _ in self)
         self.total = len(self._stored) + self.left
@@ -40,6 +44,10 @@ class Backlog:
         """Every task's first play comes before any second, so a run that stops early is varied."""
         for play in range(self.recipe.tasks.plays):
             yield from ((t, play) for t in self.inputs.tasks if (t.id, play) not in self._stored)
+
+    def count(self, episode: Episode) -> None:
+        """An excluded task's pairs must not count towards `stop.pairs`."""
+        self.tally.add(as_skipped(episode) if self._exclusion.covers(episode) else episode)
 
     def _resumed(self) -> Recipe:
         stored = read_recipe(self._folder)

@@ -32,6 +32,7 @@ class Recorder:
         self._folder, self._backlog, self._check_lease = folder, backlog, check_lease
         self.counts = backlog.tally.summary
         self.in_flight = 0
+        self.reason = ""
         self._before = read_status(folder)
         self._at_start = self.counts.model_copy(deep=True)
         self._episodes: list[Episode] = []
@@ -62,7 +63,7 @@ class Recorder:
             state = "failed" if isinstance(error, Exception) else "interrupted"
         with self._writing:
             self._save()
-            ending = {"state": state, "reason": str(error or ""), "seconds_left": None}
+            ending = {"state": state, "reason": str(error or self.reason), "seconds_left": None}
             write_status(self._folder, self.status().model_copy(update=ending))
 
     def start_clock(self, used: Callable[[], Usage]) -> None:
@@ -74,7 +75,7 @@ class Recorder:
             self.counts.failed += 1
             self._failures.append(outcome)
         else:
-            self._backlog.tally.add(outcome)
+            self._backlog.count(outcome)
             self._episodes.append(outcome)
         if self._trouble:
             raise self._trouble

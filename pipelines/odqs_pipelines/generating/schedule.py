@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("odqs")
 
-# When this many tasks fail and none has ever finished, the fault is not the tasks'.
+# When this many tasks fail with none played in between, the fault is not the tasks'.
 _HOPELESS = 50
 _FAILURES_LOGGED = 5
 
@@ -31,6 +31,7 @@ class Schedule:
     def __init__(self, backlog: Backlog, recorder: Recorder) -> None:
         self._backlog, self._recorder = backlog, recorder
         self._recipe, self._counts = backlog.recipe, recorder.counts
+        self._failing = 0
         inputs = backlog.inputs
         most = most_usage(self._recipe, inputs.environment, next(iter(inputs.tasks)))
         self._most_usd = price(self._recipe, most)
@@ -95,5 +96,9 @@ class Schedule:
         if isinstance(outcome, Failure):
             if self._counts.failed <= _FAILURES_LOGGED:
                 log.warning("Task %s failed: %s", outcome.task_id, outcome.error)
-            if self._counts.failed >= _HOPELESS and not self._counts.done + self._counts.skipped:
-                raise OdqsError(f"The first {_HOPELESS} tasks all failed: {outcome.error}")
+            # A task that failed before is expected to again, and a rerun takes those first.
+            self._failing += (outcome.task_id, outcome.play) not in self._backlog.failed_before
+            if self._failing >= _HOPELESS:
+                raise OdqsError(f"{_HOPELESS} tasks failed in a row: {outcome.error}")
+        elif outcome.status == "done":
+            self._failing = 0

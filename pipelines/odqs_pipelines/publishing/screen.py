@@ -58,6 +58,6 @@ def _blanked(row: Row, candidate: Candidate, spoilt: bool) -> Row:
 
 
 def _states_answer(row: Row, turn: Turn) -> bool:
-    stating = {c.question for c in turn.candidates if Flag.STATES_ANSWER in c.flags}
+    stating = {c.completion for c in turn.candidates if Flag.STATES_ANSWER in c.flags}
     sides = (row[side] for side in ("chosen", "rejected", "completion") if side in row)
     return any(message["content"] in stating for side in sides for message in side)

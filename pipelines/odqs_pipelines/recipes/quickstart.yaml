@@ -21,4 +21,4 @@ reply:
 attempt:
   max_tokens: 16
 stop:
-  pairs: 16
+  pairs: 12

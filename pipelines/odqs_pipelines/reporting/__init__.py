@@ -11,6 +11,7 @@ from odqs_pipelines.reporting.checks import CHECKS, MIN_TASKS
 from odqs_pipelines.reporting.curve import Curve
 from odqs_pipelines.reporting.funnel import Funnel
 from odqs_pipelines.reporting.margins import Margins
+from odqs_pipelines.reporting.outcomes import Outcomes
 from odqs_pipelines.reporting.page import render
 from odqs_pipelines.reporting.sample import Sample
 from odqs_pipelines.reporting.signs import Signs
@@ -27,6 +28,7 @@ class Report:
         self._signs = Signs(recipe, pairing.value)
         self._margins = Margins(pairing)
         self._funnel = Funnel()
+        self._outcomes = Outcomes()
         self._sample = Sample(pairing.value)
         self._episodes_by_turn: Counter[int] = Counter()
         self._pairs_by_turn: Counter[int] = Counter()
@@ -36,6 +38,7 @@ class Report:
         self._signs.add(episode, pairs)
         self._margins.add(episode, pairs)
         self._funnel.add(episode)
+        self._outcomes.add(episode)
         self._sample.add(episode, pairs)
         self._episodes_by_turn.update(range(len(episode.turns)))
         self._pairs_by_turn.update(pair.turn for pair in pairs)
@@ -44,6 +47,8 @@ class Report:
         signs = self._signs.measured()
         return Quality(
             k=self._recipe.pairs.k or self._recipe.score.k,
+            measure=self._recipe.measure_name,
+            outcomes=self._outcomes.estimates(),
             curve=self._curve.points(),
             curve_episodes=self._curve.episodes,
             signs=signs,

@@ -75,7 +75,7 @@ CHECKS = {
     "decay": Check(
         label="Decay over turns",
         measure=(
-            "The average candidate's Pass@k on an episode's last turn, minus that on its first. "
+            "The average candidate's score on an episode's last turn, minus that on its first. "
             "Stopping when solved pushes it up, so only a fall is evidence. "
             "Fixed or exact scores only."
         ),

@@ -17,7 +17,7 @@ def unbiased(episode: Episode) -> bool:
 
 
 def average_candidate(turn: Turn, value: Value) -> float | None:
-    values = [value(c.score) for c in turn.candidates if c.score]
+    values = [value(c.score) + c.score.cost for c in turn.candidates if c.score]
     return fmean(values) if values else None
 
 
@@ -39,7 +39,7 @@ class Curve:
         self.episodes += 1
         self._longest = max(self._longest, len(episode.turns))
         # The followed candidate's own count has the winner's luck. The next baseline has none.
-        path = [self._value(s) for s in (*(t.baseline for t in episode.turns), episode.final)]
+        path = [self._value(score) for score in episode.path]
         averages = [None, *(average_candidate(t, self._value) for t in episode.turns)]
         for turn, (followed, average) in enumerate(self._means):
             reached = path[min(turn, len(path) - 1)]

@@ -20,10 +20,7 @@ class Margins:
         for turn in episode.turns:
             if turn.best is None or not (best := turn.candidates[turn.best].score):
                 continue
-            rivals = [c.score for i, c in enumerate(turn.candidates) if c.score and i != turn.best]
-            if self._pairing.rules.rule == "best_vs_worst":
-                rivals = sorted(rivals, key=lambda s: (s.rate, -(s.confidence or 0)))[:1]
-            for rival in rivals:
+            for _, rival in self._pairing.rivals(turn):
                 self.compared[_bin(value(best) - value(rival))] += 1
         for pair in pairs:
             self.paired[_bin(pair.score_chosen - pair.score_rejected)] += 1

@@ -17,9 +17,9 @@ class Ratio:
 
     def __init__(self) -> None:
         self._groups: dict[str | int, list[float]] = {}
-        self.count = 0
+        self.count: float = 0
 
-    def add(self, task: str, total: float, count: int = 1) -> None:
+    def add(self, task: str, total: float, count: float = 1) -> None:
         if not count:
             return
         alone = task in self._groups or len(self._groups) < GROUPS

@@ -43,7 +43,7 @@ class Signs:
         ratio, estimate = self._ratios[name], None
         if ratio.count:
             estimate = ratio.share() if check.unit == "share" else ratio.mean(least=-1)
-        return check.sign(estimate, count=ratio.count, tasks=ratio.tasks)
+        return check.sign(estimate, count=round(ratio.count), tasks=ratio.tasks)
 
     def _add_echoes(self, episode: Episode) -> None:
         asked: list[frozenset[str]] = []

@@ -19,6 +19,9 @@ class Reader:
             raise RowError("the answer is unreadable.")
         return {"notes": "", **row}
 
+    def forms(self, fields):
+        return {"": fields}
+
 
 @pytest.fixture
 def reader():

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from pydantic import SecretStr
 
+from odqs.adapters import Adapter
 from odqs.engine import Engine
 from odqs.imports import import_class
 from odqs.recipe import Role
@@ -32,6 +33,7 @@ class Setup:
     neighbours: int = 1
     wait_seconds: float = 900
     api_key: SecretStr | None = None
+    adapter: Adapter | None = None
 
 
 class HostedEngine(Engine, Protocol):

@@ -24,15 +24,21 @@ _TRIES = 6
 _LONGEST_PAUSE = 15.0
 # For a trivial request, to a server that may not be there at all.
 _FIRST_ANSWER_SECONDS = 60.0
-_NO_QUOTA = re.compile(r"insufficient.(quota|credit|balance)|exceeded your current quota", re.I)
+_NO_QUOTA = re.compile(
+    r"insufficient.(quota|credit|balance)|exceeded your current quota|balance is too low", re.I
+)
 
 
 class Refused(Exception):
-    """The server rejected this request's content. `said` is its message."""
+    """The server rejected this request's content. `said` is its message, if it gave a reason."""
 
     def __init__(self, message: str, said: str = "") -> None:
         super().__init__(message)
         self.said = said
+
+
+class _Denied(OdqsError):
+    """HTTP 403 or 404. Some gateways answer so to one prompt that they dislike."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,14 @@ class Endpoint:
 
     async def post(self, body: dict[str, Any], *, patient: bool = True) -> dict[str, Any]:
         """The server's answer. Unless `patient`, a server that is down is not waited for."""
+        try:
+            return await self._retried(body, patient=patient)
+        except _Denied as denial:
+            if patient and await self._serves_others(body):
+                raise Refused(f"{self._place} serves others, but not this request.") from denial
+            raise OdqsError(str(denial)) from None
+
+    async def _retried(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any]:
         began, tries, server_is_up = time.monotonic(), 0, False
         while isinstance(outcome := await self._try(body, patient=patient), _Setback):
             tries += 1
@@ -104,7 +118,10 @@ class Endpoint:
         short = {key: 16 for key in ("max_tokens", "max_completion_tokens") if key in body}
         hello = body | short | {"messages": [{"role": "user", "content": "Say OK."}]}
         hello.pop("n", None)
-        return not isinstance(await self._try(hello, patient=False), _Setback)
+        try:
+            return not isinstance(await self._try(hello, patient=False), _Setback)
+        except _Denied as denial:
+            raise OdqsError(str(denial)) from None
 
     async def _try(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any] | _Setback:
         await self._pace()
@@ -137,11 +154,11 @@ class Endpoint:
             raise BudgetSpent(f"{self._place}: the quota is exhausted ({cause}).")
         if status in (401, 403):
             fix = "Check the key in" if self._key else "Set"
-            raise OdqsError(
+            raise (_Denied if status == 403 else OdqsError)(
                 f"{self._place} refused the key ({cause}). {fix} {self._role.api_key_env}."
             )
         if status in (404, 405):
-            raise OdqsError(
+            raise _Denied(
                 f"{self._place} was not found ({cause}). "
                 "Check the model's name, and that base_url ends as the server's does, often in /v1."
             )

@@ -1,6 +1,11 @@
 """Settings that follow from the machine, so that no recipe has to name them."""
 
+import fcntl
 import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ray._private.utils import get_num_cpus
@@ -20,3 +25,22 @@ def claim_cpus(setup: Setup) -> int:
     threads = max(1, int(setup.role.resources.get("CPU") or get_num_cpus() / setup.neighbours))
     os.environ["OMP_NUM_THREADS"] = str(threads)
     return threads
+
+
+@contextmanager
+def one_at_a_time(setup: Setup) -> Iterator[None]:
+    """Load one model at a time on a shared GPU.
+
+    vLLM sizes its cache by watching the GPU's free memory, which another load would move.
+    """
+    if not 0 < setup.gpus < 1:
+        yield
+        return
+    device = re.sub(r"\W", "", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    with Path(tempfile.gettempdir(), f"odqs-{os.getuid()}-gpu-{device}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            # Closing would not do, since the engine's child process may hold the file too.
+            fcntl.flock(lock, fcntl.LOCK_UN)

@@ -69,7 +69,8 @@ class OpenAIEngine:
             except Refused as refusal:
                 if _TOO_LONG.search(refusal.said):
                     raise ContextOverflow from None
-                if not (suspects := _suspects(body, refusal.said) - self._role.engine_args.keys()):
+                suspects = _suspects(body, refusal.said, guess=not patient)
+                if not (suspects := suspects - self._role.engine_args.keys()):
                     raise
                 refused |= suspects
         if len(answer["choices"]) < body.get("n", 1):
@@ -105,12 +106,17 @@ class OpenAIEngine:
         return Usage(1, prompt, cached, output)
 
 
-def _suspects(body: dict[str, Any], said: str) -> set[str]:
-    """The parameters that a refusal names; if it names none, the next one to try without."""
+def _suspects(body: dict[str, Any], said: str, *, guess: bool) -> set[str]:
+    """The parameters that a refusal names; if it names none, the next one to try without.
+
+    In mid-run that can only be `n`, which the first request lacked. Any other guess would change
+    the sampling of the rest of the run because of one bad prompt.
+    """
     if "max_tokens" in body and "max_completion_tokens" in said:
         return {"max_tokens"}
     sent = [key for key in _OPTIONAL if key in body]
-    return {key for key in sent if re.search(rf"(?<![\w\\]){key}\b", said)} or set(sent[:1])
+    named = {key for key in sent if re.search(rf"(?<![\w\\]){key}\b", said)}
+    return named or (set(sent[:1]) if guess else {"n"} & set(sent) if said else set())
 
 
 def _completion(choice: dict[str, Any]) -> Completion | None:
@@ -121,4 +127,9 @@ def _completion(choice: dict[str, Any]) -> Completion | None:
         return None
     reasoning, text = split_reasoning(message.get("content") or "")
     apart = message.get("reasoning") or message.get("reasoning_content")
-    return Completion(text, apart or reasoning, cut_off)
+    return Completion(_whole(text), _whole(apart or reasoning), cut_off)
+
+
+def _whole(text: str) -> str:
+    """JSON can hold half of a character that was cut off, and Parquet cannot."""
+    return text.encode(errors="replace").decode()

@@ -8,6 +8,7 @@ import asyncio
 import copy
 import itertools
 import operator
+import tempfile
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -37,6 +38,12 @@ class TransformersEngine(LocalEngine):
         context = given.pop("max_model_len", None)
         arguments = {"dtype": cpu_dtype() if device == "cpu" else "auto"} | given
         self._model = transformers.AutoModelForCausalLM.from_pretrained(name, **arguments)
+        if setup.adapter:
+            from peft import PeftModel
+
+            with tempfile.TemporaryDirectory() as files:
+                adapted = PeftModel.from_pretrained(self._model, setup.adapter.unpack(files))
+            self._model = adapted.merge_and_unload()
         if "device_map" not in arguments:
             self._model.to(device)
         shared = {k: given[k] for k in ("revision", "trust_remote_code", "cache_dir") if k in given}

@@ -2,14 +2,17 @@
 
 import math
 import os
+import tempfile
 import uuid
 from typing import Any
 
 import psutil
 
 from odqs.engine import Request
+from odqs.errors import InputError
+from odqs.records import Usage
 from odqs_workers.engines import EngineDead, Setup
-from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
+from odqs_workers.engines.hardware import claim_cpus, cpu_dtype, one_at_a_time
 from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Odds, Output
 
 # The share of a GPU that vLLM may fill. The rest is for each process's CUDA context.
@@ -28,6 +31,7 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
         "scheduling_policy": "priority",
         "logprobs_mode": "processed_logprobs",  # after temperature, as the exact score needs
         "disable_log_stats": True,
+        "tokenizer_mode": "hf",  # Mistral's own tokenizer has no chat template to render
     }
     if setup.gpus:
         arguments["gpu_memory_utilization"] = round(_GPU_MEMORY * min(1.0, setup.gpus), 3)
@@ -44,6 +48,11 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
             "enable_chunked_prefill": False,  # with it, a seeded request crashes the CPU engine
             "kv_cache_memory_bytes": psutil.virtual_memory().available // (4 * setup.neighbours),
         }
+    if setup.adapter:
+        config = setup.adapter.config
+        rank = max([config["r"], *(config.get("rank_pattern") or {}).values()])
+        # vLLM takes only some ranks as its limit.
+        arguments |= {"enable_lora": True, "max_lora_rank": max(8, 2 ** math.ceil(math.log2(rank)))}
     return arguments | setup.role.engine_args
 
 
@@ -59,15 +68,30 @@ class VllmEngine(LocalEngine):
             os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
             claim_cpus(setup)
         from vllm import AsyncEngineArgs
+        from vllm.lora.request import LoRARequest
         from vllm.v1.engine.async_llm import AsyncLLM
 
         arguments = AsyncEngineArgs(**engine_arguments(setup), use_tqdm_on_load=False)
-        self._llm = AsyncLLM.from_engine_args(arguments)
+        with one_at_a_time(setup):
+            self._llm = AsyncLLM.from_engine_args(arguments)
+        self._lora = None
+        if setup.adapter:
+            self._files = tempfile.TemporaryDirectory(prefix="odqs-adapter-")
+            self._lora = LoRARequest("adapter", 1, setup.adapter.unpack(self._files.name))
         self._by_order = arguments.scheduling_policy == "priority"
         config = self._llm.model_config
         ends = config.try_get_generation_config().get("eos_token_id") or []
         ends = [ends] if isinstance(ends, int) else ends
         super().__init__(setup, self._llm.get_tokenizer(), config.max_model_len, ends)
+
+    async def check(self) -> Usage:
+        if self._lora:
+            try:
+                await self._llm.add_lora(self._lora)
+            except Exception as error:
+                role = self._setup.role
+                raise InputError(f"{role.adapter} does not fit {role.model}: {error}") from None
+        return await super().check()
 
     async def generate(
         self, prompt: list[int], request: Request, max_tokens: int
@@ -105,6 +129,7 @@ class VllmEngine(LocalEngine):
             {"type": "token", "prompt_token_ids": prompt},
             parameters,
             uuid.uuid4().hex,
+            lora_request=self._lora,
             priority=request.order if self._by_order else 0,
         )
         try:

@@ -1,0 +1,36 @@
+"""After the last turn: the environment's own figures, and the student's closing words."""
+
+from collections.abc import Sequence
+
+from odqs.cast import Cast
+from odqs.engine import Completion
+from odqs.environments.environment import Ending
+from odqs.errors import ContextOverflow
+from odqs.play import Play
+from odqs.records import Closing, Dialogue, Figure, Turn
+
+
+async def review(
+    play: Play, cast: Cast, turns: Sequence[Turn], dialogue: Dialogue
+) -> tuple[dict[str, Figure], Closing | None]:
+    attempts: dict[Dialogue, Completion] = {}
+
+    async def attempt(after: Dialogue) -> Completion:
+        if after not in attempts:
+            try:
+                (attempts[after],) = await cast.student.attempt(play, after)
+            except ContextOverflow:
+                # Leaving the episode out of the figures would flatter a student that rambles.
+                attempts[after] = Completion("", cut_off=True)
+        return attempts[after]
+
+    environment, asked = cast.environment, sum(turn.asks for turn in turns)
+    try:
+        figures = await environment.review(play.task, Ending(dialogue, asked, attempt))
+    except ContextOverflow:  # the judge's
+        return {}, None
+    if (last := attempts.get(dialogue)) and not last.cut_off:
+        prompt = tuple(environment.attempt_prompt(play.task, dialogue))
+        if prompt[-1]["role"] == "assistant" and await environment.grade(play.task, last.text) == 1:
+            return figures, Closing(prompt, last.text)
+    return figures, None
