@@ -43,6 +43,7 @@ def card(
     text = _template().render(
         metadata=_metadata(recipe, origins, shards, license),
         recipe=shown_recipe(recipe, origins),
+        measure=recipe.measure_name,
         origins=origins,
         summary=summary,
         excluded=summary.why_skipped[EXCLUDED],
