@@ -5,7 +5,7 @@ One reader takes both, because tools write either under either extension.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any, TextIO
 
 from odqs.errors import InputError
@@ -24,6 +24,30 @@ class JsonFloat(float):
         self.spelling = spelling
 
 
+class BareString(Mapping[str, Any]):
+    """An array's item that is a string, for the kinds of task that read `text`.
+
+    It has no columns, so to every other kind, which looks for them, it raises `fault`.
+    """
+
+    def __init__(self, text: str, fault: InputError) -> None:
+        self.text = text
+        self._fault = fault
+
+    def __getitem__(self, column: str) -> Any:
+        raise self._fault
+
+    def __iter__(self) -> Iterator[str]:
+        raise self._fault
+
+    def __len__(self) -> int:
+        raise self._fault
+
+    def values(self) -> ValuesView[Any]:
+        # In quotes, so that "" is not passed over as a blank row.
+        return {"": repr(self.text)}.values()
+
+
 def json_rows(text: TextIO, name: str) -> Iterator[Row]:
     scanner = _Scanner(text, name)
     yield from _array(scanner) if scanner.take("[") else _sequence(scanner)
@@ -33,7 +57,7 @@ def _array(scanner: "_Scanner") -> Iterator[Row]:
     count = 0
     while not scanner.take("]"):
         count += 1
-        place, values = scanner.row()
+        place, values = scanner.string() if scanner.peek() == '"' else scanner.row()
         # A whole array may sit on one line.
         yield Row(f"{place}, item {count}", values)
         if not scanner.take(",") and scanner.peek() != "]":
@@ -97,13 +121,20 @@ class _Scanner:
         self._advance(end)
         return row
 
+    def string(self) -> Row:
+        fault = self.unexpected("an object")
+        text, end = self._decode()
+        row = Row(self._place, BareString(text, fault))
+        self._advance(end)
+        return row
+
     def unexpected(self, wanted: str) -> InputError:
         found = self._buffer[self._at : self._at + 30].partition("\n")[0]
         require_utf8(found, self._place)
         found = repr(found) if found else "the end of the file"
         return InputError(f"{self._place}: expected {wanted}, found {found}. {_LAYOUT}")
 
-    def _decode(self) -> tuple[dict[str, Any], int]:
+    def _decode(self) -> tuple[Any, int]:
         while True:
             try:
                 return self._decoder.raw_decode(self._buffer, self._at)

@@ -1,0 +1,139 @@
+"""What situation puzzles and detective cases share: key questions, and a judge who ticks them off.
+
+The judge reads each exchange once, and once more for each key question that it settles. What is
+settled stays settled, so a candidate costs about one request, however many key questions there are.
+"""
+
+import json
+from abc import abstractmethod
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from odqs.environments.environment import Ending, Environment
+from odqs.errors import InputError
+from odqs.judge import UnreadableVerdict
+from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
+from odqs.records import Dialogue, Exchange, Figure
+from odqs.tasks import Column, RowError, Task
+
+KEY_QUESTIONS = "key_questions"
+KEY_COLUMN = Column("key_question", ("key_questions",), required=False)
+
+_NONE = "none"
+_REMEMBERED = 20_000
+
+
+class MysteryEnvironment(Environment):
+    # As in the benchmark, every task is played for all its turns, and one attempt counts.
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "select.student_score_below": None,
+        "dialogue.turns": 25,
+        "dialogue.stop_when_solved": False,
+        "dialogue.stop_when_stuck": False,
+        "score.k": 1,
+    }
+    measures = (PASS_AT_K, KEY_QUESTIONS)
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        for key, is_set in [
+            ("select.teacher_solves", recipe.select.teacher_solves),
+            ("dialogue.assess_after", recipe.dialogue.assess_after is not None),
+        ]:
+            if is_set:
+                raise InputError(f"{key}: this game's teacher only plays a part. Remove the key.")
+        self._known: OrderedDict[tuple[str, Dialogue], frozenset[str]] = OrderedDict()
+
+    @abstractmethod
+    def background(self, task: Task) -> str:
+        """What the judge is told of the task."""
+
+    @abstractmethod
+    def informs(self, task: Task, exchange: Exchange) -> bool:
+        """Whether an exchange could settle anything, and so is worth the judge's time."""
+
+    @abstractmethod
+    async def outcome(self, task: Task, attempt: str) -> dict[str, Figure]:
+        """The benchmark's scores of the final attempt."""
+
+    def roles(self) -> Collection[str]:
+        return ("teacher", "judge")
+
+    def read_key_questions(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """The task's field for them, which has one on each line."""
+        listed = unpacked(row.get(KEY_COLUMN.name, []))
+        listed = listed.splitlines() if isinstance(listed, str) else listed
+        if not isinstance(listed, list) or not all(isinstance(key, str) for key in listed):
+            raise RowError('"key_question" is not a list of texts. Write it as ["...", "..."].')
+        lines = "\n".join(" ".join(key.split()) for key in listed if key.strip())
+        if not lines and self.recipe.score.measure == KEY_QUESTIONS:
+            raise RowError(
+                f'no "key_question" to score by. Add some, or set score.measure to {PASS_AT_K}.'
+            )
+        return {KEY_QUESTIONS: lines}
+
+    async def measure(self, task: Task, dialogue: Dialogue) -> float:
+        return len(await self._settled(task, dialogue)) / len(_numbered(task))
+
+    async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
+        attempt = await ending.attempt(ending.dialogue)
+        figures = await self.outcome(task, attempt.text)
+        if _numbered(task):
+            # One missing figure is not worth the episode's pairs, but it must not count as 0.
+            with suppress(UnreadableVerdict):
+                figures["Process score"] = Figure(await self.measure(task, ending.dialogue))
+            figures["Unjudged dialogues"] = Figure("Process score" not in figures)
+        return figures | await super().review(task, ending)
+
+    async def _settled(self, task: Task, dialogue: Dialogue) -> frozenset[str]:
+        known = len(dialogue)
+        while known and (task.hash, dialogue[:known]) not in self._known:
+            known -= 1
+        settled = self._known.get((task.hash, dialogue[:known]), frozenset())
+        for length in range(known + 1, len(dialogue) + 1):
+            if self.informs(task, dialogue[length - 1]):
+                settled = await self._with_last(task, dialogue[:length], settled)
+            self._known[task.hash, dialogue[:length]] = settled
+            if len(self._known) > _REMEMBERED:
+                self._known.popitem(last=False)
+        return settled
+
+    async def _with_last(
+        self, task: Task, dialogue: Dialogue, settled: frozenset[str]
+    ) -> frozenset[str]:
+        """`settled`, and the key questions that the last exchange adds to it."""
+        keys = _numbered(task)
+        listing = "\n".join(f"{number}. {key}" for number, key in keys.items())
+        record = "\n".join(f"Player: {e.question}\nReply: {e.reply}" for e in dialogue)
+        while still_open := [number for number in keys if number not in settled]:
+            named = await self.judge.choose(
+                f"{self.background(task)}\n\nKey questions:\n{listing}\n\nDialogue:\n{record}\n\n"
+                "A key question is settled once the replies let the player answer it, or deduce "
+                f"the fact that it names. Still open: {', '.join(still_open)}. Which of these does "
+                "the last reply settle? If it settles several, name only the first.",
+                [*keys, _NONE],
+            )
+            if named not in still_open:
+                break
+            settled |= {named}
+        return settled
+
+
+def unpacked(value: Any) -> Any:
+    """A list or a mapping, also where a CSV cell holds it as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            raise RowError(
+                f"{value[:30]!r} starts like JSON and is not. Check its quotes and commas."
+            ) from None
+    return value
+
+
+def _numbered(task: Task) -> dict[str, str]:
+    keys = task.fields.get(KEY_QUESTIONS, "").splitlines()
+    return {str(number): key for number, key in enumerate(keys, 1)}
