@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from unittest.mock import patch
@@ -91,6 +92,43 @@ def test_prompt_past_the_context_is_an_overflow(engine):
         run(engine.sample(Request(chat("many words " * 200), temperature=0, max_tokens=4)))
 
 
+def counting(**options):
+    """A message that any model goes on with: ", 7, 8, 9"."""
+    begun = {"role": "assistant", "content": "1, 2, 3, 4, 5, 6"}
+    return Request((*chat("Count to 20."), begun), **{"temperature": 0, "max_tokens": 14} | options)
+
+
+def test_unfinished_message_is_continued(engine):
+    engine, run = engine
+    (said,), usage = run(engine.sample(counting()))
+    assert said.text.startswith(", 7, 8, 9")
+    assert (said.stop, said.entropies, said.tokens) == ("", (), usage.output_tokens)
+
+
+def test_sampling_ends_at_a_stop_that_spans_tokens(engine):
+    engine, run = engine
+    samples, _ = run(engine.sample(counting(stop=("never", "8, 9"), temperature=0.05, n=2)))
+    assert [(s.text, s.stop, s.cut_off) for s in samples] == [(", 7, ", "8, 9", False)] * 2
+    assert all(0 < sample.tokens < 14 for sample in samples)
+
+
+def test_entropy_is_the_models_own_and_points_into_the_text(engine):
+    engine, run = engine
+    request = counting(entropy=True, stop=("9",))
+    (sure,), _ = run(engine.sample(request))
+    (warm,), _ = run(engine.sample(replace(request, temperature=0.5, max_tokens=1)))
+    begun = {"role": "assistant", "content": "My favourite word is"}
+    (unsure,), _ = run(
+        engine.sample(replace(request, messages=(*chat("Hi."), begun), max_tokens=1))
+    )
+
+    starts = [entropy.start for entropy in sure.entropies]
+    assert starts == sorted(set(starts))
+    assert {0, 1, 3, 4, 6} <= set(starts) <= set(range(len(", 7, 8, ")))
+    assert warm.entropies[0].nats == pytest.approx(sure.entropies[0].nats, abs=0.01)
+    assert unsure.entropies[0].nats > sure.entropies[2].nats
+
+
 class Canned(LocalEngine):
     def __init__(self, ending, output):
         from transformers import AutoTokenizer
@@ -102,7 +140,7 @@ class Canned(LocalEngine):
 
     async def generate(self, prompt, request, max_tokens):
         self.ids, self.prompt = prompt, self._tokenizer.decode(prompt)
-        return [Output(self.output, 1, False)], 0
+        return [Output(self.output, [0], False)], 0
 
     async def next_tokens(self, prompt, request):
         raise NotImplementedError
@@ -127,6 +165,22 @@ async def test_thinking_is_off_unless_asked_for(ending, thinking, output, prompt
     (said,), _ = await engine.sample(Request(chat("Ask."), 1.0, 8, thinking=thinking))
     assert engine.prompt.rstrip().endswith(prompt_end)
     assert (said.text, said.reasoning) == parts
+
+
+async def test_continued_text_keeps_its_reasoning():
+    engine = Canned(ALWAYS_OPEN, "so 4.</think>Answer: 4")
+    begun = {"role": "assistant", "content": "<think>\nTwo and two, "}
+    (said,), _ = await engine.sample(Request((*chat("Add."), begun), 1.0, 8))
+    assert engine.prompt == "Add.<|im_end|><think>\nTwo and two, "
+    assert (said.text, said.reasoning) == ("so 4.</think>Answer: 4", "")
+
+
+def test_tokens_of_one_character_share_a_start():
+    engine = Canned("", "")
+    tokens = engine._tokenizer.encode("a 🦩 b", add_special_tokens=False)
+    starts = list(engine._starts([engine._tokenizer.eos_token_id], tokens, 0))
+    assert len(starts) > len(set(starts))
+    assert (starts[0], starts[-1]) == (0, len("a 🦩"))
 
 
 async def test_control_token_in_a_task_stays_text():

@@ -1,4 +1,6 @@
+import math
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -95,6 +97,91 @@ async def test_reasoning_is_kept_apart_however_it_is_sent(fault, parts):
     async with engine_for(fault) as (engine, _):
         completions, _ = await engine.sample(FIVE)
     assert {(c.text, c.reasoning, c.cut_off) for c in completions} == {parts}
+
+
+BEGUN = Request((*FIVE.messages, {"role": "assistant", "content": "<think>\nSo"}), 0.8, 9)
+
+
+def like_vllm(*, honours=True, shown="Say OK.<think>\nI will say", **choice):
+    def fault(number, body):
+        prompt = 10 if honours and body.get("continue_final_message") else 15
+        said = {"finish_reason": "stop", "stop_reason": None, "message": {"content": " 4"}} | choice
+        usage = {"prompt_tokens": prompt, "completion_tokens": 3}
+        return web.json_response({"choices": [said], "usage": usage, "prompt_text": shown})
+
+    return fault
+
+
+async def test_message_is_continued_up_to_a_stop_on_a_server_that_is_probed_once():
+    request = replace(BEGUN, stop=("<asking>", "</think>"))
+    async with engine_for(like_vllm(stop_reason="<asking>")) as (engine, server):
+        (said,), first = await engine.sample(request)
+        _, second = await engine.sample(request)
+    body = server.bodies[-1]
+    assert (said.text, said.stop, said.tokens) == (" 4", "<asking>", 3)
+    assert (body["continue_final_message"], body["add_generation_prompt"]) == (True, False)
+    assert body["stop"] == ["<asking>", "</think>"]
+    assert (first.requests, second.requests) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (like_vllm(honours=False), "ignores continue_final_message"),
+        (like_vllm(shown="Say OK.<think></think><think>\nI will say"), "closed <think> block"),
+        (says(content="OK"), "counts no prompt tokens"),
+        (lambda number, body: error(400, "Unknown continue_final_message"), "refuses"),
+    ],
+)
+async def test_server_that_cannot_continue_stops_the_job(fault, cause):
+    async with engine_for(fault) as (engine, _):
+        with pytest.raises(OdqsError, match=f"cannot continue.*{cause}"):
+            await engine.sample(BEGUN)
+
+
+@pytest.mark.parametrize(
+    ("message", "text"),
+    [
+        ({"reasoning": " 4.", "content": "Answer: 4"}, " 4.</think>Answer: 4"),
+        ({"reasoning": " 4.", "content": None}, " 4."),
+        ({"content": " 4.</think>Answer: 4"}, " 4.</think>Answer: 4"),
+    ],
+)
+async def test_continued_text_is_whole_however_the_server_parts_it(message, text):
+    async with engine_for(like_vllm(message=message)) as (engine, _):
+        (said,), _ = await engine.sample(BEGUN)
+    assert (said.text, said.reasoning) == (text, "")
+
+
+async def test_stop_holds_on_a_server_that_ignores_it():
+    async with engine_for(says("length", content="Why?</asking> As")) as (engine, _):
+        (said,), _ = await engine.sample(replace(FIVE, n=1, stop=("</asking>",)))
+    assert (said.text, said.stop, said.cut_off) == ("Why?", "</asking>", False)
+
+
+async def test_entropy_points_at_characters_not_bytes():
+    def token(written, rivals):
+        top = [{"logprob": -math.log(rivals)}] * rivals
+        return {"token": "?", "bytes": list(written), "top_logprobs": top}
+
+    tokens = [token(b"\xc3", 1), token(b"\xa9", 1), token(b" b", 4)]
+    fault = like_vllm(message={"content": "é b"}, logprobs={"content": tokens})
+    async with engine_for(fault) as (engine, _):
+        (said,), _ = await engine.sample(replace(BEGUN, entropy=True))
+    assert said.entropies == ((0, 0), (0, 0), (1, pytest.approx(math.log(4))))
+
+
+@pytest.mark.parametrize("fault", [like_vllm(), lambda n, body: error(400, "no logprobs here")])
+async def test_server_without_logprobs_cannot_give_entropy(fault):
+    async with engine_for(fault) as (engine, _):
+        with pytest.raises(OdqsError, match="top_logprobs"):
+            await engine.sample(replace(FIVE, n=1, entropy=True))
+
+
+async def test_plain_request_asks_for_nothing_more():
+    async with engine_for() as (engine, server):
+        await engine.sample(FIVE)
+    assert not {"stop", "logprobs", "continue_final_message"} & server.bodies[0].keys()
 
 
 async def test_null_content_is_an_error_and_never_an_attempt():

@@ -1,19 +1,17 @@
 """What the engines that hold a model share: chat templates, reasoning, context and exact scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from odqs.engine import Completion, Request
+from odqs.engine import Completion, Entropy, Request
 from odqs.errors import ContextOverflow, InputError
-from odqs.records import Message, Usage
+from odqs.records import Usage
+from odqs.rendering import render
 from odqs.scoring.exact import Branch, ShortAnswer, chance_of
 from odqs.thinking import split_reasoning
 from odqs_workers.engines import Setup
-
-# The exact score looks at this many next tokens, which is vLLM's default limit.
-TOP_TOKENS = 20
 
 # For a run of tokens after the prompt, the probability of each token that may follow it.
 Odds: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
@@ -21,9 +19,13 @@ Odds: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
 
 @dataclass(frozen=True)
 class Output:
+    """`text` ends before `stop`. `entropies` has one for each token, if they were asked for."""
+
     text: str
-    tokens: int
+    tokens: Sequence[int]
     cut_off: bool
+    stop: str = ""
+    entropies: Sequence[float] = ()
 
 
 class LocalEngine(ABC):
@@ -37,7 +39,7 @@ class LocalEngine(ABC):
     async def generate(
         self, prompt: list[int], request: Request, max_tokens: int
     ) -> tuple[list[Output], int]:
-        """Sample, up to a newline if there is a lead. Also return the cached prompt tokens."""
+        """Sample, up to a stop or a lead's newline. Also return the cached prompt tokens."""
 
     @abstractmethod
     async def next_tokens(self, prompt: list[int], request: Request) -> tuple[Odds, int]:
@@ -64,9 +66,21 @@ class LocalEngine(ABC):
         completions = []
         for output in outputs:
             said = request.lead + output.text.partition("\n")[0] if request.lead else output.text
-            reasoning, text = split_reasoning(said, opened=opened)
-            completions.append(Completion(text, reasoning, output.cut_off))
-        written = sum(output.tokens for output in outputs)
+            reasoning, text = (
+                ("", said) if request.verbatim else split_reasoning(said, opened=opened)
+            )
+            starts = self._starts(prompt, output.tokens, len(request.lead))
+            # `starts` is lazy, so a request that asks for no entropy decodes nothing here.
+            located = (
+                Entropy(at, nats) for nats, at in zip(output.entropies, starts, strict=False)
+            )
+            entropies = tuple(entropy for entropy in located if entropy.start < len(text))
+            completions.append(
+                Completion(
+                    text, reasoning, output.cut_off, output.stop, len(output.tokens), entropies
+                )
+            )
+        written = sum(completion.tokens for completion in completions)
         return completions, Usage(1, len(prompt), cached, written, request.n, cut_off)
 
     async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
@@ -97,26 +111,27 @@ class LocalEngine(ABC):
 
     def _encode(self, request: Request) -> tuple[list[int], bool]:
         """The prompt's tokens, and whether it leaves a reasoning block open."""
-        text = self._render(request.messages, request.thinking)
+        text = render(self._tokenizer, request.messages, request.thinking)
         opened = text.rstrip().endswith("<think>")
-        if opened and not request.thinking:
-            # The template has no switch for thinking, so the block is closed for it.
-            text, opened = text + "\n</think>\n\n", False
         prompt = self._tokenizer.encode(text + request.lead, add_special_tokens=False)
         if len(prompt) >= self._context:
             raise ContextOverflow
         return prompt, opened
 
-    def _render(self, messages: Sequence[Message], thinking: bool) -> str:
-        # Control tokens in a task or a reply must not start a turn of their own.
-        chat = [{"role": m["role"], "content": self._defused(m["content"])} for m in messages]
-        return str(
-            self._tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
-            )
+    def _text_after(self, earlier: Sequence[int], tokens: Sequence[int]) -> str:
+        """Some tokenizers drop the space before a first token, so decode after `earlier`."""
+        before, whole = (
+            self._tokenizer.decode(ids, skip_special_tokens=True)
+            for ids in ([*earlier], [*earlier, *tokens])
         )
+        return str(whole[len(before) :])
 
-    def _defused(self, text: str) -> str:
-        for token in self._tokenizer.all_special_tokens:
-            text = text.replace(token, f"{token[0]} {token[1:]}")
-        return text
+    def _starts(self, prompt: list[int], tokens: Sequence[int], start: int) -> Iterator[int]:
+        """Where each token starts in the text. The tokens of one character share a start."""
+        earlier: list[int] = prompt[-1:]
+        pending: list[int] = []
+        for token in tokens:
+            yield start
+            pending.append(token)
+            if (text := self._text_after(earlier, pending)) and not text.endswith("\ufffd"):
+                start, earlier, pending = start + len(text), pending, []

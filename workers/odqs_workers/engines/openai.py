@@ -1,24 +1,32 @@
 """Any OpenAI-compatible server: what to send it, and how to read what comes back."""
 
+import asyncio
+import codecs
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from odqs.concurrency import together
-from odqs.engine import Completion, Request
+from odqs.engine import Completion, Entropy, Request
 from odqs.errors import ContextOverflow, OdqsError
 from odqs.play import stable_hash
-from odqs.records import Usage
+from odqs.records import Message, Usage
 from odqs.scoring.exact import ShortAnswer
 from odqs.thinking import split_reasoning
 from odqs_workers.engines import Setup
 from odqs_workers.engines.endpoint import Endpoint, Refused
+from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop
 
 # What a server may refuse without harm to the data, the least useful first. The first three keep
 # a vLLM server from applying the model's own sampling defaults, and from thinking unasked.
 _OPTIONAL = ("top_k", "repetition_penalty", "chat_template_kwargs", "top_p", "seed", "n")
 _TOO_LONG = re.compile(r"context.(length|window|size)|too long|maximum model length", re.IGNORECASE)
 _NULL_RETRIES = 3
+_HELLO = Message(role="user", content="Say OK.")
+_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+# Where vLLM and SGLang say which stop was hit.
+_STOP_KEYS = ("stop_reason", "matched_stop")
 
 
 class OpenAIEngine:
@@ -26,10 +34,13 @@ class OpenAIEngine:
         self._role = setup.role
         self._endpoint = Endpoint(setup)
         self._refused: set[str] = set()
+        self._place = f"{setup.name}: the server of {setup.role.model}"
+        self._continues = False
+        self._probing = asyncio.Lock()
 
     async def check(self) -> Usage:
         """One tiny request, which shows a wrong key, model or address before the run starts."""
-        hello = Request(({"role": "user", "content": "Say OK."},), temperature=1, max_tokens=16)
+        hello = Request((_HELLO,), temperature=1, max_tokens=16)
         try:
             return (await self._call(hello, patient=False))[1]
         except Refused as refusal:
@@ -41,6 +52,7 @@ class OpenAIEngine:
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         completions: list[Completion] = []
         usage, barren = Usage(), 0
+        probes = await self._ensure_continuing() if request.continues else Usage()
         while missing := request.n - len(completions):
             # Without `n`, one request goes ahead, so that the others find its prompt cached.
             sizes = [1] * missing if "n" in self._refused and usage.requests else [missing]
@@ -56,7 +68,34 @@ class OpenAIEngine:
             if barren > _NULL_RETRIES:
                 raise RuntimeError(f"{self._role.model} sent null content {barren} times in a row")
         cut_off = sum(completion.cut_off for completion in completions)
-        return completions, replace(usage, samples=request.n, cut_off=cut_off)
+        return completions, replace(usage + probes, samples=request.n, cut_off=cut_off)
+
+    async def _ensure_continuing(self) -> Usage:
+        """A server that ignores `continue_final_message` starts a new message and says nothing."""
+        async with self._probing:
+            if self._continues:
+                return Usage()
+            begun = Message(role="assistant", content="<think>\nI will say")
+            body = self._body(Request((_HELLO, begun), 1, max_tokens=16), self._refused)
+            closed = {key: value for key, value in body.items() if key not in _CONTINUE}
+            try:
+                answers = [
+                    await self._endpoint.post(probe)
+                    for probe in (body | {"return_prompt_text": True}, closed)
+                ]
+                obstacle = _obstacle(*answers)
+            except Refused as refusal:
+                if not refusal.said:
+                    raise  # a failure, which may pass
+                obstacle = f"it refuses the request ({refusal.said})"
+            if obstacle:
+                raise OdqsError(
+                    f"{self._place} cannot continue an unfinished message: {obstacle}. "
+                    "Use the vllm or transformers engine, or a vLLM server whose chat template "
+                    "leaves the last message as it is."
+                )
+            self._continues = True
+            return sum((self._usage(body, answer) for answer in answers), Usage())
 
     async def _call(self, request: Request, patient: bool = True) -> tuple[list[Completion], Usage]:
         """Send one request, without the optional parameters that the server will not take."""
@@ -70,16 +109,31 @@ class OpenAIEngine:
                 if _TOO_LONG.search(refusal.said):
                     raise ContextOverflow from None
                 suspects = _suspects(body, refusal.said, guess=not patient)
+                if request.entropy and "logprobs" in refusal.said:
+                    raise self._no_entropy() from None
                 if not (suspects := suspects - self._role.engine_args.keys()):
                     raise
                 refused |= suspects
         if len(answer["choices"]) < body.get("n", 1):
             refused.add("n")
         self._refused |= refused
-        completions = filter(None, map(_completion, answer["choices"]))
-        return list(completions), self._usage(body, answer)
+        usage, choices = self._usage(body, answer), answer["choices"]
+        # Servers count the tokens of all choices together.
+        read = (_completion(c, request, usage.output_tokens // len(choices)) for c in choices)
+        completions = list(filter(None, read))
+        if request.entropy and any(c.text and not c.entropies for c in completions):
+            raise self._no_entropy()
+        return completions, usage
+
+    def _no_entropy(self) -> OdqsError:
+        return OdqsError(
+            f"{self._place} does not give {TOP_TOKENS} top_logprobs, which entropy is read from. "
+            "Use the vllm or transformers engine, or a vLLM server."
+        )
 
     def _body(self, request: Request, refused: set[str]) -> dict[str, Any]:
+        begun = request.messages[-1]["content"] if request.continues else ""
+        thinking = request.thinking or begun.lstrip().startswith("<think>")
         body = {
             "model": self._role.model,
             "messages": list(request.messages),
@@ -92,10 +146,19 @@ class OpenAIEngine:
             "top_p": 1.0,
             "top_k": -1,
             "repetition_penalty": 1.0,
-            "chat_template_kwargs": {"enable_thinking": request.thinking},
+            "chat_template_kwargs": {"enable_thinking": thinking},
         }
         body = {key: value for key, value in body.items() if key not in refused}
-        return {k: v for k, v in (body | self._role.engine_args).items() if v is not None}
+        body |= self._role.engine_args
+        # The data would be wrong without these, so neither a refusal nor a recipe takes them away.
+        if request.stop:
+            own = self._role.engine_args.get("stop") or []
+            body["stop"] = [*request.stop, *([own] if isinstance(own, str) else own)]
+        if request.entropy:
+            body |= {"logprobs": True, "top_logprobs": TOP_TOKENS}
+        if request.continues:
+            body |= _CONTINUE
+        return {key: value for key, value in body.items() if value is not None}
 
     def _usage(self, body: dict[str, Any], answer: dict[str, Any]) -> Usage:
         # A server that reports no usage is taken to spend a token on every three characters.
@@ -119,15 +182,52 @@ def _suspects(body: dict[str, Any], said: str, *, guess: bool) -> set[str]:
     return named or (set(sent[:1]) if guess else {"n"} & set(sent) if said else set())
 
 
-def _completion(choice: dict[str, Any]) -> Completion | None:
+def _obstacle(continued: dict[str, Any], closed: dict[str, Any]) -> str | None:
+    """What is amiss in the answers to one chat, with its last message continued and closed."""
+    short, long = (
+        (answer.get("usage") or {}).get("prompt_tokens") for answer in (continued, closed)
+    )
+    if not (short and long):
+        return "it counts no prompt tokens, so nothing shows that it does"
+    if short >= long:
+        return "it ignores continue_final_message"
+    if (shown := continued.get("prompt_text")) and "</think>" in shown.rpartition(
+        _HELLO["content"]
+    )[2]:
+        return "its chat template puts a closed <think> block before the message"
+    if not any(key in continued["choices"][0] for key in _STOP_KEYS):
+        return "it does not say which stop ended a sample"
+    return None
+
+
+def _completion(choice: dict[str, Any], request: Request, tokens: int) -> Completion | None:
     """None where the server sent no text and gave no reason: that is its fault, not an answer."""
     message = choice.get("message") or {}
-    cut_off = choice.get("finish_reason") == "length"
-    if message.get("content") is None and not cut_off:
-        return None
-    reasoning, text = split_reasoning(message.get("content") or "")
+    content = message.get("content")
     apart = message.get("reasoning") or message.get("reasoning_content")
-    return Completion(_whole(text), _whole(apart or reasoning), cut_off)
+    cut_off = choice.get("finish_reason") == "length"
+    told = next((choice[key] for key in _STOP_KEYS if choice.get(key) in request.stop), "")
+    if content is None and not (cut_off or told or (apart and request.verbatim)):
+        return None
+    if apart and request.verbatim:
+        # The server has parted the reasoning from the rest, and dropped the tag between them.
+        content = apart if content is None else f"{apart}</think>{content}"
+    # Some servers ignore `stop`.
+    said, found = up_to_stop(_whole(content or ""), request.stop)
+    reasoning, text = ("", said) if request.verbatim else split_reasoning(said)
+    if apart and not request.verbatim:
+        reasoning = _whole(apart)
+    entropies = tuple(entropy for entropy in _entropies(choice) if entropy.start < len(text))
+    return Completion(text, reasoning, cut_off and not found, found or told, tokens, entropies)
+
+
+def _entropies(choice: dict[str, Any]) -> Iterator[Entropy]:
+    start, characters = 0, codecs.getincrementaldecoder("utf-8")("replace")
+    for token in (choice.get("logprobs") or {}).get("content") or ():
+        if top := token.get("top_logprobs"):
+            yield Entropy(start, entropy_of([rival["logprob"] for rival in top]))
+        written = bytes(token.get("bytes") or token["token"].encode(errors="replace"))
+        start += len(characters.decode(written))
 
 
 def _whole(text: str) -> str:

@@ -19,7 +19,8 @@ import transformers
 from odqs.engine import Request
 from odqs_workers.engines import Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
-from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Odds, Output
+from odqs_workers.engines.local import LocalEngine, Odds, Output
+from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop
 
 _REMEMBERED_PROMPTS = 8
 # Each sample holds its own copy of the prompt's keys and values.
@@ -63,7 +64,7 @@ class TransformersEngine(LocalEngine):
             outputs = []
             for start in range(0, request.n, _BATCH):
                 n = min(_BATCH, request.n - start)
-                outputs += self._decode(logits, cache, n, request, max_tokens, dice)
+                outputs += self._decode(prompt, logits, cache, n, request, max_tokens, dice)
             return outputs, cached
 
         return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
@@ -94,9 +95,17 @@ class TransformersEngine(LocalEngine):
         return logits, cache, cached
 
     def _decode(
-        self, logits: Any, cache: Any, n: int, request: Request, max_tokens: int, dice: Any
+        self,
+        prompt: list[int],
+        logits: Any,
+        cache: Any,
+        n: int,
+        request: Request,
+        max_tokens: int,
+        dice: Any,
     ) -> list[Output]:
         written: list[list[int]] = [[] for _ in range(n)]
+        entropies: list[list[float]] = [[] for _ in range(n)]
         going = list(range(n))
         rows = [0] * n  # where in `cache` each sample that is going on stands
         cache, logits = copy.deepcopy(cache), logits.expand(n, -1)
@@ -104,7 +113,10 @@ class TransformersEngine(LocalEngine):
             drawn = _chances(logits, request.temperature).multinomial(1, generator=dice)
             for sample, (token,) in zip(going, drawn.tolist(), strict=True):
                 written[sample].append(token)
-            kept = [i for i, s in enumerate(going) if not self._ended(written[s][-1], request)]
+            if request.entropy:
+                for sample, top in zip(going, logits.topk(TOP_TOKENS).values.tolist(), strict=True):
+                    entropies[sample].append(entropy_of(top))
+            kept = [i for i, s in enumerate(going) if not self._ended(written[s], request)]
             reshaped = step == 1 or len(kept) < len(going)
             going, rows = [going[i] for i in kept], [rows[i] for i in kept]
             if not going or step == max_tokens:
@@ -113,15 +125,21 @@ class TransformersEngine(LocalEngine):
                 cache.reorder_cache(torch.tensor(rows))
                 rows = list(range(len(going)))
             logits, cache = self._forward([written[sample][-1:] for sample in going], cache)
-        return [
-            Output(
-                self._tokenizer.decode(tokens, skip_special_tokens=True), len(tokens), i in going
-            )
-            for i, tokens in enumerate(written)
-        ]
+        outputs = []
+        for i, tokens in enumerate(written):
+            text, stop = up_to_stop(self._text_after(prompt[-1:], tokens), request.stop)
+            outputs.append(Output(text, tokens, i in going and not stop, stop, entropies[i]))
+        return outputs
 
-    def _ended(self, token: int, request: Request) -> bool:
-        return token in self._ends or bool(request.lead and "\n" in self._tokenizer.decode([token]))
+    def _ended(self, tokens: list[int], request: Request) -> bool:
+        if tokens[-1] in self._ends:
+            return True
+        # A stop may span tokens, but no more of them than it has bytes.
+        return any(
+            stop
+            in self._tokenizer.decode(tokens[-len(stop.encode()) - 1 :], skip_special_tokens=True)
+            for stop in request.stop
+        ) or bool(request.lead and "\n" in self._tokenizer.decode(tokens[-1:]))
 
     def _forward(self, tokens: list[list[int]], cache: Any) -> tuple[Any, Any]:
         ids = torch.tensor(tokens, device=self._model.device)

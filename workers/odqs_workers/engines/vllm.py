@@ -13,7 +13,8 @@ from odqs.errors import InputError
 from odqs.records import Usage
 from odqs_workers.engines import EngineDead, Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype, one_at_a_time
-from odqs_workers.engines.local import TOP_TOKENS, LocalEngine, Odds, Output
+from odqs_workers.engines.local import LocalEngine, Odds, Output
+from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of
 
 # The share of a GPU that vLLM may fill. The rest is for each process's CUDA context.
 _GPU_MEMORY = 0.9
@@ -79,6 +80,7 @@ class VllmEngine(LocalEngine):
             self._files = tempfile.TemporaryDirectory(prefix="odqs-adapter-")
             self._lora = LoRARequest("adapter", 1, setup.adapter.unpack(self._files.name))
         self._by_order = arguments.scheduling_policy == "priority"
+        self._tempered = str(arguments.logprobs_mode).startswith("processed")
         config = self._llm.model_config
         ends = config.try_get_generation_config().get("eos_token_id") or []
         ends = [ends] if isinstance(ends, int) else ends
@@ -96,12 +98,30 @@ class VllmEngine(LocalEngine):
     async def generate(
         self, prompt: list[int], request: Request, max_tokens: int
     ) -> tuple[list[Output], int]:
-        stop = ["\n"] if request.lead else None
         result = await self._run(
-            prompt, request, n=request.n, seed=request.seed, max_tokens=max_tokens, stop=stop
+            prompt,
+            request,
+            n=request.n,
+            seed=request.seed,
+            max_tokens=max_tokens,
+            stop=[*request.stop, *["\n"] * bool(request.lead)] or None,
+            logprobs=TOP_TOKENS if request.entropy else None,
         )
+        # Entropy is the model's own, so the temperature is taken out of the logprobs again.
+        scale = request.temperature if self._tempered and request.temperature else 1.0
         outputs = [
-            Output(o.text, len(o.token_ids), o.finish_reason == "length") for o in result.outputs
+            Output(
+                o.text,
+                o.token_ids,
+                o.finish_reason == "length",
+                # It may also be None, a token's id, or the lead's newline.
+                o.stop_reason if o.stop_reason in request.stop else "",
+                [
+                    entropy_of([p.logprob * scale for p in top.values() if p.rank <= TOP_TOKENS])
+                    for top in o.logprobs or ()
+                ],
+            )
+            for o in result.outputs
         ]
         return outputs, result.num_cached_tokens or 0
 
