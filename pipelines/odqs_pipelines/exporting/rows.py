@@ -1,4 +1,8 @@
-"""The rows of each derived dataset. Reasoning, and a task's notes and answer, are in none."""
+"""The rows of each derived dataset.
+
+A task's notes and answer are in none, and neither is reasoning, unless the student asks inside it.
+Then a prompt ends in the student's unfinished message, which the completion continues.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -11,6 +15,7 @@ from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs.records import Candidate, Episode, Message, Reply, Turn
 from odqs.storage.shards import BOOL, CHAT, FLOAT, INT, TEXT
+from odqs.thinking import split_reasoning
 
 Row: TypeAlias = dict[str, Any]
 
@@ -69,21 +74,57 @@ class Rows:
 
     def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
         """Each row with the name of its dataset."""
+        traced = self._is_traced(episode)
         for index, turn in enumerate(episode.turns):
             place = {"task_id": episode.task_id, "play": episode.play, "turn": index}
+            own = [pair for pair in pairs if pair.turn == index]
             for row in self._candidates(turn):
                 yield "candidates", place | row | {"method": episode.method}
-            for config, row in self._for_training(turn, [p for p in pairs if p.turn == index]):
+            for row in self._to_imitate(turn, bool(own), traced):
+                yield "sft", place | row
+            for config, row in self._to_prefer(turn, own):
                 yield config, place | row
+        if traced:
+            place = {"task_id": episode.task_id, "play": episode.play, "turn": len(episode.turns)}
+            yield "sft", place | self._closing(episode)
 
-    def _for_training(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
+    def _is_traced(self, episode: Episode) -> bool:
+        """Whether the whole of the student's message is worth imitating, up to its answer."""
+        if not (episode.closing and episode.final and _followed_to_the_end(episode)):
+            return False
+        begun, floor = episode.closing.prompt[-1]["content"], self._rules.sft_min_score
+        # A message that never leaves its reasoning would teach a student not to answer.
+        _, answer = split_reasoning(begun + episode.closing.text)
+        return bool(answer.strip()) and (floor is None or self._value(episode.final) >= floor)
+
+    def _closing(self, episode: Episode) -> Row:
+        assert episode.closing
+        # Holding back is learnt from the prompt that allowed the student to ask.
+        last = episode.turns[-1]
+        prompt = episode.closing.prompt if last.asks else last.prompt
+        return {"prompt": self._prompt(prompt), "completion": _message(episode.closing.text)}
+
+    def _to_imitate(self, turn: Turn, paired: bool, traced: bool) -> Iterator[Row]:
+        """The best candidate if it is good enough, and the followed one of a whole trace."""
         if turn.best is None:
             return
-        best, prompt = turn.candidates[turn.best], self._prompt(turn)
-        assert best.score
-        floor = self._rules.sft_min_score
-        if bool(pairs) if floor is None else self._value(best.score) >= floor:
-            yield "sft", {"prompt": prompt, "completion": _said(best)}
+        score, floor = turn.candidates[turn.best].score, self._rules.sft_min_score
+        assert score
+        good = paired if floor is None else self._value(score) >= floor
+        for index, candidate in enumerate(turn.candidates):
+            # In mid-message, "I can answer now." stands for the closing, and is never written.
+            if candidate.answers and turn.prompt[-1]["role"] == "assistant":
+                continue
+            if (good and index == turn.best) or (traced and index == turn.followed):
+                # The lead-in moves to the completion, so that the student learns where to ask.
+                prompt = self._prompt(_without(candidate.lead_in, turn.prompt))
+                said = _message(candidate.lead_in + candidate.completion)
+                yield {"prompt": prompt, "completion": said}
+
+    def _to_prefer(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
+        if turn.best is None:
+            return
+        best, prompt = turn.candidates[turn.best], self._prompt(turn.prompt)
         if pairs:
             yield "kto", {"prompt": prompt, "completion": _said(best), "label": True}
         for pair in pairs:
@@ -115,9 +156,9 @@ class Rows:
                     row |= {"pass_at_k": value + score.cost, "rate": score.rate}
             yield row
 
-    def _prompt(self, turn: Turn) -> list[Message]:
+    def _prompt(self, seen: Sequence[Message]) -> list[Message]:
         """What the student saw, with the deployment prompt in its place if the rules give one."""
-        chat = list(turn.prompt)
+        chat = list(seen)
         if self._rules.instruction is not None:
             last = max(i for i, message in enumerate(chat) if message["role"] == "user")
             asking = self._recipe.ask.instruction or ""
@@ -130,5 +171,21 @@ class Rows:
         return chat
 
 
+def _followed_to_the_end(episode: Episode) -> bool:
+    """Otherwise the student meant to ask again, and its closing is not what it would write."""
+    return bool(episode.turns and episode.turns[-1].taken)
+
+
+def _without(lead_in: str, prompt: Sequence[Message]) -> Sequence[Message]:
+    if not lead_in:
+        return prompt
+    begun = prompt[-1]["content"].removesuffix(lead_in)
+    return [*prompt[:-1], *(_message(begun) if begun else ())]
+
+
 def _said(candidate: Candidate) -> list[Message]:
-    return [Message(role="assistant", content=candidate.completion)]
+    return _message(candidate.completion)
+
+
+def _message(text: str) -> list[Message]:
+    return [Message(role="assistant", content=text)]

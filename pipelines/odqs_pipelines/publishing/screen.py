@@ -1,5 +1,6 @@
 """Keeps gold answers out of what is published. The run's own folder keeps all its text."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from odqs.records import Candidate, Episode, Flag, Turn
@@ -22,6 +23,9 @@ class AnswerScreen:
         self.with_notes += bool(episode.turns and episode.task.get("notes"))
         clean = _clean_turns(episode)
         for config, row in rows:
+            if row["turn"] == len(episode.turns):  # a trace's closing, which gives the answer
+                self.withheld_rows += 1
+                continue
             turn, spoilt = episode.turns[row["turn"]], row["turn"] >= clean
             if config == "candidates":
                 yield config, _blanked(row, turn.candidates[row["candidate"]], spoilt)
@@ -39,11 +43,22 @@ def _clean_turns(episode: Episode) -> int:
     later text repeats it unflagged, since the student has already been told.
     """
     for index, turn in enumerate(episode.turns):
+        if any(_holds_gold(lead_in, episode) for lead_in in {c.lead_in for c in turn.candidates}):
+            return index
         if turn.followed is not None:
             followed = turn.candidates[turn.followed]
             if Flag.STATES_ANSWER in followed.flags or _leaked(followed):
                 return index + 1
     return len(episode.turns)
+
+
+def _holds_gold(lead_in: str, episode: Episode) -> bool:
+    """A lead-in works towards the answer, so a mention that the leak guard forgives counts here."""
+    gold = (episode.task.get("answer") or episode.task.get("reference") or "").split()
+    if not (lead_in and gold):
+        return False
+    words = r"\s+".join(map(re.escape, gold))
+    return bool(re.search(rf"(?<!\w){words}(?!\w)", lead_in, re.IGNORECASE))
 
 
 def _leaked(candidate: Candidate) -> bool:
@@ -58,6 +73,7 @@ def _blanked(row: Row, candidate: Candidate, spoilt: bool) -> Row:
 
 
 def _states_answer(row: Row, turn: Turn) -> bool:
-    stating = {c.completion for c in turn.candidates if Flag.STATES_ANSWER in c.flags}
+    flagged = [c for c in turn.candidates if Flag.STATES_ANSWER in c.flags]
+    stating = {text for c in flagged for text in (c.completion, c.lead_in + c.completion)}
     sides = (row[side] for side in ("chosen", "rejected", "completion") if side in row)
     return any(message["content"] in stating for side in sides for message in side)

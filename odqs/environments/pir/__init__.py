@@ -1,0 +1,5 @@
+"""The student asks inside its reasoning, and a simulated user replies. See docs/pir.md."""
+
+from odqs.environments.pir.environment import PirEnvironment
+
+__all__ = ["PirEnvironment"]
