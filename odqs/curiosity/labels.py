@@ -1,0 +1,59 @@
+"""A run's labels in memory, at eight bytes a question.
+
+A label belongs to a task's text and a question's text, which is all that the judge saw. It
+therefore follows its question through any play, merge or change of id.
+"""
+
+import hashlib
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+
+import numpy as np
+
+from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
+from odqs.records import Candidate, Episode
+
+_LABELS = [Label(*pair) for pair in product([*CURIOSITY, UNKNOWN], [*QUESTION_TYPES, UNKNOWN])]
+_CODES = {label: code for code, label in enumerate(_LABELS)}
+
+
+def key_of(episode: Episode, candidate: Candidate) -> int:
+    """56 bits, which leave a byte for the label."""
+    text = f"{episode.task_hash}\0{candidate.question}"
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+
+
+def got_reply(candidate: Candidate) -> bool:
+    return any(reply.text for reply in candidate.replies)
+
+
+def replied_to(episode: Episode) -> Iterator[Candidate]:
+    return (c for turn in episode.turns for c in turn.candidates if got_reply(c))
+
+
+class Labels:
+    def __init__(self, batches: Iterable[Mapping[int, Label]] = ()) -> None:
+        self._packed = array("Q")
+        self.add(batches)
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def add(self, batches: Iterable[Mapping[int, Label]]) -> None:
+        for batch in batches:
+            self._packed.extend(key << 8 | _CODES[label] for key, label in batch.items())
+        if self._packed:
+            np.frombuffer(self._packed, np.uint64).sort()
+
+    def get(self, key: int) -> Label | None:
+        place = bisect_left(self._packed, key << 8)
+        if place < len(self._packed) and self._packed[place] >> 8 == key:
+            return _LABELS[self._packed[place] & 0xFF]
+        return None
+
+    def of(self, episode: Episode, candidate: Candidate) -> Label | None:
+        if self._packed and got_reply(candidate):
+            return self.get(key_of(episode, candidate))
+        return None

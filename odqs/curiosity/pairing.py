@@ -1,0 +1,47 @@
+"""`pairs.types`: only the pairs whose chosen question is of a wanted type."""
+
+from odqs.curiosity.labels import Labels, got_reply
+from odqs.curiosity.taxonomy import known_type
+from odqs.errors import InputError
+from odqs.pairs import Pair, Pairing
+from odqs.recipe import PairRules
+from odqs.records import Candidate, Episode
+
+
+def check_types(rules: PairRules, *, labelled: bool) -> None:
+    try:
+        for name in rules.types:
+            known_type(name)
+    except ValueError as error:
+        raise InputError(f"pairs.types: {error}.") from None
+    if rules.types and not labelled:
+        raise InputError(
+            "pairs.types: the run's questions have no labels yet. Its episodes are safe: run "
+            "`odqs label DIR`, or export with --set 'pairs.types=[]'."
+        )
+
+
+class TypedPairing(Pairing):
+    """Types are the last objection, and come before the cap, which they so leave room under."""
+
+    _episode: Episode
+
+    def __init__(self, rules: PairRules, labels: Labels) -> None:
+        check_types(rules, labelled=bool(labels))
+        super().__init__(rules)
+        self._labels = labels
+
+    def pairs(self, episode: Episode) -> list[Pair]:
+        self._episode = episode
+        return super().pairs(episode)
+
+    def unwanted(self, episode: Episode, chosen: Candidate) -> str | None:
+        """The reason why this candidate may not be trained on, if its type gives one."""
+        if not self.rules.types:
+            return None
+        if label := self._labels.of(episode, chosen):
+            return None if label.is_any(self.rules.types) else "other_type"
+        return "unlabelled" if got_reply(chosen) else "other_type"
+
+    def _objection(self, pair: Pair) -> str | None:
+        return super()._objection(pair) or self.unwanted(self._episode, pair.chosen)

@@ -1,0 +1,120 @@
+"""labels/: immutable Parquet shards, and judge.json, which says whose they are.
+
+Only the shards that bear the id in judge.json count. Replacing that one file therefore changes
+judges, and no crash can leave the labels of two mixed.
+"""
+
+import io
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel, Field, ValidationError
+
+from odqs.curiosity.labels import Labels
+from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
+from odqs.errors import InputError, OdqsError
+from odqs.recipe import Recipe
+from odqs.recipe.resume import changes_to_data
+from odqs.storage import FORMAT_VERSION
+from odqs.storage.folder import Folder
+from odqs.storage.shards import INT, TEXT
+
+_FOLDER = "labels"
+_LABELLER = f"{_FOLDER}/judge.json"
+_SCHEMA = pa.schema(
+    {"key": INT, "curiosity": TEXT, "question_type": TEXT},
+    metadata={"format_version": str(FORMAT_VERSION)},
+)
+
+
+class _Versioned(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+
+class Labeller(_Versioned):
+    """`recipe` is the labelling's own, and `usd` is what its judge has cost so far."""
+
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
+    recipe: Recipe
+    usd: float = 0.0
+
+    @property
+    def model(self) -> str:
+        return self.recipe.roles["judge"].model
+
+    def changes(self, other: Recipe) -> list[str]:
+        """What would make the labels of that recipe another judge's."""
+        changes = changes_to_data(self.recipe, other)
+        return [change for change in changes if change.startswith(("judge.", "judging."))]
+
+
+def read_labeller(folder: Folder) -> Labeller | None:
+    if (content := folder.read(_LABELLER)) is None:
+        return None
+    try:
+        _check_version(folder, _Versioned.model_validate_json(content).format_version)
+        return Labeller.model_validate_json(content)
+    except ValidationError:
+        raise InputError(
+            f"{folder}/{_LABELLER} is damaged. Restore it, or run `odqs label --restart`."
+        ) from None
+
+
+def read_labels(folder: Folder, labeller: Labeller | None) -> Labels:
+    return Labels(read_shards(folder, labeller) if labeller else ())
+
+
+def read_shards(folder: Folder, labeller: Labeller) -> Iterator[dict[int, Label]]:
+    for name in folder.names(_FOLDER, f"-{labeller.id}.parquet"):
+        try:
+            shard = pq.ParquetFile(
+                io.BytesIO(folder.read(name) or b""),
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            _check_version(folder, int((shard.schema_arrow.metadata or {})[b"format_version"]))
+            columns = shard.read(use_threads=False).to_pydict()
+            labels = map(_known, columns["curiosity"], columns["question_type"])
+            yield dict(zip(columns["key"], labels, strict=True))
+        except (OSError, ValueError, KeyError) as error:
+            raise OdqsError(
+                f"{folder}/{name} is damaged ({str(error).splitlines()[0]}). "
+                "Restore it, or delete it and run `odqs label` again."
+            ) from None
+
+
+def write_labels(folder: Folder, labeller: Labeller, labels: Mapping[int, Label]) -> None:
+    """Add a shard, and make `labeller` the folder's. The caller holds the lease."""
+    if labels:
+        rows = [{"key": key, **label._asdict()} for key, label in labels.items()]
+        content = io.BytesIO()
+        table = pa.Table.from_pylist(rows, _SCHEMA)
+        pq.write_table(table, content, compression="zstd", write_page_checksum=True)
+        name = f"{time.time_ns() // 1000}-{uuid.uuid4().hex[:8]}-{labeller.id}.parquet"
+        folder.write(f"{_FOLDER}/{name}", content.getvalue())
+    folder.write(_LABELLER, labeller.model_dump_json(indent=2).encode())
+
+
+def remove_labels(folder: Folder, *, but: Labeller | None = None) -> None:
+    if but is None:
+        folder.remove(_LABELLER)
+    folder.sweep(_FOLDER)
+    for name in folder.names(_FOLDER, ".parquet"):
+        if not (but and name.endswith(f"-{but.id}.parquet")):
+            folder.remove(name)
+
+
+def _known(curiosity: str, question_type: str) -> Label:
+    """A type that a later version has added is unknown to this one."""
+    return Label(
+        curiosity if curiosity in CURIOSITY else UNKNOWN,
+        question_type if question_type in QUESTION_TYPES else UNKNOWN,
+    )
+
+
+def _check_version(folder: Folder, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder} has labels in format {version}. Upgrade ODQS to open it.")
