@@ -9,8 +9,11 @@ from odqs_pipelines.summary import Projection, Summary
 
 
 class Reason(NamedTuple):
+    """`without_teacher` is the remedy where no teacher model replies, if it differs."""
+
     meaning: str
     remedy: str = ""
+    without_teacher: str = ""
 
 
 _LEAKY = "Use a teacher that follows its instructions, or set dialogue.leaks to keep"
@@ -39,26 +42,34 @@ REASONS = {
     "repeat": Reason("repeat of an earlier turn", _SAME),
     "states_answer": Reason("states the answer", "Change ask.instruction, or use harder tasks"),
     "asks_answer": Reason("only asks for the answer", "Change ask.instruction"),
-    "leak": Reason("the reply leaks the answer", _LEAKY),
-    "no_reply": Reason("the reply is empty", "Raise reply.max_tokens"),
+    "leak": Reason("the reply leaks the answer", _LEAKY, "Set dialogue.leaks to keep"),
+    "no_reply": Reason("the reply is empty", "Raise reply.max_tokens", "Change ask.instruction"),
     # Comparisons with a turn's best candidate.
     "tie": Reason(
-        "the same score", "Use tasks that a hint can bring within reach, or a stronger teacher"
+        "the same score",
+        "Use tasks that a hint can bring within reach, or a stronger teacher",
+        "Use a stronger student, or raise ask.candidates",
     ),
     "no_gain": Reason(
         "no gain on the baseline",
         "Use a stronger teacher, or export with --set pairs.must_beat_baseline=false",
+        "Use a stronger student, or export with --set pairs.must_beat_baseline=false",
     ),
     "poor_answer": Reason(
-        "answering at once won, but mostly fails", "Use easier tasks or a stronger teacher"
+        "answering at once won, but mostly fails",
+        "Use easier tasks or a stronger teacher",
+        "Use easier tasks",
     ),
     "small_margin": Reason(
         "margin too small",
         "Use tasks that a hint can bring within reach, or export with a lower pairs.min_margin",
+        "Export with a lower pairs.min_margin",
     ),
     "low_confidence": Reason(
         "could be luck", "Raise score.samples, or export with a lower pairs.min_confidence"
     ),
+    "other_type": Reason("not of pairs.types", "Export with more types in pairs.types"),
+    "unlabelled": Reason("not labelled yet", "Run `odqs label`"),
     "over_task_cap": Reason("over pairs.max_per_task"),
 }
 
@@ -70,8 +81,8 @@ def meaning(reason: str) -> str:
     return REASONS.get(reason, Reason(reason)).meaning
 
 
-def warnings(summary: Summary, recipe: Recipe) -> list[str]:
-    found = [] if summary.pairs else [f"No pairs: {_why_none(summary, recipe)}."]
+def warnings(summary: Summary, recipe: Recipe, *, merged: bool = False) -> list[str]:
+    found = [] if summary.pairs else [f"No pairs: {why_no_pairs(summary, recipe)}."]
     k = summary.pair_rules.k or recipe.score.k
     if (
         recipe.score.measure == PASS_AT_K
@@ -93,10 +104,15 @@ def warnings(summary: Summary, recipe: Recipe) -> list[str]:
     if recipe.score.method == "exact" and (sampled := summary.methods["adaptive"]):
         why = recipe.why_not_exact() or "token probabilities cannot score their answers"
         found.append(f"score.method is exact, but {sampled} episode(s) were sampled: {why}.")
-    if not summary.complete:
+    if not summary.complete and merged:
+        found.append(
+            f"The merge is incomplete: {summary.pending} task(s) are missing from the runs in it. "
+            "Finish those runs, and merge them again into a new folder."
+        )
+    elif not summary.complete:
         found.append(
             f"The run is incomplete: {summary.failed} task(s) failed and {summary.pending} are "
-            "left. The same `odqs run` command goes on with them"
+            "left. The command that started it goes on with them"
             + (", once stop.usd leaves room." if recipe.stop.usd else ".")
         )
     return found
@@ -116,7 +132,7 @@ def projection(summary: Summary, recipe: Recipe) -> Projection | None:
     )
 
 
-def _why_none(summary: Summary, recipe: Recipe) -> str:
+def why_no_pairs(summary: Summary, recipe: Recipe) -> str:
     """Name the stage at which everything was lost, and its commonest reason."""
     if summary.ranked_turns:
         what, counts = "comparisons were dropped", summary.why_no_pair
@@ -131,4 +147,5 @@ def _why_none(summary: Summary, recipe: Recipe) -> str:
     ((reason, count),) = counts.most_common(1)
     told = REASONS.get(reason, Reason(reason))
     cause = f"{counts.total()} {what}, {count} of them as {reason} ({told.meaning})"
-    return f"{cause}. {told.remedy}".strip(". ")
+    remedy = told.remedy if recipe.teacher else told.without_teacher or told.remedy
+    return f"{cause}. {remedy}".strip(". ")

@@ -7,13 +7,16 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
+from odqs.curiosity.labels import Labels
+from odqs.curiosity.pairing import check_types
+from odqs.curiosity.store import Labeller, read_labeller, read_shards, remove_labels, write_labels
 from odqs.errors import InputError
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Publish, Stop
-from odqs.recipe.resume import changes_to_data
+from odqs.recipe.resume import data_keys
 from odqs.records import Episode
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
@@ -35,6 +38,7 @@ from odqs_pipelines.summary import Summary
 log = logging.getLogger("odqs")
 
 _EPISODES_A_SHARD = 500
+_KEYS_SHOWN = 4
 
 
 def merge(
@@ -50,6 +54,8 @@ def merge(
     parts = [(folder, recipe_as_exported(folder)) for folder in map(Folder, runs)]
     recipe = with_rules(_shared_recipe(parts), overrides or {})
     origins = [origin for part in parts for origin in read_origins(*part)]
+    labelled = _labelled([folder for folder, _ in parts])
+    check_types(recipe.pairs, labelled=bool(labelled))
     merged, joiner = Folder(out), _Joiner()
     _check_new(merged)
     with leased(merged):
@@ -61,6 +67,7 @@ def merge(
             for batch in _batches(joiner.episodes(*part)):
                 EPISODES.write(merged, batch)
         joiner.tell()
+        _carry_labels(labelled, merged)
         write_status(merged, joiner.status)
         excluded = sorted({*recipe.pairs.exclude_tasks, *joiner.excluded})
         recipe = with_rules(recipe, {"pairs.exclude_tasks": excluded})
@@ -78,15 +85,55 @@ def _shared_recipe(parts: Sequence[tuple[Folder, Recipe]]) -> Recipe:
     for folder, recipe in others:
         source = {"subset": first.tasks.subset, "split": first.tasks.split}
         alike = {"seed": first.seed, "tasks": recipe.tasks.model_copy(update=source)}
-        if changes := changes_to_data(first, recipe.model_copy(update=alike)):
-            raise InputError(
-                f"Cannot merge {folder} into {leader}: {'; '.join(changes)}. Their scores would "
-                "not mean the same. Merge only runs that differ in seed and tasks."
-            )
+        ours, theirs = data_keys(first), data_keys(recipe.model_copy(update=alike))
+        if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            raise _refusal(keys, (leader, ours), (folder, theirs))
         own = with_rules(recipe, {"pairs.exclude_tasks": []})
         if (own.pairs, own.splits) != (shared.pairs, shared.splits):
             log.warning("%s has other pair rules or splits. Those of %s apply.", folder, leader)
     return shared.model_copy(update={"stop": Stop(), "publish": Publish()})
+
+
+def _refusal(keys: Sequence[str], *parts: tuple[Folder, Mapping[str, Any]]) -> InputError:
+    # Another kind of task brings a dozen other defaults with it.
+    keys = ["tasks.kind"] if "tasks.kind" in keys else keys
+    lines = ["Cannot merge these runs, since their scores would not mean the same. They differ in:"]
+    width = max(len(folder.url) for folder, _ in parts)
+    for key in keys[:_KEYS_SHOWN]:
+        values = ["not set" if own.get(key) is None else repr(own[key]) for _, own in parts]
+        # Two long prompts are shown from just before they part.
+        alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*values, strict=False))
+        start = max(0, len(list(alike)) - 30)
+        lines.append(f"  {key}")
+        for (folder, _), value in zip(parts, values, strict=True):
+            shown = "..." * bool(start) + value[start:][:70] + "..." * (len(value) > start + 70)
+            lines.append(f"    {folder.url:<{width}}  {shown}")
+    if more := keys[_KEYS_SHOWN:]:
+        lines.append(f"  and {len(more)} more key(s)")
+    return InputError("\n".join([*lines, "Merge only runs that differ in their seed and tasks."]))
+
+
+def _labelled(folders: Sequence[Folder]) -> list[tuple[Folder, Labeller]]:
+    """The runs whose labels the merge carries: all that have some, if one judge gave them."""
+    found = [(folder, labeller) for folder in folders if (labeller := read_labeller(folder))]
+    if any(found[0][1].changes(labeller.recipe) for _, labeller in found[1:]):
+        log.warning("These runs' labels are by different judges, so the merge carries none.")
+        return []
+    return found
+
+
+def _carry_labels(parts: Sequence[tuple[Folder, Labeller]], merged: Folder) -> None:
+    """A question that two runs have keeps the first one's label."""
+    remove_labels(merged)
+    if not parts:
+        return
+    joint = Labeller(recipe=parts[0][1].recipe, usd=sum(labeller.usd for _, labeller in parts))
+    carried = Labels()
+    for part in parts:
+        for shard in read_shards(*part):
+            new = {key: label for key, label in shard.items() if not carried.get(key)}
+            write_labels(merged, joint, new)
+        carried.add(read_shards(*part))
 
 
 def _check_new(folder: Folder) -> None:

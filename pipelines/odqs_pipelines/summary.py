@@ -47,10 +47,13 @@ class Summary(BaseModel):
     turns: int = 0
     ranked_turns: int = 0
     saturated_turns: int = 0
+    assessed_turns: int = 0
+    mid_thought_turns: int = 0
     candidates: int = 0
     scored: int = 0
     flags: Counter[str] = Counter()
     pairs: int = 0
+    answering_pairs: int = 0
     why_no_pair: Counter[str] = Counter()
     pair_rules: PairRules = PairRules()
     rows: dict[str, dict[str, int]] = {}
@@ -67,14 +70,15 @@ class Summary(BaseModel):
 class Tally:
     """Counts episodes as they stream by, and pairs them."""
 
-    def __init__(self, rules: PairRules) -> None:
-        self.pairing = Pairing(rules)
+    def __init__(self, rules: PairRules, pairing: Pairing | None = None) -> None:
+        self.pairing = pairing or Pairing(rules)
         self.summary = Summary(pair_rules=rules)
         self.summary.why_no_pair = self.pairing.lost
 
     def add(self, episode: Episode) -> Sequence[Pair]:
         counts, pairs = self.summary, self.pairing.pairs(episode)
         counts.pairs += len(pairs)
+        counts.answering_pairs += sum(pair.chosen.answers for pair in pairs)
         if episode.status == "done":
             counts.done += 1
             counts.why_done[episode.reason] += 1
@@ -85,6 +89,8 @@ class Tally:
         for turn in episode.turns:
             values = sorted(self.pairing.value(c.score) for c in turn.candidates if c.score)
             counts.turns += 1
+            counts.assessed_turns += turn.assessment is not None
+            counts.mid_thought_turns += any(m["role"] == "assistant" for m in turn.prompt[-1:])
             counts.candidates += len(turn.candidates)
             counts.scored += len(values)
             counts.flags.update(flag.value for c in turn.candidates for flag in c.flags)

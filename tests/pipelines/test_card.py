@@ -13,8 +13,8 @@ from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES, FAILURES
 from odqs_pipelines import export, telling
 from odqs_pipelines.display import printable
-from odqs_pipelines.exporting.anonymous import public_name
 from odqs_pipelines.exporting.example import example_pair
+from odqs_pipelines.naming import public_name
 from tests.exported import (
     asked,
     card_of,
@@ -88,6 +88,9 @@ def test_card_holds_no_path_address_or_key(tmp_path):
         ("simplecache::s3://bucket/folder/*.jsonl", "*.jsonl"),
         ("checkpoints/private/step-9/", "step-9"),
         ("./tiny", "tiny"),
+        ("C:\\Users\\me/tiny", "tiny"),
+        ("Qwen/Qwen2.5-7B-Instruct", "Qwen/Qwen2.5-7B-Instruct"),
+        ("https://host.example/tasks.csv?token=a/b", "tasks.csv"),
         ("hf.co/name:Q4", "hf.co/name:Q4"),
     ],
 )

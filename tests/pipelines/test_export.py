@@ -104,6 +104,7 @@ def test_export_repeats_itself_and_removes_only_its_own_stale_files(run):
     assert files_of(run) != before
     export(run)
     assert files_of(run) == before
+    assert not (run / "jsonl").exists()
 
 
 def test_no_dataset_holds_reasoning_notes_or_the_answer(tmp_path):
@@ -161,6 +162,7 @@ def test_report_rewrites_the_page_and_keeps_the_last_exports_rules(run, capsys):
     code, out = command(capsys, "report", run)
     assert (code, files_of(run)) == (0, before)
     assert "Leaking replies" in out
+    assert "n = 60 replies" in out
     assert f"{run}/report.html" in out
 
 

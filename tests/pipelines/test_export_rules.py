@@ -6,8 +6,10 @@ import pytest
 
 from odqs.errors import InputError
 from odqs.storage.folder import Folder
+from odqs.storage.run import read_recipe, write_recipe
 from odqs.storage.shards import EPISODES
-from odqs_pipelines import export
+from odqs_pipelines import export, report
+from odqs_pipelines.exporting import derive, with_rules
 from odqs_pipelines.exporting.exclusion import read_ids
 from tests.exported import (
     ASK,
@@ -113,6 +115,24 @@ def test_an_export_that_brings_excluded_tasks_back_warns(tmp_path):
     export(run, exclude_tasks=["t1"])
     assert '("t1") that the last export excluded' in str(export(run).warnings)
     assert tasks_in(run, "dpo") == {"t0", "t1"}
+
+
+def test_an_export_that_drops_the_last_ones_rules_names_them_once(tmp_path):
+    run = run_of(tmp_path, episodes_of(2))
+    rules = {"pairs.system": "Be brief.", "pairs.k": 1, "pairs.min_margin": 0, "splits": {"a": 1}}
+    assert export(run, overrides=rules).warnings == report(run).warnings == []
+    (warning,) = export(run, overrides={"pairs.k": None, "pairs.min_margin": 0.2}).warnings
+    assert "do: pairs.system (was 'Be brief.'), splits (was {'a': 1.0}). To keep" in warning
+    assert "pairs.min_margin (was 0.2)" in export(run).warnings[0]
+    assert export(run).warnings == []
+
+
+def test_a_resumed_run_warns_of_dropped_options_but_not_of_its_recipes_own_changes(tmp_path):
+    folder = Folder(run_of(tmp_path, episodes_of(2)))
+    export(tmp_path, overrides={"pairs.instruction": "", "pairs.k": 1})
+    write_recipe(folder, with_rules(read_recipe(folder), {"pairs.k": 1, "pairs.min_margin": 0}))
+    (warning,) = derive(folder, read_recipe(folder)).warnings
+    assert "do: pairs.instruction (was ''). To keep" in warning
 
 
 def test_an_unreadable_list_of_ids_is_bad_input(tmp_path):

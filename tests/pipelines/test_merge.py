@@ -103,7 +103,7 @@ def test_card_lists_each_source_with_its_licence_and_seed(tmp_path):
 )
 def test_runs_whose_scores_mean_different_things_are_refused(runs, tmp_path, change):
     other = run_of(tmp_path / "other", episodes_of(1), change)
-    with pytest.raises(InputError, match=f"{next(iter(change))} was"):
+    with pytest.raises(InputError, match=rf"differ in:\n  {next(iter(change))}\n"):
         merge([*runs, other], out=tmp_path / "merged")
     assert not (tmp_path / "merged").exists()
 
@@ -112,6 +112,18 @@ def test_an_unfinished_run_makes_the_merge_incomplete(runs, tmp_path, capsys):
     write_status(Folder(runs[1]), Status(state="interrupted", tasks=10, done=3))
     assert command(capsys, "merge", *runs, "--out", tmp_path / "merged")[0] == 3
     assert "7 of its 13 tasks are missing" in card_of(tmp_path / "merged")[1]
+    assert "merge them again" in report(tmp_path / "merged").warnings[0]
+    with pytest.raises(InputError, match="Finish the runs in it"):
+        publish(tmp_path / "merged", "me/both", dry_run=True)
+
+
+def test_a_refusal_shows_where_two_long_prompts_part(tmp_path):
+    parts = [
+        run_of(tmp_path / name, episodes_of(1), {"ask.system": "Be kind. " * 30 + ending})
+        for name, ending in [("a", "Ask once."), ("b", "Ask twice.")]
+    ]
+    with pytest.raises(InputError, match=r"/a  \.{3}.*Ask once\.'\n.*/b  \.{3}.*Ask twice\.'\n"):
+        merge(parts, out=tmp_path / "merged")
 
 
 def test_merge_never_writes_over_a_run(runs):

@@ -167,8 +167,9 @@ def test_an_unfinished_run_needs_the_flag_and_its_card_says_so(hub, run, capsys)
 
 def test_a_run_without_pairs_is_refused_with_the_reason(hub, tmp_path):
     run = run_of(tmp_path / "run", [episode_of("t", ranked(3, 3))])
-    with pytest.raises(InputError, match=r"no pairs to publish.*the same score"):
+    with pytest.raises(InputError, match=r"no pairs to publish.*the same score") as refusal:
         publish(run, REPO, license="mit")
+    assert "tasks.license" not in str(refusal.value)
     assert not hub.private
 
 

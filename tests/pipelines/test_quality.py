@@ -19,7 +19,8 @@ def candidate(question, value=None, *, reply="A hint.", leak=False, flags=()):
 
 def turn(baseline, *candidates):
     best = max((c.score.rate, -i) for i, c in enumerate(candidates) if c.score)
-    return Turn((), Score(baseline, baseline), candidates, -best[1], -best[1])
+    prompt = ({"role": "user", "content": "How many?"},)
+    return Turn(prompt, Score(baseline, baseline), candidates, -best[1], -best[1])
 
 
 def episode(task, *turns, final=0.0, method="exact", reason="last_turn", play=0, **fields):
@@ -169,9 +170,7 @@ def test_adaptive_scores_reach_neither_the_curve_nor_decay():
 
 def test_curve_is_at_the_exports_k():
     quality = quality_of([episode("t", *wordy(0), final=0.5)], {"pairs.k": 2})
-    assert ("Pass@2 after turn 1, as followed", "0.75 (95% interval 0.00 to 1.00)") in (
-        quality.figures()
-    )
+    assert dict(quality.figures())["Pass@2 after turn 1, as followed"].startswith("0.75")
 
 
 def test_card_gets_the_change_over_turns_only_when_it_is_a_decay():

@@ -16,7 +16,7 @@ from odqs.storage.shards import EPISODES
 from odqs_pipelines.reporting import sample
 from odqs_pipelines.reporting.funnel import Funnel
 from odqs_pipelines.reporting.margins import Margins
-from odqs_pipelines.reporting.page import axis_top, public_name
+from odqs_pipelines.reporting.page import axis_top
 from odqs_pipelines.summary import Tally
 from tests.pipelines.test_quality import candidate, episode, reported, run_of, sound, turn, wordy
 from tests.stage import simulated_run
@@ -128,19 +128,6 @@ def test_page_names_no_location_notes_or_answer():
     assert "private" not in page.lower()
     assert "://" not in page
     assert "Student <b>tuned" in prose(page)
-
-
-@pytest.mark.parametrize(
-    ("location", "name"),
-    [
-        ("Qwen/Qwen2.5-7B-Instruct", "Qwen/Qwen2.5-7B-Instruct"),
-        ("team/models/tuned/", "tuned"),
-        ("https://private.example/tasks.csv?token=a/b", "tasks.csv"),
-        ("s3://private", "unnamed"),
-    ],
-)
-def test_only_the_last_part_of_a_location_is_public(location, name):
-    assert public_name(location) == name
 
 
 def test_large_run_shows_a_stated_sample_whatever_its_order():

@@ -5,10 +5,11 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
-from odqs.records import Flag
+from odqs.records import Exchange, Flag
 from tests.pipelines.test_quality import candidate, episode, turn
 from tests.pipelines.test_report import page_of
 
@@ -117,6 +118,13 @@ def three_episodes():
         episode("plums", turn(0, candidate("Why?", 1.0, reply="Six plums.")), reason="solved"),
         episode("figs", turn(0, candidate("Who?", 0.0), candidate("When?", 0.0))),
     ]
+
+
+def test_a_turn_shows_its_assessment_its_lead_in_and_whose_question_won(tab, show):
+    peers = replace(candidate("Why?", 0.9), origin="peer", lead_in="First, the layers")
+    show([episode("t", replace(turn(0, peers), assessment=Exchange("I tried 9.", "Recount.")))])
+    assert tab.texts(".before .said") == ["I tried 9.", "Recount.", "First, the layers"]
+    assert tab.texts(".tags .tag") == ["followed", "the peer's"]
 
 
 def test_candidates_stand_side_by_side_with_reply_score_and_flags(tab, show):

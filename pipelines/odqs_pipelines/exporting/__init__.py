@@ -1,6 +1,6 @@
 """`odqs export`: everything that is derived from episodes/, streamed, with no model loaded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, get_args
 
 from odqs.errors import InputError
@@ -13,6 +13,7 @@ from odqs_pipelines.exporting.card import CARD_FILE, card
 from odqs_pipelines.exporting.lines import remove_stale_lines, write_lines
 from odqs_pipelines.exporting.origins import read_origins
 from odqs_pipelines.exporting.record import SUMMARY_FILE, Format, last_export, recipe_as_exported
+from odqs_pipelines.exporting.reverting import overrides_of, reverted
 from odqs_pipelines.exporting.rows import SCHEMAS
 from odqs_pipelines.exporting.streaming import stream
 from odqs_pipelines.exporting.writer import DatasetWriter
@@ -42,7 +43,7 @@ def export(
     listed = list(dict.fromkeys([*recipe.pairs.exclude_tasks, *ids]))
     recipe = with_rules(recipe, {"pairs.exclude_tasks": listed})
     with leased(folder):
-        return derive(folder, recipe, format)
+        return derive(folder, recipe, format, given=_keys(overrides or {}))
 
 
 def report(run: Location) -> Summary:
@@ -68,12 +69,18 @@ def refresh(folder: Folder) -> Summary:
     return derive(folder, recipe, last.format if last else "parquet")
 
 
-def derive(folder: Folder, recipe: Recipe, format: Format = "parquet") -> Summary:
-    """The caller holds the lease. Until the card is replaced, the last export stays whole."""
+def derive(
+    folder: Folder, recipe: Recipe, format: Format = "parquet", *, given: Collection[str] = ()
+) -> Summary:
+    """The caller holds the lease. Until the card is replaced, the last export stays whole.
+
+    `given` are the rules that the user has just set.
+    """
     with DatasetWriter(folder, SCHEMAS) as writer:
         summary, measured = stream(folder, recipe, writer)
         shards = writer.finish()
-    summary.format = format
+    summary.format, summary.overrides = format, overrides_of(folder, recipe)
+    dropped = list(reverted(folder, recipe, given))
     texts = {
         REPORT_FILE: measured.page(summary),
         SUMMARY_FILE: summary.model_dump_json(indent=2),
@@ -84,4 +91,11 @@ def derive(folder: Folder, recipe: Recipe, format: Format = "parquet") -> Summar
         folder.write(name, text.encode())
     writer.remove_stale()
     remove_stale_lines(folder, lines)
+    # This is news of one command and no fact about the data, so no file holds it.
+    summary.warnings += dropped
     return summary
+
+
+def _keys(overrides: Mapping[str, Any]) -> set[str]:
+    tree = overridden({}, overrides)
+    return {*tree, *(f"pairs.{key}" for key in tree.get("pairs") or ())}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from odqs.recipe import Recipe
-from odqs.tasks import is_hub_id
 from odqs_pipelines.exporting.origins import Origin
+from odqs_pipelines.naming import HIDDEN, public_name
 
 # Listed and not filtered: the other keys say how and where the job ran, and may hold anything.
 _OF_AN_ENGINE = ("revision", "dtype", "quantization")
@@ -14,7 +14,6 @@ _UNRELATED = {"cluster", "publish", "train"}
 _URL = re.compile(r"[\w+.:-]*\w://\S+")
 _PATH = re.compile(r"(?<![\w/<)\]}])(?:~|\.\.?)?(?:/[\w.@+-]+){2,}")
 _WHOLE_PATH = re.compile(r"(?:~|\.\.?)?/[^\n]*/[^\n]*")
-_HIDDEN = "(not shown)"
 
 
 def shown_recipe(recipe: Recipe, origins: Sequence[Origin]) -> dict[str, Any]:
@@ -34,18 +33,6 @@ def shown_recipe(recipe: Recipe, origins: Sequence[Origin]) -> dict[str, Any]:
     return shown
 
 
-def public_name(location: str) -> str:
-    """A Hub id or a model's name as it is. Of a path or URL, only the file's own name."""
-    if "://" in location:
-        # What comes before the first slash is a host or a bucket.
-        path = re.split("[?#]", location)[0].rpartition("://")[2].partition("/")[2]
-    elif is_hub_id(location) or re.fullmatch(r"\w[^/]*/[^/]+", location):
-        return location
-    else:
-        path = location
-    return path.rstrip("/").rpartition("/")[2] or _HIDDEN
-
-
 def _unlocated(value: Any) -> Any:
     if isinstance(value, dict):
         return {_unlocated(key): _unlocated(inner) for key, inner in value.items()}
@@ -55,4 +42,4 @@ def _unlocated(value: Any) -> Any:
         return value
     if _WHOLE_PATH.fullmatch(value):
         return public_name(value)
-    return _PATH.sub(lambda found: public_name(found[0]), _URL.sub(_HIDDEN, value))
+    return _PATH.sub(lambda found: public_name(found[0]), _URL.sub(HIDDEN, value))

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from odqs.auditing.result import AUDIT_FILE, Audit
 from odqs.storage.folder import Folder
-from odqs_pipelines.quality import told
+from odqs_pipelines.quality import Basis, told
 from odqs_pipelines.summary import Summary
 
 
@@ -38,11 +38,12 @@ def audit_doubt(audit: Audit) -> str | None:
 
 def audit_figures(audit: Audit) -> list[tuple[str, str]]:
     """Labels and formatted values."""
+    basis = Basis(count=audit.pairs, counted="pairs", tasks=audit.pairs)
     return [
-        ("Order held, with a tie as half", told(audit.holds, "share")),
-        ("Margin as stored", told(audit.stored_margin, "change")),
-        ("Margin on replay", told(audit.replayed_margin, "change")),
-        ("Gain of the chosen question", told(audit.gain, "change")),
-        ("Gain with the reply withheld", told(audit.gain_without_reply, "change")),
-        ("Gain owed to the teacher", told(audit.teacher_gain, "change")),
+        ("Order held, with a tie as half", basis.told(audit.holds, "share")),
+        ("Margin as stored", basis.told(audit.stored_margin, "change")),
+        ("Margin on replay", basis.told(audit.replayed_margin, "change")),
+        ("Gain of the chosen question", basis.told(audit.gain, "change")),
+        ("Gain with the reply withheld", basis.told(audit.gain_without_reply, "change")),
+        ("Gain owed to the reply", basis.told(audit.teacher_gain, "change")),
     ]

@@ -10,14 +10,16 @@ import jinja2
 import yaml
 
 from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
 from odqs.tasks import is_hub_id
 from odqs_pipelines.advice import meaning
 from odqs_pipelines.display import printable
-from odqs_pipelines.exporting.anonymous import public_name, shown_recipe
+from odqs_pipelines.exporting.anonymous import shown_recipe
 from odqs_pipelines.exporting.audited import audit_doubt, audit_figures
 from odqs_pipelines.exporting.exclusion import EXCLUDED
 from odqs_pipelines.exporting.origins import Origin
 from odqs_pipelines.exporting.writer import Shards
+from odqs_pipelines.naming import public_name
 from odqs_pipelines.summary import Summary
 
 CARD_FILE = "README.md"
@@ -44,6 +46,7 @@ def card(
         metadata=_metadata(recipe, origins, shards, license),
         recipe=shown_recipe(recipe, origins),
         measure=recipe.measure_name,
+        own_measure=recipe.score.measure != PASS_AT_K,
         origins=origins,
         summary=summary,
         excluded=summary.why_skipped[EXCLUDED],

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import pyarrow.parquet as pq
 
@@ -38,6 +40,9 @@ def remove_stale_lines(folder: Folder, current: Collection[str]) -> None:
     stale = [n for n in folder.names(_FOLDER) if _NAME.fullmatch(n) and n not in current]
     for name in stale:
         folder.remove(name)
+    if folder.is_local and not current:
+        with suppress(OSError):  # it is not there, or holds somebody's own files
+            os.rmdir(os.path.join(folder.path, _FOLDER))
     if stale and not current:
         log.info("Removed the last export's JSON Lines. `odqs export --format jsonl` writes them.")
 

@@ -1,6 +1,6 @@
 """summary.json as the record of an export, so that later jobs keep to its rules."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, ValidationError
 
@@ -16,10 +16,14 @@ Format: TypeAlias = Literal["parquet", "jsonl"]
 
 
 class Exported(Summary):
-    """The counts, with what it takes besides `pair_rules` to derive the same files again."""
+    """The counts, with what it takes besides `pair_rules` to derive the same files again.
+
+    `overrides` are the rules in which the export differed from the run's recipe.
+    """
 
     splits: dict[str, float] = Field(default_factory=dict)
     format: Format = "parquet"
+    overrides: dict[str, Any] = Field(default_factory=dict)
 
 
 def last_export(folder: Folder) -> Exported | None:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from odqs.curiosity.pairing import TypedPairing
+from odqs.curiosity.store import read_labeller, read_labels
 from odqs.recipe import Recipe
 from odqs.records import Episode
 from odqs.storage.folder import Folder
@@ -12,8 +14,10 @@ from odqs.storage.shards import EPISODES, FAILURES
 from odqs_pipelines import advice
 from odqs_pipelines.exporting.audited import attach_audit
 from odqs_pipelines.exporting.exclusion import Exclusion, as_skipped
+from odqs_pipelines.exporting.origins import is_merged
 from odqs_pipelines.exporting.record import Exported
 from odqs_pipelines.exporting.rows import Row, Rows, split_of
+from odqs_pipelines.exporting.typed import typed
 from odqs_pipelines.exporting.writer import DatasetWriter
 from odqs_pipelines.reporting import Report
 from odqs_pipelines.summary import Tally
@@ -28,8 +32,11 @@ def stream(
     """Give the run's rows to `writer`. This only reads `folder`, and needs no lease."""
     # Read first: a job that ends meanwhile must not vouch for episodes that were not seen.
     status = read_status(folder)
-    tally, report, exclusion = Tally(recipe.pairs), Report(recipe), Exclusion(recipe.pairs)
-    rows = Rows(recipe, tally.pairing)
+    labeller = read_labeller(folder)
+    labels = read_labels(folder, labeller)
+    pairing, exclusion = TypedPairing(recipe.pairs, labels), Exclusion(recipe.pairs)
+    tally, rows = Tally(recipe.pairs, pairing), Rows(recipe, pairing)
+    report = Report(recipe, labeller, labels)
     failures = {(f.task_id, f.play): f.error for f in FAILURES.read(folder)}
     for episode in EPISODES.read(folder):
         failures.pop((episode.task_id, episode.play), None)
@@ -39,7 +46,9 @@ def stream(
         pairs = tally.add(episode)
         report.add(episode, pairs)
         split = split_of(episode.family, recipe.splits)
-        for config, row in screen(episode, rows.of(episode, pairs)):
+        for config, row in screen(
+            episode, typed(episode, rows.of(episode, pairs), labels, pairing)
+        ):
             writer.add(config, split, row)
 
     summary = Exported(**dict(tally.summary) | {"splits": recipe.splits})
@@ -51,7 +60,7 @@ def stream(
     summary.projection = advice.projection(summary, recipe)
     summary.quality = report.quality()
     summary.warnings = [
-        *advice.warnings(summary, recipe),
+        *advice.warnings(summary, recipe, merged=is_merged(folder)),
         *exclusion.warnings(folder),
         *summary.quality.warnings,
     ]

@@ -10,6 +10,8 @@ from odqs.errors import InputError
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
+from odqs_pipelines.advice import why_no_pairs
+from odqs_pipelines.exporting.origins import is_merged
 from odqs_pipelines.exporting.record import recipe_as_exported
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.publishing.staging import stage
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from odqs_pipelines.publishing.hub import Repository
 
 log = logging.getLogger("odqs")
+
+_ALL_WITHHELD = "each one holds the gold answer. Train from the folder itself"
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,14 @@ def publish(
         staged = stage(folder, recipe, target, Path(into))
         summary, warnings = staged.summary, staged.warnings
         if not (summary.complete or unfinished):
+            finish = "Finish the runs in it and merge again" if is_merged(folder) else "Finish it"
             raise InputError(
                 f"{folder} is unfinished: {summary.failed + summary.pending:,} of its "
-                f"{summary.tasks:,} tasks are missing. Finish it, or pass --unfinished."
+                f"{summary.tasks:,} tasks are missing. {finish}, or pass --unfinished."
             )
         if not _trains(summary):
-            raise InputError(" ".join([f"{folder} has no pairs to publish.", *warnings]))
+            why = _ALL_WITHHELD if summary.pairs else why_no_pairs(summary, recipe)
+            raise InputError(f"{folder} has no pairs to publish: {why}.")
         sizes = {name: path.stat().st_size for name, path in staged.files.items()}
         message = f"Publish {sum(summary.rows['dpo'].values()):,} pairs with ODQS"
         removed = repository.replace(staged.files, message) if repository else []

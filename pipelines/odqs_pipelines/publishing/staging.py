@@ -54,8 +54,8 @@ def _cautions(folder: Folder, summary: Summary, screen: AnswerScreen) -> Iterato
         )
     if screen.withheld_rows:
         yield (
-            f"{screen.withheld_rows:,} training row(s) are withheld: under dialogue.leaks: keep, "
-            "their prompt or question holds the gold answer."
+            f"{screen.withheld_rows:,} training row(s) are withheld, since they hold the gold "
+            "answer: from a leak that was kept, or in the student's own reasoning."
         )
     if screen.with_notes:
         yield (

@@ -3,13 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from odqs.curiosity.labels import Labels
+from odqs.curiosity.store import Labeller
+from odqs.curiosity.taxonomy import GROUP_OF
 from odqs.pairs import Pair, Pairing
 from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
 from odqs.records import Episode
-from odqs_pipelines.quality import Quality
-from odqs_pipelines.reporting.checks import CHECKS, MIN_TASKS
+from odqs_pipelines.quality import MIN_TASKS, Quality
+from odqs_pipelines.reporting.checks import CHECKS
+from odqs_pipelines.reporting.curiosity import Types
 from odqs_pipelines.reporting.curve import Curve
 from odqs_pipelines.reporting.funnel import Funnel
+from odqs_pipelines.reporting.gains import Gains
 from odqs_pipelines.reporting.margins import Margins
 from odqs_pipelines.reporting.outcomes import Outcomes
 from odqs_pipelines.reporting.page import render
@@ -21,20 +27,28 @@ from odqs_pipelines.summary import ROLE_OF_STEP, Summary
 class Report:
     """`recipe.pairs` holds the rules of this export."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        pairing = Pairing(recipe.pairs)
+    def __init__(
+        self, recipe: Recipe, labeller: Labeller | None = None, labels: Labels | None = None
+    ) -> None:
+        pairing, labels = Pairing(recipe.pairs), labels or Labels()
         self._recipe = recipe
         self._curve = Curve(recipe.dialogue.turns, pairing.value)
+        self._gains = Gains(pairing.value) if recipe.score.measure != PASS_AT_K else None
+        self._types = Types(labeller, labels, pairing.value) if labeller else None
         self._signs = Signs(recipe, pairing.value)
         self._margins = Margins(pairing)
         self._funnel = Funnel()
         self._outcomes = Outcomes()
-        self._sample = Sample(pairing.value)
+        self._sample = Sample(pairing.value, labels)
         self._episodes_by_turn: Counter[int] = Counter()
         self._pairs_by_turn: Counter[int] = Counter()
 
     def add(self, episode: Episode, pairs: Sequence[Pair]) -> None:
         self._curve.add(episode)
+        if self._gains:
+            self._gains.add(episode)
+        if self._types:
+            self._types.add(episode)
         self._signs.add(episode, pairs)
         self._margins.add(episode, pairs)
         self._funnel.add(episode)
@@ -45,18 +59,23 @@ class Report:
 
     def quality(self) -> Quality:
         signs = self._signs.measured()
+        warnings = [
+            CHECKS[name].warning(sign.estimate)
+            for name, sign in signs.items()
+            if sign.estimate and sign.finding == "warning"
+        ]
         return Quality(
             k=self._recipe.pairs.k or self._recipe.score.k,
             measure=self._recipe.measure_name,
             outcomes=self._outcomes.estimates(),
+            outcome_bases=self._outcomes.bases(),
             curve=self._curve.points(),
             curve_episodes=self._curve.episodes,
+            curve_tasks=self._curve.tasks,
+            gains=self._gains.points() if self._gains else [],
             signs=signs,
-            warnings=[
-                CHECKS[name].warning(sign.estimate)
-                for name, sign in signs.items()
-                if sign.estimate and sign.finding == "warning"
-            ],
+            curiosity=self._types.measured() if self._types else None,
+            warnings=[*warnings, *(self._types.warnings() if self._types else ())],
         )
 
     def page(self, summary: Summary) -> str:
@@ -65,6 +84,8 @@ class Report:
             recipe=self._recipe,
             summary=summary,
             quality=summary.quality or self.quality(),
+            own_measure=self._gains is not None,
+            group_of=GROUP_OF,
             checks=CHECKS,
             min_tasks=MIN_TASKS,
             opening=self._signs.openings.commonest(),

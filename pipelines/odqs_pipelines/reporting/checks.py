@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from odqs.intervals import Estimate
-from odqs_pipelines.quality import Finding, Sign, Unit, told
+from odqs_pipelines.quality import MIN_TASKS, Finding, Sign, Unit, told
 from odqs_pipelines.reporting.wording import OPENING_WORDS, REWORDED
-
-MIN_TASKS = 10
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,13 @@ class Check:
     def sign(self, estimate: Estimate | None, *, count: int, tasks: int) -> Sign:
         finding = self._finding(estimate) if estimate and tasks >= self.min_tasks else "too_few"
         return Sign(
-            label=self.label, unit=self.unit, estimate=estimate, count=count, finding=finding
+            label=self.label,
+            unit=self.unit,
+            estimate=estimate,
+            count=count,
+            counted=self.counted,
+            tasks=tasks,
+            finding=finding,
         )
 
     def warning(self, estimate: Estimate) -> str:
@@ -45,7 +49,7 @@ class Check:
 CHECKS = {
     "repeats": Check(
         label="Repeated questions",
-        measure="Candidates after the first turn that repeat a question of their own dialogue.",
+        measure="The student's questions after the first turn that repeat an earlier one.",
         counted="candidates",
         most=0.1,
         symptom="The student repeats itself: {} of later candidates were already asked",
@@ -54,7 +58,7 @@ CHECKS = {
     "circles": Check(
         label="Circular questions",
         measure=(
-            "Candidates after the first turn that reword a question of their own dialogue: "
+            "The student's questions after the first turn that reword one of their own dialogue: "
             f"{REWORDED:.0%} or more of the content words are shared."
         ),
         counted="candidates",
@@ -107,7 +111,7 @@ CHECKS = {
     ),
     "length": Check(
         label="Chosen is longer than rejected",
-        measure="Length bias: pairs whose chosen question has more characters. A tie counts half.",
+        measure="Length bias: pairs of questions whose chosen one is longer. A tie counts half.",
         counted="pairs",
         least=0.4,
         most=0.6,

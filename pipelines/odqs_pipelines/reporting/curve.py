@@ -1,4 +1,4 @@
-"""Pass@k by turn, from scores that no choice has biased."""
+"""The score by turn, from scores that no choice has biased."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -17,7 +17,9 @@ def unbiased(episode: Episode) -> bool:
 
 
 def average_candidate(turn: Turn, value: Value) -> float | None:
-    values = [value(c.score) + c.score.cost for c in turn.candidates if c.score]
+    """Of the student's own candidates, before the cost of asking."""
+    scores = [c.score for c in turn.candidates if c.score and c.origin == "student"]
+    values = [value(score) + score.cost for score in scores]
     return fmean(values) if values else None
 
 
@@ -46,6 +48,10 @@ class Curve:
             typical = averages[turn] if turn < len(averages) else None
             followed.add(episode.task_hash, reached)
             average.add(episode.task_hash, reached if typical is None else typical)
+
+    @property
+    def tasks(self) -> int:
+        return self._means[0][0].tasks
 
     def points(self) -> list[Point]:
         played = self._means[: self._longest + 1] if self.episodes else []

@@ -2,17 +2,18 @@
 
 import base64
 import hashlib
-import re
+import math
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 
-from odqs.tasks import is_hub_id
 from odqs_pipelines.advice import meaning
 from odqs_pipelines.display import dollars, duration
-from odqs_pipelines.quality import interval, number
+from odqs_pipelines.naming import public_name
+from odqs_pipelines.quality import Point, interval, number
 
 
 @cache
@@ -33,6 +34,7 @@ def _template() -> jinja2.Template:
         "dollars": dollars,
         "public_name": public_name,
         "axis_top": axis_top,
+        "gain_ticks": gain_ticks,
     }
     return pages.get_template("report.html.jinja")
 
@@ -46,18 +48,18 @@ def render(**context: Any) -> str:
     return _template().render(style=style, script=script, policy=policy, **context)
 
 
-def public_name(location: str) -> str:
-    """A Hub id as it is, and of a path or a URL only the last part."""
-    if is_hub_id(location):
-        return location
-    path = re.sub(r"^.*://[^/]*|[?#].*", "", location, flags=re.DOTALL)
-    return re.split(r"[/\\]", path.rstrip("/\\"))[-1] or "unnamed"
-
-
 def axis_top(count: int) -> int:
     """A round number, at least `count`, whose quarters are whole."""
     scale: int = 10 ** max(0, len(str(count // 4)) - 1)
     return next(4 * step * scale for step in (1, 2, 3, 5, 10) if 4 * step * scale >= count)
+
+
+def gain_ticks(points: Sequence[Point]) -> list[float]:
+    """Round steps that span 0 and every value. A late turn's wide interval is left to be cut."""
+    values = [0.0, *(line.value for p in points for line in (p.followed, p.average))]
+    least, most = min(values), max(*values, 0.01)
+    step = axis_top(math.ceil(1000 * (most - least))) / 4000
+    return [i * step for i in range(math.floor(least / step), math.ceil(most / step) + 1)]
 
 
 def _asset(name: str) -> str:

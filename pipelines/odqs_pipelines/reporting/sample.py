@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from odqs.curiosity.labels import Labels
 from odqs.pairs import Pair
 from odqs.play import stable_hash
 from odqs.records import Candidate, Episode, Turn
@@ -19,8 +20,8 @@ MAX_CHARACTERS = 2_000
 class Sample:
     """The same episodes are kept in whatever order they come."""
 
-    def __init__(self, value: Value) -> None:
-        self._value = value
+    def __init__(self, value: Value, labels: Labels) -> None:
+        self._value, self._labels = value, labels
         self._heap: list[tuple[int, str]] = []
         self._bytes = 0
         self._cutoff = 2**31
@@ -60,27 +61,32 @@ class Sample:
             "task": _clipped(episode.task.get("question", "")),
             "ended": meaning(episode.reason),
             "method": episode.method,
+            "start": self._value(episode.path[0]) if episode.path else None,
             "final": episode.final and self._value(episode.final),
             "pairs": len(pairs),
             "turns": [
-                self._turn(turn, [pair for pair in pairs if pair.turn == index])
+                self._turn(episode, turn, [pair for pair in pairs if pair.turn == index])
                 for index, turn in enumerate(episode.turns)
             ],
         }
 
-    def _turn(self, turn: Turn, pairs: Sequence[Pair]) -> dict[str, Any]:
+    def _turn(self, episode: Episode, turn: Turn, pairs: Sequence[Pair]) -> dict[str, Any]:
         sides = {id(p.chosen): "chosen" for p in pairs} | {
             id(p.rejected): "rejected" for p in pairs
         }
+        assessment = turn.assessment and [turn.assessment.question, turn.assessment.reply]
         return {
+            "assessment": [_clipped(text) for text in assessment or ()],
+            # The candidates branch at the end of one lead-in, so its end is what matters.
+            "leadIn": max((c.lead_in for c in turn.candidates), default="")[-MAX_CHARACTERS:],
             "baseline": self._value(turn.baseline),
             "followed": turn.followed,
             "candidates": [
-                self._candidate(c) | {"side": sides.get(id(c))} for c in turn.candidates
+                self._candidate(episode, c) | {"side": sides.get(id(c))} for c in turn.candidates
             ],
         }
 
-    def _candidate(self, candidate: Candidate) -> dict[str, Any]:
+    def _candidate(self, episode: Episode, candidate: Candidate) -> dict[str, Any]:
         shown: dict[str, Any] = {
             "question": _clipped(candidate.question),
             "replies": [
@@ -88,6 +94,8 @@ class Sample:
                 for reply in candidate.replies
             ],
             "flags": [meaning(flag) for flag in candidate.flags],
+            "origin": candidate.origin,
+            "types": self._labels.of(episode, candidate) or (),
         }
         if score := candidate.score:
             counts = {"samples": score.samples, "correct": score.correct}

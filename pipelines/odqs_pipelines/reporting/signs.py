@@ -26,14 +26,19 @@ class Signs:
         self._add_decay(episode)
         self._add_leaks(episode)
         for pair in pairs:
-            extra = len(pair.chosen.question) - len(pair.rejected.question)
-            self._ratios["length"].add(episode.task_hash, float(extra > 0) if extra else 0.5)
+            # Answering at once is always short, and is meant to be told from a question.
+            if not (pair.chosen.answers or pair.rejected.answers):
+                extra = len(pair.chosen.completion) - len(pair.rejected.completion)
+                self._ratios["length"].add(episode.task_hash, float(extra > 0) if extra else 0.5)
             leaked = not LEAKS.isdisjoint(pair.chosen.flags)
             self._ratios["kept_leaks"].add(episode.task_hash, leaked)
 
     def measured(self) -> dict[str, Sign]:
-        keeps = self._recipe.dialogue.leaks == "keep"
-        return {name: self._sign(name) for name in CHECKS if keeps or name != "kept_leaks"}
+        applies = {
+            "kept_leaks": self._recipe.dialogue.leaks == "keep",
+            "leaks": self._recipe.teacher is not None,
+        }
+        return {name: self._sign(name) for name in CHECKS if applies.get(name, True)}
 
     def _sign(self, name: str) -> Sign:
         check = CHECKS[name]
@@ -50,20 +55,24 @@ class Signs:
         later = repeats = circles = 0
         for turn in episode.turns:
             for candidate in turn.candidates if asked else ():
+                if candidate.answers or candidate.origin != "student":
+                    continue
                 later += 1
                 if Flag.REPEAT in candidate.flags:
                     repeats += 1
                 else:
                     words = content_words(candidate.question)
                     circles += any(rewords(words, earlier) for earlier in asked)
-            if turn.followed is not None:
-                asked.append(content_words(turn.candidates[turn.followed].question))
+            if turn.taken:
+                asked.append(content_words(turn.taken.question))
         self._ratios["repeats"].add(episode.task_hash, repeats, later)
         self._ratios["circles"].add(episode.task_hash, circles, later)
 
     def _add_opening(self, episode: Episode) -> None:
         # One question a task: a task's own questions open alike with no template at work.
-        best = [t.candidates[t.best].question for t in episode.turns if t.best is not None]
+        winners = (t.candidates[t.best] for t in episode.turns if t.best is not None)
+        # A move with no word in it, such as a guess at a number, has no wording to vary.
+        best = [c.question for c in winners if not c.answers and any(map(str.isalpha, c.question))]
         if best and episode.play == 0:
             self.openings.add(best[stable_hash("opening", episode.task_hash) % len(best)])
 

@@ -26,7 +26,7 @@ function marked(className, text) {
 function scoreView({ value, samples, correct, confidence }, baseline) {
   const gain = value - baseline;
   const meter = make("div", "meter", make("div", ""));
-  meter.firstChild.style.width = `${100 * value}%`;
+  meter.firstChild.style.width = `${100 * Math.max(0, value)}%`;
   const facts = [`${gain < -0.005 ? "−" : "+"}${fixed(Math.abs(gain))}`];
   if (samples) facts.push(`${correct}/${samples} right`);
   const sure = samples && confidence !== null && `${Math.floor(100 * confidence)}% sure that it trails`;
@@ -35,10 +35,12 @@ function scoreView({ value, samples, correct, confidence }, baseline) {
 }
 
 function candidateView(candidate, turn, followed) {
-  const { score, side, flags, replies } = candidate;
+  const { score, side, flags, replies, origin, types } = candidate;
   const tags = [
     side && make("span", `tag ${side}`, side),
     followed && make("span", "tag", "followed"),
+    origin !== "student" && make("span", "tag", origin === "peer" ? "the peer's" : "always offered"),
+    ...types.map((type) => make("span", "tag type", type.replace("_", " "))),
     ...flags.map((flag) => make("span", "tag flag", flag)),
   ];
   return make(
@@ -57,16 +59,21 @@ function turnView(turn, index) {
     .sort(([a], [b]) => b - a)
     .map(([, card]) => card);
   const heading = make("h3", "", `Turn ${index + 1} `, make("small", "", `baseline ${fixed(turn.baseline)}`));
-  return make("div", "turn", heading, make("div", "candidates", ...cards));
+  const [attempts, feedback] = turn.assessment;
+  const before = [
+    attempts && make("div", "before", make("b", "", "Assessment"), marked("", attempts), marked("reply", feedback)),
+    turn.leadIn && make("div", "before", make("b", "", "Reasoning so far"), marked("", turn.leadIn)),
+  ];
+  return make("div", "turn", heading, ...before, make("div", "candidates", ...cards));
 }
 
 function episodeView(episode, open) {
-  const { turns, final } = episode;
+  const { turns, start, final } = episode;
   const facts = [
     episode.play && `play ${episode.play}`,
     counted(turns.length, "turn"),
     counted(episode.pairs, "pair"),
-    final !== null && `${fixed(turns[0].baseline)} → ${fixed(final)}`,
+    final !== null && `${fixed(start)} → ${fixed(final)}`,
     episode.method,
     episode.ended,
   ];
@@ -83,7 +90,7 @@ function episodeView(episode, open) {
 function matches(episode) {
   const [flag, ended] = [byId("flag").value, byId("ended").value];
   const candidates = candidatesOf(episode);
-  const said = candidates.flatMap((c) => [c.question, ...c.replies.map((reply) => reply.text)]);
+  const said = candidates.flatMap((c) => [c.question, ...c.types.map((type) => type.replace("_", " ")), ...c.replies.map((reply) => reply.text)]);
   return (
     (!byId("paired").checked || episode.pairs > 0) &&
     (!ended || episode.ended === ended) &&
