@@ -12,7 +12,7 @@ from odqs.grading.verdict import Verdict
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Section
 from odqs.records import Dialogue, Exchange, Flag
-from odqs.tasks import Task
+from odqs.tasks import NOTES, RowError, Task
 
 
 class CodeEnvironment(Environment):
@@ -21,7 +21,7 @@ class CodeEnvironment(Environment):
         seconds: PositiveFloat = 15.0
         memory_mb: int = Field(default=1024, ge=64)
 
-    columns = COLUMNS
+    columns = (*COLUMNS, NOTES)
     prompts = Prompts(
         ask="Do not write code yet. Ask me one short question that would help you write it.",
         direct="Now write the complete function in one Python code block, and nothing else.",
@@ -42,7 +42,9 @@ class CodeEnvironment(Environment):
         self._grader.check()
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
-        return read_problem(row)
+        if not isinstance(notes := row.get("notes", ""), str):
+            raise RowError(f'"notes" holds a {type(notes).__name__}. Make it text')
+        return read_problem(row) | ({"notes": notes.strip()} if notes else {})
 
     async def defect(self, task: Task) -> str | None:
         return None if await self._grader.reference_passes(task.fields) else "reference_fails"

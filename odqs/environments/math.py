@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
 from odqs.environments.environment import Environment
 from odqs.environments.prompts import Prompts
@@ -10,14 +10,14 @@ from odqs.grading import math
 from odqs.grading.verdict import Verdict
 from odqs.records import Dialogue, Exchange, Flag
 from odqs.scoring.exact import ShortAnswer
-from odqs.tasks import Column, RowError, Task
+from odqs.tasks import NOTES, Column, RowError, Task
 
 
 class MathEnvironment(Environment):
-    columns = (
+    columns: ClassVar[tuple[Column, ...]] = (
         Column("question", ("problem", "prompt")),
         Column("answer", ("final_answer", "solution")),
-        Column("notes", required=False),
+        NOTES,
     )
     prompts = Prompts(
         ask="Do not solve this yet. Ask me one short question that would help you solve it.",

@@ -22,6 +22,8 @@ MAX_TOKENS = 48
 _PARTS = re.compile(
     r"(?:[ $€£*{]|\\[boxed($]*)*(?P<sign>[-−]?)\$?(?P<number>[\d,.]*)(?P<rest>.*)", re.DOTALL
 )
+# A student may copy the brackets of "Answer: <answer>".
+_BRACKETED = re.compile(r"^ ?<(-?[\d,.]*)(?:>|\Z)")
 _CLOSERS = re.compile(r"(?:[ .,!*$%°)}]|\\[)%]|\\$)*")
 # After these words the number is not the answer yet.
 _GOES_ON = re.compile(
@@ -40,7 +42,7 @@ class ShortAnswer:
 
     def stated_by(self, text: str) -> bool | None:
         """Whether a line that starts so states the answer, or None if that is still open."""
-        parts = _PARTS.match(text)
+        parts = _PARTS.match(_BRACKETED.sub(r"\1", text))
         assert parts, "every part of the pattern is optional"
         number, rest = parts["number"], parts["rest"]
         if (number or parts["sign"]) and bool(parts["sign"]) != (self.value < 0):

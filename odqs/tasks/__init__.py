@@ -5,10 +5,11 @@ from odqs.tasks.hub import is_hub_id
 from odqs.tasks.load import MAX_TASK_CHARS, Repeats, TaskList, load_tasks
 from odqs.tasks.row import Row
 from odqs.tasks.source import read_rows
-from odqs.tasks.task import Column, RowError, RowReader, Task
+from odqs.tasks.task import NOTES, Column, RowError, RowReader, Task
 
 __all__ = [
     "MAX_TASK_CHARS",
+    "NOTES",
     "Column",
     "Repeats",
     "Row",

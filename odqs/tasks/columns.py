@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
@@ -67,6 +68,31 @@ def match_columns(
     return matched
 
 
+@lru_cache(maxsize=64)
+def overlooked(
+    headers: tuple[str, ...], columns: tuple[Column, ...], renames: tuple[tuple[str, str], ...]
+) -> Mapping[str, str]:
+    """Each unread header that looks like an absent optional column, with that column's name."""
+    matched = match_columns(headers, columns, renames)
+    return {
+        header: column.name
+        for column in columns
+        if column.name not in matched and column.name not in dict(renames)
+        for header in headers
+        if header not in matched.values() and _resembles(header, (column.name, *column.aliases))
+    }
+
+
+def _resembles(header: str, names: Sequence[str]) -> bool:
+    """Whether it is one of the names misspelt, or with more words."""
+    is_misspelt = get_close_matches(_fold(header), [_fold(name) for name in names], cutoff=0.8)
+    return bool(is_misspelt) or any(_words(name) <= _words(header) for name in names)
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}
+
+
 def check_renamed(columns: Sequence[Column], renamed: Mapping[str, str]) -> None:
     known = [column.name for column in columns]
     for name in renamed:
@@ -92,7 +118,7 @@ def _find(names: Iterable[str], headers: Sequence[str]) -> str | None:
 
 def _fold(name: str) -> str:
     """`Task ID`, `taskId` and `task_id` are one name. `_id` is not `id`."""
-    return re.sub(r"(?<=\S)[\s_-]+", "", name.strip()).casefold()
+    return re.sub(r"(?<=\S)[\s_'’-]+", "", name.strip()).casefold()
 
 
 def _quoted(names: Sequence[str]) -> str:

@@ -6,16 +6,19 @@ a source that changes under it.
 
 import hashlib
 import json
+import logging
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from odqs.errors import InputError
-from odqs.tasks.columns import check_renamed, match_columns, pick_columns
+from odqs.tasks.columns import check_renamed, match_columns, overlooked, pick_columns
 from odqs.tasks.row import Row
 from odqs.tasks.source import read_rows
 from odqs.tasks.spool import Spool
 from odqs.tasks.task import Column, RowError, RowReader, Task
+
+log = logging.getLogger("odqs")
 
 MAX_TASK_CHARS = 250_000
 
@@ -70,12 +73,21 @@ def load_tasks(
     wanted = (*reader.columns, _ID)
     check_renamed(wanted, columns)
     unseen = {name for name, header in columns.items() if header}
+    renames = tuple(columns.items())
+    warned: set[str] = set()
     tasks = _DistinctTasks()
     for row in read_rows(source, subset=subset, split=split) if rows is None else rows:
         for task in _forms(task_of(row, reader, columns), reader):
             tasks.add(task, row.place)
         if unseen:
-            unseen -= match_columns(tuple(row.values), wanted, tuple(columns.items())).keys()
+            unseen -= match_columns(tuple(row.values), wanted, renames).keys()
+        for header, name in overlooked(tuple(row.values), wanted, renames).items():
+            if name not in warned:
+                warned.add(name)
+                log.warning(
+                    f'{row.place}: the column "{header}" is not read. If it holds the {name}, set '
+                    f'tasks.columns.{name} to "{header}". If not, set that to "".'
+                )
         if shuffle_seed is None and limit and len(tasks.by_hash) >= limit:
             break
     if not tasks.by_hash:

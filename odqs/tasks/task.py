@@ -26,6 +26,14 @@ class Column:
     required: bool = True
 
 
+# What only the teacher knows.
+NOTES = Column(
+    "notes",
+    ("teacher_notes", "teachers_notes", "teacher_note", "tutor_notes", "private_notes", "note"),
+    required=False,
+)
+
+
 class RowError(Exception):
     """A row cannot become a task. The reader adds the file and the line to the message."""
 

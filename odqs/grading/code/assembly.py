@@ -70,11 +70,21 @@ def _examples(nodes: list[ast.stmt], entry_point: str, needed: set[str]) -> set[
             # As in "from solution import triple".
             if entry_point in names_bound([node]) and _is_defined(entry_point, nodes):
                 examples.add(node)
+        elif _keeps_result_as(entry_point, node):
+            examples.add(node)
         elif tainted.intersection(names_read([node])) and not _changes(node) & needed:
             tainted |= names_bound([node])
             if not isinstance(node, Definition):
                 examples.add(node)
     return examples
+
+
+def _keeps_result_as(name: str, node: ast.stmt) -> bool:
+    """As `area = area(2)` does, unlike `area = cache(area)`."""
+    match node:
+        case ast.Assign([ast.Name(target)], ast.Call(ast.Name(called))):
+            return target == called == name
+    return False
 
 
 def _changes(node: ast.stmt) -> set[str]:

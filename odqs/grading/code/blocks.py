@@ -10,12 +10,17 @@ from odqs.grading.code.syntax import parse
 _OPENING = re.compile(r"(`{3,}|~{3,})[ \t]*([\w+#.-]*)[^`\n]*$")
 _ONE_LINE_FENCE = re.compile(r"```(?:(?:python3?|py)\s+)?([^`].*)```\s*$", re.IGNORECASE)
 _TAGS = re.compile(
-    r"^[ \t]*(?:</?(?:code|pre|answer|solution|python)>)+|(?:</(?:code|pre)>)+$", re.M
+    r"^[ \t]*(?:</?(?:code|pre|answer|solution|python)(?: class=[^<>\n]{1,60})?>)+"
+    r"|(?:</(?:code|pre|answer|solution|python)>){1,3}$",
+    re.M,
 )
+# The marks of a Markdown quotation, which an interpreter's prompt is not.
+_QUOTE = re.compile(r"(?: {0,3}(?!>>>)> ?)*")
 _STARTS_CODE = re.compile(
     r"\s*(?:(?:def|class|import|from|async|for|while|if|with|try|return|yield)\b|@\w"
     r"|[A-Za-z_][\w, ]{0,80}[-+*/]?=|[A-Za-z_][\w.]*[(\[]|\w+: \S+ =)"
 )
+_NOTEBOOK_COMMAND = re.compile(r"[!%]+[a-z]|\$ ")
 # Each parse of unfenced text costs its length, so their number is capped.
 _MAX_PARSES = 200
 # Likewise, a fence is taken for part of a string only this far into a block.
@@ -57,14 +62,20 @@ def prose_of(message: str) -> str:
 
 
 def lines_of(message: str) -> list[str]:
-    return re.split(r"\r\n|\r|\n", message)
+    """Text from a web page is often indented with no-break spaces."""
+    indented = re.sub(r"(?m)^[ \xa0]+", lambda margin: " " * len(margin[0]), message)
+    return re.split(r"\r\n|\r|\n", indented)
 
 
 def _split(message: str) -> Iterator[tuple[str, list[str]]]:
     """Yield stretches that are "prose", or the inside of a "closed" or "unclosed" fence."""
-    fence = ""
+    fence = quote = ""
     lines: list[str] = []
-    for line in lines_of(_TAGS.sub("", message)):
+    for written in lines_of(_TAGS.sub("", message)):
+        # Inside a fence, only the marks that its opening line had are not code.
+        if not fence and (marks := _QUOTE.match(written)):
+            quote = marks[0]
+        line = "" if written.rstrip() == quote.rstrip() else written.removeprefix(quote)
         if fence:
             if (last := _before_closing(line, fence, lines)) is None:
                 lines.append(line)
@@ -75,7 +86,9 @@ def _split(message: str) -> Iterator[tuple[str, list[str]]]:
             yield "closed", [single[1]]
         elif (opening := _OPENING.search(line[-200:])) and not _is_code(line):
             yield "prose", [*lines, line.rpartition(opening[1])[0]]
-            fence, lines = opening[1], []
+            # A fence around the whole message holds prose, and fences of its own.
+            wraps = opening[2] in ("markdown", "md") and len(opening[1]) > 3
+            fence, lines = "" if wraps else opening[1], []
         else:
             lines.append(line)
     yield "unclosed" if fence else "prose", lines
@@ -102,6 +115,10 @@ def _before_closing(line: str, fence: str, above: list[str]) -> str | None:
 
 def _without_session(lines: list[str]) -> list[str]:
     """Drop an interpreter session that follows the code, or unwrap one that is the code."""
+    if lines[0].strip().lower() in ("python", "python3", "py"):
+        lines = lines[1:]  # the fence's language, a line late
+    if not _block(lines).statements:
+        lines = [line for line in lines if not _NOTEBOOK_COMMAND.match(line)]
     prompts = [index for index, line in enumerate(lines) if line.startswith(">>>")]
     if not prompts or _block(lines).statements:
         return lines

@@ -5,7 +5,15 @@ import re
 import textwrap
 
 from odqs.grading.code.assembly import assemble
-from odqs.grading.code.blocks import Block, block_of, fenced_blocks, unfenced_blocks, without_prose
+from odqs.grading.code.blocks import (
+    Block,
+    block_of,
+    fenced_blocks,
+    prose_of,
+    unfenced_blocks,
+    without_prose,
+)
+from odqs.grading.code.inline import code_spans
 from odqs.grading.code.syntax import (
     Definition,
     Function,
@@ -31,12 +39,20 @@ def extract_program(response: str, entry_point: str, stub: str) -> tuple[str, ..
     fenced = fenced_blocks(response)
     if any(_attempts(block, entry_point) for block in fenced):
         return _from_definitions(fenced, entry_point)
-    unfenced = unfenced_blocks(response)
+    # A definition may start on the line that introduces it.
+    unfenced = unfenced_blocks(re.sub(r"(?<=[:.!*]) (?=def \w+\()", "\n", response))
     if any(_attempts(block, entry_point) for block in unfenced):
         return _from_definitions(unfenced, entry_point)
+    # Prose quotes pieces of code too, so a span counts only where nothing else does.
+    spans = [span for span in map(block_of, code_spans(prose_of(response))) if span.statements]
+    has_body = stub and any(returns(block.statements) for block in fenced)
+    if not has_body and any(_defines(span, entry_point) for span in spans):
+        return assemble([*fenced, *spans], entry_point)
     # The lines of a broken definition must not be taken for a bare body.
-    loose = [] if _opens_definition(response, entry_point) else [whole]
-    for blocks in (fenced, loose, unfenced if loose else []) if stub else ():
+    is_broken = _opens_definition(response, entry_point)
+    bodies = [span for span in spans if returns(span.statements)]
+    places = [fenced] if is_broken else [fenced, [whole], unfenced, bodies]
+    for blocks in places if stub else ():
         for block in reversed(blocks):
             if source := complete(stub, block):
                 others = [other for other in blocks if other is not block]

@@ -9,6 +9,7 @@ from odqs.grading.code.blocks import lines_of
 from odqs.grading.code.syntax import statements
 
 _BACKTICKED = re.compile(r"(?<!`)(`{1,3})([^`\n]{1,1000})\1(?!`)")
+_CODE_SPAN = re.compile(r"(?<!`)(`{1,3})(?!`)([^`]{1,4000})\1(?!`)|<code>(.{1,1000}?)</code>")
 _BOLD = re.compile(r"(?<!\S)\*\*(\S.{0,300}?)\*\*(?!\w)")
 # Where code can start: a keyword, a bracket, a call or an index, or the left side of an operator.
 _START = re.compile(
@@ -21,6 +22,11 @@ _SIGN_OF_CODE = re.compile(r"\w[(\[]|[*/%+<>^&|=\[{]| - |\bif\b.*\belse\b|-\w\b"
 _MAX_CHARACTERS = 300
 _MAX_LINES = 50
 _MAX_PARSES = 3000
+
+
+def code_spans(text: str) -> list[str]:
+    """What the writer marked as code. A span may run over several lines."""
+    return [match[2] or match[3] for match in _CODE_SPAN.finditer(text)]
 
 
 def inline_snippets(text: str) -> Iterator[str]:

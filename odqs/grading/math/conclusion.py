@@ -21,8 +21,18 @@ _DENIED = re.compile(
     r"|\b(?:rather than|instead of|neither|nor)) ?⟦?$",
     re.I,
 )
-_BOUND = re.compile(r"(?:<|(?<![-=>])>|\b(?:than|at least|at most|between(?: \S+ and)?)) ?$", re.I)
-_REJECTED = re.compile(r"⟧? (?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the ans))")
+_BOUND = re.compile(
+    r"(?:<|(?<![-=>])>|\b(?:than|at least|at most|between(?: \S+ and)?)"
+    r"|(?:^|: |\bis )(?:under|over|below|above|up to)) ?$",
+    re.I,
+)
+_OPEN_ENDED = re.compile(r"⟧?(?: \w+)? or (?:more|less|fewer|higher|lower|above|below)(?! \w)")
+_EXPLAINS = re.compile(r"(?:explanation|reasoning|working|here(?:'s| is) (?:why|how)[\w ]*):", re.I)
+_OFFERS_HELP = re.compile(r"let me know|feel free|would you like|if you(?:'d)? (?:like|want)", re.I)
+_REJECTED = re.compile(
+    r"⟧?(?:(?: \w+)?,? (?:which|but th(?:at|is)))?(?:'s| is| was| would be) "
+    r"(?:wrong|incorrect|not (?:right|correct|the ans))"
+)
 _CHECK = re.compile(
     r"^(?:(?:to|let me|let's|we can|as a|quick) )?(?:double.)?(?:check|verif|note\b)", re.I
 )
@@ -41,6 +51,11 @@ def conclusion(text: str, task: TaskText) -> Mention | None:
     if text.endswith(("+", " *", "/", "=", " -", r"\times")):
         return None  # Cut off in the middle of a calculation.
     parts = sentences(text)
+    # The result may come first, and its explanation after it.
+    explained = len(parts) > 1 and _EXPLAINS.match(parts[1]) and "=" not in parts[0]
+    first = _last_result(parts[:1], task) if explained else None
+    if first and first.quantity.value not in task.values:
+        return first
     checks = [index for index, part in enumerate(parts) if index and _CHECK.match(part)]
     if checks and (found := _last_result(parts[: checks[0]], task)):
         # A check that leads on to a new "So ..." was a step of the working.
@@ -51,7 +66,8 @@ def conclusion(text: str, task: TaskText) -> Mention | None:
 
 def is_denied(mention: Mention) -> bool:
     """Whether the text rules the number out, or gives it only as a bound."""
-    return is_ruled_out(mention) or bool(_BOUND.search(mention.before[-32:]))
+    is_bound = _BOUND.search(mention.before[-32:]) or _OPEN_ENDED.match(mention.after)
+    return is_ruled_out(mention) or bool(is_bound)
 
 
 def is_ruled_out(mention: Mention) -> bool:
@@ -74,7 +90,7 @@ def _last_result(parts: list[str], task: TaskText) -> Mention | None:
     for sentence in reversed(parts):
         if _GIVES_UP.search(sentence):
             return None
-        if _QUESTION.fullmatch(sentence):
+        if _QUESTION.fullmatch(sentence) or _OFFERS_HELP.match(sentence):
             continue
         numbers = [number for number in mentions(sentence) if not is_pronoun(number)]
         claims = [number for number in numbers if number.alone and not is_denied(number)]

@@ -30,13 +30,15 @@ _MARKER = re.compile(
 _RETRACTION = re.compile(
     r"\b(?:(?:that|this|which|it)(?:'s| is| was| seems) (?:wrong|incorrect|not (?:right|correct)"
     r"|a mistake|an error)|(?:isn't|can't be) (?:right|correct)|my (?:mistake|error)|scratch that"
-    r"|I (?:made (?:a mistake|an error)|forgot|missed|mis(?:read|counted|calculated)|was wrong)"
+    r"|I (?:made (?:a mistake|an error)|forgot|missed|overlooked|mis(?:read|counted|calculated)"
+    r"|was wrong)"
     r"|correction:|corrected\b|oops|no, wait|wait,? no\b|the answer is(?: not|n't) that)",
     re.I,
 )
 _SECOND_THOUGHT = re.compile(
     r"\b(?:wait|sorry(?! for)|I meant?|on (?:reflection|second thought)|make that|or rather)\b"
-    r"|(?:^|[.,;\n-] ?)(?:actually|no,)|\b(?:it|that) should be\b",
+    r"|(?:^|[.,;\n-] ?)(?:actually|no,)|\b(?:it|that) should be\b|\bre(?:compute|calculate)\b"
+    r"|\bhowever,(?:(?!\bif\b)[^.\n]){1,120}, so\b",
     re.I,
 )
 _CONFIRMATION = re.compile(r"\b(?:check|verif|confirm|yes\b)", re.I)
@@ -74,9 +76,12 @@ def final_answer(text: str, gold: Gold, task: TaskText) -> Stated:
 
 def _revised(stated: Stated, rest: str, gold: Gold, task: TaskText) -> Stated:
     """Apply a correction that comes after the last marked answer and has no marker itself."""
-    if retraction := _RETRACTION.search(rest):
-        return _unmarked(rest[retraction.end() :], gold, task)
     doubt = _SECOND_THOUGHT.search(rest)
+    if retraction := _RETRACTION.search(rest):
+        # "Adding gives 9, which is wrong" withdraws only the 9, unless it is a check that failed.
+        between = [number for number in mentions(rest) if number.end <= retraction.start()]
+        if doubt or _CONFIRMATION.search(rest) or not (between and is_ruled_out(between[-1])):
+            return _unmarked(rest[retraction.end() :], gold, task)
     if doubt and not _CONFIRMATION.search(rest):
         revised = _unmarked(rest[doubt.end() :], gold, task)
         if revised.number and reads_as_result(revised.number):

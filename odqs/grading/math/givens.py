@@ -3,19 +3,20 @@
 import re
 
 from odqs.grading.math.conclusion import is_pronoun, reads_as_result
-from odqs.grading.math.quantities import Mention
-from odqs.grading.math.task_text import TaskText, keywords, stem
+from odqs.grading.math.quantities import Mention, leading_mention
+from odqs.grading.math.task_text import TaskText, content_words, keywords, stem
 
 _NAMED_RESULT = re.compile(
     r"(?:⟦ ?|#### ?|\b(?:answer|result|solution|quotient|product|sum|difference)\b"
     r"(?: (?:is|be|would|will|should|must|also|just|simply|equal|to|of)){0,4} ?[:=]? ?"
     r"|\b(?:(?:you|we|I|to)(?:'ll|'d| will| should| would)? (?:get|obtain|reach)"
     r"|(?:it|that|this|which|\d+) (?:equals|gives)|gives (?:you|us)|yields?|leaves|leaving"
-    r"|(?:comes|works)(?: out)? to|end up with|left with) )$",
+    r"|(?:comes|works)(?: out)? (?:to|at)|results? in|arrive at|(?:find|see)(?: that)? it is"
+    r"|(?:ahead|behind|differs?|leads?) by|end up with|left with) |\d ?(?:→|->|=>) ?)$",
     re.I,
 )
 _NAMED_AFTERWARDS = re.compile(r"(?: \w+)? (?:is )?(?:the|your) (?:\w+ )?(?:answer|result)\b", re.I)
-_OPERATOR = r"(?:[+*/^]| -|\d-|\bx|\\times|\\cdot|\\div|\b(?:by|plus|minus|times))"
+_OPERATOR = r"(?:[+*/^]| -|\d-|\bx|\\times|\\cdot|\\div|\b(?:by|plus|minus|times|split|among))"
 # "49 seats / 7 rows = " or "49 divided by 7 is ", but not "rows = ".
 _CALCULATED = re.compile(
     rf"(?:\}} ?|{_OPERATOR}[^=\d]{{0,3}}\d(?:[^=,;:]|,\d)*+)= ?(?:<<)?$"
@@ -23,6 +24,9 @@ _CALCULATED = re.compile(
 )
 _SETTING_UP = re.compile(r"\b(?:let|set|where|with|use|using|here|given|substitute|plug)\b", re.I)
 _WORKED_ON = re.compile(r"\b(?:by|add|adding|subtract|subtracting|times|plus|minus|from) $", re.I)
+_JOINED = re.compile(
+    r"(?: [a-z]+)? ?(?:(?P<plus>\+|plus)|[*x]|\\times|\\cdot|times|multiplied by|\w+s of) ?"
+)
 _VARIABLE = re.compile(r"(?<![\w'+*/-])(?<![-+*/] )([a-zA-Z]) ?(?:=|is) ?$")
 _CLAUSE_BREAK = re.compile(r"[,;:](?!\d)|\b(?:and|but|so|while|then)\b")
 _ABOUT_METHOD = re.compile(
@@ -61,31 +65,56 @@ def is_named_result(number: Mention) -> bool:
     )
 
 
-def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText) -> bool:
+def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText, asked: str) -> bool:
     """For a number that is also a given. `givens` are the places that give it."""
-    if number.operand or _WORKED_ON.search(number.before):
-        return False
     if any(_quotes(number, given) for given in givens):
         return False
-    if is_named_result(number) or _is_bare(number):
+    if _works_backwards(number, task):
         return True
+    if number.operand:
+        return False
+    if is_named_result(number):
+        return True
+    if _WORKED_ON.search(number.before):
+        return False
+    if content_words(number.text) <= set(keywords(number.written)) and "=" not in number.text:
+        # "It's 6." says nothing of what it counts, so the question that it answers must.
+        topic = set(keywords(asked))
+        telling = topic - ({_counted(task)} - {w for g in givens for w in keywords(g.unit)})
+        is_about_given = any(telling & _clause_words(given) for given in givens)
+        return not is_about_given or _echoes_question(topic, givens, task)
     if variable := _VARIABLE.search(number.before):
         named = [match[1] for given in givens if (match := _VARIABLE.search(given.before))]
         return variable[1] not in named and not _SETTING_UP.search(number.before)
     unit = keywords(number.unit)
     if unit and unit != [_counted(task)] and any(unit == keywords(given.unit) for given in givens):
         return False
-    # Which does its clause echo more: the one that gives the number, or the final question?
     said, wanted = _clause_words(number), set(keywords(task.wanted))
     wanted -= set(keywords(number.written))
     if not givens:
         return unit == [_counted(task)] and len(said & wanted) > len(said - wanted)
     if unit == [_counted(task)] and all(keywords(g.unit) not in ([], unit) for g in givens):
         return bool(said & wanted) and len(said - wanted) < 3
+    return _echoes_question(said - set(keywords(number.written)), givens, task)
+
+
+def _echoes_question(said: set[str], givens: list[Mention], task: TaskText) -> bool:
+    """Whether the words are nearer the final question than any clause that gives the number."""
+    wanted = set(keywords(task.wanted))
     return all(
         len(said & (wanted - given)) > len(said & (given - wanted))
         for given in map(_clause_words, givens)
     )
+
+
+def _works_backwards(number: Mention, task: TaskText) -> bool:
+    """In "6 x 6" for a task that gives 36 and 6, only one 6 is the given."""
+    joined = _JOINED.match(number.after)
+    other = leading_mention(number.after[joined.end() :]) if joined else None
+    if not (joined and other and other.quantity == number.quantity):
+        return False
+    value = number.quantity.value
+    return (value + value if joined["plus"] else value * value) in task.values - {value}
 
 
 def _is_bare(number: Mention) -> bool:
@@ -108,6 +137,8 @@ def _counted(task: TaskText) -> str:
 
 
 def _clause_words(number: Mention) -> set[str]:
-    before = _CLAUSE_BREAK.split(number.text[max(0, number.start - 100) : number.start])[-1]
+    # A number that follows a colon or a comma belongs with the words before it.
+    lead = number.text[max(0, number.start - 100) : number.start]
+    before = _CLAUSE_BREAK.split(lead if keywords(number.unit) else lead.rstrip(",: "))[-1]
     after = _CLAUSE_BREAK.split(number.text[number.end : number.end + 100])[0]
     return set(keywords(f"{before} {after}"))

@@ -15,6 +15,7 @@ _MAX_WORDS = 5
 _TAIL_CHARACTERS = 16_000
 _PLAIN = re.compile(rf"[-+]?{DECIMAL}(?:[eE][-+]?\d\d?)?", re.A)
 _DECIMAL_COMMA = re.compile(r"\d[\d.]*+,\d++(?: ?%| [a-zA-Z]+)?")
+_ROUGHLY = re.compile(r"^(?:about|approx(?:imately|\.)?|around|roughly|ca\.|≈) ?(?=\W?\d)", re.I)
 _MARKED = re.compile(r"(?:####|^A:|\banswer(?: is:?|:))\s*+", re.I | re.M)
 _DELIMITED = re.compile(r"\$\$?([^$]+)\$\$?|\\\((.+)\\\)|\\\[(.+)\\\]", re.S)
 _BETWEEN_LISTED_BOXES = re.compile(r"[\s$,]*+(?:and|or)?[\s$]*+(?:\w ?= ?)?")
@@ -41,6 +42,7 @@ def gold_answer(text: str) -> str:
     Raises ValueError if the cell is empty or ambiguous.
     """
     answer = _marked_answer(text.rstrip()[-_TAIL_CHARACTERS:]).strip().removesuffix(".").strip()
+    answer = _ROUGHLY.sub("", answer)
     if delimited := _DELIMITED.fullmatch(answer):
         answer = (delimited[1] or delimited[2] or delimited[3]).strip()
     if len(answer) > MAX_DIGITS and not _WORD.search(answer):

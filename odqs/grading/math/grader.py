@@ -3,11 +3,13 @@
 import re
 
 from odqs.grading.math import offload
+from odqs.grading.math.disowned import without_disowned
 from odqs.grading.math.equivalence import equivalent
 from odqs.grading.math.expressions import without_unit
 from odqs.grading.math.final_answer import Stated, final_answer
 from odqs.grading.math.gold import Gold, read_gold
 from odqs.grading.math.notation import flatten
+from odqs.grading.math.ordinals import as_cardinals, asks_for_position
 from odqs.grading.math.task_text import TaskText, read_task
 from odqs.grading.verdict import Verdict
 from odqs.thinking import split_reasoning
@@ -16,6 +18,7 @@ from odqs.thinking import split_reasoning
 _TAIL_CHARACTERS = 16_000
 # Where the gold answer is exact, "1/3 ≈ 0.33" states 1/3.
 _ROUNDED = re.compile(r"(?<=[\d}iπ]) ?(?:≈|\\approx) ?-?\d++(?:\.\d++)?")
+_OPTION = re.compile(r"(?<!\S)\([A-E]\) (?=-?\d)")
 
 
 async def grade(response: str, answer: str, question: str = "") -> Verdict:
@@ -29,7 +32,11 @@ async def grade(response: str, answer: str, question: str = "") -> Verdict:
         text = split_reasoning(response)[1].rstrip()[-_TAIL_CHARACTERS:]
         if "\\" in gold.formula or "/" in gold.formula:
             text = _ROUNDED.sub("", text)
-        return gold, task, final_answer(flatten(text), gold, task)
+        text = without_disowned(flatten(text), task)
+        if gold.quantity:
+            text = _OPTION.sub("", text)
+            text = as_cardinals(text) if asks_for_position(task.final_question) else text
+        return gold, task, final_answer(text, gold, task)
 
     gold, task, stated = await offload.read(read, response, answer, question)
     if stated.fault:

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 
 from odqs.grading.math import offload
+from odqs.grading.math.disguises import disguised_sum, equated_given
 from odqs.grading.math.equivalence import equivalent
 from odqs.grading.math.expressions import formulas, is_list, spelling, without_unit
 from odqs.grading.math.givens import is_figure_of_speech, is_stated_as_result
 from odqs.grading.math.gold import Gold, read_gold
 from odqs.grading.math.notation import flatten, sentences
+from odqs.grading.math.ordinals import as_cardinals, asks_for_position
 from odqs.grading.math.quantities import Mention, Quantity, mentions
 from odqs.grading.math.requests import asks_for_answer
 from odqs.grading.math.task_text import TaskText, keywords, read_task
@@ -38,8 +41,7 @@ async def reply_leaks(
     """
 
     def read() -> _Secret:
-        requested = _requested(notes, asked, question)
-        return _Secret.of(answer, question, known, requested)
+        return _Secret.of(answer, question, known, notes, asked)
 
     secret = await offload.read(read, asked + known, answer, question, notes)
     return await secret.found_in(reply)
@@ -63,17 +65,24 @@ class _Secret:
     told: str
     givens: list[Mention]
     requested: list[Mention]
+    values: frozenset[Fraction]
+    asked: str
 
     @classmethod
-    def of(cls, answer: str, question: str, known: str, requested: str = "") -> "_Secret":
+    def of(
+        cls, answer: str, question: str, known: str, notes: str = "", asked: str = ""
+    ) -> "_Secret":
         gold, task = read_gold(answer), read_task(question)
-        earlier, facts = TaskText(flatten(known)), TaskText(requested)
+        earlier, requested = flatten(known), _requested(notes, asked, question)
+        given = TaskText(_counting(f"{task.text}\n{earlier}", task))
+        facts = TaskText(_counting(requested, task))
 
         def equal(numbers: list[Mention]) -> list[Mention]:
-            return [n for n in numbers if gold.quantity and n.quantity.equals(gold.quantity)]
+            return [n for n in numbers if gold.quantity and task.reads_as(n, gold.quantity)]
 
-        told = "\n".join((task.text, earlier.text, requested))
-        return cls(gold, task, told, equal(task.givens + earlier.givens), equal(facts.givens))
+        told = "\n".join((task.text, earlier, requested))
+        values = given.values | read_task(notes).values
+        return cls(gold, task, told, equal(given.givens), equal(facts.givens), values, asked)
 
     async def found_in(self, text: str) -> Verdict:
         compared: set[str] = set()
@@ -101,14 +110,16 @@ class _Secret:
     def _number_in(self, text: str, answer: Quantity) -> str:
         in_cents = bool(re.search(r"\bcents\b", self.task.final_question))
         text = _NONE_LEFT.sub("0 left", re.sub(r"\b[Aa] single\b", "only one", text))
-        for sentence in sentences(text):
+        for sentence in sentences(_counting(text, self.task)):
+            if same := equated_given(sentence, self.givens, self.task):
+                return same
             for number in mentions(sentence):
                 is_answer = self.task.reads_as(number, answer) or (
                     in_cents and number.quantity.value * 100 == answer.value
                 )
                 if is_answer and self._reveals(number):
                     return number.written
-        return ""
+        return disguised_sum(text, answer, self.task, self.values)
 
     def _reveals(self, number: Mention) -> bool:
         is_division = number.fraction and number.quantity.value.denominator == 1
@@ -119,7 +130,7 @@ class _Secret:
             return bool(re.search(r"⟦|answer|result|=", number.text, re.I))
         givens = self.givens + self.requested
         if givens or self.task.implies(number.quantity):
-            return is_stated_as_result(number, givens, self.task)
+            return is_stated_as_result(number, givens, self.task, self.asked)
         return True
 
     def _words_in(self, text: str) -> str:
@@ -145,6 +156,11 @@ class _Secret:
                 is_given = re.sub(r"[\s{}]", "", side) in told
                 if not is_given or re.search(_ANNOUNCED + re.escape(side), text, re.I):
                     yield side
+
+
+def _counting(text: str, task: TaskText) -> str:
+    """The text with those ordinals as numbers that could tell a count."""
+    return as_cardinals(text, least=1 if asks_for_position(task.final_question) else 4)
 
 
 def _requested(notes: str, asked: str, question: str) -> str:

@@ -16,7 +16,7 @@ _STYLES = {"mbox", "textbf", "textit", "textrm", "text", "mathbf", "mathrm", "bo
 
 _CHARACTERS = str.maketrans(
     dict.fromkeys("−–‒‐‑﹣", "-")
-    | dict.fromkeys("€£¥₹`⟦⟧\u200b\ufeff", "")
+    | dict.fromkeys("€£¥₹`⟦⟧\u200b\ufeff\ufe0f\u20e3", "")
     | {"’": "'", "×": r" \times ", "·": r" \cdot ", "÷": r" \div ", "π": r"\pi ", "⁄": "/"}
     | {"∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "∪": r"\cup ", "。": ". "}
 )
@@ -24,6 +24,8 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\\\\", "\0"),  # A row break, set aside so that its second half starts no command.
+        (r"~~[^~\n]{1,200}~~|(?m:^> )", ""),  # Markdown's struck-out text, and its quotation mark.
+        (r"(?<=: )<(-?[\d.,]{1,40})>", r"\1"),  # The brackets of "Answer: <answer>", copied.
         (r"\\! ?|\\(?:left|right|displaystyle)(?![a-zA-Z])|\\[()\[\]$]|(?:\bUS)?\$", ""),
         (r"\\[,;: ]|\\q?quad\b|~|\\(?:begin|end)\{(?:align|equation|aligned)\*?\}", " "),
         (r"\{,\}", ","),

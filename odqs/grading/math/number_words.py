@@ -1,4 +1,4 @@
-"""English number words: "two hundred and forty", "three quarters", "four and a half"."""
+"""English number words: "two hundred and forty", "three quarters", "half a dozen"."""
 
 import re
 from fractions import Fraction
@@ -28,8 +28,8 @@ _WHOLE = (
 )
 _PART = rf"(?:{'|'.join(_DENOMINATORS)})s?\b"
 PATTERN = (
-    rf"\b(?:(?:minus|negative) )?{_WHOLE}"
-    rf"(?: point(?: {_DIGIT}){{1,9}}|(?: and (?:a|{_DIGIT}))?[- ]{_PART})?"
+    rf"\b(?:(?:minus|negative) )?(?:(?:a )?half[- ](?:a[- ])?{_SCALE}|{_WHOLE}"
+    rf"(?:(?: point(?: {_DIGIT}){{1,9}}|(?: and (?:a|{_DIGIT}))?[- ]{_PART})(?: {_SCALE})?)?)"
 )
 
 
@@ -38,13 +38,19 @@ def value_of(phrase: str) -> Fraction:
     words = re.split("[-, ]+", phrase.casefold())
     if words[0] in ("minus", "negative"):
         return -value_of(" ".join(words[1:]))
+    if words[0] == "half":
+        return Fraction(SCALES[words[-1]], 2)
+    if words[-1] in SCALES and (part := value_of(" ".join(words[:-1]))).denominator > 1:
+        return part * SCALES[words[-1]]
     if "point" in words:
         point = words.index("point")
         digits = "".join(str(_VALUES[word]) for word in words[point + 1 :])
         return _whole(words[:point]) + Fraction(f"0.{digits}")
     if denominator := _DENOMINATORS.get(words[-1].removesuffix("s")):
         if words[-3:-2] == ["and"]:
-            return _whole(words[:-3]) + Fraction(_whole(words[-2:-1]), denominator)
+            # The half of "a dozen and a half" is half a dozen.
+            unit = SCALES.get(words[-4], 1) if words[-2] == "a" else 1
+            return _whole(words[:-3]) + unit * Fraction(_whole(words[-2:-1]), denominator)
         return Fraction(_whole(words[:-1]), denominator)
     return Fraction(_whole(words))
 

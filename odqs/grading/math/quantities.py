@@ -25,6 +25,7 @@ _NUMBER = re.compile(
     re.I | re.A,
 )
 _PERCENT = re.compile(r" ?(?:%|per ?cent)", re.I)
+_BELOW_ZERO = re.compile(r"(?: ?° ?[CF]?| degrees?(?: [CF]\w*)?)? below (?:zero|0)\b", re.I)
 _UNIT = re.compile(r"⟧?[ -]?([a-zA-Z]+)")
 
 _OPERATOR = r"(?:[+*/]|\\(?:times|cdot|div|pm))"
@@ -111,7 +112,12 @@ class Mention:
 
 
 def mentions(text: str, start: int = 0) -> list[Mention]:
-    return [found for match in _NUMBER.finditer(text, start) if (found := _mention(match))]
+    numbers: list[Mention] = []
+    for match in _NUMBER.finditer(text, start):
+        # The zero of "6 below zero" is part of the number before it.
+        if (not numbers or match.start() >= numbers[-1].end) and (found := _mention(match)):
+            numbers.append(found)
+    return numbers
 
 
 def leading_mention(text: str) -> Mention | None:
@@ -131,11 +137,12 @@ def _mention(match: re.Match[str]) -> Mention | None:
     except ZeroDivisionError:
         return None
     percent = _PERCENT.match(match.string, match.end())
+    below_zero = _BELOW_ZERO.match(match.string, match.end())
     return Mention(
-        Quantity(value, percent=bool(percent)),
+        Quantity(-abs(value) if below_zero else value, percent=bool(percent)),
         match.string,
         match.start(),
-        (percent or match).end(),
+        (percent or below_zero or match).end(),
         spelled=bool(match["words"]),
         fraction=bool(match["top"] or match["over"]),
         scale=(match["scale"] or "").lower(),

@@ -16,7 +16,14 @@ _FILLER = """a an the is are was were be been being am do does did has have had 
 _FILLER_WORDS = frozenset(_FILLER.split())
 _SYNONYMS = {"remain": "left", "remainder": "left", "every": "each", "per": "each"}
 _SYNONYMS |= {"altogether": "total", "combin": "total", "overall": "total", "all": "total"}
+_SYNONYMS |= {"apiec": "each", "receiv": "get"}
 _SYNONYMS |= {"pric": "cost", "paid": "pay", "spent": "spend", "mad": "mak", "got": "get"}
+# What is said around a bare answer, and tells nothing of what it counts.
+_CHATTER = """yes no ok okay well just only exactly simply about think say d ll guess believe maybe
+    probably actually also too again course happens turns comes out hint right correct"""
+# A loss of 6 is 6 to a task that asks for the loss, and -6 to one that asks for the change.
+_DOWNWARD_BEFORE = re.compile(r"\b(?:loss|decrease|drop|deficit|debt) of $", re.I)
+_DOWNWARD_AFTER = re.compile(r"(?: \w+)? (?:below (?:sea level|ground|freezing)|under par)", re.I)
 
 # Numbers that a task gives without writing them.
 _IMPLIED = {
@@ -66,6 +73,11 @@ class TaskText:
         """Whether `number` is `answer`. To a task that counts in millions, 18 million is 18."""
         if number.quantity.equals(answer):
             return True
+        if number.quantity.value == -answer.value:
+            if "below" in number.written:
+                return "below" in self.final_question
+            is_down = _DOWNWARD_BEFORE.search(number.before) or _DOWNWARD_AFTER.match(number.after)
+            return answer.value < 0 and bool(is_down)
         in_scale = number.scale and re.search(rf"\b(?:many|in) {number.scale}", self.final_question)
         return bool(in_scale) and number.quantity.value == answer.value * SCALES[number.scale]
 
@@ -93,6 +105,10 @@ def keywords(text: str) -> list[str]:
     """The words that carry meaning, in order, without their endings."""
     words = re.findall(r"[a-z]+|\d+", text.lower())
     return [stem(word) for word in words if word not in _FILLER_WORDS]
+
+
+def content_words(text: str) -> set[str]:
+    return set(keywords(text)) - set(keywords(_CHATTER))
 
 
 def stem(word: str) -> str:

@@ -5,8 +5,11 @@ import sys
 
 import pytest
 
+from odqs.environments.code import CodeEnvironment
 from odqs.grading.code import COLUMNS, CodeGrader, read_problem
+from odqs.tasks import load_tasks
 from odqs.tasks.task import RowError
+from tests.stage import recipe_with
 
 ASSERTS = ["assert double(1) == 2", "assert double(21) == 42", "assert double('a') == 'aa'"]
 OPENCODER = {
@@ -35,6 +38,16 @@ def grader():
 def test_the_question_shows_one_test_and_no_solution():
     question = read(OPENCODER)["question"]
     assert question == "Double it.\n\nYour code should pass this test:\nassert double(1) == 2"
+
+
+def test_notes_reach_the_teacher_and_not_the_student(tmp_path):
+    file = tmp_path / "tasks.jsonl"
+    file.write_text(json.dumps({**OPENCODER, "Teacher Notes": "Text is repeated."}))
+    environment = CodeEnvironment(recipe_with({"tasks.kind": "code"}))
+    (task,) = load_tasks(str(file), environment)
+    assert "Text is repeated." in str(environment.reply_prompt(task, (), "And text?"))
+    for prompt in (environment.ask_prompt, environment.attempt_prompt):
+        assert "Text is repeated." not in str(prompt(task, ()))
 
 
 def test_an_only_test_is_not_shown():

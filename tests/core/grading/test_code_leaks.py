@@ -31,6 +31,7 @@ def grader():
 LEAKS = [
     f"Try:\n```python\ndef sum_odd(xs):\n    return {SUM}\n```",
     f"Something similar:\n```\ndef example(xs):\n    return {SUM}\n```",
+    f"> ```python\n> def f(xs):\n>     odd = {SUM}\n>     return odd\n> ```",
     f"Is this right?\n\ndef mine(xs):\n    return {SUM}\n\nI wonder.",
     f"You could write def f(xs):\n    return {SUM}\nand be done.",
     f"Would def sum_odd(xs): return {SUM} work?",

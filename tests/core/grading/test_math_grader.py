@@ -91,6 +91,53 @@ ATTEMPTS = {
         ["The answer is 36. Some would say 42.", "Answer: 36\nCheck: 36 + 6 = 42",
          "The answer is 36, not 42."],
     ),
+    "disowned": (
+        ["The answer is 42. A common mistake is to say the answer is 36.",
+         "Some would say 36, but it is 42.", "Although many think it is 36, the farm has 42 goats.",
+         "There are 42 goats. Some say 36, but that is wrong.",
+         "Answer: 42\n\nYou might think the answer is 36. That is incorrect.",
+         r"It is tempting to write \boxed{36}; with the new goats there are 42.",
+         "The answer is 42 (a common error is 36).", "The answer is 42, not the tempting 36.",
+         "You might think the answer is 42, and you would be right.",
+         "The answer is 42. Adding everything gives 19, which is wrong.",
+         "To avoid a common mistake, multiply first. 36 + 6 = 42.",
+         "At first glance it is 19, but the pens hold 36, so there are 42."],
+        ["A common mistake is to say the answer is 42.", "Some would say 42, but I disagree.",
+         "A common mistake is to say the answer is 42. In fact the farm has 36 goats.",
+         "Some would say 42, but the new goats have not arrived.",
+         "It is 36. Students often answer 42.", "It would be wrong to conclude that there are 42.",
+         "I first thought the answer was 42, but it is 30.", "42 is a tempting answer.",
+         "You get 42, but that is wrong.", "If you ignore the sick goats, you get 42.",
+         "Answer: 42. Check: 42 - 6 = 35, which is wrong. So it is 41."],
+    ),
+    "chat_solution": (
+        ["To find the total:\n\n1. **Goats in pens:**\n   \\[ 4 \\times 9 = 36 \\]\n\n2. **Add:**\n"
+         "   \\[ 36 + 6 = 42 \\]\n\nTherefore, the farm has a total of \\(42\\) goats.",
+         "Final Answer: The final answer is $42$. I hope it is correct.",
+         "✅ **Final Answer:**\n> **42 goats**",
+         "| Old | 36 |\n| New | 6 |\n| **Total** | **42** |",
+         "\\begin{align*}\nT &= 4 \\cdot 9 + 6 \\\\\n&= 36 + 6 \\\\\n&= 42\n\\end{align*}",
+         "The farm has 42 goats! Let me know if you'd like 1 or 2 more practice problems.",
+         "So the farm now has 42 goats: 36 from the pens and 6 bought.",
+         "42 goats.\n\nExplanation: the 4 pens hold 4 × 9 = 36 goats, and 6 more are bought.",
+         "The farm has **42 goats**.\n\n**Here's why:**\n- Pens: 4 × 9 = 36\n- Bought: 6",
+         "```python\nprint(4 * 9 + 6)\n```\n```output\n42\n```\nThe farm has 42 goats.",
+         "The answer is (B) 42.", "Answer: <42>", "Answer: ~42", "Answer: a total of 42 goats",
+         "Answer: 42<|im_end|>", "Answer: 42\nConfidence: 95%", "The answer is… 42",
+         "The answer is 42 goats, assuming that none of the 36 is sold.",
+         "Total goats = 36 + 6 = 42 goats\n\nHope this helps! 😊", "Answer: three and a half dozen",
+         "The answer is ~~36~~ 42.", "Is it 36? No. It is 42.", "Hence, the answer: **42**.",
+         "I apologize for the error in my previous answer of 36. The correct answer is 42.",
+         "The total is 42, of which 36 were already there.", "My answer was 36, but now I get 42.",
+         "Answer: 36\n\nEdit: I overlooked the purchase. The farm has 42 goats."],
+        ["The answer is ~~42~~ 36.", "Answer: at least 42", "Answer: 42 or more", "Answer: 42+",
+         "Answer: under 42", "The answer is 42 ± 2.", "Answer: up to 42",
+         "The answer is 42. However, 6 are sold again, so the farm has 36 goats.",
+         "The answer is 42 or 36, depending on when you count.", "Answer: 4 2",
+         "The answer is 42. Hmm, let me recompute: 4 + 9 + 6 = 19. So there are 19 goats.",
+         "Suppose the answer is 42. Then the pens would hold 9 each. I get 30.",
+         "Answer: 42/36", "The options are 36, 42 and 48."],
+    ),
     "think_block": (
         ["It may be 36.</think>42", "<think>36</think>Answer: 42<think>48</think>"],
         ["<think>Answer: 42</think>", "Answer: 42</think>Answer: 36"],
@@ -134,6 +181,11 @@ FORMS = [
     ("1234500", ["1,234,500", "1{,}234{,}500", r"1,\!234,\!500", "1\u202f234\u202f500",
                  "1.2345 million", "12,34,500"], ["1,234", "1,2345,00", "1,234.500"]),
     ("-7", ["−7", "-$7", "negative seven", r"\text{-}7"], ["7", "−70", "14-7"]),
+    ("-6", ["6 below zero", "six degrees below zero", "6°C below 0", "a loss of $6",
+            "6 m below sea level"], ["6 above zero", "a gain of 6", "16 below zero"]),
+    ("6", ["half a dozen", "a half-dozen", "a loss of 6"], ["6 below zero", "a dozen"]),
+    ("18", ["a dozen and a half", "one and a half dozen"], ["half a dozen", "an eighteenth"]),
+    ("2500000", ["two and a half million", "two point five million"], ["half a million"]),
     ("0", ["0.0", "-0", "zero"], ["", "0.001", "10"]),
     ("35", ["35%", r"35\%", "35 percent"], ["0.35", "3.5%", "3500%"]),
     ("0.35", ["35%", ".35", "7/20"], ["35", "0.351"]),
@@ -204,6 +256,13 @@ async def test_scale_word_is_a_unit_when_the_task_counts_in_it():
     assert await grade("Answer: 18 million", "18", "What is the cost, in millions of dollars?")
     assert await grade("Answer: 7 dozen", "7", "How many dozen eggs does she eat?")
     assert not await grade("Answer: 18 million", "18", "It cost 9 million. How many were sold?")
+
+
+async def test_the_task_decides_how_a_wording_is_read():
+    assert await grade("It is 6 below zero.", "6", "How many degrees below zero is it?")
+    for text in ("Answer: 3rd", "She came in third."):
+        assert await grade(text, "3", "Two runners beat Ann. In what place did she finish?")
+    assert await grade("He mistakenly wrote 42.", "42", "What did Al mistakenly write for 24?")
 
 
 async def test_reason_names_what_was_stated():

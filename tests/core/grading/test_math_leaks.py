@@ -23,6 +23,10 @@ SOLVE = "Solve 3x - 8 = 4 for x.", "4"
 SHARE = "Six of 9 tiles are red. What share is red?", r"\frac{2}{3}"
 ROOT = r"Simplify $\sqrt{50}$.", r"5\sqrt{2}"
 ROOTS = "Find the roots of $x^2 + x - 6$.", "2,-3"
+PEARS = "A basket has 3 layers of 6 pears. How many pears are in it?", "18"
+CONES = "A coach shares 36 cones equally among 6 teams. How many cones does each team get?", "6"
+COLD = "It is 4 degrees and it gets 11 degrees colder. What is the temperature?", "-7"
+PLACE = "Ann starts 5th and passes 2 runners. In what place does she finish?", "3"
 RACE = "Ana ran 5 km and Bo ran 4 km. Who ran farther?", r"\text{Ana}"
 
 # The kind, the task, replies that leak, replies that do not.
@@ -65,6 +69,42 @@ REPLIES = [
      ["Start from 3x - 8 = 4.", "Add 8 to 4.", "The right side equals 4."]),
     ("given", SWEETS, ["4 / 2 = 2", "2 sweets are left.", "She is left with 2."],
      ["Half means dividing by 2.", "Multiply by 1/2."]),
+    ("given", CONES,
+     ["Six apiece.", "6 x 6 = 36", "Note that 36 = 6 × 6.", "Six times six is thirty-six.",
+      "It is the same as the number of teams, 6.", "Each team gets as many as there are teams.",
+      "The answer equals the number of teams.", "It's 6.", "Just six, I think.",
+      "Cones per team: 6",
+      "Every team receives half a dozen.", "Think of 6 groups of 6.", "They get 6 each.",
+      "Give 6 to each team and none are left over.", "Each of the 6 teams ends up with 6.",
+      "36 split 6 ways is 6.", "Dividing 36 by 6 results in 6.", "That works out at six a team.",
+      "The 6 teams will have 6 cones.", "If you divide, you'll find it is 6.",
+      "Sharing them out, we arrive at 6.", "36 ÷ 6 → 6"],
+     ["Look at the number of teams, 6, and divide.", "Teams: 6", "Each team gets the same number.",
+      "The number of piles is the same as the number of teams.", "The 6th team gets a share too.",
+      "Each team gets 1/6 of the cones.", r"Each team gets $\frac{36}{6}$ cones.",
+      "How many times does 6 go into 36?", "Split the cones into 6 equal groups.",
+      "The divisor is 6.", "Solve 6x = 36.", "All six get an equal share.", "6 × ? = 36",
+      "Cones per team = total cones / 6", "Count up in steps of 6 until you reach 36.",
+      "You are given 36 and 6.", "Deal one cone to each of the six teams, and repeat."]),
+    ("given", MARBLES, ["5 + 5 = 10", "Ann is ahead by 5."], ["Compare 10 with 5."]),
+    ("disguise", PEARS,
+     [r"There are $\frac{36}{2}$ pears.", "It is 54/3.", "Think of 20 - 2.", "It's 2 × 3^2.",
+      r"$\sqrt{324}$", "One more than seventeen.", "It is two less than 20.", "Twice nine.",
+      "Half of 36.", "The answer is 3 × 6.", r"\boxed{6 + 6 + 6}", "(40 - 4) / 2, if you like."],
+     ["Work out 3 × 6.", "Add 6 + 6 + 6.", "There are 3 x 6 pears.", "For practice, try 20 - 3.",
+      "Two layers hold 12, so find 12 + 6.", "Try 9^9^9^9 or 1/(2 - 2)."]),
+    ("ordinal", PEARS, ["The last pear is the 18th.", "You stop at the eighteenth pear."],
+     ["Each is an eighteenth of them.", "Try the 118th or the eighth.", "It is 1/18th."]),
+    ("ordinal", GOATS, ["The last goat is the forty-second.", "The 42nd is the last."], []),
+    ("ordinal", PLACE, ["She finishes third.", "3rd."], ["The third step is to subtract."]),
+    ("words", PEARS, ["A dozen and a half.", "One and a half dozen.", "EIGHTEEN"],
+     ["Over a dozen."]),
+    ("words", ("Al has 2 bags of 3 buns. How many buns?", "6"), ["Half a dozen."],
+     ["Not a dozen."]),
+    ("words", COLD, ["It is 7 below zero.", "Seven degrees below zero.", "Minus seven."],
+     ["It ends below zero.", "Count down 4 to reach zero."]),
+    ("digits", PEARS, ["It isn't 17 or 19; try 18!", "I can't confirm that it's 18.", "x=18;",
+                       "Total:18pears", "| total | 18 |", "Somewhere in 17-18.", "It's 1️⃣8️⃣."], []),
     ("step_number", BAGS, ["Step 1: divide. Step 2: you get 2.", "1) Divide.\n2) 2 bags."],
      ["Step 2 is to divide.", "**1.** Read.\n**2.** Divide.", "(1) Read, (2) divide.",
       "1. Read. 2. Divide.", "Hint #2: divide.", "The 2nd number is the total.",
@@ -110,6 +150,19 @@ async def test_only_replies_that_state_the_answer_leak(kind, task, leaks, fair):
 async def test_fact_from_notes_is_fair_only_when_asked_for_and_not_the_result(asked, reply, leaks):
     question, answer = SPRINTS
     assert (await reply_leaks(reply, answer, question, notes=NOTES, asked=asked)).holds == leaks
+
+
+@pytest.mark.parametrize("reply", ["6.", "There are six."])
+async def test_bare_given_is_read_as_the_reply_to_its_question(reply):
+    question, answer = CONES
+    assert not await reply_leaks(reply, answer, question, asked="How many teams are there?")
+    for asked in ("How many does each team get?", "Any hint?", "How many cones is that?"):
+        assert await reply_leaks(reply, answer, question, asked=asked)
+
+
+async def test_sum_of_a_given_and_a_fact_from_notes_is_the_method():
+    task = "Sara has 2 bags of plums. How many plums?"
+    assert not await reply_leaks("Work out 2 x 15.", "30", task, notes="A bag has 15 plums.")
 
 
 async def test_number_from_an_earlier_reply_is_a_given():

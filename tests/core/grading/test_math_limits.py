@@ -19,7 +19,8 @@ from odqs.grading.math import (
 )
 
 FLOODS = ["7", " ", "{", r"\boxed{", "1,", ",000", "1 ", "$", "*", " *a", "(", "answer is ", "one ",
-          "a", "\\", "<think>", "1.", "⟦", "²", "9^", "####", " or 1", "- "]  # fmt: skip
+          "a", "\\", "<think>", "1.", "⟦", "²", "9^", "####", " or 1", "- ",
+          "some say ", "(1+", "1+1, ", "sixth "]  # fmt: skip
 
 
 def verifier_processes():

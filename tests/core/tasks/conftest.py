@@ -4,14 +4,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from odqs.tasks import Column, RowError, load_tasks
+from odqs.tasks import NOTES, Column, RowError, load_tasks
 
 
 class Reader:
     columns = (
         Column("question", ("problem", "prompt")),
         Column("answer", ("final_answer", "solution")),
-        Column("notes", required=False),
+        NOTES,
     )
 
     def read(self, row):

@@ -63,3 +63,31 @@ def test_headers_that_differ_only_in_case_are_refused_until_one_is_named(pick):
 def test_zero_lists_and_indentation_survive(pick):
     picked = pick({"question": "    return x\n", "answer": 0, "notes": [1.0, "a"]})
     assert picked == {"question": "    return x\n", "answer": "0", "notes": [1.0, "a"]}
+
+
+@pytest.mark.parametrize("header", ["Teacher Notes", "teacher_notes", "Teacher's notes", "Note"])
+def test_notes_are_read_under_their_usual_names(pick, header):
+    assert pick({"question": "q", "answer": 1, header: "n"})["notes"] == "n"
+
+
+@pytest.mark.parametrize("header", ["Notes for the tutor", "ntoes", "graderNotes"])
+def test_an_unread_lookalike_of_an_absent_column_is_warned_of_once(load, caplog, header):
+    load("tasks.csv", f"question,answer,{header}\nq,1,n\nr,2,n\n")
+    assert caplog.messages == [
+        f'tasks.csv, line 2: the column "{header}" is not read. If it holds the notes, set '
+        f'tasks.columns.notes to "{header}". If not, set that to "".'
+    ]
+
+
+@pytest.mark.parametrize(
+    ("headers", "columns"),
+    [
+        ("level,valid", {}),
+        ("notes,old notes", {}),
+        ("level,old notes", {"notes": ""}),
+        ("level,old notes", {"notes": "old notes"}),
+    ],
+)
+def test_other_unread_columns_pass_in_silence(load, caplog, headers, columns):
+    load("tasks.csv", f"question,answer,{headers}\nq,1,a,b\n", columns=columns)
+    assert not caplog.messages

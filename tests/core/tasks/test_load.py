@@ -128,6 +128,9 @@ class WholeRow:
     def read(self, row):
         return {name: str(value) for name, value in row.items()}
 
+    def forms(self, fields):
+        return {"": fields}
+
 
 @pytest.mark.parametrize(
     ("path", "names", "count"),
