@@ -1,72 +1,92 @@
 """`odqs grade`: try a grader or the leak guard on rows of one's own."""
 
-import itertools
+from __future__ import annotations
+
+import logging
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from odqs.concurrency import together
+from odqs.engine import Request
 from odqs.environments import Environment, find_environment
-from odqs.errors import InputError
+from odqs.errors import InputError, OdqsError
+from odqs.grading.case import FINDINGS, Case
+from odqs.grading.verdict import Verdict
+from odqs.judge import Judge
+from odqs.play import PLAYING, Play
+from odqs.recipe import Recipe
 from odqs.recipe.loading import load_recipe
-from odqs.records import Exchange
-from odqs.tasks import Column, Row, Task, read_rows
+from odqs.records import Failure
+from odqs.scoring.exact import ShortAnswer
+from odqs.tasks import Column, Row, read_rows
 from odqs.tasks.columns import match_columns, pick_columns
 from odqs.tasks.load import task_of
-from odqs.thinking import split_reasoning
+from odqs.tasks.truth import truth_of
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.interrupts import run_interruptibly
 
-_TEXTS = (
-    Column("response", required=False),
-    Column("teacher_reply", required=False),
-    Column("student_question", required=False),
-)
+if TYPE_CHECKING:
+    from odqs_workers.crew import Crew
+
+log = logging.getLogger("odqs")
+
+Outcome: TypeAlias = dict[str, Verdict] | Failure
+
+_TEXTS = tuple(Column(name, required=False) for name in (*FINDINGS, "student_question"))
+_LABELS = tuple(Column(name, required=False) for name in FINDINGS.values())
+_NOBODY = "none"
 _ROWS_AT_ONCE = 256
-
-
-@dataclass(frozen=True)
-class _Case:
-    task: Task
-    texts: Mapping[str, str]
+_IDS_SHOWN = 50
 
 
 def grade(
-    kind: str, file: Location, *, overrides: Mapping[str, Any] | None = None
+    kind: str,
+    file: Location,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
 ) -> Iterator[dict[str, Any]]:
     """For each row in order: `id`, then `correct` or `leaks`, and `reason`.
 
-    `overrides` may set `tasks.columns` and `tasks.options`. Every row is read before any is graded.
+    `overrides` may set `tasks.columns`, `tasks.options`, `judge` and `judging`. Every row is read
+    before any is graded. A row that the grader fails on has None for its verdict, and `OdqsError`
+    is raised after the last row.
     """
-    nobody = {"model": "none"}
+    if kind.lower() in ("leak", "leaks"):
+        raise InputError(
+            f'"{kind}" is not a kind of task: what counts as a leak depends on the kind. Name '
+            f'that, as in `odqs grade math {file}`. Each row with a "teacher_reply" is checked.'
+        )
     keys = {
         "tasks": {"kind": kind, "source": os.fspath(file)},
-        "student": nobody,
-        "teacher": nobody,
+        "student": {"model": _NOBODY},
+        "teacher": {"model": _NOBODY},
     }
     recipe = load_recipe(keys, overrides or {})
-    environment = find_environment(kind)(recipe)
+    environment = find_environment(recipe.tasks.kind)(recipe)
     rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
     cases = [_case(row, environment) for row in rows]
     if not cases:
         raise InputError(f"{file}: no rows to grade.")
     environment.check()
-
-    async def judge(batch: list[_Case]) -> list[dict[str, Any]]:
-        return await together(_judged(case, environment) for case in batch)
-
-    batches = (cases[i : i + _ROWS_AT_ONCE] for i in range(0, len(cases), _ROWS_AT_ONCE))
-    return itertools.chain.from_iterable(run_interruptibly(judge(batch)) for batch in batches)
+    if recipe.judge and recipe.judge.model != _NOBODY:
+        return _results(cases, _with_judge(recipe, cases, address))
+    return _results(cases, _without_judge(environment, cases))
 
 
-def _case(row: Row, environment: Environment) -> _Case:
+def _case(row: Row, environment: Environment) -> Case:
     renamed = environment.recipe.tasks.columns
-    ours = {column.name: renamed[column.name] for column in _TEXTS if column.name in renamed}
-    filled = pick_columns(row, _TEXTS, ours)
+
+    def renames(columns: Sequence[Column]) -> dict[str, str]:
+        return {column.name: renamed[column.name] for column in columns if column.name in renamed}
+
+    filled = pick_columns(row, _TEXTS, renames(_TEXTS))
     # An empty response is still a response, and a wrong one.
-    present = filled.keys() - {"student_question"} or match_columns(
-        tuple(row.values), _TEXTS[:2], tuple(i for i in ours.items() if i[0] != "student_question")
+    present = filled.keys() & FINDINGS.keys() or match_columns(
+        tuple(row.values), _TEXTS[:2], tuple(renames(_TEXTS[:2]).items())
     )
     if not present:
         raise InputError(f'{row.place}: no "response" or "teacher_reply" column. Add one.')
@@ -74,17 +94,101 @@ def _case(row: Row, environment: Environment) -> _Case:
     for name, text in texts.items():
         if not isinstance(text, str):
             raise InputError(f'{row.place}: "{name}" holds a {type(text).__name__}. Make it text.')
+
+    ours = renames((*_TEXTS, *_LABELS))
     theirs = {name: header for name, header in renamed.items() if name not in ours}
-    return _Case(task_of(row, environment, theirs), texts)
+    # A column called "correct" may just as well hold the correct answer.
+    cells = pick_columns(row, _LABELS, renames(_LABELS))
+    labels = {
+        name: truth
+        for name, cell in cells.items()
+        if (truth := truth_of(cell)) is not None and (name in ours or name not in theirs.values())
+    }
+    return Case(task_of(row, environment, theirs), texts, labels)
 
 
-async def _judged(case: _Case, environment: Environment) -> dict[str, Any]:
-    verdicts = {}
-    if "response" in case.texts:
-        verdicts["correct"] = await environment.verdict(case.task, case.texts["response"])
-    if "teacher_reply" in case.texts:
-        _, reply = split_reasoning(case.texts["teacher_reply"])
-        asked = case.texts.get("student_question", "")
-        verdicts["leaks"] = await environment.leaks(case.task, (), Exchange(asked, reply))
-    reason = "; ".join(verdict.reason for verdict in verdicts.values())
-    return {"id": case.task.id, **{key: v.holds for key, v in verdicts.items()}, "reason": reason}
+class _NoJudge:
+    """Many rows need no judge, so the lack of one is an error only once it is asked."""
+
+    async def sample(self, request: Request) -> NoReturn:
+        raise InputError(
+            "These rows are graded by a judge, and none is named. Add --set judge.model=NAME, "
+            "and --set judge.base_url=URL if a server has it."
+        )
+
+    async def chance(self, request: Request, answer: ShortAnswer) -> NoReturn:
+        await self.sample(request)
+
+
+def _without_judge(environment: Environment, cases: Sequence[Case]) -> Iterator[Outcome]:
+    environment.judge = Judge(_NoJudge(), environment.recipe.judging)
+
+    async def outcome(case: Case) -> Outcome:
+        PLAYING.set(Play(case.task))
+        try:
+            return await case.verdicts(environment)
+        except OdqsError:
+            raise
+        except Exception as error:
+            return Failure(case.task.id, 0, f"{type(error).__name__}: {error}")
+
+    for start in range(0, len(cases), _ROWS_AT_ONCE):
+        yield from run_interruptibly(together(map(outcome, cases[start : start + _ROWS_AT_ONCE])))
+
+
+def _with_judge(recipe: Recipe, cases: Sequence[Case], address: str | None) -> list[Outcome]:
+    from odqs_workers.crew import hired
+
+    # A crew must have a student. As the judge's twin it shares that engine, so one model loads.
+    alone = recipe.model_copy(update={"student": recipe.judge, "teacher": None, "peer": None})
+    # Ray prints notices of its own.
+    with redirect_stdout(sys.stderr), hired(alone, address, spent=0.0) as crew:
+        return run_interruptibly(_played(crew, cases))
+
+
+async def _played(crew: Crew, cases: Sequence[Case]) -> list[Outcome]:
+    waiting = enumerate(cases)
+    outcomes: dict[int, Outcome] = {}
+
+    async def lane(number: int) -> None:
+        for order, case in waiting:
+            play = Play(case.task, crew.recipe.seed, order=order, lane=number)
+            outcomes[order] = await crew.play(play, case)
+
+    async with crew.working():
+        await together(map(lane, range(crew.lanes)))
+    return [outcomes[order] for order in range(len(cases))]
+
+
+def _results(cases: Sequence[Case], outcomes: Iterable[Outcome]) -> Iterator[dict[str, Any]]:
+    compared: dict[str, list[tuple[str, bool, bool]]] = {name: [] for name in FINDINGS.values()}
+    failures = []
+    for case, outcome in zip(cases, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            failures.append(outcome)
+            unknown = {finding: None for text, finding in FINDINGS.items() if text in case.texts}
+            yield {"id": case.task.id, **unknown, "reason": outcome.error}
+            continue
+        found = {name: verdict.holds for name, verdict in outcome.items()}
+        for name in found.keys() & case.labels.keys():
+            compared[name].append((case.task.id, case.labels[name], found[name]))
+        yield {"id": case.task.id, **found, "reason": "; ".join(v.reason for v in outcome.values())}
+    for name, rows in compared.items():
+        _log_agreement(name, rows)
+    if failures:
+        raise OdqsError(
+            f"{len(failures)} of {len(cases)} row(s) got no verdict. "
+            f"The first is {failures[0].task_id}: {failures[0].error}"
+        )
+
+
+def _log_agreement(name: str, rows: Sequence[tuple[str, bool, bool]]) -> None:
+    """`rows` are each an id, its label and its verdict."""
+    if rows:
+        agreed = sum(label == found for _, label, found in rows)
+        log.info('%d of %d verdicts agree with the "%s" column.', agreed, len(rows), name)
+    for expected in (True, False):
+        if ids := [row_id for row_id, label, found in rows if label == expected != found]:
+            more = f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
+            words = (str(expected).lower(), str(not expected).lower())
+            log.warning("Labelled %s, found %s: %s%s", *words, ", ".join(ids[:_IDS_SHOWN]), more)

@@ -1,0 +1,1 @@
+"""Read, grade and guard users' own tasks. See docs/text.md."""
