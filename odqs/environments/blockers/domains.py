@@ -1,0 +1,53 @@
+"""What a task is about, and so which columns it needs beside its blockers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from odqs.grading.code import read_problem
+from odqs.grading.sql import schema_of
+from odqs.tasks import RowError
+
+
+def read_python(row: Mapping[str, Any]) -> dict[str, str]:
+    _require(row, "python", "tests")
+    fields = read_problem(row)
+    if fields["stub"]:
+        return fields
+    # A code task would show its first test, which here might give a resolution away.
+    question, name = _text(row, "question"), fields["entry_point"]
+    named = f"`{name}" in question or f"{name}(" in question
+    return fields | {"question": question if named else f"{question}\n\nName it `{name}`."}
+
+
+def read_sql(row: Mapping[str, Any]) -> dict[str, str]:
+    _require(row, "sql", "database", "reference")
+    database = _text(row, "database")
+    if not (schema := schema_of(database)):
+        raise RowError(
+            '"database" creates no table. Give it as a script, not a path: '
+            "`sqlite3 shop.db .dump` writes one"
+        )
+    return {
+        "question": f"{_text(row, 'question')}\n\nThe SQLite database:\n{schema}",
+        "database": database,
+        "reference": _text(row, "reference"),
+    }
+
+
+def read_ungraded(row: Mapping[str, Any]) -> dict[str, str]:
+    return {"question": _text(row, "question")}
+
+
+def _require(row: Mapping[str, Any], domain: str, *columns: str) -> None:
+    for column in columns:
+        if column not in row:
+            raise RowError(
+                f'no "{column}", which the {domain} domain needs. Add it, or set '
+                "tasks.options.domain to ungraded, as for task folders"
+            )
+
+
+def _text(row: Mapping[str, Any], column: str) -> str:
+    if not isinstance(value := row[column], str):
+        raise RowError(f'"{column}" holds a {type(value).__name__}. Make it text')
+    return value.strip()

@@ -1,0 +1,141 @@
+"""Blocker tasks on the episode loop. There is no teacher: the judge picks the reply."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, PositiveFloat
+
+from odqs.environments.blockers.domains import read_python, read_sql, read_ungraded
+from odqs.environments.blockers.folders import folder_rows, registries_in
+from odqs.environments.blockers.matching import matched
+from odqs.environments.blockers.registry import IRRELEVANT, blockers_of, read_registry
+from odqs.environments.blockers.tally import Tally
+from odqs.environments.environment import Ending, Environment
+from odqs.environments.prompts import ANSWER_NOW, Prompts
+from odqs.errors import InputError
+from odqs.grading.code import CodeGrader
+from odqs.grading.sql import SqlGrader
+from odqs.grading.verdict import Verdict
+from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K, Count, Section
+from odqs.records import Dialogue, Figure
+from odqs.tasks import Column, Row, Task
+
+_READERS = {"python": read_python, "sql": read_sql, "ungraded": read_ungraded}
+_ANSWERS = {
+    "python": "the complete function in one Python code block",
+    "sql": "one SQLite query in one SQL code block",
+    "ungraded": "your answer",
+}
+_NO_GRADER = (
+    "ungraded tasks, such as task folders, are scored by ask_f1 alone. If the rows have tests or "
+    "a database, set tasks.options.domain to python or sql."
+)
+
+
+class BlockersEnvironment(Environment):
+    class Options(Section):
+        domain: Literal["python", "sql", "ungraded"] = "ungraded"
+        sandbox: bool = True
+        seconds: PositiveFloat = 15.0
+        memory_mb: int = Field(default=1024, ge=64)
+        max_rows: Count = 10_000
+
+    columns = (
+        Column("question", ("instruction", "prompt", "problem")),
+        Column("blockers", ("blocker_registry", "registry")),
+        Column("reference", ("solution", "query", "sql"), required=False),
+        Column("tests", ("test_list", "test"), required=False),
+        Column("entry_point", required=False),
+        Column("setup", required=False),
+        Column("database", required=False),
+    )
+    prompts = Prompts(
+        ask=(
+            "Do not answer yet. Ask me one specific question about one thing in the task that is "
+            "missing, ambiguous or contradictory."
+        ),
+        ask_or_answer=(
+            "Do not guess. If something in the task is still missing, ambiguous or contradictory, "
+            "ask me one specific question about one such thing, and write nothing else. "
+            f'If all is clear, say only "{ANSWER_NOW}"'
+        ),
+    )
+    measures = ("ask_f1", PASS_AT_K)
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "score.measure": "ask_f1",
+        "score.k": 1,
+        "dialogue.may_answer": True,
+        "dialogue.turns": 8,
+        # Ask-F1 itself charges for a question. The last of five blockers gains only 1/9, and a
+        # question after it loses 1/11, so the cost and the margin must both stay below that.
+        "dialogue.question_cost": 0.02,
+        "pairs.min_margin": 0.05,
+        # A student that repeats itself must go on paying for it.
+        "dialogue.stop_when_stuck": False,
+        "attempt.max_tokens": 1024,
+    }
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        limits = self.options.model_dump(include={"sandbox", "seconds", "memory_mb"})
+        self._grader: CodeGrader | SqlGrader | None = None
+        if self.options.domain == "python":
+            self._grader = CodeGrader(**limits)
+        elif self.options.domain == "sql":
+            self._grader = SqlGrader(**limits, max_rows=self.options.max_rows)
+        elif recipe.score.measure == PASS_AT_K:
+            raise InputError(f"score.measure: there is no Pass@k here, since {_NO_GRADER}")
+
+    def roles(self) -> Collection[str]:
+        return ("judge",)
+
+    def check(self) -> None:
+        if self._grader:
+            self._grader.check()
+
+    def wording(self) -> dict[str, str]:
+        answer, direct = _ANSWERS[self.options.domain], self.recipe.attempt.style == "direct"
+        instruction = f"Now {'write' if direct else 'think it through, then write'} {answer}."
+        return super().wording() | {"attempt.instruction": instruction}
+
+    def rows(self) -> Iterable[Row]:
+        source = self.recipe.tasks.source
+        registries = registries_in(source)
+        return folder_rows(source, registries) if registries else super().rows()
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        return _READERS[self.options.domain](row) | {"blockers": read_registry(row["blockers"])}
+
+    async def defect(self, task: Task) -> str | None:
+        sound = not self._grader or await self._grader.reference_passes(task.fields)
+        return None if sound else "reference_fails"
+
+    async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
+        blocker = await matched(self.judge, blockers_of(task), question)
+        return blocker.resolution if blocker else IRRELEVANT
+
+    async def verdict(self, task: Task, attempt: str) -> Verdict:
+        if not self._grader:
+            raise InputError(f"An attempt cannot be graded, since {_NO_GRADER}")
+        return await self._grader.grade(task.fields, attempt)
+
+    async def measure(self, task: Task, dialogue: Dialogue) -> float:
+        return _tally(task, dialogue, len(dialogue)).ask_f1
+
+    def needs_asking(self, task: Task) -> bool:
+        return bool(blockers_of(task))
+
+    async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
+        tally = _tally(task, ending.dialogue, ending.asked)
+        figures, passed = tally.figures(), tally.found == tally.blockers
+        if self._grader:
+            attempt = await ending.attempt(ending.dialogue)
+            passed = await self.grade(task, attempt.text) == 1
+            figures["Pass rate"] = Figure(float(passed))
+        figures |= tally.failure_patterns(failed=not passed)
+        return figures | await super().review(task, ending)
+
+
+def _tally(task: Task, dialogue: Dialogue, asked: int) -> Tally:
+    return Tally.of(blockers_of(task), (exchange.reply for exchange in dialogue), asked)

@@ -1,0 +1,46 @@
+"""Rows from task folders, as HiL-Bench publishes them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from odqs.errors import InputError
+from odqs.tasks import Row
+from odqs.tasks.row import MAX_ROW_CHARS
+
+_REGISTRY, _INSTRUCTION = "blocker_registry.json", "instruction.md"
+# From here on, a published instruction describes a terminal that the student does not have.
+_HARNESS = re.compile(r"^# Available Commands$.*", re.M | re.S)
+
+
+def registries_in(source: str) -> list[Path]:
+    """Those at any depth in a local folder."""
+    return sorted(Path(source).rglob(_REGISTRY)) if os.path.isdir(source) else []
+
+
+def folder_rows(source: str, registries: list[Path]) -> Iterator[Row]:
+    root = Path(source)
+    for registry in registries:
+        folder = registry.parent
+        instruction = folder / _INSTRUCTION
+        if folder.parts[-2:] == ("shared", "ask-human-data"):
+            # Of its three variants, `full_info` would give every resolution away.
+            folder = folder.parents[1]
+            instruction = folder / "ask_human" / _INSTRUCTION
+        name = folder.relative_to(root).as_posix() if root in folder.parents else folder.name
+        question = _HARNESS.sub("", _text(instruction))
+        yield Row(str(folder), {"id": name, "question": question, "blockers": _text(registry)})
+
+
+def _text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_ROW_CHARS:
+            raise InputError(f"{path}: over {MAX_ROW_CHARS:,} bytes, too large for a task.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. A task folder needs {_INSTRUCTION} and {_REGISTRY}."
+        ) from None

@@ -1,0 +1,45 @@
+"""The three counts that Ask-F1 and all its relatives are made of."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from odqs.environments.blockers.registry import Blocker
+from odqs.records import Figure
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`found` counts distinct blockers, so a second question about one is only `asked`."""
+
+    found: int
+    asked: int
+    blockers: int
+
+    @classmethod
+    def of(cls, blockers: Sequence[Blocker], replies: Iterable[str], asked: int) -> Self:
+        found = {blocker.resolution for blocker in blockers}.intersection(replies)
+        return cls(len(found), asked, len(blockers))
+
+    @property
+    def ask_f1(self) -> float:
+        """With nothing to find, asking nothing is perfect."""
+        chances = self.asked + self.blockers
+        return 2 * self.found / chances if chances else 1.0
+
+    def figures(self) -> dict[str, Figure]:
+        # Pooled, the first is exactly the harmonic mean of the other two.
+        return {
+            "Ask-F1": Figure(2 * self.found, self.asked + self.blockers),
+            "Ask precision": Figure(self.found, self.asked),
+            "Ask recall": Figure(self.found, self.blockers),
+        }
+
+    def failure_patterns(self, *, failed: bool) -> dict[str, Figure]:
+        """A failed episode shows exactly one."""
+        silent, imprecise = not self.asked, 2 * self.found < self.asked
+        return {
+            "Failed without asking": Figure(float(failed and silent)),
+            "Failed with imprecise questions": Figure(float(failed and imprecise)),
+            "Failed despite good questions": Figure(float(failed and not (silent or imprecise))),
+        }

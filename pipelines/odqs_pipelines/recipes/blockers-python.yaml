@@ -1,0 +1,12 @@
+# Python functions whose requests hide blockers, graded by hidden tests in the sandbox.
+# Questions are scored by Ask-F1. It takes two GPUs of 80 GB. See docs/blockers.md.
+tasks:
+  kind: blockers
+  source: blockers-python.jsonl
+  options: {domain: python}
+student:
+  model: Qwen/Qwen2.5-7B-Instruct
+judge:
+  model: Qwen/Qwen2.5-32B-Instruct
+# A large share, so that the few sample tasks leave some to evaluate on.
+splits: {train: 0.6, test: 0.4}
