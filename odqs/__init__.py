@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from odqs.grading.verdict import Verdict
     from odqs.recipe.keys import Section
     from odqs.records import Dialogue, Exchange, Figure, Flag
+    from odqs.scoring.exact import ShortAnswer
     from odqs.tasks import Column, Row, RowError, Task
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Row",
     "RowError",
     "Section",
+    "ShortAnswer",
     "Task",
     "Verdict",
     "pass_at_k",

@@ -30,6 +30,9 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     tried = most_tokens(environment.attempt_prompt(task, ()))
     empty = environment.attempt_prompt(task, (Exchange("", ""),))
     exchange = max(0, most_tokens(empty) - tried) + ask.max_tokens + reply.max_tokens
+    # A student that asks in mid-reasoning writes up to each ask first, and is reviewed on attempts.
+    reasons = bool(environment.ask_stop)
+    exchange += reasons * attempt.max_tokens
     most = dict.fromkeys(recipe.roles, Usage())
 
     def calls(role: str, requests: int, prompt: int, samples: int, each: int) -> None:
@@ -68,12 +71,15 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
             so_far += exchange + ATTEMPTS * attempt.max_tokens
             replying(1, so_far)
             scoring(1, 1, so_far)
-        calls("student", batches, asked + so_far, batches * ask.candidates, ask.max_tokens)
-        calls("peer", batches, asked + so_far, batches * ask.peer_candidates, ask.max_tokens)
+        calls("student", reasons, asked + so_far, reasons, attempt.max_tokens)
+        before = asked + so_far + reasons * attempt.max_tokens
+        calls("student", batches, before, batches * ask.candidates, ask.max_tokens)
+        calls("peer", batches, before, batches * ask.peer_candidates, ask.max_tokens)
         replying(n, so_far + ask.max_tokens)
         so_far += exchange
         scoring(n + recipe.dialogue.may_answer, rounds * reply.samples, so_far)
         scoring(1, 1, so_far)  # the next baseline
+    calls("student", 2 * reasons, max(asked, tried) + so_far, 2 * reasons, attempt.max_tokens)
     return most
 
 

@@ -33,6 +33,21 @@ def embedded_ray():
         yield
 
 
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A folder with a random two-layer Llama and a real tokenizer, which trains in seconds."""
+    import transformers
+
+    folder = tmp_path_factory.mktemp("tiny-model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes)
+    transformers.set_seed(0)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.fixture
 def s3(monkeypatch):
     """The URL of an empty bucket on a moto server on loopback."""

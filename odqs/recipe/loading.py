@@ -31,7 +31,7 @@ class _Kind(Section, extra="ignore"):
 def load_recipe(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Recipe:
     """Read a recipe, set the dotted keys of `overrides`, and fill in its environment's defaults."""
     if isinstance(source, Path):
-        place, folder, tree = source.name, source.parent.resolve(), _read(source)
+        place, folder, tree = source.name, source.parent.resolve(), read_tree(source)
     else:
         place, folder, tree = "recipe", Path.cwd(), source
     tree = overridden(tree, overrides)
@@ -97,7 +97,7 @@ def _with_defaults(tree: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict
     return overridden(tree, {k: v for k, v in defaults.items() if not _is_set(tree, k, v)})
 
 
-def _read(path: Path) -> Mapping[str, Any]:
+def read_tree(path: Path) -> Mapping[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: over {MAX_BYTES:,} bytes, too large for a recipe.")

@@ -31,14 +31,20 @@ _FREE_IN_A_ROLE = [
 ]
 
 
+def data_keys(recipe: Recipe) -> dict[str, Any]:
+    """The keys that decide what kind of episodes a recipe gives."""
+    free = _FREE + [f"{role}.{key}" for role in recipe.roles for key in _FREE_IN_A_ROLE]
+    leaves = _leaves(recipe.model_dump())
+    return {key: v for key, v in leaves if not any(fnmatchcase(key, rule) for rule in free)}
+
+
 def changes_to_data(stored: Recipe, wanted: Recipe) -> list[str]:
     """Each change that would make new episodes differ in kind from the stored ones."""
-    free = _FREE + [f"{role}.{key}" for role in stored.roles for key in _FREE_IN_A_ROLE]
-    before, after = dict(_leaves(stored.model_dump())), dict(_leaves(wanted.model_dump()))
+    before, after = data_keys(stored), data_keys(wanted)
     return [
         f"{key} was {before.get(key)!r:.80} and is now {after.get(key)!r:.80}"
         for key in {**before, **after}
-        if before.get(key) != after.get(key) and not any(fnmatchcase(key, rule) for rule in free)
+        if before.get(key) != after.get(key)
     ]
 
 

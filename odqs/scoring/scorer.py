@@ -140,6 +140,8 @@ class Scorer:
         ]
         # The winner's own count is lucky on average. Adaptive scoring carries the posterior's
         # estimate in its place; fixed scoring promises no bias at all, so it samples again.
+        if len(scores) == 1 and not in_rounds:  # it won nothing
+            return Ranking(scores, best, [*scores])
         expected = [posterior.pass_at(i, self._k) for i in range(len(scores))]
         carried = [Score(v, 1 - (1 - v) ** (1 / self._k)) if in_rounds else None for v in expected]
         return Ranking(scores, best, carried)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout
@@ -15,6 +16,7 @@ from odqs.errors import InputError, OdqsError
 from odqs.recipe.text import parse_overrides
 from odqs_pipelines import telling
 from odqs_pipelines.display import ConsoleLog, console, printable
+from odqs_pipelines.evaluating.table import table_lines
 from odqs_pipelines.exporting import REPORT_FILE
 from odqs_pipelines.exporting.example import example_pair
 from odqs_pipelines.exporting.exclusion import read_ids
@@ -30,6 +32,7 @@ app = typer.Typer(
 )
 
 Run = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder or URL.")]
+RecipeName = Annotated[str, typer.Argument(help="A YAML file, or a shipped name: quickstart, ...")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe key. May be repeated."),
@@ -41,7 +44,7 @@ Address = Annotated[
 
 @app.command()
 def run(
-    recipe: Annotated[str, typer.Argument(help="A YAML file, or a shipped name: quickstart, ...")],
+    recipe: RecipeName,
     out: Annotated[
         str | None,
         typer.Option(
@@ -112,6 +115,24 @@ def audit(
 
 
 @app.command()
+def label(
+    run: Run,
+    settings: Settings = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Replace the labels that are there.")
+    ] = False,
+    address: Address = None,
+) -> None:
+    """Have a judge model type each question, then export again. The same command resumes."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        summary = jobs.label(run, overrides=overrides, restart=restart, address=address)
+    _print(telling.quality_lines(summary))
+    typed = summary.quality and summary.quality.curiosity
+    raise typer.Exit(3 if typed and typed.unlabelled else 0)
+
+
+@app.command()
 def merge(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Two runs or more.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder or URL.")],
@@ -147,6 +168,83 @@ def publish(
 
 
 @app.command()
+def train(
+    run: Run,
+    out: Annotated[str, typer.Option(metavar="ADAPTER", help="A local folder.")],
+    settings: Settings = None,
+) -> None:
+    """Train a LoRA adapter on a run: SFT, then DPO. The same command resumes."""
+    with redirect_stdout(sys.stderr):
+        training = jobs.train(run, out=out, overrides=parse_overrides(settings or []))
+    # Under a launcher, every process ends here.
+    if os.environ.get("RANK", "0") == "0":
+        _print([*telling.training_lines(training), f"{'Written':<11}{out}"])
+
+
+@app.command("eval")
+def evaluate(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or URL.")],
+    settings: Settings = None,
+    tasks_from: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Play the tasks that this run selected.")
+    ] = None,
+    split: Annotated[str, typer.Option(help="One of the recipe's splits, or all.")] = "test",
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DIR", help="An earlier evaluation. May be repeated."),
+    ] = None,
+    level: Annotated[float, typer.Option(help="Count the turns to this score.")] = 0.5,
+    allow_trained: Annotated[
+        bool, typer.Option("--allow-trained", help="Accept tasks that the adapter was trained on.")
+    ] = False,
+    address: Address = None,
+) -> None:
+    """Score a student by turn on held-out tasks, with one question a turn. It resumes."""
+    with redirect_stdout(sys.stderr):
+        evaluation = jobs.evaluate(
+            recipe,
+            out=out,
+            overrides=parse_overrides(settings or []),
+            tasks_from=tasks_from,
+            split=split,
+            compare=compare or [],
+            level=level,
+            allow_trained=allow_trained,
+            address=address,
+            progress=True,
+        )
+    _print([*table_lines(evaluation), f"Written to {out}, as eval.json and eval.svg"])
+    raise typer.Exit(0 if evaluation.complete else 3)
+
+
+@app.command()
+def experiment(
+    file: Annotated[str, typer.Argument(help="A YAML file, or a shipped name: stages, ...")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A local folder.")],
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Run, train and evaluate each arm of an experiment, and compare them. It resumes."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        last = jobs.experiment(file, out=out, overrides=overrides, address=address, progress=True)
+    _print(table_lines(last))
+    raise typer.Exit(0 if last.complete else 3)
+
+
+@app.command()
+def prompts(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or URL.")],
+    settings: Settings = None,
+) -> None:
+    """Write a recipe's tasks as prompts for TRL's GRPOTrainer. No model is loaded."""
+    rows = jobs.prompts(recipe, out=out, overrides=parse_overrides(settings or []))
+    _print([*(f"{split:<11}{n:,} prompts" for split, n in rows.items()), f"{'Written':<11}{out}"])
+
+
+@app.command()
 def status(
     run: Run,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -158,7 +256,7 @@ def status(
 
 @app.command()
 def grade(
-    kind: Annotated[str, typer.Argument(help="math or code.")],
+    kind: Annotated[str, typer.Argument(help="math, code, text or another kind of task.")],
     file: Annotated[str, typer.Argument(help="Tasks, each with a response or a teacher_reply.")],
     settings: Settings = None,
 ) -> None:

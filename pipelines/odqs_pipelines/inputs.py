@@ -25,15 +25,20 @@ def find_recipe(source: RecipeSource, overrides: Mapping[str, Any] | None = None
     """`source` is a file, the name of a shipped recipe, or a recipe's keys as a mapping."""
     if isinstance(source, Mapping):
         return load_recipe(source, overrides or {})
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
-    path = Path(source).expanduser()
-    if not path.is_file():
-        if (name := os.fspath(source).removesuffix(".yaml")) not in shipped:
-            raise InputError(
-                f"{source}: no such file. The shipped recipes are {', '.join(shipped)}."
-            )
-        path = shipped[name]
-    return load_recipe(path, overrides or {})
+    return load_recipe(find_file(source, SHIPPED, "recipes"), overrides or {})
+
+
+def find_file(source: Location, folder: Path, what: str) -> Path:
+    shipped = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    if (path := Path(source).expanduser()).is_file():
+        return path
+    if (name := os.fspath(source).removesuffix(".yaml")) not in shipped:
+        raise InputError(f"{source}: no such file. The shipped {what} are {', '.join(shipped)}.")
+    return shipped[name]
+
+
+def environment_of(recipe: Recipe) -> Environment:
+    return find_environment(recipe.tasks.kind)(recipe)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Inputs:
 
 
 def read_inputs(recipe: Recipe) -> Inputs:
-    environment = find_environment(recipe.tasks.kind)(recipe)
+    environment = environment_of(recipe)
     tasks = read_tasks(recipe, environment, recipe.tasks.limit)
     if count := tasks.repeats.count:
         examples = "; ".join(tasks.repeats.examples)

@@ -1,10 +1,12 @@
 """`odqs run --dry-run`: check a recipe and its tasks, and show what a run would do."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from odqs.bounds import most_usage, price
+from odqs.recipe import Role
 from odqs.records import Exchange, Message, Usage
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
 
@@ -18,6 +20,7 @@ class Plan:
     prompts: dict[str, list[Message]]
     most: dict[str, Usage]
     most_usd: float
+    roles: dict[str, str]
 
 
 def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
@@ -35,4 +38,14 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
     if inputs.recipe.teacher:
         prompts["reply"] = environment.reply_prompt(first, (), exchange.question)
     prompts["attempt"] = environment.attempt_prompt(first, (exchange,))
-    return Plan(len(inputs.tasks), plays, prompts, most, price(inputs.recipe, most))
+    roles = {name: _described(role) for name, role in inputs.recipe.roles.items()}
+    return Plan(len(inputs.tasks), plays, prompts, most, price(inputs.recipe, most), roles)
+
+
+def _described(role: Role) -> str:
+    told = f"{role.model}, engine {role.engine}" + f", adapter {role.adapter}" * bool(role.adapter)
+    if role.engine != "openai":
+        return told
+    return (
+        f"{told}, {role.api_key_env} is {'set' if os.environ.get(role.api_key_env) else 'not set'}"
+    )

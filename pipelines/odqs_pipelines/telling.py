@@ -14,6 +14,7 @@ from odqs_pipelines.exporting.audited import audit_figures
 from odqs_pipelines.planning import Plan
 from odqs_pipelines.publishing import Publication
 from odqs_pipelines.summary import Summary
+from odqs_pipelines.training.record import Training
 
 _ERRORS_SHOWN = 3
 
@@ -90,6 +91,13 @@ def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
         yield _labelled(side, f"{row[side][0]['content']}  (score {row[f'score_{side}']:.2f})")
 
 
+def training_lines(training: Training) -> Iterator[str]:
+    for name, stage in training.stages.items():
+        left_out = f" ({stage.too_long:,} more were too long)" * bool(stage.too_long)
+        work = f"{stage.steps:,} steps, mean loss {stage.loss:.3f}"
+        yield f"{name.upper():<11}{stage.rows:,} rows{left_out}, {work}"
+
+
 def status_lines(status: Status) -> Iterator[str]:
     yield f"{'State':<11}{status.state}" + f": {status.reason}" * bool(status.reason)
     ends = {"played": status.done, "skipped": status.skipped}
@@ -108,6 +116,7 @@ def status_lines(status: Status) -> Iterator[str]:
 
 def plan_lines(plan: Plan) -> Iterator[str]:
     yield f"{plan.tasks:,} tasks" + f", each played {plan.plays} times" * (plan.plays > 1)
+    yield from (_labelled(name, told) for name, told in plan.roles.items())
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
         yield from (_labelled(message["role"], message["content"]) for message in chat)

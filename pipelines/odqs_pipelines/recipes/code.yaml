@@ -1,11 +1,30 @@
-# Python functions from MBPP, graded by hidden tests in the sandbox. It takes two GPUs of 80 GB.
-# HumanEval and OpenCoder-style rows work too: set tasks.source.
+# HumanEval at the settings and models of "Socratic Students" (arXiv 2512.13102), graded by hidden
+# tests in the sandbox. It takes five 80 GB GPUs: one for the student and four for the teacher.
+# MBPP and OpenCoder-style rows work too: set tasks.source.
 tasks:
   kind: code
-  source: google-research-datasets/mbpp
-  subset: full
-  split: train
+  source: openai/openai_humaneval
+  split: test
 student:
   model: Qwen/Qwen2.5-7B-Instruct
+  engine: vllm
 teacher:
-  model: Qwen/Qwen2.5-32B-Instruct
+  model: Qwen/Qwen2.5-72B-Instruct
+  engine: vllm
+  resources: {GPU: 4}
+select:
+  student_score_below: 0.5
+  teacher_solves: true
+dialogue:
+  turns: 5
+  explore: 0.2
+  stop_when_solved: false
+reply:
+  temperature: 0.8
+score:
+  method: fixed
+  k: 5
+  samples: 25
+pairs:
+  sft_min_score: 0.85
+splits: {train: 0.5, validation: 0.2, test: 0.3}

@@ -134,7 +134,7 @@ class OpenAIEngine:
     def _body(self, request: Request, refused: set[str]) -> dict[str, Any]:
         begun = request.messages[-1]["content"] if request.continues else ""
         thinking = request.thinking or begun.lstrip().startswith("<think>")
-        body = {
+        body: dict[str, Any] = {
             "model": self._role.model,
             "messages": list(request.messages),
             "temperature": request.temperature,

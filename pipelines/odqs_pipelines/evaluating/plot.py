@@ -1,0 +1,29 @@
+"""eval.svg: each student's score by turn, and what each turn added."""
+
+from itertools import pairwise
+
+import jinja2
+
+from odqs_pipelines.display import printable
+from odqs_pipelines.evaluating.result import Evaluation
+
+
+def plot(evaluation: Evaluation) -> str:
+    students = [(evaluation.name, evaluation.scores)]
+    students += [(c.name, c.theirs) for c in evaluation.comparisons if c.theirs.tasks]
+    lines = [
+        {
+            "name": f"{printable(name)} ({scores.tasks:,} tasks)",
+            "points": scores.by_turn,
+            "gains": [after.value - before.value for before, after in pairwise(scores.by_turn)],
+        }
+        for name, scores in students
+    ]
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("odqs_pipelines"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return pages.get_template("eval.svg.jinja").render(measure=evaluation.measure, lines=lines)

@@ -1,0 +1,63 @@
+"""The shipped experiments at toy size: simulated engines on Ray, and real training."""
+
+import json
+
+import pytest
+
+from benchmarks.simulated import ENGINE, write_tasks
+from odqs import InputError
+from odqs_pipelines import experiment
+from odqs_pipelines.inputs import SHIPPED
+
+pytestmark = [pytest.mark.ray, pytest.mark.model]
+
+ARMS = {
+    "odqs-training": ["untrained", "control", "odqs"],
+    "candidates": ["one", "five"],
+    "stages": ["sft", "sft-dpo"],
+    "math-to-code": ["untrained", "math-trained"],
+    "noisy-teacher": ["noisy", "noisy-averaged", "usual"],
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("experiments")
+
+
+@pytest.fixture(scope="module")
+def toy(folder, tiny_model):
+    role = {"model": tiny_model, "engine": ENGINE, "resources": {}}
+    return {
+        "student": role,
+        "teacher": role,
+        "run.tasks.source": str(write_tasks(folder / "math.jsonl", 40)),
+        "dialogue.turns": 1,
+        "train": {"batch_size": 8, "epochs": 1},
+    }
+
+
+def test_every_shipped_experiment_is_listed():
+    assert {path.stem for path in (SHIPPED / "experiments").glob("*.yaml")} == ARMS.keys()
+
+
+@pytest.mark.parametrize("name", ARMS)
+def test_experiment_compares_its_arms(name, folder, toy, embedded_ray):
+    if name == "math-to-code":
+        row = {"question": "Double a number.", "tests": ["assert f(1) == 2", "assert f(4) == 8"]}
+        (folder / "code.jsonl").write_text(json.dumps(row))
+        toy = toy | {"eval.tasks.source": str(folder / "code.jsonl"), "eval.score.samples": 5}
+    last = experiment(name, out=folder / "out", overrides=toy)
+
+    assert [*(other.name for other in last.comparisons), last.name] == ARMS[name]
+    assert last.complete
+    assert all(other.lead.tasks == last.scores.tasks > 0 for other in last.comparisons)
+    assert len(list(folder.glob("out/runs/plain-*"))) <= 1, "experiments share what they can"
+
+
+def test_fault_in_the_last_arm_is_refused_before_the_first_runs(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("run: {recipe: quickstart}\narms: {a: null, b: {train.epocs: 1}}")
+    with pytest.raises(InputError, match=r"Did you mean train\.epochs"):
+        experiment(file, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
