@@ -22,6 +22,7 @@ from odqs.records import Dialogue, Exchange, Flag, Message
 from odqs.tasks import Row, RowError, Task
 from odqs.thinking import split_reasoning
 
+NO_MORE_QUESTIONS = " Ask no more questions."
 # Exact match needs the answer on a line of its own.
 _TO_MATCH = {
     "direct": 'Now give only the answer, on one line, as "Answer: <answer>".',
@@ -52,8 +53,8 @@ class TextEnvironment(Environment):
             "If you need to know something from me before you can answer, ask me one short "
             f'question. If not, say only "{ANSWER_NOW}"'
         ),
-        direct="Now give me your answer, briefly. Ask no more questions.",
-        reasoned="Now think it through, then give me your answer. Ask no more questions.",
+        direct=f"Now give me your answer, briefly.{NO_MORE_QUESTIONS}",
+        reasoned=f"Now think it through, then give me your answer.{NO_MORE_QUESTIONS}",
         teacher=(
             "You play a person who has asked an assistant for help. Reply to the assistant's "
             "question as that person, in one or two sentences. Say only what was asked for, and "

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from odqs.environments import Environment
+from odqs.environments.text import NO_MORE_QUESTIONS
 from odqs.records import Message
 from odqs.rewards.tags import END_OF_ASK, INSTRUCTION
 from odqs.tasks import Task
@@ -28,4 +29,5 @@ def _prompt(environment: Environment, task: Task) -> list[Message]:
         prompt = environment.ask_prompt(task, ())
         return prompt[:-1] if prompt[-1]["role"] == "assistant" else prompt
     *earlier, last = environment.attempt_prompt(task, ())
-    return [*earlier, Message(role=last["role"], content=f"{last['content']}\n\n{INSTRUCTION}")]
+    request = last["content"].removesuffix(NO_MORE_QUESTIONS)
+    return [*earlier, Message(role=last["role"], content=f"{request}\n\n{INSTRUCTION}")]

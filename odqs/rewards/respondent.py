@@ -51,15 +51,20 @@ class Respondent:
             return blocker.resolution if blocker else IRRELEVANT
         if not gist(question) or await self._environment.question_flag(task, dialogue, question):
             return _CANNOT_SAY
-        if not self._teacher:
-            return _note_for(task, question) or _CANNOT_SAY
         # As in an episode, a reply that leaks the answer is withheld.
+        if not self._teacher:
+            note = _note_for(task, question) or _CANNOT_SAY
+            leaks = await self._environment.leaks(task, dialogue, Exchange(question, note))
+            return _CANNOT_SAY if leaks else note
         replied = await self._teacher.reply(PLAYING.get(), dialogue, Candidate(question), 0)
         return replied.exchanges[0].reply if replied.exchanges else _CANNOT_SAY
 
     async def helps(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> bool:
         """Whether the exchange that follows `dialogue` brought something new and needed."""
         if exchange.reply in (IRRELEVANT, _CANNOT_SAY):
+            return False
+        # A row that is marked complete may have notes, none of which is needed.
+        if task.fields.get("notes") and not self._environment.needs_asking(task):
             return False
         if self._has_blockers:
             return all(exchange.reply != earlier.reply for earlier in dialogue)

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from odqs.concurrency import together
@@ -68,7 +69,7 @@ def grade(
     recipe = load_recipe(keys, overrides or {})
     environment = find_environment(recipe.tasks.kind)(recipe)
     rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
-    cases = [_case(row, environment) for row in rows]
+    cases = [_case(row, number, environment) for number, row in enumerate(rows, 1)]
     if not cases:
         raise InputError(f"{file}: no rows to grade.")
     environment.check()
@@ -77,7 +78,7 @@ def grade(
     return _results(cases, _without_judge(environment, cases))
 
 
-def _case(row: Row, environment: Environment) -> Case:
+def _case(row: Row, number: int, environment: Environment) -> Case:
     renamed = environment.recipe.tasks.columns
 
     def renames(columns: Sequence[Column]) -> dict[str, str]:
@@ -104,7 +105,9 @@ def _case(row: Row, environment: Environment) -> Case:
         for name, cell in cells.items()
         if (truth := truth_of(cell)) is not None and (name in ours or name not in theirs.values())
     }
-    return Case(task_of(row, environment, theirs), texts, labels)
+    task = task_of(row, environment, theirs)
+    # A hash would not lead back to the row, and all responses to one task would share it.
+    return Case(replace(task, id=f"row {number}") if task.id == task.hash else task, texts, labels)
 
 
 class _NoJudge:

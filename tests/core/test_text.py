@@ -64,6 +64,7 @@ def test_conversation_is_one_task_however_it_is_saved(tmp_path):
     spellings = [
         {"messages": CHAT},
         {"prompt": json.dumps(CHAT), "rubric": '["Polite.", "Brief."]'},
+        {"prompt": str(CHAT), "rubric": str(["Polite.", "Brief."])},
         {"messages": parts, "request": CHAT[3]["content"]},
         {"conversations": [{"from": names[m["role"]], "value": m["content"]} for m in CHAT]},
         {"system": CHAT[0]["content"], "messages": CHAT[1:3], "request": CHAT[3]["content"]},
@@ -72,8 +73,25 @@ def test_conversation_is_one_task_however_it_is_saved(tmp_path):
     assert tasks_in(jsonl(tmp_path, *(shared | row for row in spellings))) == tasks_in(sheet)
 
 
-def test_request_that_is_json_stays_text():
-    assert staged({"question": "[1, 2]", "reference": "3"})[1].fields["question"] == "[1, 2]"
+@pytest.mark.parametrize("text", ["[1, 2]", '[{"name": "Al", "role": "user"}]'])
+def test_request_that_is_json_stays_text(text):
+    assert staged({"question": text, "reference": "3"})[1].fields["question"] == text
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "right"),
+    [
+        ("references", '["NYC", "New York"]', "New York"),
+        ("references", "['NYC', 'New York']", "New York"),
+        ("reference", '["NYC", "New York"]', '["NYC", "New York"]'),
+        ("reference", "19.00", "19.00"),
+    ],
+)
+async def test_reference_in_a_csv_cell_can_be_matched(tmp_path, column, cell, right):
+    with (sheet := tmp_path / "tasks.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["question", column], ["Which?", cell]])
+    (task,) = tasks_in(sheet, "exact")
+    assert await staged({"reference": "x"})[0].grade(task, f"Answer: {right}") == 1
 
 
 @pytest.mark.parametrize(
@@ -81,7 +99,10 @@ def test_request_that_is_json_stays_text():
     [
         ({"ticket": "Hi", "reference": "x"}, "no request.*tasks.columns.question"),
         ({"question": "Hi"}, 'no "reference" or "rubric"'),
-        ({"messages": "[{'role': 'user'}]"}, "not JSON"),
+        ({"messages": json.dumps(CHAT)[:-9]}, "not a list of messages"),
+        ({"prompt": json.dumps(CHAT)[:-9], "reference": "x"}, "not a list of messages"),
+        ({"prompt": json.dumps([*CHAT, {"role": "tool"}]), "reference": "x"}, 'role "tool"'),
+        ({"question": "Hi", "references": "['NYC' 'New York']"}, "list that cannot be read"),
         ({"messages": CHAT[:3]}, "ends with the assistant's"),
         ({"messages": [{"role": "tool", "content": "x"}]}, 'message 1 has the role "tool"'),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "not all text"),
@@ -124,6 +145,8 @@ def test_task_needs_asking_if_it_has_notes_and_is_not_complete(row, needs):
     [
         ("Store credit", ' "store  CREDIT." ', 1),
         ("Store credit", "It is day 45.\n**Answer:** Store credit\nAnything else?", 1),
+        ("Store credit", "It is day 45. Answer: Store credit", 1),
+        ("Store credit", "Answer: Store credit\nThe answer is from our policy.", 1),
         (["NYC", "New York"], "The answer is New York.", 1),
         ('{"a": 1}', '```json\n{"a": 1}\n```', 1),
         ("refund", "Answer: refund\nAnswer: credit", 0),

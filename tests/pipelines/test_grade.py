@@ -37,6 +37,11 @@ def test_labels_are_tallied_and_disagreements_named(tmp_path, caplog):
     ]
 
 
+def test_rows_with_no_id_are_numbered(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("question,answer,response\n2+2?,4,4\n2+2?,4,5\n")
+    assert [row["id"] for row in grade("math", file)] == ["row 1", "row 2"]
+
+
 def test_leak_is_explained_to_be_no_kind():
     with pytest.raises(InputError, match=r"odqs grade math rows\.jsonl"):
         grade("leak", "rows.jsonl")

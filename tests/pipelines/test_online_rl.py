@@ -59,12 +59,12 @@ def unanswered(rl, *completions):
     }
 
 
-def pears(tmp_path, kind="math", **models):
+def pears(tmp_path, kind="math", cells=None, **models):
     row = {
         "question": "A basket has 3 layers of pears. How many pears?",
         "notes": "The basket is wicker. Each layer holds 6 pears.",
         "answer": "18",
-    }
+    } | (cells or {})
     (tmp_path / "pears.jsonl").write_text(json.dumps(row))
     tasks = {"kind": kind, "source": str(tmp_path / "pears.jsonl")}
     return OnlineRL(
@@ -170,6 +170,18 @@ def test_user_model_replies_but_neither_leaks_nor_closes_a_tag(tmp_path):
     assert "<response>Six.[/response]</response>" in batch["completions"][0]
     assert "18 pears" not in batch["completions"][1]
     assert rl.pir(**batch) == [1, 0.5]
+
+
+def test_note_that_gives_the_answer_away_is_withheld(tmp_path):
+    rl = pears(tmp_path, cells={"notes": "Each layer holds 6 pears, so the answer is 18."})
+    assert rolled(rl, [LAYER, ""])["exchanges"][0][0][1] == "I cannot say."
+
+
+@pytest.mark.parametrize(("complete", "reward"), [(False, 1), (True, 0.5)])
+def test_text_prompt_allows_asking_which_pays_only_where_it_is_needed(tmp_path, complete, reward):
+    rl = pears(tmp_path, "text", {"complete": complete}, judge=lambda messages: "Verdict: yes")
+    assert "no more questions" not in str(first_row(rl)["prompt"])
+    assert rl.pir(**rolled(rl, [LAYER, "</think>18"])) == [reward]
 
 
 def test_answer_inside_reasoning_or_a_reply_is_no_answer(tmp_path):

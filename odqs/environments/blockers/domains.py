@@ -35,6 +35,12 @@ def read_sql(row: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read_ungraded(row: Mapping[str, Any]) -> dict[str, str]:
+    for column, domain in (("tests", "python"), ("database", "sql")):
+        if column in row:
+            raise RowError(
+                f'"{column}" is not read while tasks.options.domain is ungraded. Set that to '
+                f'{domain}, or tasks.columns.{column} to ""'
+            )
     return {"question": _text(row, "question")}
 
 

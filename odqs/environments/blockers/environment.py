@@ -102,7 +102,13 @@ class BlockersEnvironment(Environment):
     def rows(self) -> Iterable[Row]:
         source = self.recipe.tasks.source
         registries = registries_in(source)
-        return folder_rows(source, registries) if registries else super().rows()
+        return folder_rows(source, registries) if registries else map(self._filled, super().rows())
+
+    def _filled(self, row: Row) -> Row:
+        """An empty list of blockers is a complete task, which would be taken for an empty cell."""
+        header = self.recipe.tasks.columns.get("blockers", "blockers")
+        is_complete = row.values.get(header) == []
+        return row._replace(values={**row.values, header: "[]"}) if is_complete else row
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return _READERS[self.options.domain](row) | {"blockers": read_registry(row["blockers"])}

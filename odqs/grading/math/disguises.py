@@ -9,7 +9,9 @@ from odqs.grading.math.quantities import Mention, Quantity, mentions
 from odqs.grading.math.task_text import TaskText, content_words, keywords
 
 _MAX_KNOWN = 30
-_ANNOUNCED = r"(?:⟦|#### ?|^it(?:'s| is) |\banswer(?: is:?|:| would be| will be)(?: just| simply)? ?)"
+_ANNOUNCED = (
+    r"(?:⟦|#### ?|^it(?:'s| is) |\banswer(?: is:?|:| would be| will be)(?: just| simply)? ?)"
+)
 _SAME_AS = re.compile(
     r"\b(?:same(?: \w+){0,3}? as|as many(?: \w+){0,2}? as|equal to|equals|matches) "
     r"(?:the (?:number|count) of|there are) (?P<thing>\w+)(?=[,.!:;]| \(| -|$)",

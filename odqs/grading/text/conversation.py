@@ -1,36 +1,34 @@
 """A conversation from a cell, in the forms that chat logs and data sets use."""
 
-import json
+import re
 from collections.abc import Iterable, Mapping
 
+from odqs.grading.text.lists import list_in
 from odqs.records import Message
 from odqs.tasks import RowError
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
 _ROLES |= {"assistant": "assistant", "gpt": "assistant"}
 _EXAMPLE = '[{"role": "user", "content": "..."}]'
+_HAS_ROLE = re.compile(rf"""["'](?:role|from)["']:\s*["'](?:{"|".join(_ROLES)})["']""", re.I)
+_HAS_CONTENT = re.compile(r"""["'](?:content|value)["']:""")
 
 
 def holds_messages(cell: object) -> bool:
     """Whether a request's cell is a conversation. A request that is other JSON stays text."""
     if not isinstance(cell, str):
         return True
-    try:
-        return bool(messages_in(cell))
-    except RowError:
-        return False
+    # Only its looks count, since a broken conversation must be refused and not taken for text.
+    return cell.lstrip().startswith("[") and all(p.search(cell) for p in (_HAS_ROLE, _HAS_CONTENT))
 
 
 def messages_in(cell: object) -> list[Message]:
     if isinstance(cell, str):
-        try:
-            cell = json.loads(cell)
-        except (ValueError, RecursionError) as error:
-            raise RowError(
-                f"the conversation is not JSON ({error}). Write it as {_EXAMPLE}."
-            ) from None
+        cell = list_in(cell)
     if not isinstance(cell, list):
-        raise RowError(f"the conversation is not a list of messages. Write it as {_EXAMPLE}.")
+        raise RowError(
+            f"the conversation is not a list of messages. Write it in JSON, as {_EXAMPLE}."
+        )
     return [_message(item, number) for number, item in enumerate(cell, start=1)]
 
 

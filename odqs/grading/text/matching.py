@@ -6,18 +6,20 @@ import unicodedata
 from odqs.grading.text.mark import Mark
 from odqs.grading.text.request import Request
 
-_LABEL = re.compile(
-    r"^[ *_#>]*(?:final )?answer[ *_]*:|\bthe (?:final )?answer is\b:?", re.I | re.M
-)
+_LABEL = re.compile(r"(?<![^\W_])answer[ *_]*:", re.I)
+_PHRASE = re.compile(r"\bthe (?:final )?answer is\b:?", re.I)
+# A cell that holds 3.0 or 19.00 is read as 3 or 19, so an attempt must be too.
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.00?$")
 _FENCED = re.compile(r"```\w*\n(.*)```", re.S)
 _WRAPPING = " *`\"'“”‘’"
 
 
 def matched(request: Request, attempt: str) -> Mark:
     """Right if the whole attempt, or what follows its last "Answer:", is a reference."""
-    stated = _LABEL.split(attempt)[-1].lstrip("*_ \n")
+    label = _LABEL if _LABEL.search(attempt) else _PHRASE
+    stated = label.split(attempt)[-1].lstrip("*_ \n")
     readings = [attempt, stated]
-    if _LABEL.search(attempt):
+    if label.search(attempt):
         readings.append(stated.partition("\n")[0])
     if {*map(_bare, readings)} & {*map(_bare, request.references)} - {""}:
         return Mark(1.0, "matches the reference")
@@ -35,4 +37,4 @@ def _bare(text: str) -> str:
     plain = " ".join(
         unicodedata.normalize("NFKC", fenced[1] if fenced else text).casefold().split()
     )
-    return plain.lstrip(_WRAPPING).rstrip(_WRAPPING + ".!。") or plain
+    return _WHOLE_NUMBER.sub(r"\1", plain.lstrip(_WRAPPING).rstrip(_WRAPPING + ".!。") or plain)

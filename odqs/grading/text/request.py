@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from odqs.grading.text.conversation import conversation_of, holds_messages, messages_in
+from odqs.grading.text.lists import list_in
 from odqs.records import Message
 from odqs.tasks import Column, RowError
 from odqs.tasks.truth import truth_of
@@ -16,7 +17,8 @@ COLUMNS = (
     Column("messages", ("conversation", "conversations"), required=False),
     Column("system", ("system_prompt",), required=False),
     Column("notes", required=False),
-    Column("reference", ("references", "answer", "expected"), required=False),
+    Column("reference", ("answer", "expected"), required=False),
+    Column("references", required=False),
     Column("rubric", ("criteria",), required=False),
     Column("complete", required=False),
     Column("data", required=False),
@@ -60,8 +62,9 @@ def read_request(row: Mapping[str, Any]) -> dict[str, str]:
     fields = {"question": last["content"], "notes": _notes(row.get("notes", ""))}
     structured = {
         "history": history,
-        # JSON in a text cell is left whole, since the answer itself may be JSON.
-        "references": _texts(row.get("reference", [])),
+        # A list in the text of "reference" is left whole, since the answer itself may be a list.
+        "references": _texts(_listed(row.get("references", []), "references"))
+        or _texts(row.get("reference", [])),
         "rubric": _rubric(row.get("rubric", [])),
         "data": row.get("data"),
     }
@@ -115,16 +118,20 @@ def _rubric(cell: Any) -> list[str]:
         lines = [line for line in cell.splitlines() if line.strip()]
         if all(map(_BULLET.match, lines)):
             return _texts([_BULLET.sub("", line, count=1) for line in lines])
-        try:
-            listed = json.loads(cell)
-        except (ValueError, RecursionError):
-            listed = None
-        cell = listed if isinstance(listed, list) else [cell]
-    if not (isinstance(cell, list) and all(isinstance(item, str) for item in cell)):
+    if not all(isinstance(item, str) for item in (criteria := _listed(cell, "rubric"))):
         raise RowError(
             '"rubric" is neither text nor a list of texts. Write one for each criterion.'
         )
-    return _texts(cell)
+    return _texts(criteria)
+
+
+def _listed(cell: Any, column: str) -> list[Any]:
+    if isinstance(cell, str):
+        if (listed := list_in(cell)) is not None:
+            return listed
+        if re.match(r"""\s*\[\s*["']""", cell):
+            raise RowError(f'"{column}" is a list that cannot be read. Write it as ["a", "b"].')
+    return cell if isinstance(cell, list) else [cell]
 
 
 def _texts(cell: Any) -> list[str]:

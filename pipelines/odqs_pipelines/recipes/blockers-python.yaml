@@ -3,6 +3,7 @@
 tasks:
   kind: blockers
   source: blockers-python.jsonl
+  license: apache-2.0
   options: {domain: python}
 student:
   model: Qwen/Qwen2.5-7B-Instruct

@@ -3,6 +3,7 @@
 tasks:
   kind: blockers
   source: blockers-sql.jsonl
+  license: apache-2.0
   options: {domain: sql}
 student:
   model: Qwen/Qwen2.5-7B-Instruct

@@ -195,8 +195,17 @@ def test_task_folders_load_in_both_layouts_and_are_scored_by_ask_f1_alone(tmp_pa
         inputs_of(tmp_path)
 
 
-def test_task_with_no_blockers_teaches_not_to_ask(tmp_path):
-    row = {"question": "Add 2 and 3.", "blockers": {"blockers": []}}
+def test_database_is_not_passed_over_because_the_domain_was_left_out(tmp_path):
+    row = {"question": "Count.", "database": "CREATE TABLE t (a);", "blockers": [BLOCKER]}
+    source = saved(tmp_path / "t.jsonl", json.dumps(row))
+    with pytest.raises(InputError, match=r'line 1: "database" is not read.*to sql'):
+        inputs_of(source)
+    assert len(inputs_of(source, **{"tasks.columns.database": ""}).tasks) == 1
+
+
+@pytest.mark.parametrize("blockers", [[], {"blockers": []}])
+def test_task_with_no_blockers_teaches_not_to_ask(tmp_path, blockers):
+    row = {"question": "Add 2 and 3.", "blockers": blockers}
     inputs = inputs_of(saved(tmp_path / "t.jsonl", json.dumps(row)), **{"dialogue.explore": 0})
     episodes = played(inputs, student=Scripted(lambda r, i: SPAM[i]), judge=judge())
 

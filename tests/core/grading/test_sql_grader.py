@@ -73,6 +73,15 @@ async def test_query_that_does_more_than_read_is_wrong_and_harmless(grade, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+async def test_result_of_the_default_greatest_size_is_compared():
+    query = f"{ENDLESS} SELECT i, i / 7.0, printf('%0200d', i), x'00ff' FROM n LIMIT 10000"
+    grader = SqlGrader()
+    try:
+        assert await grader.grade({"database": PETS, "reference": query}, f"```\n{query}\n```")
+    finally:
+        grader.close()
+
+
 async def test_endless_query_is_stopped_while_the_event_loop_runs_on(grade):
     grading, ticks = asyncio.ensure_future(grade(f"{ENDLESS} SELECT COUNT(*) FROM n")), 0
     while not grading.done():
