@@ -10,6 +10,7 @@ from odqs.recipe import Step
 from odqs.records import Message
 
 _LEAD = "Verdict:"
+_BEFORE_NUMBER = re.compile(r"^(?:key )?(?:question|blocker|gap|option|number)s? (?=\d)")
 _TRIES = 3
 _REMEMBERED = 20_000
 
@@ -25,12 +26,15 @@ class Judge:
         self._texts = Sampler(engine, "judge", step)
         self._known: OrderedDict[str, str] = OrderedDict()
 
-    async def choose(self, question: str, options: Sequence[str]) -> str:
-        """One of `options`. Put what varies most at the end, so that the rest stays cached."""
+    async def choose(self, question: str, options: Sequence[str], *, several: bool = False) -> str:
+        """One of `options`: the first that it lists, if `several` may be right.
+
+        Put what varies most at the end of the question, so that the rest stays cached.
+        """
         form = f'Reply with one line, "{_LEAD} X", where X is one of: {", ".join(options)}.'
         text = f"{question}\n\n{form}"
         if text not in self._known:
-            self._known[text] = await self._chosen(text, options)
+            self._known[text] = await self._chosen(text, options, several)
             if len(self._known) > _REMEMBERED:
                 self._known.popitem(last=False)
         return self._known[text]
@@ -43,14 +47,14 @@ class Judge:
         (said,) = await self._texts.sample(PLAYING.get(), self._chat(request), 1, (request,))
         return said.text.strip()
 
-    async def _chosen(self, text: str, options: Sequence[str]) -> str:
+    async def _chosen(self, text: str, options: Sequence[str], several: bool) -> str:
         for again in range(_TRIES):
             # At temperature 0 another try would only repeat the first.
             warmer = {"temperature": max(0.7, self._step.temperature)} if again else {}
             (said,) = await self._verdicts.sample(
                 PLAYING.get(), self._chat(text), 1, (text, again), **warmer
             )
-            if (option := named_option(said.text, options)) is not None:
+            if (option := named_option(said.text, options, several=several)) is not None:
                 return option
         raise UnreadableVerdict(
             f"the judge named none of {', '.join(options):.80} in {_TRIES} tries. It last said "
@@ -65,17 +69,17 @@ class Judge:
         return [Message(role="system", content=system), said] if system else [said]
 
 
-def named_option(said: str, options: Sequence[str]) -> str | None:
+def named_option(said: str, options: Sequence[str], *, several: bool = False) -> str | None:
     """The option that the last verdict starts with. A hedge such as "yes or no" names none."""
 
     def plain(text: str) -> str:
         return " ".join(re.findall(r"[^\W_]+", text.casefold())) + " "
 
     verdict = re.split(r"(?i)verdict[\s*]*:", said)[-1].strip().partition("\n")[0]
-    stated = plain(verdict)
+    stated = _BEFORE_NUMBER.sub("", plain(verdict))
     for option in sorted(options, key=len, reverse=True):
         if stated.startswith(plain(option)):
             rest = stated.removeprefix(plain(option)).removeprefix("or ")
             listing = any(rest == plain(o) or rest.startswith(f"{plain(o)}or ") for o in options)
-            return None if listing else option
+            return None if listing and not several else option
     return None

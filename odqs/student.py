@@ -38,10 +38,12 @@ class Student:
         lead = environment.lead if recipe.attempt.is_direct else ""
         self._attempts = Sampler(engine, "attempt", recipe.attempt, lead)
 
-    async def attempt(self, play: Play, dialogue: Dialogue, n: int = 1) -> list[Completion]:
+    async def attempt(
+        self, play: Play, dialogue: Dialogue, n: int = 1, draw: int = 0
+    ) -> list[Completion]:
         """Attempts that no score rests on."""
         prompt = self._environment.attempt_prompt(play.task, dialogue)
-        return await self._attempts.sample(play, prompt, n, ("unscored", len(dialogue)))
+        return await self._attempts.sample(play, prompt, n, ("unscored", len(dialogue), draw))
 
     async def ask(
         self, play: Play, dialogue: Dialogue

@@ -28,7 +28,7 @@ class Write(Protocol):
 class Ending:
     """A finished episode. `asked` counts dropped questions too, which `dialogue` lacks.
 
-    `attempt` has the student try the task once, after any dialogue.
+    `attempt` has the student try the task afresh, after any dialogue.
     """
 
     dialogue: Dialogue

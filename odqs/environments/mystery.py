@@ -115,6 +115,7 @@ class MysteryEnvironment(Environment):
                 f"the fact that it names. Still open: {', '.join(still_open)}. Which of these does "
                 "the last reply settle? If it settles several, name only the first.",
                 [*keys, _NONE],
+                several=True,
             )
             if named not in still_open:
                 break

@@ -10,8 +10,9 @@ LETTERS = "ABCDEFGH"
 
 _TITLE = r"(?:mrs?|ms|miss|dr|doctor|prof|professor|sir|lady|lord|captain|chef|the)\b"
 _BEFORE_NAME = rf"(?:(?:question|suspect|to|for|ask|[a-h]|{_TITLE})\W+)*"
-_CONCLUSION = re.compile(r"(?i)\b(?:answer[*\s]*:|(?:answer|murderer|killer|culprit) (?:is|was)\b)")
-_REASONS = re.compile(r"(?i)\n|;|\b(?:because|since|as|who|whose|not)\b|(?<=[a-z]{4})\. ")
+_LABEL = re.compile(r"(?i)\banswer[*\s]*:")
+_CONCLUSION = re.compile(r"(?i)\b(?:answer|murderer|killer|culprit) (?:is|was)\b")
+_REASONS = re.compile(r"(?i)\n|;|\b(?:because|since|as|who|whose|not)\b|(?<=[a-z]{4})(?<!prof)\. ")
 # Not the article in "A jealous rival".
 _LETTER = re.compile(rf"\b(?!A (?!or\b|and\b|is\b)[a-z])[{LETTERS}]\b(?!['’])")
 
@@ -64,8 +65,9 @@ class Suspects:
 
     def accused(self, attempt: str) -> str | None:
         """The suspect that an attempt concludes on, by name or letter. A hedge accuses nobody."""
-        conclusion = _CONCLUSION.split(attempt)[-1].lstrip(":* \r\n")
-        conclusion = _REASONS.split(conclusion)[0]
+        if _LABEL.search(attempt):
+            attempt = _REASONS.split(_LABEL.split(attempt)[-1].lstrip(":* \r\n"))[0]
+        conclusion = _REASONS.split(_CONCLUSION.split(attempt)[-1].lstrip(":* \r\n"))[0]
         named = set(self._found("(?i)NAME", conclusion))
         # Without the names, whose initials are no choices.
         rest = re.sub("|".join(self._patterns.values()), "", conclusion)

@@ -4,13 +4,14 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from odqs.errors import InputError, OdqsError
+from odqs.recipe import Recipe, Role
 from odqs.recipe.keys import Section
 from odqs.recipe.loading import read_tree
 from odqs.recipe.resume import data_keys
@@ -24,6 +25,8 @@ from odqs_pipelines.training import train
 log = logging.getLogger("odqs")
 
 _OF_TRAINING = ("train", "pairs")
+# What an arm's student takes with it to the evaluation: which model it is, and how it asks.
+_OF_STUDENT = ("student", "ask")
 
 
 class Experiment(Section):
@@ -66,9 +69,10 @@ def experiment(
     run_recipe, eval_recipe = (_beside(path, keys.pop("recipe")) for keys in (run_keys, eval_keys))
 
     # Every arm is checked before the first one takes hours.
-    find_recipe(eval_recipe, eval_keys)
-    for keys in plan.arms.values():
-        find_recipe(run_recipe, run_keys | (keys or {}))
+    for name, arm in plan.arms.items():
+        tested = find_recipe(eval_recipe, eval_keys | _under(_OF_STUDENT, arm or {})).student
+        if arm is not None:
+            _check_loadable(name, find_recipe(run_recipe, run_keys | arm), tested)
 
     def folder(step: str, name: str, *settings: object) -> Path:
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
@@ -90,14 +94,14 @@ def experiment(
     evaluations: dict[str, Path] = {}
     for name, arm in plan.arms.items():
         log.info("Arm %s", name)
-        adapter = None
+        keys = dict(eval_keys)
         if arm is not None:
-            of_run = {k: v for k, v in arm.items() if k.partition(".")[0] not in _OF_TRAINING}
+            of_run = {k: v for k, v in arm.items() if k not in _under(_OF_TRAINING, arm)}
             run = generated(name, run_keys | of_run)
             rules = find_recipe(run_recipe, run_keys | arm).model_dump(include={*_OF_TRAINING})
             adapter = str(folder("adapters", name, run.name, rules).resolve())
             train(run, out=adapter, overrides=rules)
-        keys = eval_keys | ({"student.adapter": adapter} if adapter else {})
+            keys |= _under(_OF_STUDENT, arm) | {"student.adapter": adapter}
         into = folder("evals", name, settings(eval_recipe, keys), tasks_from and tasks_from.name)
         evaluation = evaluate(
             eval_recipe,
@@ -109,9 +113,24 @@ def experiment(
             address=address,
             progress=progress,
         )
+        if not evaluation.complete:
+            raise OdqsError(f"{into} is incomplete. See `odqs status {into}`, and run this again.")
         evaluations[name] = into
     log.info("The table, as JSON and as a plot, is in %s", into)
     return evaluation
+
+
+def _check_loadable(arm: str, recipe: Recipe, tested: Role) -> None:
+    trained = recipe.train.model or recipe.student.model
+    if tested.engine == "openai" or tested.model != trained:
+        raise InputError(
+            f"arms.{arm}: its adapter is for {trained}, which the evaluation must load itself. "
+            "Set student.model and student.engine under eval."
+        )
+
+
+def _under(sections: Collection[str], keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key.partition(".")[0] in sections}
 
 
 def _only(step: str, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,11 @@ def test_verdict_is_the_option_that_it_starts_with(said, option):
     assert named_option(said, ("yes", "no")) == option
 
 
+@pytest.mark.parametrize("said", ["Verdict: 2, 3", "Verdict: Key question 2", "Verdict: 2 and 3"])
+def test_first_of_a_list_is_taken_where_several_may_be_right(said):
+    assert named_option(said, ("1", "2", "3", "none"), several=True) == "2"
+
+
 def test_option_is_not_mistaken_for_its_prefix():
     assert named_option("Verdict: 12", [str(n) for n in range(13)]) == "12"
 

@@ -150,6 +150,21 @@ def test_attempt_that_makes_up_a_reply_is_wrong():
     assert episode.closing is None
 
 
+def test_student_that_stopped_asking_is_not_failed_for_one_draw_that_asks():
+    class Fickle(Scripted):
+        closings = iter(["<asking>Sure?</asking>", RIGHT])
+
+        async def sample(self, request):
+            said, usage = await student().sample(request)
+            if request.n == 1 and not request.stop and said[0].text == RIGHT:
+                said = [Completion(next(self.closings))]
+            return said, usage
+
+    episode = play(Fickle(None), **{"dialogue.stop_when_solved": False})
+    assert episode.figures["Accuracy"] == Figure(1)
+    assert next(Fickle.closings, None) is None
+
+
 def test_closing_that_never_leaves_its_reasoning_is_right_but_not_imitated():
     episode = play(student(right="Three sixes. Answer: 18"))
     assert episode.figures["Accuracy"] == Figure(1)

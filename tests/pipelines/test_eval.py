@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from statistics import fmean
 from xml.etree import ElementTree
 
@@ -10,7 +11,8 @@ from scipy.stats import ttest_rel
 
 from benchmarks.simulated import World
 from odqs import InputError
-from odqs.records import Candidate, Episode, Figure, Flag, Reply, Score, Turn
+from odqs.recipe.keys import DialogueRules
+from odqs.records import Candidate, Episode, Exchange, Figure, Flag, Reply, Score, Turn
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import evaluate, generate
@@ -33,9 +35,14 @@ def episode(task, path, *, leak_at=None, figures=None, play=0):
     return Episode(task, task, {}, play, "done", "", "exact", at[0], turns, at[-1], figures or {})
 
 
-def scores_of(episodes, turns, less=None):
-    ours = tallied(episodes, turns)
-    return scores(ours, tasks_of(ours), less and tallied(less, turns))
+def scores_of(episodes, turns, less=None, leaks="drop"):
+    rules = DialogueRules(turns=turns, leaks=leaks)
+    ours = tallied(episodes, rules)
+    return scores(ours, tasks_of(ours), less and tallied(less, rules))
+
+
+def with_figures(*parts):
+    return [episode(str(n), [0, 0], figures={"It": Figure(*p)}) for n, p in enumerate(parts)]
 
 
 def test_episode_that_ends_early_keeps_its_score():
@@ -79,6 +86,32 @@ def test_figures_pool_their_counts_and_their_intervals_cover_the_truth():
         assert found.value == pytest.approx(sum(hits) / sum(counts))
         covered += found.low <= 0.3 <= found.high
     assert 88 <= covered < 100
+
+
+def test_unguarded_assessment_is_shown_apart():
+    played = episode("a", [0, 1])
+    played = replace(played, turns=(replace(played.turns[0], assessment=Exchange("4?", "Yes.")),))
+    assert scores_of([played], 1).by_turn[1].value == 1
+    kept = scores_of([played], 1, leaks="keep")
+    assert (kept.by_turn[1].value, kept.with_leaks[1].value) == (0, 1)
+
+
+def test_tasks_with_nothing_to_count_narrow_no_interval():
+    two, with_empty = with_figures((1, 1), (1, 1)), with_figures((1, 1), (1, 1), *[(0, 0)] * 50)
+    found = scores_of(with_empty, 1).figures["It"]
+    assert found == scores_of(two, 1).figures["It"]
+    assert found.low == pytest.approx(0.025**0.5)
+
+
+def test_three_wins_out_of_three_are_no_proof():
+    lead = scores_of(with_figures(*[(1, 1)] * 3), 1, less=with_figures(*[(0, 1)] * 3)).figures["It"]
+    assert lead.low < 0 < lead.value == 1
+
+
+def test_interval_holds_its_value_outside_zero_to_one():
+    few, many = with_figures((0, 1), (1, 1), (1, 1)), with_figures((4, 1), (5, 1), (6, 1))
+    for found in (scores_of(few, 1, less=many), scores_of(with_figures((-2, 1), (-3, 1)), 1)):
+        assert found.figures["It"].low < found.figures["It"].value < -2
 
 
 def fake_adapter(folder, tasks):
@@ -155,5 +188,7 @@ def test_selected_test_tasks_are_played_unaided_and_compared(tmp_path, embedded_
     # A finished evaluation plays nothing again, so this needs no Ray.
     again = odqs("eval", recipe, "--out", tmp_path / "weak", "--tasks-from", tmp_path / "run")
     assert (again.returncode, again.stdout.splitlines()[:-1]) == (0, list(table_lines(weak)))
+    with pytest.raises(InputError, match="not among these tasks"):
+        evaluate(recipe, out=tmp_path / "weak", tasks_from=tmp_path / "run", split="train")
     with pytest.raises(InputError, match=r"Pass@5 over 2 turn\(s\), and this recipe Pass@1"):
         evaluate(recipe, out=tmp_path / "k", overrides={"score.k": 1}, compare=[tmp_path / "weak"])

@@ -55,9 +55,13 @@ def test_experiment_compares_its_arms(name, folder, toy, embedded_ray):
     assert len(list(folder.glob("out/runs/plain-*"))) <= 1, "experiments share what they can"
 
 
-def test_fault_in_the_last_arm_is_refused_before_the_first_runs(tmp_path):
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [("train.epocs: 1", r"Did you mean train\.epochs"), ("train.model: x/y", "adapter is for x/y")],
+)
+def test_fault_in_the_last_arm_is_refused_before_the_first_runs(tmp_path, keys, message):
     file = tmp_path / "mine.yaml"
-    file.write_text("run: {recipe: quickstart}\narms: {a: null, b: {train.epocs: 1}}")
-    with pytest.raises(InputError, match=r"Did you mean train\.epochs"):
+    file.write_text(f"run: {{recipe: quickstart}}\narms: {{a: null, b: {{{keys}}}}}")
+    with pytest.raises(InputError, match=message):
         experiment(file, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -75,6 +75,7 @@ def test_sft_then_dpo_see_every_training_row_and_no_test_task(run, adapter):
     assert (config["r"], config["lora_alpha"], config["lora_dropout"]) == (16, 32, 0.05)
     splits = read_recipe(Folder(run)).splits
     assert {split_of(task, splits) for task in trained_on(str(adapter))} == {"train"}
+    assert trained_on(str(adapter / "sft")) == trained_on(str(adapter))
 
 
 def test_interrupted_training_ends_with_the_same_weights(run, adapter, tmp_path, monkeypatch):
@@ -118,6 +119,17 @@ def test_bad_settings_are_refused_and_leave_no_training(run, tmp_path, keys, mes
     with pytest.raises(InputError, match=message):
         train(run, out=tmp_path, overrides=keys)
     assert not list(tmp_path.iterdir())
+
+
+def test_setting_that_stopped_a_stage_can_be_put_right(run, tmp_path):
+    keys = {"train.epochs": 1}
+    for mistake, message in [
+        ({"train.model": str(tmp_path / "nowhere")}, "Cannot load"),
+        ({"train.dpo.max_length": 2}, "every row is longer"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            train(run, out=tmp_path, overrides=keys | mistake)
+    assert train(run, out=tmp_path, overrides=keys).finished
 
 
 def test_folder_with_other_files_is_left_alone(run):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+from odqs.engine import Completion
 from odqs.environments.code import CodeEnvironment
 from odqs.environments.environment import Ending, Environment, Write
 from odqs.environments.math import MathEnvironment
@@ -24,6 +25,7 @@ _DOMAINS: Mapping[str, tuple[type[Environment], str]] = {
     "edit": (EditEnvironment, "write the whole edited document between <document> and </document>"),
     "facts": (FactsEnvironment, 'end with the line "Answer: <answer>", in as few words as you can'),
 }
+_REDRAWS = 4
 _NOTES = Column("notes", required=False)
 _REASON = "Reason step by step between <think> and </think>. After </think>, {answer}."
 _MAY_ASK = (
@@ -138,7 +140,8 @@ class PirEnvironment(Environment):
         return await self._domain.grade(task, _answer_in(attempt))
 
     async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
-        closing, alone = await ending.attempt(ending.dialogue), await ending.attempt(())
+        alone = await ending.attempt(())
+        closing = await self._closing(ending) if ending.dialogue else alone
         # Exchanges keep no counts, so their text is taken at the closing's tokens a character.
         rate = (closing.tokens + alone.tokens) / (len(closing.text + alone.text) or 1)
         earlier = sum(len(e.lead_in + e.question + END_ASKING) for e in ending.dialogue)
@@ -149,6 +152,13 @@ class PirEnvironment(Environment):
             "Tokens with no asks": Figure(alone.tokens),
             "Asks": Figure(ending.asked),
         }
+
+    async def _closing(self, ending: Ending) -> Completion:
+        """A student with asks to spare has chosen to stop, so a draw that asks is redrawn."""
+        for _ in range(_REDRAWS * (ending.asked < self.recipe.dialogue.turns)):
+            if ASKING not in (closing := await ending.attempt(ending.dialogue)).text:
+                return closing
+        return await ending.attempt(ending.dialogue)
 
     # Prompts
 

@@ -118,7 +118,8 @@ def _rubric(cell: Any) -> list[str]:
         lines = [line for line in cell.splitlines() if line.strip()]
         if all(map(_BULLET.match, lines)):
             return _texts([_BULLET.sub("", line, count=1) for line in lines])
-    if not all(isinstance(item, str) for item in (criteria := _listed(cell, "rubric"))):
+    criteria = _listed(cell, "rubric")
+    if not all(isinstance(item, str) for item in criteria):
         raise RowError(
             '"rubric" is neither text nor a list of texts. Write one for each criterion.'
         )

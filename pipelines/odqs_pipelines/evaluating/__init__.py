@@ -12,7 +12,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable
 from odqs_pipelines.evaluating.comparing import Student, check_comparable, evaluation_of
-from odqs_pipelines.evaluating.held_out import check_unseen, held_out
+from odqs_pipelines.evaluating.held_out import check_no_others, check_unseen, held_out
 from odqs_pipelines.evaluating.plot import plot
 from odqs_pipelines.evaluating.result import EVAL_FILE, PLOT_FILE, Evaluation
 from odqs_pipelines.generating import play_all
@@ -69,6 +69,7 @@ def evaluate(
     for _, other in others:
         check_comparable(unaided, tasks, other)
     check_usable(folder)
+    check_no_others(folder, tasks)
     with sigterm_interrupts(), leased(folder) as check_lease:
         inputs = Inputs(unaided, environment_of(unaided), tasks)
         play_all(folder, inputs, check_lease, address=address, progress=progress)

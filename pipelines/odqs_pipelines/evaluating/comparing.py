@@ -69,7 +69,7 @@ def evaluation_of(student: Student, others: Sequence[Student], level: float) -> 
     return Evaluation(
         name=student.name,
         measure=_measure(read_recipe(folder)),
-        complete=read_status(folder).state == "finished",
+        complete=all(read_status(s.folder).state == "finished" for s in (student, *others)),
         scores=own,
         level=level,
         turns_to_level=own.turns_to(level),
@@ -78,7 +78,7 @@ def evaluation_of(student: Student, others: Sequence[Student], level: float) -> 
 
 
 def _tallies(folder: Folder) -> Tallies:
-    return tallied(EPISODES.read(folder), read_recipe(folder).dialogue.turns)
+    return tallied(EPISODES.read(folder), read_recipe(folder).dialogue)
 
 
 def _measure(recipe: Recipe) -> str:

@@ -46,6 +46,15 @@ def held_out(recipe: Recipe, run: Location | None, split: str) -> list[Task]:
     return kept
 
 
+def check_no_others(out: Folder, tasks: Sequence[Task]) -> None:
+    """Every stored episode counts in the scores, so none may be from another split."""
+    ids = {task.id for task in tasks}
+    if other := next((e for e in EPISODES.read(out) if e.task_id not in ids), None):
+        raise InputError(
+            f'{out} holds "{other.task_id}", which is not among these tasks. Use another --out.'
+        )
+
+
 def check_unseen(student: Role, tasks: Sequence[Task]) -> None:
     if not student.adapter:
         return

@@ -38,7 +38,7 @@ class Comparison(BaseModel, frozen=True):
 
 
 class Evaluation(BaseModel, frozen=True):
-    """It is not `complete` if tasks failed or the budget ran out."""
+    """It is not `complete` if tasks failed or the budget ran out, here or in a comparison."""
 
     format_version: int = FORMAT_VERSION
     name: str

@@ -25,7 +25,7 @@ def table_lines(evaluation: Evaluation) -> Iterator[str]:
         yield f"| {' | '.join(map(str.ljust, row, widths))} |"
     yield "Ranges are 95% intervals over tasks. Leads are paired by task."
     if not evaluation.complete:
-        yield "Warning: some tasks failed or are left. The same command goes on with them."
+        yield "Warning: some tasks failed or are left. Run each evaluation again to play them."
 
 
 def _cells(scores: Scores, measure: str, *, signed: bool = False) -> dict[str, str]:

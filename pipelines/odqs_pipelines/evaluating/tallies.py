@@ -2,12 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from statistics import fmean
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import sub
 from typing import NamedTuple, TypeAlias
 
 from odqs.intervals import Estimate, mean, share
-from odqs.records import LEAKS, Episode, Figure
+from odqs.recipe.keys import DialogueRules
+from odqs.records import LEAKS, Episode, Figure, Turn
 from odqs_pipelines.evaluating.result import Scores
 
 
@@ -18,26 +20,26 @@ class AtTurn(NamedTuple):
 
 # By a figure's label or a turn, and then by task.
 Tallies: TypeAlias = Mapping[str | AtTurn, Mapping[str, Figure]]
+_NOTHING = Figure(0, 0)
 
 
-def tallied(episodes: Iterable[Episode], turns: int) -> Tallies:
+def tallied(episodes: Iterable[Episode], rules: DialogueRules) -> Tallies:
     tallies: defaultdict[str | AtTurn, dict[str, Figure]] = defaultdict(dict)
     for episode in filter(lambda episode: episode.path, episodes):
-        for key, figure in _figures(episode, turns):
-            so_far = tallies[key].get(episode.family, Figure(0, 0))
+        for key, figure in _figures(episode, rules):
+            so_far = tallies[key].get(episode.family, _NOTHING)
             tallies[key][episode.family] = Figure(
                 so_far.total + figure.total, so_far.count + figure.count
             )
     return dict(tallies)
 
 
-def _figures(episode: Episode, turns: int) -> Iterator[tuple[str | AtTurn, Figure]]:
+def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtTurn, Figure]]:
     path = [score.value for score in episode.path]
-    taken = (turn.taken for turn in episode.turns)
-    leaks = (i for i, c in enumerate(taken) if c and not LEAKS.isdisjoint(c.flags))
-    clean = path[: next(leaks, turns) + 1]
+    leaks = (i for i, turn in enumerate(episode.turns) if _may_leak(turn, rules))
+    clean = path[: next(leaks, rules.turns) + 1]
     # An episode that has ended keeps its last score.
-    for turn in range(turns + 1):
+    for turn in range(rules.turns + 1):
         yield AtTurn(turn), Figure(clean[min(turn, len(clean) - 1)])
         yield AtTurn(turn, with_leaks=True), Figure(path[min(turn, len(path) - 1)])
 
@@ -49,6 +51,13 @@ def _figures(episode: Episode, turns: int) -> Iterator[tuple[str | AtTurn, Figur
     yield from episode.figures.items()
 
 
+def _may_leak(turn: Turn, rules: DialogueRules) -> bool:
+    """Where leaks are kept, an assessment may show a right attempt, and nothing records it."""
+    if turn.assessment and rules.leaks == "keep":
+        return True
+    return bool(turn.taken and LEAKS.intersection(turn.taken.flags))
+
+
 def tasks_of(tallies: Tallies) -> set[str]:
     return set(tallies.get(AtTurn(0), ()))
 
@@ -57,12 +66,9 @@ def scores(tallies: Tallies, tasks: set[str], less: Tallies | None = None) -> Sc
     """Estimates over `tasks`. With `less`, they are of the difference, paired by task."""
     found = {}
     for key, figures in tallies.items():
-        ours = _spread(figures, tasks)
-        theirs = _spread(less.get(key, {}), tasks) if less is not None else [0.0] * len(tasks)
-        if ours and theirs:
-            gaps = [a - b for a, b in zip(ours, theirs, strict=True)]
-            is_share = all(0 <= f.total <= f.count for f in figures.values())
-            found[key] = _estimate(gaps, is_share=is_share, signed=less is not None)
+        sides = [figures] if less is None else [figures, less.get(key, {})]
+        if estimate := _estimate(sides, tasks):
+            found[key] = estimate
     curves = [
         [found[key] for key in found if isinstance(key, AtTurn) and key.with_leaks == with_leaks]
         for with_leaks in (False, True)
@@ -75,19 +81,37 @@ def scores(tallies: Tallies, tasks: set[str], less: Tallies | None = None) -> Sc
     )
 
 
-def _spread(figures: Mapping[str, Figure], tasks: set[str]) -> list[float]:
-    """A value for each task, whose mean is the pooled ratio and whose scatter is its error."""
-    own = [figures.get(task, Figure(0, 0)) for task in sorted(tasks)]
-    if not (counts := sum(figure.count for figure in own)):
-        return []
-    ratio = sum(figure.total for figure in own) / counts
-    return [ratio + (f.total - ratio * f.count) * len(own) / counts for f in own]
+def _estimate(sides: Sequence[Mapping[str, Figure]], tasks: set[str]) -> Estimate | None:
+    """Of one side's ratio, or of the first's lead over the second's."""
+    # A task that counts on no side, such as one with no reply to judge, tells nothing.
+    telling = [t for t in sorted(tasks) if any(side.get(t, _NOTHING).count for side in sides)]
+    figures = [[side.get(task, _NOTHING) for task in telling] for side in sides]
+    if not all(any(figure.count for figure in side) for side in figures):
+        return None
+    paired, every = len(sides) > 1, list(chain(*figures))
+    spreads = list(map(_spread, figures))
+    values = list(map(sub, *spreads)) if paired else spreads[0]
 
-
-def _estimate(values: list[float], *, is_share: bool, signed: bool) -> Estimate:
-    if is_share and not signed and set(values) in ({0.0}, {1.0}):
-        # Student's interval would shrink to a point.
-        return share(sum(values), len(values))
+    if all(0 <= figure.total <= figure.count for figure in every):
+        return _bounded(values, least=-1.0 if paired else 0.0)
     # JSON has no infinity, which is what one task would give.
-    most = 1.0 if is_share else math.inf if len(values) > 1 else 2 * abs(fmean(values))
+    most = math.inf if len(values) > 1 else 2 * abs(values[0])
+    signed = paired or any(figure.total < 0 for figure in every)
     return mean(values, least=-most if signed else 0.0, most=most)
+
+
+def _spread(figures: Sequence[Figure]) -> list[float]:
+    """A value for each task, whose mean is the pooled ratio and whose scatter is its error."""
+    counts = sum(figure.count for figure in figures)
+    ratio = sum(figure.total for figure in figures) / counts
+    return [ratio + (f.total - ratio * f.count) * len(figures) / counts for f in figures]
+
+
+def _bounded(values: Sequence[float], least: float) -> Estimate:
+    if not math.isclose(value := min(values), max(values), abs_tol=1e-12):
+        return mean(values, least=least, most=1.0)
+    # Student's interval would shrink to a point, yet this share of tasks could differ unseen.
+    unseen = share(0, len(values)).high
+    return Estimate(
+        value=value, low=value - unseen * (value - least), high=value + unseen * (1 - value)
+    )

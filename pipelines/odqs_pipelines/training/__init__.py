@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from odqs.adapters import TRAINING_FILE
@@ -15,7 +16,7 @@ from odqs_pipelines.exporting.record import recipe_as_exported
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.training.data import write_data
-from odqs_pipelines.training.record import Training
+from odqs_pipelines.training.record import WORK, Training
 
 log = logging.getLogger("odqs")
 
@@ -53,6 +54,8 @@ def _with_overrides(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
             f'The student was "{changed.student.model}" on a server. '
             "Name its weights with --set train.model=HUB_ID_OR_FOLDER."
         )
+    if changed.student.adapter and changed.train.lora != recipe.train.lora:
+        raise InputError("train.lora: a second round keeps the shape of the student's adapter.")
     return changed
 
 
@@ -63,10 +66,13 @@ def _resumed(adapter: Folder, wanted: Training) -> Training:
         if others:
             raise InputError(f"{adapter} holds {others[0]}, and no training. Use another --out.")
         return wanted
-    begun = Training.model_validate_json(stored)
-    if changes := begun.changes(wanted):
+    earlier = Training.model_validate_json(stored)
+    checkpoints = Path(adapter.path, WORK).glob("*/checkpoint-*")
+    if not (begun := {*earlier.stages, *(path.parent.name for path in checkpoints)}):
+        return wanted
+    if changes := earlier.changes(wanted, begun):
         raise InputError(
             f"Cannot resume {adapter}: {', '.join(changes)} changed. "
             "Undo the change, or use another --out."
         )
-    return begun.model_copy(update={"settings": wanted.settings})
+    return earlier.model_copy(update={"settings": wanted.settings})

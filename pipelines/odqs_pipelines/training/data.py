@@ -24,7 +24,9 @@ SPLITS = ("train", "validation")
 def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
     """Write each stage's shards, and return the training that they are for."""
     settings, student = recipe.train, recipe.student
-    seen = (trained_on(student.adapter) or set()) if student.adapter else set()
+    if (earlier := trained_on(student.adapter) if student.adapter else set()) is None:
+        log.warning("%s lists no tasks, so `odqs eval` cannot refuse them.", student.adapter)
+    seen = earlier or set()
     if student.adapter and fingerprint(student.adapter) != student.adapter_hash:
         raise InputError(f"{student.adapter} has changed since the run. Restore it.")
 

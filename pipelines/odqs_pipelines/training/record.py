@@ -1,5 +1,6 @@
 """training.json: what an adapter was trained from, and how far it has come."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -7,6 +8,7 @@ from pydantic import BaseModel
 from odqs.recipe.keys import Train
 from odqs.storage import FORMAT_VERSION
 
+WORK = "checkpoints"
 # What may be lowered after running out of memory, or changed at will, without changing the result.
 _FREE = ("per_device_", "gradient_", "activation_", "logging_", "report_to", "dataloader_", "save_")
 
@@ -35,13 +37,16 @@ class Training(BaseModel, frozen=True):
     finished: bool = False
     tasks: list[str]
 
-    def changes(self, wanted: Self) -> list[str]:
-        before, after = self._binding(), wanted._binding()
+    def changes(self, wanted: Self, begun: Collection[str]) -> list[str]:
+        """Those that would alter what the `begun` stages have done."""
+        before, after = self._binding(begun), wanted._binding(begun)
         return [key for key in {**before, **after} if before.get(key) != after.get(key)]
 
-    def _binding(self) -> dict[str, Any]:
+    def _binding(self, begun: Collection[str]) -> dict[str, Any]:
         keys = {"the model": (self.model, self.starts_from), "the run's rows": self.data}
         for name, value in self.settings.model_dump(mode="json").items():
+            if name in self.settings.stages and name not in begun:
+                continue
             if isinstance(value, dict):
                 keys |= {
                     f"train.{name}.{k}": v for k, v in value.items() if not k.startswith(_FREE)

@@ -20,7 +20,7 @@ from odqs.errors import InputError
 from odqs.recipe import Role
 from odqs.rendering import render
 from odqs.storage.folder import Folder
-from odqs_pipelines.training.record import Stage, Training
+from odqs_pipelines.training.record import WORK, Stage, Training
 
 log = logging.getLogger("odqs")
 
@@ -36,13 +36,12 @@ _STAGES: dict[str, tuple[Any, Any, dict[str, Any]]] = {
 }
 _SIDES: tuple[str, ...] = ("completion", "chosen", "rejected")
 _ROWS_AT_ONCE = 4
-_WORK = "checkpoints"
 
 
 def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> Training:
     """Every process of a launcher runs this. Only the main one writes."""
     processes = PartialState(cpu=not torch.accelerator.is_available())
-    configs = {name: _config(name, training, Path(out.path, _WORK, name)) for name in _STAGES}
+    configs = {name: _config(name, training, Path(out.path, WORK, name)) for name in _STAGES}
     lora = _built(
         peft.LoraConfig, "lora", _LORA | {"task_type": "CAUSAL_LM"} | training.settings.lora
     )
@@ -50,7 +49,9 @@ def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> 
     def record(**changes: Any) -> Training:
         changed = training.model_copy(update=changes)
         if processes.is_main_process:
-            out.write(TRAINING_FILE, changed.model_dump_json(indent=2).encode())
+            # A stage's own adapter can be evaluated too, so it also says what it has seen.
+            for folder in ("", *(f"{name}/" for name in changed.stages)):
+                out.write(folder + TRAINING_FILE, changed.model_dump_json(indent=2).encode())
         processes.wait_for_everyone()
         return changed
 
@@ -62,7 +63,7 @@ def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> 
                 s: [f"{data.path}/{n}" for n in names] for s, names in training.data[name].items()
             }
             with processes.main_process_first():
-                rows = _as_text(files, tokenizer, Path(out.path, _WORK, "data", name))
+                rows = _as_text(files, tokenizer, Path(out.path, WORK, "data", name))
             stage = _train(name, configs[name], model, tokenizer, rows, Path(out.path, name))
             training = record(stages=training.stages | {name: stage})
             del model
@@ -72,7 +73,7 @@ def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> 
 
     if processes.is_main_process and start:
         read_adapter(start).unpack(out.path)
-        shutil.rmtree(Path(out.path, _WORK), ignore_errors=True)
+        shutil.rmtree(Path(out.path, WORK), ignore_errors=True)
     return record(finished=True)
 
 
@@ -80,7 +81,7 @@ def _config(name: str, training: Training, folder: Path) -> Any:
     _, kind, paper = _STAGES[name]
     settings, gpu = training.settings, torch.cuda.is_available()
     validates = "validation" in training.data.get(name, {})
-    devices = max(PartialState().num_processes, torch.cuda.device_count())
+    devices = PartialState().num_processes
     given: dict[str, Any] = getattr(settings, name)
     share, left_over = divmod(settings.batch_size, devices)
     at_once = given.get("per_device_train_batch_size", math.gcd(share, _ROWS_AT_ONCE))
@@ -107,7 +108,10 @@ def _config(name: str, training: Training, folder: Path) -> Any:
         "eval_steps": 0.1,
         "load_best_model_at_end": validates,
     }
-    return _built(kind, name, ours | paper | given)
+    config = _built(kind, name, ours | paper | given)
+    # One process takes one GPU. Left alone it would take all that it sees, which DPO refuses.
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
 
 
 def _built(kind: Any, key: str, arguments: dict[str, Any]) -> Any:

@@ -48,6 +48,8 @@ def test_question_goes_to_the_suspect_that_it_calls_on(question, name):
         ("Answer: Dr. Oliver B. Grant", GRANT),
         ("Ben lied.\n**Answer:** B. Ms. Langley, because Grant saw her.", ADA),
         ("The murderer is Ben Langley. Ada has an alibi.", BEN),
+        ("Answer: Prof. Grant", GRANT),
+        ("Answer: Ben\nSome say the killer was Ada.", BEN),
         ("A jealous Ben", BEN),
         ("Answer: A or B", None),
         ("Answer: Ada or Ben", None),
