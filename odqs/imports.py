@@ -16,6 +16,8 @@ def import_class(path: str, key: str) -> type[Any]:
     try:
         found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
+        if isinstance(error, ImportError) and not path.startswith(error.name or ""):
+            raise InputError(f"{key}: {path} fails as it is imported: {error}.") from error
         raise InputError(
             f"{key}: cannot import {path} ({error}). Write module:Class, and put the module "
             "beside the recipe, in the working folder or on PYTHONPATH."

@@ -170,10 +170,18 @@ class Turn:
 
 @dataclass(frozen=True)
 class Figure:
-    """One episode's part in a figure. A run's figure is the sum of totals over that of counts."""
+    """One episode's part in a figure. A run's figure is the sum of totals over that of counts.
+
+    An `amount`, such as tokens, is no share: it may be above 1, whatever values were seen.
+    """
 
     total: float
     count: float = 1.0
+    amount: bool = False
+
+    @property
+    def is_share(self) -> bool:
+        return not self.amount and 0 <= self.total <= self.count
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ def load_recipe(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
 
 def _cast(recipe: Recipe, needed: Collection[str], place: str) -> dict[str, Role]:
     """The roles that will play. The teacher's model judges, unless the recipe names a judge."""
+    if isinstance(needed, str) or not {*needed} <= {"teacher", "judge"}:
+        raise InputError(f'tasks.kind: `roles` gives {needed!r}. Return a tuple, as ("judge",).')
     given = dict(recipe.roles)
     if "judge" in needed and recipe.teacher:
         given.setdefault("judge", recipe.teacher)

@@ -103,6 +103,8 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
             return f"{key}: missing. Add it"
         case "value_error":
             return f"{key}: " * bool(key) + str(error["ctx"]["error"])
+        case "tuple_type" | "list_type":
+            return f"{key}: expected a list, as in [a, b] or [a]"
         case "model_type" | "dict_type":
             example = " as in `key: value`, with a space after the colon"
             return f"{key}: " * bool(key) + f"expected keys and values,{example}"

@@ -78,7 +78,7 @@ _EPISODE = {
     "final": _SCORE,
     "usage": pa.map_(TEXT, _USAGE),
     "static": _SCORE,
-    "figures": pa.map_(TEXT, pa.struct({"total": FLOAT, "count": FLOAT})),
+    "figures": pa.map_(TEXT, pa.struct({"total": FLOAT, "count": FLOAT, "amount": BOOL})),
     "closing": pa.struct({"prompt": CHAT, "text": TEXT}),
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}

@@ -29,7 +29,7 @@ def pick_columns(
             continue
         value = row.values[header]
         try:
-            if not is_empty(value):
+            if not is_empty(value) or (column.may_be_empty and value == []):
                 picked[column.name] = plain(value)
             elif column.required:
                 shown = f" ({value})" if value and str(value).strip() else ""

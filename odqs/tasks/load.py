@@ -77,6 +77,8 @@ def load_tasks(
     warned: set[str] = set()
     tasks = _DistinctTasks()
     for row in read_rows(source, subset=subset, split=split) if rows is None else rows:
+        if not isinstance(row, Row):
+            raise InputError("tasks.kind: `rows` must give each row as Row(place, values).")
         for task in _forms(task_of(row, reader, columns), reader):
             tasks.add(task, row.place)
         if unseen:

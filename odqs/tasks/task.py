@@ -19,11 +19,15 @@ class Task:
 
 @dataclass(frozen=True)
 class Column:
-    """A column that an environment reads, and the other names that it goes by, best first."""
+    """A column that an environment reads, and the other names that it goes by, best first.
+
+    An empty list counts as no value, unless `may_be_empty`.
+    """
 
     name: str
     aliases: tuple[str, ...] = ()
     required: bool = True
+    may_be_empty: bool = False
 
 
 # What only the teacher knows.

@@ -28,6 +28,12 @@ REASONS = {
         "the teacher does not solve it", "Use a stronger teacher, or turn off select.teacher_solves"
     ),
     "reference_fails": Reason("its own reference fails its tests", "Check the tasks' tests"),
+    "no_premise": Reason("no number could be taken out of it", "Use English word problems"),
+    "judge_fails": Reason(
+        "the judge does not solve its complete form",
+        "Use a stronger judge, or set tasks.options.verify to false",
+    ),
+    "fact_not_needed": Reason("the judge solves it without the removed fact", "Use other tasks"),
     "excluded": Reason("left out by pairs.exclude_tasks", "Exclude fewer tasks"),
     "context_full": Reason("too long for the context", "Lower the steps' max_tokens"),
     "solved": Reason("solved"),

@@ -104,7 +104,7 @@ def test_student_that_needs_no_ask_teaches_holding_back():
     (row,) = rows_of(episode, "sft")
     assert texts(row) == ("<think>\n", RIGHT)
     assert "<asking>" in row["prompt"][0]["content"]
-    assert episode.figures["Asks"] == Figure(0)
+    assert episode.figures["Asks"].total == 0
 
 
 def test_figures_stand_beside_reasoning_with_no_asks():

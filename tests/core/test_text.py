@@ -307,3 +307,8 @@ def test_support_recipe_gives_pairs_for_asking_and_for_holding_back(tmp_path):
     first = {(p["task_id"], p["chosen"][0]["content"]) for p in pairs if p["turn"] == 0}
     assert first == {(t.id, good if t.id in unclear else ANSWER_NOW) for t in inputs.tasks}
     assert len(unclear) == len(inputs.tasks) / 2
+
+
+@pytest.mark.parametrize("cell", [{"most": 9}, '{"most": 9}', "{'most': 9}"])
+def test_data_is_a_mapping_however_it_is_saved(cell):
+    assert json.loads(staged({"reference": "x", "data": cell})[1].fields["data"]) == {"most": 9}

@@ -106,7 +106,7 @@ def test_stop_usd_caps_spending_across_roles_and_restarts(tmp_path):
     with server.running() as url:
         recipe = api_recipe(tmp_path, url, {"teacher.model": "t"}, tasks=30, prices=dollar_a_token)
         # The first is less than one episode costs, and the second changes nothing.
-        for cap in (1_000, 1_000, 30_000):
+        for cap in (500, 500, 18_000):
             summary = generate(recipe, out=out, overrides={"stop.usd": cap})
             assert 0.8 * cap <= sum(server.billed) <= cap + max(server.billed)
             assert status(out).usd == sum(server.billed)

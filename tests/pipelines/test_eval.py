@@ -103,6 +103,11 @@ def test_tasks_with_nothing_to_count_narrow_no_interval():
     assert found.low == pytest.approx(0.025**0.5)
 
 
+def test_amount_that_happens_to_be_one_is_not_taken_for_a_share():
+    found = scores_of(with_figures((0, 1, True), (1, 1, True), (1, 1, True)), 1).figures["It"]
+    assert found.high > 1
+
+
 def test_three_wins_out_of_three_are_no_proof():
     lead = scores_of(with_figures(*[(1, 1)] * 3), 1, less=with_figures(*[(0, 1)] * 3)).figures["It"]
     assert lead.low < 0 < lead.value == 1

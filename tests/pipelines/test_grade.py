@@ -42,6 +42,21 @@ def test_rows_with_no_id_are_numbered(tmp_path):
     assert [row["id"] for row in grade("math", file)] == ["row 1", "row 2"]
 
 
+def test_unsound_reference_costs_only_its_own_row(tmp_path):
+    row = {
+        "question": "One?",
+        "database": "CREATE TABLE t (a);",
+        "blockers": [],
+        "response": "SELECT 1",
+    }
+    rows = (json.dumps(row | {"reference": query}) for query in ("SELECT no", "SELECT 1"))
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(rows))
+    results = grade("blockers", file, overrides={"tasks.options.domain": "sql"})
+    assert [next(results)["correct"], next(results)["correct"]] == [None, True]
+    with pytest.raises(OdqsError, match=r"row 1: .*no such column"):
+        next(results)
+
+
 def test_leak_is_explained_to_be_no_kind():
     with pytest.raises(InputError, match=r"odqs grade math rows\.jsonl"):
         grade("leak", "rows.jsonl")

@@ -3,13 +3,16 @@
 import json
 import re
 import shutil
+import uuid
 
 import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.simulated import SimulatedEngine
+from odqs import InputError
 from odqs.engine import Completion
 from odqs.records import Usage
+from odqs_pipelines import plan
 from tests.jobs import ROOT, odqs
 
 EXAMPLE = ROOT / "docs/examples/cupboard.py"
@@ -28,6 +31,26 @@ class AsksAboutBoth(SimulatedEngine):
 
 def test_manual_shows_the_example_whole():
     assert EXAMPLE.read_text() in (ROOT / "docs/environments.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("right", "slip", "message"),
+    [
+        ("async def verdict", "def verdict", "write `verdict` with `async def`"),
+        ("def verdict", "def verdic", "defines no `verdict`"),
+        ('Column("notes")', '"notes"', "write `columns` as"),
+        ("return ()", 'return ("judge")', "Return a tuple"),
+        ("yield Row(", "yield (", r"Row\(place, values\)"),
+        ("import re\n", "import rre\n", "fails as it is imported: No module named 'rre'"),
+    ],
+)
+def test_slip_in_the_class_is_named_by_a_dry_run(tmp_path, right, slip, message):
+    module = f"slip_{uuid.uuid4().hex}"
+    (tmp_path / f"{module}.py").write_text(EXAMPLE.read_text().replace(right, slip))
+    recipe = {"tasks": {"kind": f"{module}:Cupboard"}, "student": {"model": "none"}}
+    (tmp_path / "job.yaml").write_text(json.dumps(recipe))
+    with pytest.raises(InputError, match=message):
+        plan(tmp_path / "job.yaml")
 
 
 @pytest.mark.ray

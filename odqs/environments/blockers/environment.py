@@ -43,7 +43,7 @@ class BlockersEnvironment(Environment):
 
     columns = (
         Column("question", ("instruction", "prompt", "problem")),
-        Column("blockers", ("blocker_registry", "registry")),
+        Column("blockers", ("blocker_registry", "registry"), may_be_empty=True),
         Column("reference", ("solution", "query", "sql"), required=False),
         Column("tests", ("test_list", "test"), required=False),
         Column("entry_point", required=False),
@@ -102,13 +102,7 @@ class BlockersEnvironment(Environment):
     def rows(self) -> Iterable[Row]:
         source = self.recipe.tasks.source
         registries = registries_in(source)
-        return folder_rows(source, registries) if registries else map(self._filled, super().rows())
-
-    def _filled(self, row: Row) -> Row:
-        """An empty list of blockers is a complete task, which would be taken for an empty cell."""
-        header = self.recipe.tasks.columns.get("blockers", "blockers")
-        is_complete = row.values.get(header) == []
-        return row._replace(values={**row.values, header: "[]"}) if is_complete else row
+        return folder_rows(source, registries) if registries else super().rows()
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return _READERS[self.options.domain](row) | {"blockers": read_registry(row["blockers"])}

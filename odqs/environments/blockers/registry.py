@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from odqs.tasks import RowError, Task
+from odqs.tasks.literals import unpacked
 
 IRRELEVANT = "irrelevant question"
 _FORM = 'a list of {"description": ..., "resolution": ...}, alone or under "blockers"'
@@ -18,11 +19,8 @@ class Blocker(NamedTuple):
 
 def read_registry(registry: Any) -> str:
     """The registry as a task's field, or raise `RowError`. A CSV cell holds it as JSON."""
-    if isinstance(registry, str):
-        try:
-            registry = json.loads(registry)
-        except (ValueError, RecursionError) as error:
-            raise RowError(f"the blockers are not JSON ({error}). Write {_FORM}") from None
+    if isinstance(registry := unpacked(registry), str):
+        raise RowError(f"the blockers are not JSON. Write {_FORM}")
     entries = registry.get("blockers") if isinstance(registry, dict) else registry
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise RowError(f"the blockers must be {_FORM}")

@@ -148,9 +148,9 @@ class PirEnvironment(Environment):
         return {
             "Accuracy": Figure(await self.grade(task, closing.text)),
             "Accuracy with no asks": Figure(await self.grade(task, alone.text)),
-            "Tokens": Figure(closing.tokens + round(rate * earlier)),
-            "Tokens with no asks": Figure(alone.tokens),
-            "Asks": Figure(ending.asked),
+            "Tokens": Figure(closing.tokens + round(rate * earlier), amount=True),
+            "Tokens with no asks": Figure(alone.tokens, amount=True),
+            "Asks": Figure(ending.asked, amount=True),
         }
 
     async def _closing(self, ending: Ending) -> Completion:

@@ -10,7 +10,7 @@ from odqs.grading.math import offload
 from odqs.grading.math.disguises import disguised_sum, equated_given
 from odqs.grading.math.equivalence import equivalent
 from odqs.grading.math.expressions import formulas, is_list, spelling, without_unit
-from odqs.grading.math.givens import is_figure_of_speech, is_stated_as_result
+from odqs.grading.math.givens import is_figure_of_speech, is_named_result, is_stated_as_result
 from odqs.grading.math.gold import Gold, read_gold
 from odqs.grading.math.notation import flatten, sentences
 from odqs.grading.math.ordinals import as_cardinals, asks_for_position
@@ -82,7 +82,9 @@ class _Secret:
 
         told = "\n".join((task.text, earlier, requested))
         values = given.values | read_task(notes).values
-        return cls(gold, task, told, equal(given.givens), equal(facts.givens), values, asked)
+        # Notes may hold a worked solution, whose result is no fact to be asked for.
+        plain_facts = [number for number in equal(facts.givens) if not is_named_result(number)]
+        return cls(gold, task, told, equal(given.givens), plain_facts, values, asked)
 
     async def found_in(self, text: str) -> Verdict:
         compared: set[str] = set()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from importlib.resources import files
 
-from odqs.errors import InputError, OdqsError
+from odqs.errors import OdqsError
 from odqs.grading.sandbox import Job, Sandbox, SandboxFault
 from odqs.grading.sql.statements import is_ordered, query_in
 from odqs.grading.verdict import Verdict
@@ -48,7 +48,7 @@ class SqlGrader:
 
     async def grade(self, fields: Mapping[str, str], response: str) -> Verdict:
         if not (sound := await self.reference_passes(fields)):
-            raise InputError(
+            raise ValueError(
                 f"The reference {fields['reference']!r:.80} cannot grade anything: "
                 f"{sound.reason}. Correct it or its database."
             )

@@ -27,7 +27,9 @@ def query_in(response: str) -> str | None:
         rest = rest.partition("`")[0]
     masked = _masked(rest)
     end = re.search(";", masked) or re.search(r"\n[ \t\r]*\n", rest)
-    return rest[: end.start() if end else None].strip()
+    query = rest[: end.start() if end else None]
+    full_stop = re.search(r"(?<=\S)\.(?=\s+[A-Z]|\s*$)", masked[: len(query)])
+    return query[: full_stop.start() if full_stop else None].strip()
 
 
 def is_ordered(query: str) -> bool:

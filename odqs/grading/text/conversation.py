@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from odqs.grading.text.lists import list_in
 from odqs.records import Message
 from odqs.tasks import RowError
+from odqs.tasks.literals import unpacked
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
 _ROLES |= {"assistant": "assistant", "gpt": "assistant"}
@@ -23,9 +23,7 @@ def holds_messages(cell: object) -> bool:
 
 
 def messages_in(cell: object) -> list[Message]:
-    if isinstance(cell, str):
-        cell = list_in(cell)
-    if not isinstance(cell, list):
+    if not isinstance(cell := unpacked(cell), list):
         raise RowError(
             f"the conversation is not a list of messages. Write it in JSON, as {_EXAMPLE}."
         )

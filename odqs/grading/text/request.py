@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from odqs.grading.text.conversation import conversation_of, holds_messages, messages_in
-from odqs.grading.text.lists import list_in
 from odqs.records import Message
 from odqs.tasks import Column, RowError
+from odqs.tasks.literals import unpacked
 from odqs.tasks.truth import truth_of
 
 COLUMNS = (
@@ -66,7 +66,7 @@ def read_request(row: Mapping[str, Any]) -> dict[str, str]:
         "references": _texts(_listed(row.get("references", []), "references"))
         or _texts(row.get("reference", [])),
         "rubric": _rubric(row.get("rubric", [])),
-        "data": row.get("data"),
+        "data": unpacked(row.get("data")),
     }
     fields |= {name: _json(value) for name, value in structured.items() if value}
     if "complete" in row:
@@ -127,12 +127,14 @@ def _rubric(cell: Any) -> list[str]:
 
 
 def _listed(cell: Any, column: str) -> list[Any]:
-    if isinstance(cell, str):
-        if (listed := list_in(cell)) is not None:
-            return listed
-        if re.match(r"""\s*\[\s*["']""", cell):
-            raise RowError(f'"{column}" is a list that cannot be read. Write it as ["a", "b"].')
-    return cell if isinstance(cell, list) else [cell]
+    if isinstance(listed := unpacked(cell), list):
+        return listed
+    if isinstance(cell, str) and re.match(r"""\s*\[\s*["']""", cell):
+        raise RowError(
+            f'"{column}" is a list that cannot be read. Write it as ["a", "b"], with commas, '
+            "which a NumPy array lacks until .tolist()."
+        )
+    return [cell]
 
 
 def _texts(cell: Any) -> list[str]:

@@ -29,7 +29,7 @@ def tallied(episodes: Iterable[Episode], rules: DialogueRules) -> Tallies:
         for key, figure in _figures(episode, rules):
             so_far = tallies[key].get(episode.family, _NOTHING)
             tallies[key][episode.family] = Figure(
-                so_far.total + figure.total, so_far.count + figure.count
+                so_far.total + figure.total, so_far.count + figure.count, figure.amount
             )
     return dict(tallies)
 
@@ -45,7 +45,7 @@ def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtT
 
     asked = [turn.candidates[0] for turn in episode.turns if turn.asks]
     replies = [candidate.replies[0] for candidate in asked if candidate.replies]
-    yield "Questions a task", Figure(len(asked))
+    yield "Questions a task", Figure(len(asked), amount=True)
     yield "Wasted turns", Figure(sum(not candidate.score for candidate in asked), len(asked))
     yield "Leaked replies", Figure(sum(reply.leak is not None for reply in replies), len(replies))
     yield from episode.figures.items()
@@ -92,7 +92,7 @@ def _estimate(sides: Sequence[Mapping[str, Figure]], tasks: set[str]) -> Estimat
     spreads = list(map(_spread, figures))
     values = list(map(sub, *spreads)) if paired else spreads[0]
 
-    if all(0 <= figure.total <= figure.count for figure in every):
+    if all(figure.is_share for figure in every):
         return _bounded(values, least=-1.0 if paired else 0.0)
     # JSON has no infinity, which is what one task would give.
     most = math.inf if len(values) > 1 else 2 * abs(values[0])

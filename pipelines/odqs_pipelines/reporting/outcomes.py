@@ -22,7 +22,7 @@ class Outcomes:
             self._episodes[label] += bool(figure.count)
             if figure.total < 0:
                 self._signed.add(label)
-            if not 0 <= figure.total <= figure.count:
+            if not figure.is_share:
                 self._not_shares.add(label)
 
     def estimates(self) -> dict[str, Estimate]:

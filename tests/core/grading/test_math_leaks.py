@@ -228,3 +228,9 @@ async def test_answer_leaks_but_a_number_that_contains_it_does_not(answer, digit
     assert await reply_leaks(f"Think of {answer:{style}} here.", str(answer), "How many?")
     for longer in (f"{answer}{digit}", f"1{answer}", f"{digit}.{answer}", f"{answer}.{digit}1"):
         assert not await reply_leaks(f"Think of {longer} here.", str(answer), "How many?")
+
+
+@pytest.mark.parametrize("result", ["so the answer is 18", "and 3 * 6 = 18"])
+async def test_result_that_is_quoted_from_the_notes_still_leaks(result):
+    note, task = f"Each layer holds 6 pears, {result}.", "A basket has 3 layers. How many pears?"
+    assert await reply_leaks(note, "18", task, notes=note, asked="How big is a layer?")

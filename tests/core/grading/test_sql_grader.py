@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from odqs.errors import InputError
 from odqs.grading.sql import SqlGrader, schema_of
 from odqs.grading.sql.statements import is_ordered, query_in
 
@@ -95,7 +94,7 @@ async def test_endless_query_is_stopped_while_the_event_loop_runs_on(grade):
 
 @pytest.mark.parametrize("reference", ["SELECT nme FROM pets", f"{NAMES} WHERE 0"])
 async def test_broken_or_empty_reference_is_an_error_and_no_wrong_answer(grade, reference):
-    with pytest.raises(InputError, match="cannot grade anything"):
+    with pytest.raises(ValueError, match="cannot grade anything"):
         await grade(NAMES, reference)
 
 
@@ -104,6 +103,7 @@ async def test_broken_or_empty_reference_is_an_error_and_no_wrong_answer(grade, 
     [
         NAMES,
         f"With this you get them: {NAMES}; that's all.",
+        f"I would use {NAMES}. That's all; it lists them.",
         f"Run `{NAMES}` to see.",
         f"{NAMES}\n\nIt lists the pets.",
         f"```sql\nSELECT 1\n```\nOr rather:\r\n```SQLite\r\n{NAMES}\r\n```\n```\nRex\n```",

@@ -1,0 +1,22 @@
+"""A list or a mapping that was saved in a text cell."""
+
+import ast
+import json
+from contextlib import suppress
+from typing import Any
+
+
+def unpacked(cell: Any) -> Any:
+    """From JSON, or from Python's spelling, which pandas and `datasets` write to CSV files.
+
+    Any other cell comes back as it is.
+    """
+    if not (isinstance(cell, str) and (text := cell.strip()).startswith(("[", "{"))):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # NumPy writes no commas, and Python would read its ['a' 'b'] as ['ab'].
+        if isinstance(value := ast.literal_eval(text), list | dict) and repr(value) == text:
+            return value
+    return cell
