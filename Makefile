@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 
+# Installing compiles nothing, so Python must cache what it imports, or each Ray worker starts slowly.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint format bench
 
 install: .venv/installed

@@ -90,13 +90,16 @@ class Shards(Generic[Record]):
         self._records: TypeAdapter[list[Record]] = TypeAdapter(list[kind])  # type: ignore[valid-type]
         self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
-    def write(self, folder: Folder, records: list[Record]) -> None:
+    def encoded(self, records: list[Record]) -> bytes:
         table = pa.Table.from_pylist(self._records.dump_python(records), self._schema)
         content = io.BytesIO()
         pq.write_table(table, content, compression="zstd", write_page_checksum=True)
+        return content.getvalue()
+
+    def write(self, folder: Folder, records: list[Record]) -> None:
         # Names sort by age, so a run is always read in one order.
         name = f"{self.name}/{time.time_ns() // 1000}-{uuid.uuid4().hex[:8]}.parquet"
-        folder.write(name, content.getvalue())
+        folder.write(name, self.encoded(records))
 
     def read(self, folder: Folder) -> Iterator[Record]:
         """Each play's first record. A second exists only if two jobs overlapped in a takeover."""

@@ -47,6 +47,8 @@ class Recorder:
         self._thread = threading.Thread(target=self._keep_saving, daemon=True)
 
     def __enter__(self) -> Self:
+        # Arrow's first use imports pandas, for which a job that is told to stop has no time.
+        EPISODES.encoded([])
         self._folder.sweep("", EPISODES.name, FAILURES.name)
         write_status(self._folder, self.status())
         self._thread.start()

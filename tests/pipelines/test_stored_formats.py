@@ -1,0 +1,51 @@
+"""What each release stored still opens, whole. The fixtures are from the simulated engine."""
+
+import json
+import shutil
+from collections import Counter
+
+import pytest
+
+from odqs.adapters import trained_on
+from odqs_pipelines import Evaluation, Training, evaluate, export, generate, status
+from tests.exported import CONFIGS, rows_of
+from tests.jobs import ROOT, each_once, stored_ids
+
+
+@pytest.fixture(params=sorted((ROOT / "tests/fixtures").glob("format-*")), ids=lambda p: p.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_run_exports_the_rows_that_it_had(stored):
+    run = stored / "run"
+    before = {config: rows_of(run, config) for config in CONFIGS}
+    assert (status(run).state, status(run).pairs) == ("finished", len(before["dpo"]))
+
+    summary = export(run)
+    for config, rows in before.items():
+        assert rows
+        assert [{name: row[name] for name in rows[0]} for row in rows_of(run, config)] == rows
+    assert summary.quality.curiosity.questions > 0
+    assert "audit" in (run / "README.md").read_text().lower()
+
+
+@pytest.mark.ray
+def test_run_resumes_with_more_tasks(stored):
+    with (stored / "tasks.jsonl").open("a") as tasks:
+        tasks.write(json.dumps({"id": "new", "question": "Puzzle 9.", "answer": 7000009}))
+    assert generate(stored / "job.yaml", out=stored / "run").complete
+    assert stored_ids(stored / "run") == each_once(6) + Counter(["new"])
+
+
+def test_evaluation_gives_the_scores_that_it_had(stored):
+    before = Evaluation.model_validate_json((stored / "eval/eval.json").read_text())
+    after = evaluate(stored / "job.yaml", out=stored / "eval", split="all")
+    values = [[at.value for at in each.scores.by_turn] for each in (before, after)]
+    assert values[0] == pytest.approx(values[1])
+
+
+def test_adapter_tells_what_it_was_trained_on(stored):
+    training = Training.model_validate_json((stored / "adapter/training.json").read_text())
+    assert training.finished
+    assert len(trained_on(str(stored / "adapter"))) == training.stages["sft"].rows == 65
