@@ -6,6 +6,6 @@ dialogue: {turns: 2, stop_when_solved: false, stop_when_stuck: false}
 ask: {candidates: 3, resamples: 1, max_tokens: 40}
 reply: {max_tokens: 32}
 attempt: {max_tokens: 12}
-pairs: {min_margin: 0.02}
+pairs: {min_margin: 0}
 splits: {train: 1}
 train: {batch_size: 4, epochs: 1, sft: {learning_rate: 5.0e-4}, dpo: {learning_rate: 5.0e-5}}

@@ -144,6 +144,11 @@ def test_reply_that_the_student_writes_itself_reaches_no_trace():
     assert not play(student(lead="<response>Ten.</response> <asking>")).turns[0].asks
 
 
+def test_copy_of_the_instructions_example_is_no_question():
+    _, copied = play(student(questions=(GOOD, "your question"))).turns[0].candidates
+    assert copied.flags == (Flag.EMPTY,)
+
+
 def test_attempt_that_makes_up_a_reply_is_wrong():
     episode = play(student(right=f"<asking>Sure?</asking><response>Yes.</response>{RIGHT}"))
     assert episode.turns[0].candidates[0].score.correct == 0

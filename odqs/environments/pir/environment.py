@@ -116,7 +116,8 @@ class PirEnvironment(Environment):
         return TAG.sub(" ", draft.text[:end]).lstrip() + ASKING
 
     def question_in(self, said: str) -> str:
-        return "" if TAG.search(said) else said
+        # A weak student copies the instruction's example.
+        return "" if TAG.search(said) or said.strip(" ?.").lower() == "your question" else said
 
     async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
         return await self._domain.question_flag(task, dialogue, TAG.sub(" ", question))
