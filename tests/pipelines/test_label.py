@@ -86,7 +86,7 @@ def two_turns(task_id):
     twin = asked("Why so?", flags=(Flag.DUPLICATE,), reply=None)
     first = turn_of(why, asked("How many?", 0, reply="A task, many."), twin)
     second = turn_of(asked("Is it even?", 20, reply="Six pears."), asked("How big?", 1), baseline=2)
-    return episode_of(task_id, first, second, notes="Only for the teacher.")
+    return episode_of(task_id, first, second, question=task_id, notes="Only for the teacher.")
 
 
 def run_with(path, tasks=3, overrides=None, prefix="t"):

@@ -2,10 +2,9 @@
 
 from itertools import pairwise
 
-import jinja2
-
 from odqs_pipelines.display import printable
 from odqs_pipelines.evaluating.result import Evaluation
+from odqs_pipelines.templating import templates
 
 
 def plot(evaluation: Evaluation) -> str:
@@ -19,11 +18,5 @@ def plot(evaluation: Evaluation) -> str:
         }
         for name, scores in students
     ]
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("odqs_pipelines"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    pages = templates(autoescape=True)
     return pages.get_template("eval.svg.jinja").render(measure=evaluation.measure, lines=lines)

@@ -21,6 +21,7 @@ from odqs_pipelines.exporting.origins import Origin
 from odqs_pipelines.exporting.writer import Shards
 from odqs_pipelines.naming import public_name
 from odqs_pipelines.summary import Summary
+from odqs_pipelines.templating import templates
 
 CARD_FILE = "README.md"
 
@@ -58,13 +59,7 @@ def card(
 
 @cache
 def _template() -> jinja2.Template:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("odqs_pipelines"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    pages = templates(keep_trailing_newline=True)
     pages.filters |= {"code": _code, "cell": _cell, "plain": _plain, "block": _block}
     pages.filters |= {"yaml": _yaml, "meaning": meaning, "name": public_name}
     pages.filters |= {"figures": audit_figures, "doubt": audit_doubt, "n": "{:,}".format}

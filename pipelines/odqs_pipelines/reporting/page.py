@@ -14,17 +14,12 @@ from odqs_pipelines.advice import meaning
 from odqs_pipelines.display import dollars, duration
 from odqs_pipelines.naming import public_name
 from odqs_pipelines.quality import Point, interval, number
+from odqs_pipelines.templating import templates
 
 
 @cache
 def _template() -> jinja2.Template:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("odqs_pipelines"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    pages = templates(autoescape=True)
     pages.filters |= {
         "number": number,
         "interval": interval,
