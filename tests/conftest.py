@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import uuid
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from hypothesis import settings
 
 # Tests start clusters of their own, and must never join somebody's real one.
 os.environ.pop("RAY_ADDRESS", None)
+# A shell's background job ignores Ctrl-C, and would pass that on to the jobs under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # TRL would report each trainer that is built to the Hub.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
@@ -35,11 +38,14 @@ def embedded_ray():
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    """A folder with a random two-layer Llama and a real tokenizer, which trains in seconds."""
+    """A folder with a random two-layer Llama and a real chat template, which trains in seconds."""
     import transformers
 
     folder = tmp_path_factory.mktemp("tiny-model")
     tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    # Nearly all of a step's time would go on the logits of a whole vocabulary.
+    text = (Path(__file__).parents[1] / "LICENSE").read_text()
+    tokenizer = tokenizer.train_new_from_iterator([text, " word" * 100], vocab_size=600)
     tokenizer.save_pretrained(folder)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
     config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes)

@@ -14,6 +14,7 @@ from odqs import InputError
 from odqs.adapters import fingerprint, read_adapter, trained_on
 from odqs.engine import Request
 from odqs.recipe import Role
+from odqs.rendering import render
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES
@@ -143,10 +144,14 @@ def test_long_rows_are_kept_or_counted(tmp_path, tiny_model, stage, caplog):
     keys |= {"ask.system": "word " * 1050, "dialogue.stop_when_solved": False}
     keys |= {"splits": {"train": 1}, "pairs": {"min_margin": 0, "must_beat_baseline": False}}
     run = simulated_run(tmp_path, keys, tasks=1)
+    rows = rows_of(run, tmp_path / "rows")[stage]
     settings = {"train": {"stages": stage, "epochs": 1, "batch_size": 1}}
 
     assert train(run, out=tmp_path / "all", overrides=settings).stages[stage].steps == 2
-    capped = settings | {f"train.{stage}.max_length": 1120}
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(tiny_model)
+    longest = max(len(tokenizer.tokenize(render(tokenizer, row["prompt"], False))) for row in rows)
+    assert longest > 1024, "TRL's default"
+    capped = settings | {f"train.{stage}.max_length": longest}
     done = train(run, out=tmp_path / "capped", overrides=capped).stages
     assert {name: (s.rows, s.too_long) for name, s in done.items()} == {stage: (1, 1)}
     assert f"1 of 2 {stage} rows are over max_length" in caplog.text

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import time
+import uuid
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -39,14 +40,15 @@ _PATIENCE = 4
 class Actor:
     def __init__(self, name: str) -> None:
         self.name = name
+        self._life = uuid.uuid4().hex
         self._counters: dict[str, Counter] = {}
 
     def __repr__(self) -> str:
         return self.name  # what Ray's dashboard and logs show
 
-    async def ping(self) -> Usage:
-        """Answer with what this process has used."""
-        return Usage()
+    async def ping(self) -> tuple[str, Usage]:
+        """Answer with a name for this process, which a restart changes, and what it has used."""
+        return self._life, Usage()
 
     def count(self, **amounts: float) -> None:
         """Add to Ray's metrics `ray_odqs_<name>_total`."""
@@ -84,12 +86,12 @@ class EngineActor(Actor):
             raise self._trouble
         return self._account(await self._engine.check())
 
-    async def ping(self) -> Usage:
+    async def ping(self) -> tuple[str, Usage]:
         # Metrics are exported here, once a second, which keeps them off each request's path.
         names = ("requests", "prompt_tokens", "cached_tokens", "output_tokens", "usd")
         self.count(**{n: getattr(self._used, n) - getattr(self._counted, n) for n in names})
         self._counted = self._used
-        return self._used
+        return self._life, self._used
 
     async def serve(self, calls: Sequence[EngineCall]) -> list[tuple[Any, Usage]]:
         return await together(self._serve(*call) for call in calls)

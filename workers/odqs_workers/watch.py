@@ -17,6 +17,8 @@ class Watch:
     def __init__(self, name: str, actor: Any) -> None:
         self.name, self.actor = name, actor
         self._earlier_lives, self._this_life = Usage(), Usage()
+        self._life: str | None = None
+        self._up = True
 
     @property
     def used(self) -> Usage:
@@ -24,20 +26,16 @@ class Watch:
 
     async def keep(self, limit: float) -> None:
         """Ray restarts an actor that dies, but not one that hangs. That takes `limit` seconds."""
-        up = True
         while True:
             try:
                 await self._look(limit)
-                up = True
             except DEATH:
-                if up:
-                    log.warning("%s died. It is restarted, and its work is sent again.", self.name)
-                up = False
+                self._died()
             except TimeoutError:
-                if up:
+                if self._up:
                     log.warning("%s stopped answering, and is restarted.", self.name)
                     ray.kill(self.actor, no_restart=False)
-                up = False
+                self._up = False
             await asyncio.sleep(1)
 
     async def last_look(self) -> None:
@@ -45,7 +43,14 @@ class Watch:
             await self._look(0.5)
 
     async def _look(self, limit: float) -> None:
-        usage = await asyncio.wait_for(self.actor.ping.remote(), limit)
-        if usage.requests < self._this_life.requests:
+        life, usage = await asyncio.wait_for(self.actor.ping.remote(), limit)
+        # An actor may die and be back between two looks.
+        if self._life not in (None, life):
+            self._died()
             self._earlier_lives += self._this_life
-        self._this_life = usage
+        self._life, self._this_life, self._up = life, usage, True
+
+    def _died(self) -> None:
+        if self._up:
+            log.warning("%s died. It is restarted, and its work is sent again.", self.name)
+        self._up = False
