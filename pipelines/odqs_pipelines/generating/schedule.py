@@ -79,12 +79,12 @@ class Schedule:
             each = (counts.pairs + self._recipe.ask.candidates - 1) / (counts.done + 1)
             if counts.pairs + in_flight * each >= stop.pairs:
                 return False
-        if stop.usd:
+        # The bound is far above a real cost, so a first episode is always tried.
+        if stop.usd and (started := counts.done + in_flight):
+            # Short episodes finish first, so the mean takes in the others too, at their bound.
             stored = sum(usage.usd for usage in counts.usage.values())
-            each = stored / counts.done if counts.done else self._most_usd
-            fits = self._recorder.status().usd + (in_flight + 1) * each <= stop.usd
-            # The bound is far above a real cost, so a first episode is always tried.
-            return fits or not (counts.done or in_flight)
+            each = (stored + in_flight * self._most_usd) / started
+            return self._recorder.status().usd + (in_flight + 1) * each <= stop.usd
         return True
 
     def _spent(self, how: str) -> BudgetSpent:
