@@ -20,11 +20,12 @@ from odqs.recipe.text import overridden
 from odqs_pipelines import generate, status
 from odqs_workers.cluster import connected
 
-# Runs the command, and prints its own peak memory last.
+# Runs the command, and prints its own peak memory last. `ru_maxrss` would start at its parent's.
 _MEASURED = """
-import atexit, resource
+import atexit, pathlib, re
 from odqs_pipelines.cli import main
-atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
+status = pathlib.Path("/proc/self/status")
+atexit.register(lambda: print(int(re.search("VmHWM:(.*)kB", status.read_text())[1]) / 1024))
 main()
 """
 _EVERY_TURN = {"select": None, "dialogue.stop_when_solved": False}
