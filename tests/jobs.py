@@ -1,6 +1,7 @@
 """Whole jobs, in this process or in their own, on the simulated engine."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -68,11 +69,11 @@ def alive(processes):
 
 
 def titled(title, under=None):
-    """The descendants, of this process by default, whose command line starts with `title`."""
+    """The descendants, of this process by default, whose command line matches `title`."""
     found = []
     for process in (under or psutil.Process(os.getpid())).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            found += [process] * " ".join(process.cmdline()).startswith(title)
+            found += [process] * bool(re.match(title, " ".join(process.cmdline())))
     return found
 
 

@@ -28,6 +28,9 @@ KEYS = {
     "cluster.episodes": 2,
 }
 SETTINGS = [word for key, value in KEYS.items() for word in ("--set", f"{key}={value}")]
+# vLLM cannot always name its process: setproctitle does nothing once the first variable of the
+# environment has been set again, and Ray hands each worker its variables in a random order.
+ENGINE_CORE = r"VLLM::EngineCore|.*multiprocessing\.spawn"
 
 
 def test_job_on_vllm_outlives_its_engine_and_feeds_dpo_trainer(tmp_path):
@@ -37,9 +40,9 @@ def test_job_on_vllm_outlives_its_engine_and_feeds_dpo_trainer(tmp_path):
     command = [*ODQS, "run", "quickstart", "--out", out, *SETTINGS]
     with started(*command, stderr=subprocess.PIPE, text=True) as job:
         until(lambda: finished(out) or job.poll() is not None, seconds=600)
-        (core,) = titled("VLLM::EngineCore", under=job)
+        (core,) = titled(ENGINE_CORE, under=job)
         core.kill()
-        processes = until(lambda: [p for p in titled("VLLM::EngineCore", under=job) if p != core])
+        processes = until(lambda: [p for p in titled(ENGINE_CORE, under=job) if p != core])
         _, log = job.communicate(timeout=600)
         until(lambda: not alive(processes))
     assert job.returncode == 0, log
