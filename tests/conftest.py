@@ -1,6 +1,8 @@
+import atexit
 import logging
 import os
 import signal
+import sys
 import uuid
 from pathlib import Path
 
@@ -16,6 +18,25 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main():
+    """End with pytest's status once the exit handlers have run, before native libraries unload.
+
+    This one process holds Ray, vLLM, torch and Arrow, whose threads outlive the tests, and it can
+    crash as they are torn down. Tests that run `odqs` as a command still check its real exit.
+    """
+    status = None
+
+    @atexit.register  # before the libraries register theirs, so it runs after them
+    def leave():
+        if status is not None:
+            sys.stdout.flush()
+            os._exit(status)
+
+    status = yield
+    return status
 
 
 @pytest.fixture(scope="session")
