@@ -28,11 +28,20 @@ async def result_of(call: "ray.ObjectRef[Any]") -> Any:
         raise
 
 
+async def _answers(actor: Any) -> bool:
+    try:
+        await asyncio.wait_for(actor.ping.remote(), 10)
+    except (*DEATH, TimeoutError):
+        return False
+    return True
+
+
 class Pool:
     """A lane stays on one replica, where its prefixes are cached, for as long as that one is up."""
 
     def __init__(self, name: str, replicas: Sequence[str], wait_seconds: float) -> None:
         self.name, self._replicas, self._wait_seconds = name, replicas, wait_seconds
+        self._greeted: set[int] = set()
 
     @cached_property
     def actors(self) -> list[Any]:
@@ -40,7 +49,13 @@ class Pool:
         return [ray.get_actor(replica) for replica in self._replicas]
 
     async def call(self, lane: int, method: str, *args: object) -> Any:
-        actor = self.actors[lane % len(self.actors)]
+        home = lane % len(self.actors)
+        actor = self.actors[home]
+        if home not in self._greeted:
+            # Ray refuses calls to an actor that is down, except a process's first ones. It holds
+            # those until the actor is back, which may be never. So the first has a time limit.
+            await _answers(actor)
+            self._greeted.add(home)
         for _ in range(1 + _DEATHS):
             try:
                 return await result_of(getattr(actor, method).remote(*args))
@@ -57,11 +72,8 @@ class Pool:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < self._wait_seconds:
             for actor in [self.actors[home], *others[spread:], *others[:spread]]:
-                try:
-                    await asyncio.wait_for(actor.ping.remote(), 10)
-                except (*DEATH, TimeoutError):
-                    continue
-                return actor
+                if await _answers(actor):
+                    return actor
             await asyncio.sleep(min(5.0, 0.2 + waited / 10))
         raise OdqsError(
             f"No {self.name} actor has been up for {waited:.0f} s. Run the same command when the "
