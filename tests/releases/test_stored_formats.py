@@ -3,11 +3,15 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 
+import pyarrow.parquet as pq
 import pytest
 
 from odqs.adapters import trained_on
-from odqs_pipelines import Evaluation, Training, evaluate, export, generate, status
+from odqs.storage.folder import Folder
+from odqs.storage.shards import EPISODES
+from odqs_pipelines import Evaluation, Training, evaluate, export, generate, label, report, status
 from tests.exported import CONFIGS, rows_of
 from tests.jobs import ROOT, each_once, stored_ids
 
@@ -31,11 +35,43 @@ def test_run_exports_the_rows_that_it_had(stored):
 
 
 @pytest.mark.ray
+@pytest.mark.usefixtures("embedded_ray")
 def test_run_resumes_with_more_tasks(stored):
     with (stored / "tasks.jsonl").open("a") as tasks:
         tasks.write(json.dumps({"id": "new", "question": "Puzzle 9.", "answer": 7000009}))
     assert generate(stored / "job.yaml", out=stored / "run").complete
     assert stored_ids(stored / "run") == each_once(6) + Counter(["new"])
+
+
+@pytest.mark.ray
+@pytest.mark.usefixtures("embedded_ray")
+@pytest.mark.parametrize("recipe", ["job.yaml", "run/recipe.yaml"])
+def test_run_plays_its_missing_tasks_as_its_release_did(stored, recipe):
+    run = stored / "run"
+    before = list(EPISODES.read(Folder(run)))
+    (shard,) = (run / "episodes").iterdir()
+    pq.write_table(pq.read_table(shard).slice(0, 3), shard)
+    kept = shard.read_bytes()
+
+    source = {"tasks.source": str(stored / "tasks.jsonl")}
+    summary = generate(stored / recipe, out=run, overrides=source)
+
+    def timeless(episodes):
+        return {episode.task_id: replace(episode, usage={}) for episode in episodes}
+
+    assert (summary.complete, summary.pairs, shard.read_bytes()) == (True, 10, kept)
+    assert timeless(EPISODES.read(Folder(run))) == timeless(before)
+
+
+@pytest.mark.ray
+@pytest.mark.usefixtures("embedded_ray")
+def test_labelling_goes_on_under_the_stored_judge(stored):
+    run = stored / "run"
+    (shard,) = (run / "labels").glob("*.parquet")
+    pq.write_table(pq.read_table(shard).slice(1), shard)
+    assert report(run).quality.curiosity.unlabelled == 1
+    assert label(run).quality.curiosity.unlabelled == 0
+    assert shard.exists()
 
 
 def test_evaluation_gives_the_scores_that_it_had(stored):
