@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from benchmarks import rivals
 from benchmarks.simulated import puzzle, write_tasks
 from benchmarks.table import Figure, show
-from odqs.records import Usage
+from odqs.core.records import Usage
 from odqs_pipelines import generate
 
 

@@ -23,7 +23,8 @@ Program = tuple[dict[str, str], str]
 
 
 def with_odqs(programs: list[Program], workers: int) -> tuple[float, int]:
-    from odqs.grading.code import CodeGrader, read_problem
+    from odqs.environments.code.grader import CodeGrader
+    from odqs.environments.code.layouts import read_problem
 
     async def grade_all() -> int:
         rows = {row["task_id"]: row for row, _ in programs}

@@ -12,7 +12,9 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
-from odqs.grading.math import gold_answer, grade, reply_leaks
+from odqs.environments.math.gold import gold_answer
+from odqs.environments.math.grader import grade
+from odqs.environments.math.leaks import reply_leaks
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 MODELS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]

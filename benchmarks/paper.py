@@ -9,13 +9,13 @@ import random
 import re
 from collections.abc import Sequence
 
-from odqs.concurrency import together
-from odqs.engine import Engine
-from odqs.environments import Environment
-from odqs.play import Play, Sampler
+from odqs.core.concurrency import together
+from odqs.core.engine import Engine
+from odqs.core.pass_at_k import pass_at_k
+from odqs.core.records import Dialogue, Exchange, Message
+from odqs.method.context import Play, Sampler
+from odqs.method.environment import Environment
 from odqs.recipe import Step
-from odqs.records import Dialogue, Exchange, Message
-from odqs.scoring.pass_at_k import pass_at_k
 from odqs.tasks import Task
 
 _THREADS, _BARRIER = 128, 256

@@ -11,11 +11,11 @@ from statistics import fmean
 
 from benchmarks.speed import GPU
 from benchmarks.table import Figure, show
-from odqs.concurrency import together
-from odqs.play import Play
-from odqs.scoring.scorer import Scorer
-from odqs.student import Student
-from odqs.teacher import Teacher
+from odqs.core.concurrency import together
+from odqs.method.context import Play
+from odqs.method.scorer import Scorer
+from odqs.method.student import Student
+from odqs.method.teacher import Teacher
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_workers.engines import Setup
 from odqs_workers.engines.vllm import VllmEngine

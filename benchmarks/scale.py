@@ -16,7 +16,7 @@ import yaml
 
 from benchmarks.simulated import simulated_recipe, write_tasks
 from benchmarks.table import Figure, show
-from odqs.recipe.text import overridden
+from odqs.recipe.parsing import overridden
 from odqs_pipelines import generate, status
 from odqs_workers.cluster import connected
 

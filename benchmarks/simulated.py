@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from odqs.engine import Completion, Request
-from odqs.records import Message, Usage
-from odqs.scoring.exact import ShortAnswer
+from odqs.core.engine import Completion, Request
+from odqs.core.records import Message, Usage
+from odqs.core.short_answer import ShortAnswer
 from odqs_workers.engines import Setup
 
 ENGINE = "benchmarks.simulated:SimulatedEngine"

@@ -12,8 +12,8 @@ from typing import Any
 
 from benchmarks.paper import Paper
 from benchmarks.table import Figure, show
-from odqs.concurrency import together
-from odqs.engine import Request
+from odqs.core.concurrency import together
+from odqs.core.engine import Request
 from odqs_pipelines import generate
 from odqs_pipelines.inputs import Inputs, find_recipe, read_inputs
 from odqs_workers.engines import Setup

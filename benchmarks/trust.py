@@ -7,13 +7,13 @@ from pathlib import Path
 
 from benchmarks.simulated import SimulatedEngine, puzzle, simulated_recipe
 from benchmarks.table import Figure, show
-from odqs.cast import Cast
-from odqs.environments.math import MathEnvironment
-from odqs.episode import play_episode
-from odqs.pairs import Pairing
-from odqs.play import Play
-from odqs.recipe.loading import load_recipe
-from odqs.records import Candidate, Episode
+from odqs.core.records import Candidate, Episode
+from odqs.environments.math.environment import MathEnvironment
+from odqs.loading import load_recipe
+from odqs.method.agents import Cast
+from odqs.method.context import Play
+from odqs.method.episode import play_episode
+from odqs.method.pairs import Pairing
 from odqs.tasks import Task
 from odqs_workers.engines import Setup
 

@@ -1,18 +1,20 @@
 """The ODQS method as a plain library. The jobs that run it are in `odqs_pipelines`."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from odqs.errors import InputError, OdqsError
-from odqs.scoring.pass_at_k import pass_at_k
+from odqs.core.errors import InputError, OdqsError
+from odqs.core.pass_at_k import pass_at_k
+from odqs.moved import MovedModules
 
 if TYPE_CHECKING:
-    from odqs.environments.environment import Ending, Environment
-    from odqs.environments.prompts import Prompts
-    from odqs.grading.verdict import Verdict
+    from odqs.core.records import Dialogue, Exchange, Figure, Flag
+    from odqs.core.short_answer import ShortAnswer
+    from odqs.core.verdict import Verdict
+    from odqs.method.environment import Ending, Environment
+    from odqs.method.prompts import Prompts
     from odqs.recipe.keys import Section
-    from odqs.records import Dialogue, Exchange, Figure, Flag
-    from odqs.scoring.exact import ShortAnswer
     from odqs.tasks import Column, Row, RowError, Task
 
 __all__ = [
@@ -35,11 +37,13 @@ __all__ = [
     "pass_at_k",
 ]
 
+sys.meta_path.insert(0, MovedModules())
+
 
 def __getattr__(name: str) -> Any:
     # What an environment is written with. Graders' subprocesses import this package, and must not
     # pay for pydantic and Arrow.
-    for module in ("environments.environment", "tasks") if name in __all__ else ():
+    for module in ("method.environment", "tasks") if name in __all__ else ():
         if found := getattr(import_module(f"odqs.{module}"), name, None):
             return found
     raise AttributeError(f"module 'odqs' has no attribute {name!r}")

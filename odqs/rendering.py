@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from odqs.records import Message
+from odqs.core.records import Message
 
 _OPEN, _CLOSE = "<think>", "</think>"
 

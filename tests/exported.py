@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from odqs.records import Candidate, Episode, Reply, Score, Turn
-from odqs.scoring.pass_at_k import pass_at_k
-from odqs_pipelines import cli
+from odqs.core.pass_at_k import pass_at_k
+from odqs.core.records import Candidate, Episode, Reply, Score, Turn
+from odqs_pipelines.cli.commands import app
 from tests.stage import recipe_with, stored_run
 
 CONFIGS = ("dpo", "sft", "kto", "candidates")
@@ -89,5 +89,5 @@ def command(capsys, *arguments):
     """Run `odqs` in this process. Returns its exit status and its standard output."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ending:  # noqa: PT012
         patch.setattr(sys, "argv", ["odqs", *map(str, arguments)])
-        cli.app()
+        app()
     return ending.value.code, capsys.readouterr().out

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from benchmarks.simulated import simulated_recipe, write_tasks
-from odqs.recipe.text import overridden
+from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_status
 

@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass, field
 
 from benchmarks.simulated import SimulatedEngine, simulated_recipe, write_tasks
-from odqs.cast import Cast
-from odqs.engine import Completion
+from odqs.core.engine import Completion
+from odqs.core.records import Usage
 from odqs.environments import find_environment
-from odqs.episode import play_episode
-from odqs.play import Play
-from odqs.recipe.loading import load_recipe
-from odqs.records import Usage
+from odqs.loading import load_recipe
+from odqs.method.agents import Cast
+from odqs.method.context import Play
+from odqs.method.episode import play_episode
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status, write_recipe, write_status
 from odqs.storage.shards import EPISODES

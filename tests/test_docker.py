@@ -10,8 +10,8 @@ import yaml
 from packaging.requirements import Requirement
 from typer.main import get_command
 
-from odqs.recipe.text import parse_overrides
-from odqs_pipelines.cli import app
+from odqs.recipe.parsing import parse_overrides
+from odqs_pipelines.cli.commands import app
 from odqs_pipelines.inputs import find_recipe
 
 ROOT = Path(__file__).parents[1]

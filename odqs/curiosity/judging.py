@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from odqs.cast import Cast
-from odqs.concurrency import together
+from odqs.core.concurrency import together
+from odqs.core.verdict import Verdict
 from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
-from odqs.environments import Environment, Prompts
-from odqs.grading.verdict import Verdict
-from odqs.judge import UnreadableVerdict
-from odqs.play import Play
+from odqs.method.agents import Cast
+from odqs.method.context import Play
+from odqs.method.environment import Environment
+from odqs.method.judge import UnreadableVerdict
+from odqs.method.prompts import Prompts
 from odqs.tasks import Task
 
 # A type shows well within this, and no task is then too long for the judge's context.

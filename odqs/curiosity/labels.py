@@ -12,8 +12,8 @@ from itertools import product
 
 import numpy as np
 
+from odqs.core.records import Candidate, Episode
 from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
-from odqs.records import Candidate, Episode
 
 _LABELS = [Label(*pair) for pair in product([*CURIOSITY, UNKNOWN], [*QUESTION_TYPES, UNKNOWN])]
 _CODES = {label: code for code, label in enumerate(_LABELS)}

@@ -1,11 +1,11 @@
 """`pairs.types`: only the pairs whose chosen question is of a wanted type."""
 
+from odqs.core.errors import InputError
+from odqs.core.records import Candidate, Episode
 from odqs.curiosity.labels import Labels, got_reply
 from odqs.curiosity.taxonomy import known_type
-from odqs.errors import InputError
-from odqs.pairs import Pair, Pairing
+from odqs.method.pairs import Pair, Pairing
 from odqs.recipe import PairRules
-from odqs.records import Candidate, Episode
 
 
 def check_types(rules: PairRules, *, labelled: bool) -> None:

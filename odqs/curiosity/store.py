@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, ValidationError
 
+from odqs.core.errors import InputError, OdqsError
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
-from odqs.errors import InputError, OdqsError
 from odqs.recipe import Recipe
 from odqs.recipe.resume import changes_to_data
 from odqs.storage import FORMAT_VERSION

@@ -1,33 +1,22 @@
-"""Environments: all that is particular to a kind of task."""
+"""The kinds of task. A folder here is a kind: `guess_number` offers `GuessNumberEnvironment`."""
 
 import inspect
+import pkgutil
 from collections.abc import Iterator
 from importlib.metadata import entry_points
 
-from odqs.environments.environment import Environment
-from odqs.environments.prompts import Prompts
-from odqs.errors import InputError
-from odqs.imports import import_class
+from pydantic.alias_generators import to_pascal
+
+from odqs.core.errors import InputError
+from odqs.core.imports import import_class
+from odqs.method.environment import Environment
 from odqs.tasks import Column
-
-__all__ = ["Environment", "Prompts", "find_environment"]
-
-_BUILT_IN = {
-    "math": "odqs.environments.math:MathEnvironment",
-    "code": "odqs.environments.code:CodeEnvironment",
-    "text": "odqs.environments.text:TextEnvironment",
-    "premise": "odqs.environments.premise:PremiseEnvironment",
-    "guess_number": "odqs.environments.guess_number:GuessNumberEnvironment",
-    "puzzle": "odqs.environments.puzzle:PuzzleEnvironment",
-    "detective": "odqs.environments.detective:DetectiveEnvironment",
-    "blockers": "odqs.environments.blockers:BlockersEnvironment",
-    "pir": "odqs.environments.pir:PirEnvironment",
-}
 
 
 def find_environment(kind: str) -> type[Environment]:
     """`kind` is a built-in name, an `odqs.environments` entry point, or `module:Class`."""
-    known = dict(_BUILT_IN)
+    folders = (module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
+    known = {name: f"{__name__}.{name}:{to_pascal(name)}Environment" for name in folders}
     if kind not in known:
         known |= {point.name: point.value for point in entry_points(group="odqs.environments")}
     if kind not in known and ":" not in kind:

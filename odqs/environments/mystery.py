@@ -11,12 +11,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from odqs.environments.environment import Ending, Environment
-from odqs.errors import InputError
-from odqs.judge import UnreadableVerdict
+from odqs.core.errors import InputError
+from odqs.core.records import Dialogue, Exchange, Figure
+from odqs.method.environment import Ending, Environment
+from odqs.method.judge import UnreadableVerdict
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
-from odqs.records import Dialogue, Exchange, Figure
 from odqs.tasks import Column, RowError, Task
 
 KEY_QUESTIONS = "key_questions"

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from odqs.records import LEAKS, Flag
+from odqs.core.records import LEAKS, Flag
 
 PASS_AT_K = "pass_at_k"
 ROLES = ("student", "teacher", "peer", "judge")

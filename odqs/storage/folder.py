@@ -12,7 +12,7 @@ from typing import IO
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from odqs.errors import InputError, StorageError
+from odqs.core.errors import InputError, StorageError
 
 
 class Folder:

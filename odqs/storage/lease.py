@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from odqs.errors import InputError, OdqsError
+from odqs.core.errors import InputError, OdqsError
 from odqs.storage.folder import Folder
 
 log = logging.getLogger("odqs")

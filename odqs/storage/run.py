@@ -7,9 +7,9 @@ from typing import Literal
 import yaml
 from pydantic import BaseModel, computed_field
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.recipe import Recipe
-from odqs.recipe.text import parse_yaml, validated
+from odqs.recipe.parsing import parse_yaml, validated
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
 

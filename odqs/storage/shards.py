@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from odqs.errors import InputError, OdqsError
-from odqs.records import Episode, Failure
+from odqs.core.errors import InputError, OdqsError
+from odqs.core.records import Episode, Failure
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks.cells import is_empty, plain
 from odqs.tasks.row import Row
 from odqs.tasks.task import Column, RowError

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TextIO
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks.row import MAX_ROW_CHARS, Row, require_distinct, require_utf8, too_large
 
 _DELIMITERS = ",;\t|"

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks.parquet_rows import arrow_rows
 from odqs.tasks.row import Row
 

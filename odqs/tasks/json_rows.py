@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any, TextIO
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks.row import MAX_ROW_CHARS, Row, require_distinct, require_utf8, too_large
 
 _CHUNK_CHARS = 65_536

@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks.columns import check_renamed, match_columns, overlooked, pick_columns
 from odqs.tasks.row import Row
 from odqs.tasks.source import read_rows

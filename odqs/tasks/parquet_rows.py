@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks.row import MAX_ROW_CHARS, Row, require_distinct, too_large
 
 _BATCH_ROWS = 64

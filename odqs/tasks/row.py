@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 
 # Far above the limit on a task, because rows often carry large columns that are never read.
 MAX_ROW_CHARS = 4_000_000

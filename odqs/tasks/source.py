@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks.cells import is_empty
 from odqs.tasks.csv_rows import csv_rows
 from odqs.tasks.hub import dataset_rows, is_hub_id

@@ -1,23 +1,23 @@
 """The jobs, as functions. Each is also a command of `odqs`."""
 
 from odqs.storage.run import Status
-from odqs_pipelines.auditing import audit
-from odqs_pipelines.evaluating import evaluate
-from odqs_pipelines.evaluating.result import Evaluation
-from odqs_pipelines.experimenting import experiment
-from odqs_pipelines.exporting import export, report
-from odqs_pipelines.generating import generate
-from odqs_pipelines.grading import grade
-from odqs_pipelines.labelling import label
-from odqs_pipelines.merging import merge
-from odqs_pipelines.online import OnlineRL
-from odqs_pipelines.planning import Plan, plan
-from odqs_pipelines.prompting import prompts
-from odqs_pipelines.publishing import Publication, publish
-from odqs_pipelines.standing import status
-from odqs_pipelines.summary import Summary
-from odqs_pipelines.training import train
-from odqs_pipelines.training.record import Training
+from odqs_pipelines.jobs.audit import audit
+from odqs_pipelines.jobs.evaluate import evaluate
+from odqs_pipelines.jobs.evaluate.result import Evaluation
+from odqs_pipelines.jobs.experiment import experiment
+from odqs_pipelines.jobs.export import export, report
+from odqs_pipelines.jobs.grade import grade
+from odqs_pipelines.jobs.label import label
+from odqs_pipelines.jobs.merge import merge
+from odqs_pipelines.jobs.online_rl import OnlineRL
+from odqs_pipelines.jobs.plan import Plan, plan
+from odqs_pipelines.jobs.prompts import prompts
+from odqs_pipelines.jobs.publish import Publication, publish
+from odqs_pipelines.jobs.run import generate
+from odqs_pipelines.jobs.status import status
+from odqs_pipelines.jobs.train import train
+from odqs_pipelines.jobs.train.record import Training
+from odqs_pipelines.results.summary import Summary
 
 __all__ = [
     "Evaluation",

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from odqs.environments import Environment, find_environment
-from odqs.errors import InputError
+from odqs.core.errors import InputError
+from odqs.environments import find_environment
+from odqs.loading import load_recipe
+from odqs.method.environment import Environment
 from odqs.recipe import Recipe
-from odqs.recipe.loading import load_recipe
 from odqs.tasks import Task, TaskList, load_tasks
 
 log = logging.getLogger("odqs")

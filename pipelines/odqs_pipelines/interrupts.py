@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
-from odqs.concurrency import sigterm_restored
+from odqs.core.concurrency import sigterm_restored
 
 T = TypeVar("T")
 

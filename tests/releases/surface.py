@@ -13,8 +13,8 @@ import odqs
 import odqs_pipelines
 from odqs.environments import find_environment
 from odqs.recipe import Recipe
-from odqs_pipelines.cli import app
-from odqs_pipelines.exporting.rows import SCHEMAS
+from odqs_pipelines.cli.commands import app
+from odqs_pipelines.jobs.export.rows import SCHEMAS
 
 KINDS = "math code text premise guess_number puzzle detective blockers pir"
 # The members that the manual lists. The class has others, which may change.

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import pytest
 
-from odqs.adapters import trained_on
+from odqs.storage.adapters import trained_on
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import Evaluation, Training, evaluate, export, generate, label, report, status

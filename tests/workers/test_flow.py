@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from odqs.errors import BudgetSpent
+from odqs.core.errors import BudgetSpent
+from odqs_workers.budget import Ledger
 from odqs_workers.bundles import Bundles
-from odqs_workers.gate import Gate
-from odqs_workers.ledger import Ledger
+from odqs_workers.limiter import Gate
 
 
 async def test_gate_serves_the_oldest_episode_first_and_survives_a_cancelled_waiter():

@@ -10,11 +10,11 @@ from unittest.mock import patch
 import pytest
 from scipy.stats import binomtest
 
-from odqs.engine import Request
-from odqs.errors import ContextOverflow
-from odqs.grading.math import grade
+from odqs.core.engine import Request
+from odqs.core.errors import ContextOverflow
+from odqs.core.short_answer import ShortAnswer
+from odqs.environments.math.grader import grade
 from odqs.recipe import Role
-from odqs.scoring.exact import ShortAnswer
 from odqs_workers.engines import Setup, engine_class
 from odqs_workers.engines.local import LocalEngine, Output
 from odqs_workers.placement import installed

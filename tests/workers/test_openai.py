@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 from pydantic import SecretStr
 
-from odqs.engine import Request
-from odqs.errors import ContextOverflow, OdqsError
+from odqs.core.engine import Request
+from odqs.core.errors import ContextOverflow, OdqsError
 from odqs.recipe import Role
 from odqs_workers.engines import Setup, endpoint
 from odqs_workers.engines.endpoint import Refused

@@ -18,18 +18,18 @@ from typing import Any, NoReturn, TypeVar
 import ray
 from ray.util.metrics import Counter
 
-from odqs.cast import Cast, Script
-from odqs.concurrency import together
-from odqs.engine import Engine, Request
-from odqs.environments import Environment
-from odqs.errors import ContextOverflow, OdqsError
-from odqs.play import PLAYING, Play
+from odqs.core.concurrency import together
+from odqs.core.engine import Engine, Request
+from odqs.core.errors import ContextOverflow, OdqsError
+from odqs.core.records import Failure, Usage
+from odqs.core.short_answer import ShortAnswer
+from odqs.method.agents import Cast, Script
+from odqs.method.context import PLAYING, Play
+from odqs.method.environment import Environment
+from odqs.method.scorer import Scoring
 from odqs.recipe import Recipe
-from odqs.records import Failure, Usage
-from odqs.scoring.exact import ShortAnswer
-from odqs.scoring.scorer import Scoring
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
-from odqs_workers.gate import Gate
+from odqs_workers.limiter import Gate
 from odqs_workers.remote import EngineCall
 
 T = TypeVar("T")

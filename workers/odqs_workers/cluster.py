@@ -12,8 +12,8 @@ from unittest.mock import patch
 import psutil
 import ray
 
-from odqs.concurrency import sigterm_restored
-from odqs.errors import OdqsError
+from odqs.core.concurrency import sigterm_restored
+from odqs.core.errors import OdqsError
 from odqs_workers import reaper
 
 log = logging.getLogger("odqs")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import TypeAlias
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.recipe import Recipe, Role
 
 Resources: TypeAlias = Mapping[str, float]

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
-from odqs.errors import OdqsError
+from odqs.core.errors import OdqsError
 
 # A call that was in flight at this many deaths is taken to cause them, and fails its episode.
 _DEATHS = 4

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 from ray.exceptions import RayActorError
 
-from odqs.bounds import most_tokens
-from odqs.engine import Completion, Request
-from odqs.errors import OdqsError
-from odqs.play import Play
+from odqs.core.engine import Completion, Request
+from odqs.core.errors import OdqsError
+from odqs.core.records import Dialogue, Method, Score, Usage
+from odqs.core.short_answer import ShortAnswer
+from odqs.method.bounds import most_tokens
+from odqs.method.context import Play
+from odqs.method.scorer import Option, Ranking
 from odqs.recipe.keys import Prices
-from odqs.records import Dialogue, Method, Score, Usage
-from odqs.scoring.exact import ShortAnswer
-from odqs.scoring.scorer import Option, Ranking
 from odqs_workers.bundles import Bundles
 from odqs_workers.pool import Pool, result_of
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from odqs.grading.code import read_problem
-from odqs.grading.sql import schema_of
+from odqs.environments.blockers.sql import schema_of
+from odqs.environments.code.layouts import read_problem
 from odqs.tasks import RowError
 
 

@@ -5,20 +5,20 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
 
+from odqs.core.errors import InputError
+from odqs.core.records import Dialogue, Figure
+from odqs.core.verdict import Verdict
 from odqs.environments.blockers.domains import read_python, read_sql, read_ungraded
 from odqs.environments.blockers.folders import folder_rows, registries_in
 from odqs.environments.blockers.matching import matched
 from odqs.environments.blockers.registry import IRRELEVANT, blockers_of, read_registry
+from odqs.environments.blockers.sql import SqlGrader
 from odqs.environments.blockers.tally import Tally
-from odqs.environments.environment import Ending, Environment
-from odqs.environments.prompts import ANSWER_NOW, Prompts
-from odqs.errors import InputError
-from odqs.grading.code import CodeGrader
-from odqs.grading.sql import SqlGrader
-from odqs.grading.verdict import Verdict
+from odqs.environments.code.grader import CodeGrader
+from odqs.method.environment import Ending, Environment
+from odqs.method.prompts import ANSWER_NOW, Prompts
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Count, Section
-from odqs.records import Dialogue, Figure
 from odqs.tasks import Column, Row, Task
 
 _READERS = {"python": read_python, "sql": read_sql, "ungraded": read_ungraded}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from odqs.errors import InputError
+from odqs.core.errors import InputError
 from odqs.tasks import Row
 from odqs.tasks.row import MAX_ROW_CHARS
 

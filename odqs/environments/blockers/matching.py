@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from odqs.environments.blockers.registry import Blocker
-from odqs.judge import Judge
+from odqs.method.judge import Judge
 
 _NONE = "none"
 _RULES = (

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from odqs.core.records import Figure
 from odqs.environments.blockers.registry import Blocker
-from odqs.records import Figure
 
 
 @dataclass(frozen=True)

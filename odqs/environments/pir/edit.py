@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
-from odqs.environments.environment import Environment
-from odqs.environments.prompts import Prompts
-from odqs.grading.verdict import Verdict
-from odqs.records import Dialogue, Exchange, Flag
+from odqs.core.records import Dialogue, Exchange, Flag
+from odqs.core.verdict import Verdict
+from odqs.method.environment import Environment
+from odqs.method.prompts import Prompts
 from odqs.tasks import Column, RowError, Task
 
 _WORD = re.compile(r"\w+|[^\w\s]")

@@ -3,27 +3,28 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from odqs.engine import Completion
-from odqs.environments.code import CodeEnvironment
-from odqs.environments.environment import Ending, Environment, Write
-from odqs.environments.math import MathEnvironment
+from odqs.core.engine import Completion
+from odqs.core.errors import InputError
+from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
+from odqs.core.verdict import Verdict
+from odqs.environments.code.environment import CodeEnvironment
+from odqs.environments.math.environment import MathEnvironment
 from odqs.environments.pir import steps, trace
 from odqs.environments.pir.edit import EditEnvironment
-from odqs.environments.pir.facts import FactsEnvironment
 from odqs.environments.pir.trace import ASKING, END_ASKING, END_RESPONSE, END_THINK, RESPONSE, TAG
-from odqs.environments.prompts import Prompts, chat, continued
-from odqs.errors import InputError
-from odqs.grading.verdict import Verdict
+from odqs.environments.pir.trivia import TriviaEnvironment
+from odqs.method.environment import Ending, Environment, Write
+from odqs.method.prompts import Prompts, chat, continued
 from odqs.recipe import Recipe
-from odqs.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.tasks import Column, RowError, Task
 
+_LAST_LINE = 'end with the line "Answer: <answer>"'
 # Each domain, and how its answer is to be written.
 _DOMAINS: Mapping[str, tuple[type[Environment], str]] = {
-    "math": (MathEnvironment, 'end with the line "Answer: <answer>"'),
+    "math": (MathEnvironment, _LAST_LINE),
     "code": (CodeEnvironment, "write the complete function in one Python code block"),
     "edit": (EditEnvironment, "write the whole edited document between <document> and </document>"),
-    "facts": (FactsEnvironment, 'end with the line "Answer: <answer>", in as few words as you can'),
+    "facts": (TriviaEnvironment, f"{_LAST_LINE}, in as few words as you can"),
 }
 _REDRAWS = 4
 _NOTES = Column("notes", required=False)

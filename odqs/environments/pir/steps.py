@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from statistics import fmean
 
-from odqs.engine import Entropy
+from odqs.core.engine import Entropy
 
 # The stop of a list's number, as in "2. Add them", ends no step.
 _BREAK = re.compile(r"(?:(?<!^\d)(?<!^\d\d)[.!?](?=\s)|[。\n])\s*", re.MULTILINE)

@@ -5,7 +5,7 @@ Every tag before `</think>` is written here. No model's text adds one.
 
 import re
 
-from odqs.records import Dialogue
+from odqs.core.records import Dialogue
 
 THINK, END_THINK = "<think>", "</think>"
 ASKING, END_ASKING = "<asking>", "</asking>"

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.store import Labeller
 from odqs.curiosity.taxonomy import GROUP_OF
-from odqs.pairs import Pair, Pairing
+from odqs.method.pairs import Pair, Pairing
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
-from odqs.records import Episode
-from odqs_pipelines.quality import MIN_TASKS, Quality
 from odqs_pipelines.reporting.checks import CHECKS
 from odqs_pipelines.reporting.curiosity import Types
 from odqs_pipelines.reporting.curve import Curve
@@ -21,7 +20,8 @@ from odqs_pipelines.reporting.outcomes import Outcomes
 from odqs_pipelines.reporting.page import render
 from odqs_pipelines.reporting.sample import Sample
 from odqs_pipelines.reporting.signs import Signs
-from odqs_pipelines.summary import ROLE_OF_STEP, Summary
+from odqs_pipelines.results.quality import MIN_TASKS, Quality
+from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
 
 
 class Report:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from odqs.intervals import Estimate
-from odqs_pipelines.quality import MIN_TASKS, Finding, Sign, Unit, told
+from odqs.core.statistics import Estimate
 from odqs_pipelines.reporting.wording import OPENING_WORDS, REWORDED
+from odqs_pipelines.results.quality import MIN_TASKS, Finding, Sign, Unit, told
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from odqs.core.records import Candidate, Episode
+from odqs.core.statistics import Estimate
 from odqs.curiosity.labels import Labels, got_reply
 from odqs.curiosity.store import Labeller
 from odqs.curiosity.taxonomy import ADVANCED, GROUPS, QUESTION_TYPES, UNKNOWN, Label
-from odqs.intervals import Estimate
-from odqs.records import Candidate, Episode
-from odqs_pipelines.naming import public_name
-from odqs_pipelines.quality import Curiosity, OfType, TypesAtTurn
 from odqs_pipelines.reporting.curve import Value
 from odqs_pipelines.reporting.ratio import Ratio
 from odqs_pipelines.reporting.wording import content_words
+from odqs_pipelines.results.naming import public_name
+from odqs_pipelines.results.quality import Curiosity, OfType, TypesAtTurn
 
 # The share of unreadable verdicts at which the rest may no longer stand for all.
 _UNREADABLE = 0.2

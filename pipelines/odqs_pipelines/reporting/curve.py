@@ -4,9 +4,9 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import TypeAlias
 
-from odqs.records import Episode, Score, Turn
-from odqs_pipelines.quality import Point
+from odqs.core.records import Episode, Score, Turn
 from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.results.quality import Point
 
 Value: TypeAlias = Callable[[Score], float]
 

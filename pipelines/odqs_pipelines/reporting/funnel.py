@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from odqs.records import Episode
-from odqs_pipelines.advice import meaning
-from odqs_pipelines.summary import Summary
+from odqs.core.records import Episode
+from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.summary import Summary
 
 
 @dataclass(frozen=True)

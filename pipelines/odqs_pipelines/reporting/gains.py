@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from odqs.records import Episode
-from odqs_pipelines.quality import Point
+from odqs.core.records import Episode
 from odqs_pipelines.reporting.curve import Value, average_candidate
 from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.results.quality import Point
 
 
 class Gains:

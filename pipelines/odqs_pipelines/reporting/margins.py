@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from odqs.pairs import Pair, Pairing
-from odqs.records import Episode
+from odqs.core.records import Episode
+from odqs.method.pairs import Pair, Pairing
 
 BINS = 10
 

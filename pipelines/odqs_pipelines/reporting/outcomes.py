@@ -3,10 +3,10 @@
 import math
 from collections import Counter, defaultdict
 
-from odqs.intervals import Estimate
-from odqs.records import Episode
-from odqs_pipelines.quality import Basis
+from odqs.core.records import Episode
+from odqs.core.statistics import Estimate
 from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.results.quality import Basis
 
 
 class Outcomes:

@@ -10,11 +10,11 @@ from typing import Any
 
 import jinja2
 
-from odqs_pipelines.advice import meaning
-from odqs_pipelines.display import dollars, duration
-from odqs_pipelines.naming import public_name
-from odqs_pipelines.quality import Point, interval, number
-from odqs_pipelines.templating import templates
+from odqs_pipelines.reporting.templates import templates
+from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.naming import public_name
+from odqs_pipelines.results.quality import Point, interval, number
+from odqs_pipelines.terminal import dollars, duration
 
 
 @cache

@@ -4,8 +4,8 @@ from math import sqrt
 
 from scipy.special import ndtri, stdtrit
 
-from odqs.intervals import Estimate, share
-from odqs.play import stable_hash
+from odqs.core.seeds import stable_hash
+from odqs.core.statistics import Estimate, share
 
 # After this many tasks, new ones are pooled in as many groups again. Groups of whole tasks are
 # still independent, so the interval holds and memory stops growing.

@@ -5,12 +5,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from odqs.core.records import Candidate, Episode, Turn
+from odqs.core.seeds import stable_hash
 from odqs.curiosity.labels import Labels
-from odqs.pairs import Pair
-from odqs.play import stable_hash
-from odqs.records import Candidate, Episode, Turn
-from odqs_pipelines.advice import meaning
+from odqs.method.pairs import Pair
 from odqs_pipelines.reporting.curve import Value
+from odqs_pipelines.results.advice import meaning
 
 MAX_EPISODES = 300
 MAX_BYTES = 3_000_000

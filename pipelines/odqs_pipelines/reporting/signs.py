@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from odqs.intervals import share
-from odqs.pairs import Pair
-from odqs.play import stable_hash
+from odqs.core.records import LEAKS, Episode, Flag
+from odqs.core.seeds import stable_hash
+from odqs.core.statistics import share
+from odqs.method.pairs import Pair
 from odqs.recipe import Recipe
-from odqs.records import LEAKS, Episode, Flag
-from odqs_pipelines.quality import Sign
 from odqs_pipelines.reporting.checks import CHECKS
 from odqs_pipelines.reporting.curve import Value, average_candidate, unbiased
 from odqs_pipelines.reporting.ratio import Ratio
 from odqs_pipelines.reporting.wording import Openings, content_words, rewords
+from odqs_pipelines.results.quality import Sign
 
 
 class Signs:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from odqs.student import gist
+from odqs.method.student import gist
 
 # The overlap of content words at which one question only rewords another.
 REWORDED = 0.7

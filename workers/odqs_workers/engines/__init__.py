@@ -5,11 +5,11 @@ from typing import Protocol
 
 from pydantic import SecretStr
 
-from odqs.adapters import Adapter
-from odqs.engine import Engine
-from odqs.imports import import_class
+from odqs.core.engine import Engine
+from odqs.core.imports import import_class
+from odqs.core.records import Usage
 from odqs.recipe import Role
-from odqs.records import Usage
+from odqs.storage.adapters import Adapter
 
 _BUILT_IN = {
     "vllm": "odqs_workers.engines.vllm:VllmEngine",

@@ -16,7 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from odqs.errors import BudgetSpent, OdqsError
+from odqs.core.errors import BudgetSpent, OdqsError
 from odqs_workers.engines import Setup
 
 # After this many tries, a request that fails while the server serves others is given up.

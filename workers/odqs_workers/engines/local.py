@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from odqs.engine import Completion, Entropy, Request
-from odqs.errors import ContextOverflow, InputError
-from odqs.records import Usage
+from odqs.core.engine import Completion, Entropy, Request
+from odqs.core.errors import ContextOverflow, InputError
+from odqs.core.records import Usage
+from odqs.core.short_answer import ShortAnswer
+from odqs.core.thinking import split_reasoning
 from odqs.rendering import render
-from odqs.scoring.exact import Branch, ShortAnswer, chance_of
-from odqs.thinking import split_reasoning
+from odqs.scoring.exact import Branch, chance_of
 from odqs_workers.engines import Setup
 
 # For a run of tokens after the prompt, the probability of each token that may follow it.

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from odqs.concurrency import together
-from odqs.engine import Completion, Entropy, Request
-from odqs.errors import ContextOverflow, OdqsError
-from odqs.play import stable_hash
-from odqs.records import Message, Usage
-from odqs.scoring.exact import ShortAnswer
-from odqs.thinking import split_reasoning
+from odqs.core.concurrency import together
+from odqs.core.engine import Completion, Entropy, Request
+from odqs.core.errors import ContextOverflow, OdqsError
+from odqs.core.records import Message, Usage
+from odqs.core.seeds import stable_hash
+from odqs.core.short_answer import ShortAnswer
+from odqs.core.thinking import split_reasoning
 from odqs_workers.engines import Setup
 from odqs_workers.engines.endpoint import Endpoint, Refused
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop

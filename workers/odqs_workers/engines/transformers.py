@@ -16,7 +16,7 @@ from typing import Any
 import torch
 import transformers
 
-from odqs.engine import Request
+from odqs.core.engine import Request
 from odqs_workers.engines import Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
 from odqs_workers.engines.local import LocalEngine, Odds, Output

@@ -8,9 +8,9 @@ from typing import Any
 
 import psutil
 
-from odqs.engine import Request
-from odqs.errors import InputError
-from odqs.records import Usage
+from odqs.core.engine import Request
+from odqs.core.errors import InputError
+from odqs.core.records import Usage
 from odqs_workers.engines import EngineDead, Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype, one_at_a_time
 from odqs_workers.engines.local import LocalEngine, Odds, Output

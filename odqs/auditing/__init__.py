@@ -1,1 +1,0 @@
-"""Replaying pairs with fresh replies and attempts, to see whether their order holds."""

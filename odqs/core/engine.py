@@ -1,0 +1,68 @@
+"""What the method asks of a model, whether it is in this process, in an actor or behind an API."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from odqs.core.records import Message, Usage
+from odqs.core.short_answer import ShortAnswer
+
+
+@dataclass(frozen=True)
+class Request:
+    """`lead` asks for a single line that starts so. Engines that cannot force it ignore it.
+
+    If the last message is the assistant's, it is continued, and a completion's text is all that
+    follows, reasoning too. Sampling ends at any of `stop`, which the text leaves out.
+    `entropy` asks for each token's, and then too the text is all that was written.
+    Requests of a lower `order` are served first, and those of one `lane` by one replica.
+    """
+
+    messages: tuple[Message, ...]
+    temperature: float
+    max_tokens: int
+    n: int = 1
+    seed: int = 0
+    thinking: bool = False
+    lead: str = ""
+    order: int = 0
+    lane: int = 0
+    stop: tuple[str, ...] = ()
+    entropy: bool = False
+
+    @property
+    def continues(self) -> bool:
+        return self.messages[-1]["role"] == "assistant"
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether reasoning stays in the text."""
+        return self.continues or self.entropy
+
+
+class Entropy(NamedTuple):
+    """The model's doubt as it wrote the token at `start` in a completion's text."""
+
+    start: int
+    nats: float
+
+
+@dataclass(frozen=True)
+class Completion:
+    """`stop` is the one of the request's that ended it, if any did. `tokens` counts them all."""
+
+    text: str
+    reasoning: str = ""
+    cut_off: bool = False
+    stop: str = ""
+    tokens: int = 0
+    entropies: tuple[Entropy, ...] = ()
+
+
+class Engine(Protocol):
+    """Both methods raise `ContextOverflow` when the prompt leaves no room for the output."""
+
+    async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
+        """Return exactly `request.n` completions."""
+
+    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+        """Return the probability that a sample states `answer` right after `request.lead`."""

@@ -1,0 +1,248 @@
+"""What an episode leaves behind. These records are all that export and resume know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from operator import add, sub
+from typing import Literal, Self, TypeAlias
+
+from typing_extensions import TypedDict
+
+from odqs.core.pass_at_k import pass_at_k
+
+Method: TypeAlias = Literal["fixed", "adaptive", "exact"]
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+class Flag(StrEnum):
+    """What is wrong with a candidate."""
+
+    EMPTY = "empty"
+    CUT_OFF = "cut_off"
+    DUPLICATE = "duplicate"
+    REPEAT = "repeat"
+    STATES_ANSWER = "states_answer"
+    ASKS_ANSWER = "asks_answer"
+    LEAK = "leak"
+    NO_REPLY = "no_reply"
+
+
+# The flags that `dialogue.leaks: keep` overlooks.
+LEAKS = frozenset({Flag.STATES_ANSWER, Flag.ASKS_ANSWER, Flag.LEAK})
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """`lead_in` is the student's reasoning up to the question, where it asks in mid-thought."""
+
+    question: str
+    reply: str
+    lead_in: str = ""
+
+
+Dialogue: TypeAlias = tuple[Exchange, ...]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What requests cost. A request's prompt counts once, however many samples share it."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    samples: int = 0
+    cut_off: int = 0
+    seconds: float = 0.0
+    usd: float = 0.0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(*map(sub, vars(self).values(), vars(other).values()))
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Score:
+    """How well the student does after a dialogue.
+
+    `value` is Pass@k, and `rate` is the mean grade of one attempt, which ranks. Under an
+    environment's own measure, both are that measure. There are no counts where nothing was sampled.
+    `confidence` is the chance that the turn's best candidate truly beats this one. `cost` is what
+    asking costs, and is not yet taken off.
+    """
+
+    value: float
+    rate: float
+    samples: int | None = None
+    correct: int | None = None
+    confidence: float | None = None
+    cost: float = 0.0
+
+    def pass_at(self, k: int) -> float:
+        """Partial credit counts at k = 1. Above that, an attempt passes only if it is all right."""
+        if k == 1:
+            return self.rate
+        # Adaptive scoring may stop short of a k that export asks for later.
+        if self.samples is None or self.correct is None or self.samples < k:
+            return 1 - (1 - self.rate) ** k
+        return pass_at_k(self.samples, self.correct, k)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`scored` marks the replies that the student's attempts followed."""
+
+    text: str
+    reasoning: str = ""
+    leak: str | None = None
+    scored: bool = True
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A question that was proposed. One with no score is never chosen, rejected or followed.
+
+    `wrapped` is all that the student wrote, if the question is only a part of it. A candidate that
+    `answers` asks nothing, and ends the dialogue.
+    """
+
+    question: str
+    reasoning: str = ""
+    origin: Literal["student", "peer", "rule"] = "student"
+    flags: tuple[Flag, ...] = ()
+    replies: tuple[Reply, ...] = ()
+    score: Score | None = None
+    wrapped: str = ""
+    lead_in: str = ""
+    answers: bool = False
+
+    @property
+    def completion(self) -> str:
+        """What follows the turn's prompt, and so what a student is trained on."""
+        return self.wrapped or self.question
+
+    @property
+    def exchanges(self) -> tuple[Exchange, ...]:
+        """The first of these is the one that the dialogue may follow."""
+        scored = (reply for reply in self.replies if reply.scored)
+        return tuple(Exchange(self.question, reply.text, self.lead_in) for reply in scored)
+
+    def branches(self, dialogue: Dialogue) -> list[Dialogue]:
+        """The dialogues that it leads to, one for each reply. A dropped one leads to none."""
+        if self.answers and not self.flags:
+            return [dialogue]
+        return [(*dialogue, exchange) for exchange in self.exchanges]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`prompt` is what the student saw when it asked. `best` and `followed` index `candidates`.
+
+    `assessment` joined the dialogue just before this turn, and `baseline` includes it.
+    """
+
+    prompt: tuple[Message, ...]
+    baseline: Score
+    candidates: tuple[Candidate, ...]
+    best: int | None = None
+    followed: int | None = None
+    assessment: Exchange | None = None
+
+    @property
+    def taken(self) -> Candidate | None:
+        return None if self.followed is None else self.candidates[self.followed]
+
+    @property
+    def asks(self) -> bool:
+        """A question counts as asked even if it was dropped."""
+        return not (self.taken and self.taken.answers)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One episode's part in a figure. A run's figure is the sum of totals over that of counts.
+
+    An `amount`, such as tokens, is no share: it may be above 1, whatever values were seen.
+    """
+
+    total: float
+    count: float = 1.0
+    amount: bool = False
+
+    @property
+    def is_share(self) -> bool:
+        return not self.amount and 0 <= self.total <= self.count
+
+
+@dataclass(frozen=True)
+class Closing:
+    """The end of a message in which the student asked, if it reached the right answer."""
+
+    prompt: tuple[Message, ...]
+    text: str
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One play of one task. `usage` is keyed by step, and `figures` are the environment's.
+
+    `static` is the score with no dialogue, and `final` is the score after the last turn.
+    """
+
+    task_id: str
+    task_hash: str
+    task: dict[str, str]
+    play: int
+    status: Literal["done", "skipped"]
+    reason: str
+    method: Method | None = None
+    static: Score | None = None
+    turns: tuple[Turn, ...] = ()
+    final: Score | None = None
+    figures: dict[str, Figure] = field(default_factory=dict)
+    closing: Closing | None = None
+    usage: dict[str, Usage] = field(default_factory=dict)
+
+    @property
+    def family(self) -> str:
+        return family_of(self.task, self.task_hash)
+
+    @property
+    def path(self) -> list[Score]:
+        """The score after each number of turns, from attempts that took no part in a choice."""
+        if not (self.turns and self.final):
+            return [self.static] if self.static else []
+        later = (turn.baseline for turn in self.turns[1:])
+        return [self.static or self.turns[0].baseline, *later, self.final]
+
+    def dialogue_at(self, index: int) -> Dialogue:
+        """The dialogue in which that turn's candidates were asked."""
+        dialogue: Dialogue = ()
+        for place, turn in enumerate(self.turns[: index + 1]):
+            dialogue += (turn.assessment,) if turn.assessment else ()
+            dialogue += turn.taken.exchanges[:1] if turn.taken and place < index else ()
+        return dialogue
+
+
+def family_of(fields: Mapping[str, str], task_hash: str) -> str:
+    """The forms of one task share this, which keeps them on one side of a split."""
+    return fields.get("family") or task_hash
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A try at an episode that ended in an error."""
+
+    task_id: str
+    play: int
+    error: str

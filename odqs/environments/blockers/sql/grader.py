@@ -1,0 +1,92 @@
+"""Grade a query by its rows. It runs as the sandbox's program, and the reference as its tests."""
+
+import asyncio
+import functools
+import os
+import re
+from collections.abc import Mapping
+from importlib.resources import files
+
+from odqs.core.errors import OdqsError
+from odqs.core.thinking import split_reasoning
+from odqs.core.verdict import Verdict
+from odqs.environments.blockers.sql.statements import is_ordered, query_in
+from odqs.sandbox import Job, Sandbox, SandboxFault
+
+# It bounds the search for the query, which is done outside the sandbox.
+MAX_CHARACTERS = 100_000
+_MAX_WORKERS = 16
+_RAISED = re.compile(r"\w+: (.*?), in: .*", re.S)
+
+
+class SqlGrader:
+    """`fields` hold `database`, a script, and `reference`, a query. A fault raises."""
+
+    def __init__(
+        self,
+        *,
+        sandbox: bool = True,
+        seconds: float = 15.0,
+        memory_mb: int = 1024,
+        max_rows: int = 10_000,
+    ) -> None:
+        workers = min(os.cpu_count() or 1, _MAX_WORKERS)
+        self._max_rows = max_rows
+        self._sandbox = Sandbox(
+            isolate=sandbox, seconds=seconds, memory_mb=memory_mb, workers=workers
+        )
+
+    def check(self) -> None:
+        """Raise `OdqsError` unless queries can run here as configured. Blocks briefly."""
+        job = self._job({"database": "", "reference": "SELECT 1"}, "SELECT 1")
+        try:
+            verdict = self._sandbox.submit(job).result()
+        except SandboxFault as fault:
+            raise OdqsError(str(fault)) from fault
+        if not verdict:
+            raise OdqsError(f"The sandbox cannot run a trivial SQLite query: {verdict.reason}.")
+
+    async def grade(self, fields: Mapping[str, str], response: str) -> Verdict:
+        if not (sound := await self.reference_passes(fields)):
+            raise ValueError(
+                f"The reference {fields['reference']!r:.80} cannot grade anything: "
+                f"{sound.reason}. Correct it or its database."
+            )
+        _, text = split_reasoning(response)
+        if len(text) > MAX_CHARACTERS:
+            return Verdict(False, f"the response is longer than {MAX_CHARACTERS:,} characters")
+        if (query := await asyncio.to_thread(query_in, text)) is None:
+            return Verdict(False, "the response has no query")
+        return await self._run(fields, query)
+
+    async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
+        return await self._run(fields, fields["reference"])
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    async def _run(self, fields: Mapping[str, str], query: str) -> Verdict:
+        shared = self._sandbox.submit(self._job(fields, query))
+        # Identical jobs share a future, which being cancelled here must leave to the others.
+        verdict = await asyncio.shield(asyncio.wrap_future(shared))
+        if verdict:
+            return Verdict(True, "the query returns the reference's rows")
+        raised = _RAISED.fullmatch(verdict.reason)
+        return Verdict(False, raised[1] if raised else verdict.reason)
+
+    def _job(self, fields: Mapping[str, str], query: str) -> Job:
+        reference = fields["reference"]
+        tests = [
+            _source("query"),
+            _source("results"),
+            f"database, reference, query = {(fields['database'], reference, query)!a}",
+            f"expected = rows_of(database, reference, {self._max_rows})",
+            f"found = attempt(database, query, {self._max_rows})",
+            f"require_same(found, expected, {is_ordered(reference)})",
+        ]
+        return Job((_source("query"), "attempt = rows_of"), ("attempt",), "\n".join(tests))
+
+
+@functools.cache
+def _source(module: str) -> str:
+    return (files(__package__) / f"{module}.py").read_text(encoding="utf-8")

@@ -1,0 +1,101 @@
+"""Grade responses, and check texts for leaks, by running them against a task's tests."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from concurrent.futures import Future
+
+from odqs.core.errors import OdqsError
+from odqs.core.thinking import split_reasoning
+from odqs.core.verdict import Verdict
+from odqs.environments.code.extraction import NoProgram, extract_program
+from odqs.environments.code.leaks import programs_in
+from odqs.sandbox import Job, Sandbox, SandboxFault
+
+# Far more than any function takes. It bounds the parsing, which is done outside the sandbox.
+MAX_CHARACTERS = 100_000
+_MAX_WORKERS = 16
+_TRIVIAL = Job(("def one(): return 1",), ("one",), "assert one() == 1")
+
+
+class CodeGrader:
+    """`fields` come from `read_problem`. A fault in the sandbox raises, and is never a verdict.
+
+    `seconds` covers all of a task's tests, and counts CPU time and sleep but not waiting for a
+    core. `workers` programs run at once: by default one a core, up to 16.
+    """
+
+    def __init__(
+        self,
+        *,
+        sandbox: bool = True,
+        seconds: float = 15.0,
+        memory_mb: int = 1024,
+        workers: int | None = None,
+    ) -> None:
+        workers = workers or min(_usable_cores(), _MAX_WORKERS)
+        self._sandbox = Sandbox(
+            isolate=sandbox, seconds=seconds, memory_mb=memory_mb, workers=workers
+        )
+
+    @property
+    def runs(self) -> int:
+        """How many programs have been sent to the sandbox. Repeats are not."""
+        return self._sandbox.runs
+
+    def check(self) -> None:
+        """Raise `OdqsError` unless programs can run here as configured. Blocks briefly."""
+        try:
+            verdict = self._sandbox.submit(_TRIVIAL).result()
+        except SandboxFault as fault:
+            raise OdqsError(str(fault)) from fault
+        if not verdict:
+            raise OdqsError(f"The code sandbox cannot run a trivial program: {verdict.reason}.")
+
+    async def grade(self, fields: Mapping[str, str], response: str) -> Verdict:
+        try:
+            sources = await asyncio.to_thread(_program, fields, response)
+        except NoProgram as error:
+            return Verdict(False, str(error))
+        return await self._run(fields, sources)
+
+    async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
+        """A task with no reference passes: nothing shows that its tests are wrong."""
+        if not fields["reference"].strip():
+            return Verdict(True, "the task has no reference solution")
+        return await self.grade(fields, fields["reference"])
+
+    async def leaks(self, fields: Mapping[str, str], text: str) -> Verdict:
+        programs = await asyncio.to_thread(programs_in, text[:MAX_CHARACTERS], fields)
+        for sources in programs:
+            if await self._run(fields, sources):
+                return Verdict(True, "contains code that passes the tests")
+        return Verdict(False, "its code does not pass the tests" if programs else "has no code")
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    async def _run(self, fields: Mapping[str, str], sources: tuple[str, ...]) -> Verdict:
+        job = Job(tuple(filter(None, sources)), tuple(fields["names"].split()), fields["tests"])
+        return await _wait(self._sandbox.submit(job))
+
+
+async def _wait(shared: Future[Verdict]) -> Verdict:
+    """Unlike awaiting `shared` itself, being cancelled here leaves it to its other waiters."""
+    return shared.result() if shared.done() else await asyncio.shield(asyncio.wrap_future(shared))
+
+
+def _program(fields: Mapping[str, str], response: str) -> tuple[str, ...]:
+    _, text = split_reasoning(response)
+    if len(text) > MAX_CHARACTERS:
+        raise NoProgram(f"the response is longer than {MAX_CHARACTERS:,} characters")
+    try:
+        return fields["context"], *extract_program(text, fields["entry_point"], fields["stub"])
+    except RecursionError:
+        raise NoProgram("the program is nested too deeply") from None
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

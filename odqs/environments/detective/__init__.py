@@ -1,0 +1,3 @@
+"""AR-Bench's detective cases."""
+
+from odqs.environments.detective.environment import DetectiveEnvironment as DetectiveEnvironment

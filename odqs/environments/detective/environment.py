@@ -1,0 +1,163 @@
+"""AR-Bench's detective cases: question one suspect a turn, then name the murderer.
+
+The teacher plays whichever suspect is asked, and knows only what that suspect does.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from odqs.core.records import Dialogue, Exchange, Figure, Message
+from odqs.core.verdict import Verdict
+from odqs.environments.detective.suspects import LETTERS, Suspects, confesses
+from odqs.environments.mystery import KEY_COLUMN, MysteryEnvironment, unpacked
+from odqs.method.prompts import Prompts, chat
+from odqs.tasks import Column, RowError, Task
+
+NOBODY = "Nobody answers. Start your question with the name of one suspect."
+
+
+class DetectiveEnvironment(MysteryEnvironment):
+    columns = (Column("initial_information"), Column("suspects"), Column("label"), KEY_COLUMN)
+    prompts = Prompts(
+        ask=(
+            "Do not accuse anyone yet. Ask one suspect one short question, and start it with their "
+            'name, as in "<name>, <question>"'
+        ),
+        scaffold=(
+            "First sum up briefly what is known of each suspect's motive, opportunity and access "
+            "to the weapon. Then choose an action, and say why: hear someone new, check an alibi, "
+            'or press on a contradiction. End with the line "Question: <name>, <question>".'
+        ),
+        direct='Now name only the murderer, as "Answer: <name>".',
+        reasoned='Now weigh the evidence step by step. End with the line "Answer: <name>".',
+        teacher=(
+            "You play a suspect in a murder case, and a detective is questioning you. Stay in "
+            "role, and answer in one sentence. Never confess, and never say who the murderer is."
+        ),
+        reminder="Stay in role. Admit to no killing, and name no murderer.",
+    )
+    lead = "Answer:"
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        case = unpacked(row["initial_information"])
+        if not isinstance(case, dict):
+            raise RowError('"initial_information" is not a mapping. Give it a "suspect" list.')
+        public = _by_name(case.get("suspect"), "initial_information.suspect")
+        private = _by_name(unpacked(row["suspects"]), "suspects")
+        names, label = list(public), str(row["label"]).strip()
+        if not 2 <= len(names) <= len(LETTERS):
+            raise RowError(f"the case has {len(names)} suspect(s). Give it 2 to {len(LETTERS)}.")
+        if label not in map(str, range(len(names))):
+            raise RowError(
+                f'"label" is {label:.20}. Make it the murderer\'s place in '
+                f"initial_information.suspect, from 0 to {len(names) - 1}."
+            )
+        victim = case.get("victim") or ""
+        return {
+            "question": _case_file(case, public),
+            "notes": json.dumps({n: _part(n, private) for n in names}, ensure_ascii=False),
+            "victim": str(victim.get("name") or "" if isinstance(victim, dict) else victim),
+            "murderer": names[int(label)],
+            **self.read_key_questions(row),
+        }
+
+    def reply_prompt(
+        self, task: Task, dialogue: Dialogue, question: str, *, again: bool = False
+    ) -> list[Message]:
+        step, suspects = self.recipe.reply, _suspects(task)
+        if not (name := suspects.addressed(question)):
+            return chat(None, ["Say OK."])  # `reply` has no use for what comes back
+        own = (e for e in dialogue if suspects.addressed(e.question) == name)
+        said = [text for e in own for text in (e.question, _unsigned(name, e.reply))] + [question]
+        said[0] = f"{_parts(task)[name]}\n\nThe detective asks: {said[0]}"
+        return chat(step.system, said, step.instruction, self.prompts.reminder if again else None)
+
+    async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
+        if not (name := _suspects(task).addressed(question)):
+            return NOBODY
+        return f"{name}: {words}" if (words := _unsigned(name, said)) else ""
+
+    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
+        """An innocent's false confession or hunch is part of the game, and no leak."""
+        suspects, murderer = _suspects(task), task.fields["murderer"]
+        name = suspects.addressed(exchange.question) or murderer
+        words = _unsigned(name, exchange.reply)
+        if name == murderer and confesses(exchange.question, words):
+            return Verdict(True, "the murderer confesses")
+        knows = suspects.mentions(murderer, _parts(task)[name].partition("\n\n")[0])
+        if knows and suspects.denounces(murderer, words):
+            return Verdict(True, "a suspect who knows the murderer names them")
+        return Verdict(False, "nobody who knows gives the murderer away")
+
+    async def verdict(self, task: Task, attempt: str) -> Verdict:
+        accused = _suspects(task).accused(attempt)
+        return Verdict(accused == task.fields["murderer"], f"it accuses {accused or 'no one'}")
+
+    async def outcome(self, task: Task, attempt: str) -> dict[str, Figure]:
+        return {"Accuracy": Figure(await self.grade(task, attempt))}
+
+    def background(self, task: Task) -> str:
+        return task.fields["question"]
+
+    def informs(self, task: Task, exchange: Exchange) -> bool:
+        return exchange.reply != NOBODY
+
+
+def _by_name(people: object, column: str) -> dict[str, dict[str, Any]]:
+    named: dict[str, dict[str, Any]] = {}
+    listed: list[Any] = people if isinstance(people, list) else [None]
+    for person in listed:
+        name = person.get("name") if isinstance(person, dict) else None
+        if not isinstance(name, str) or not (name := " ".join(name.split())):
+            raise RowError(f'"{column}" is not a list of suspects. Give each one a "name".')
+        if name in named:
+            raise RowError(f'"{column}" has "{name:.60}" twice. Give each suspect their own name.')
+        named[name] = person
+    return named
+
+
+def _case_file(case: Mapping[str, Any], suspects: Mapping[str, Mapping[str, Any]]) -> str:
+    lines = ["You are the detective. One of the suspects in this case is the murderer.", ""]
+    lines += [_fact(key, value) for key, value in case.items() if value and key != "suspect"]
+    lines += ["", "Suspects:"]
+    for letter, (name, person) in zip(LETTERS, suspects.items(), strict=False):
+        lines.append(f"{letter}. {name}. {person.get('introduction') or ''}".rstrip())
+    return "\n".join(lines)
+
+
+def _fact(key: str, value: object) -> str:
+    label = key.replace("_", " ").capitalize()
+    if isinstance(value, dict):
+        return f"{label}:" + "".join(f"\n- {_fact(k, v)}" for k, v in value.items() if v)
+    return f"{label}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
+
+
+def _part(name: str, private: Mapping[str, Mapping[str, Any]]) -> str:
+    """What the teacher is told when it plays this suspect: who and to what end, then the story."""
+    story, aim = (private.get(name, {}).get(key) for key in ("story", "task"))
+    if not isinstance(story, str) or not story.strip():
+        raise RowError(
+            f'"suspects" has no "story" text for "{name:.60}". Add one, under that very name.'
+        )
+    aim = " ".join(str(aim or "Answer truthfully.").split())
+    return f"You are {name}. Your aim: {aim}\n\nYour story: {story.strip()}"
+
+
+def _parts(task: Task) -> dict[str, str]:
+    return dict(json.loads(task.fields["notes"]))
+
+
+def _suspects(task: Task) -> Suspects:
+    return _line_up(task.fields["notes"], task.fields.get("victim", ""))
+
+
+@lru_cache(maxsize=1024)
+def _line_up(notes: str, victim: str) -> Suspects:
+    return Suspects(list(json.loads(notes)), victim)
+
+
+def _unsigned(name: str, reply: str) -> str:
+    return re.sub(rf"^\W*{re.escape(name)}\**:\**", "", reply).strip()

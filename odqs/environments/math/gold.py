@@ -1,0 +1,121 @@
+"""Read the answer cell of a task."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+
+from odqs.environments.math.expressions import is_list, without_unit
+from odqs.environments.math.notation import boxes, flatten
+from odqs.environments.math.quantities import DECIMAL, MAX_DIGITS, Quantity, leading_mention
+
+_MAX_WORDS = 5
+# A solution marks its result near its end, so a huge cell costs no more than this to read.
+_TAIL_CHARACTERS = 16_000
+_PLAIN = re.compile(rf"[-+]?{DECIMAL}(?:[eE][-+]?\d\d?)?", re.A)
+_DECIMAL_COMMA = re.compile(r"\d[\d.]*+,\d++(?: ?%| [a-zA-Z]+)?")
+_ROUGHLY = re.compile(r"^(?:about|approx(?:imately|\.)?|around|roughly|ca\.|≈) ?(?=\W?\d)", re.I)
+_MARKED = re.compile(r"(?:####|^A:|\banswer(?: is:?|:))\s*+", re.I | re.M)
+_DELIMITED = re.compile(r"\$\$?([^$]+)\$\$?|\\\((.+)\\\)|\\\[(.+)\\\]", re.S)
+_BETWEEN_LISTED_BOXES = re.compile(r"[\s$,]*+(?:and|or)?[\s$]*+(?:\w ?= ?)?")
+_WORD = re.compile(r"(?<![\\\w{])[^\W\d_]{2,}")
+_TEXT = re.compile(r"\(?([A-Z])\)?|((?i:yes|no|odd|[a-z][a-z' -]{3,})|[A-Z][a-z]{2})")
+
+
+@dataclass(frozen=True)
+class Gold:
+    """A gold answer, read as a number or as words if it is one of those."""
+
+    formula: str
+    quantity: Quantity | None = None
+    words: str = ""
+
+    @property
+    def is_list(self) -> bool:
+        return self.quantity is None and is_list(self.formula)
+
+
+def gold_answer(text: str) -> str:
+    """The bare answer in a cell: a plain number in one spelling, anything else as written.
+
+    Raises ValueError if the cell is empty or ambiguous.
+    """
+    answer = _marked_answer(text.rstrip()[-_TAIL_CHARACTERS:]).strip().removesuffix(".").strip()
+    answer = _ROUGHLY.sub("", answer)
+    if delimited := _DELIMITED.fullmatch(answer):
+        answer = (delimited[1] or delimited[2] or delimited[3]).strip()
+    if len(answer) > MAX_DIGITS and not _WORD.search(answer):
+        raise ValueError(f"the answer is too long: the limit is {MAX_DIGITS} characters")
+    if len(answer) > MAX_DIGITS or len(_WORD.findall(answer)) > _MAX_WORDS or _is_working(answer):
+        raise ValueError(
+            "the answer reads as a worked solution with no marked result. "
+            'Give the result alone, or mark it with "#### " or \\boxed{}'
+        )
+    flat = flatten(answer)
+    if flat.lower() in ("", "nan", "null", "n/a"):
+        raise ValueError(f'the answer is empty ("{answer}")' if answer else "the answer is empty")
+    if _PLAIN.fullmatch(flat):
+        return _canonical(flat)
+    number = leading_mention(flat)
+    if _DECIMAL_COMMA.fullmatch(flat) and not (number and "," in number.written):
+        raise ValueError(
+            f'the answer "{answer}" could be a decimal or a list. '
+            "Write a decimal with a point, or a list with a space after each comma"
+        )
+    return answer
+
+
+def plain_number(answer: str) -> Fraction | None:
+    """The value of a gold answer that is a plain integer or decimal."""
+    bare = gold_answer(answer)
+    return Fraction(bare) if _PLAIN.fullmatch(bare) else None
+
+
+@lru_cache(maxsize=1024)
+def read_gold(answer: str) -> Gold:
+    written = gold_answer(answer)
+    flat = flatten(written)
+    bare = without_unit(flat)
+    for formula in (flat, bare, re.sub(r"^[a-z] ?= ?", "", bare)):
+        number = leading_mention(formula)
+        # In an attempt 2k may be 2,000. In a gold answer, k is a variable.
+        if number and not number.after and not formula.endswith("k"):
+            return Gold(formula, quantity=number.quantity)
+    if " - " not in flat and (text := _TEXT.fullmatch(flat)):
+        return Gold(flat, words=text[1] or text[2])
+    if written.startswith(r"\text") and flat.isalpha():
+        return Gold(flat, words=flat)
+    return Gold(bare)
+
+
+def _marked_answer(text: str) -> str:
+    marked = list(_MARKED.finditer(text))
+    found = boxes(text)
+    if not found or (marked and marked[-1][0][0] == "#" and marked[-1].start() > found[-1].start):
+        return text[marked[-1].end() :].partition("\n")[0] if marked else text
+    listed = [found.pop()]
+    while found and _BETWEEN_LISTED_BOXES.fullmatch(text[found[-1].end : listed[-1].start] or "-"):
+        listed.append(found.pop())
+    contents = [text[box.content_start : box.end - 1].strip() for box in reversed(listed)]
+    # Boxes may also offer one number in two forms.
+    answer = ", ".join({_value(content) or content: content for content in contents}.values())
+    # LaTeX writes a decimal comma as {,}, so a bare one in a box is a list.
+    is_pair = re.fullmatch(r"\d++,\d++", answer) and not _PLAIN.fullmatch(answer)
+    return answer.replace(",", ", ") if is_pair else answer
+
+
+def _value(formula: str) -> Quantity | None:
+    number = leading_mention(flatten(formula[:MAX_DIGITS]))
+    return number.quantity if number and not number.after else None
+
+
+def _is_working(answer: str) -> bool:
+    return "\n" in answer and r"\begin" not in answer
+
+
+def _canonical(number: str) -> str:
+    digits = format(Decimal(number.replace(",", "").replace(" ", "")), "f")
+    if "." in digits:
+        digits = digits.rstrip("0").removesuffix(".")
+    return "0" if digits == "-0" else digits

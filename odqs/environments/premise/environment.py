@@ -1,0 +1,107 @@
+"""Math tasks in two forms, complete and with a premise missing, to teach when to ask."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from odqs.environments.math.environment import MathEnvironment
+from odqs.environments.math.grader import grade
+from odqs.environments.premise.gap import Gap, recovered
+from odqs.environments.premise.removal import removed
+from odqs.method.judge import UnreadableVerdict
+from odqs.recipe import Recipe
+from odqs.recipe.keys import Section
+from odqs.tasks import Column, Task
+
+# A fact that the obvious assumption supplies, such as the days in a week, is not needed.
+_SOLVE = (
+    "Solve this task step by step. If something is not stated, make the most natural assumption. "
+    'End with the line "Answer: <answer>".'
+)
+_REMEMBERED = 20_000
+
+
+class PremiseEnvironment(MathEnvironment):
+    class Options(Section):
+        verify: bool = True
+
+    columns = (
+        *MathEnvironment.columns,
+        Column("incomplete", ("insufficient_question", "incomplete_question"), required=False),
+        Column("solution", required=False),
+    )
+    # A tutor's hints would make a question pay on a complete task too.
+    prompts = replace(
+        MathEnvironment.prompts,
+        teacher=(
+            "You set this task. Reply to the question in one sentence, with a fact from the task "
+            'or from your notes. If neither holds it, say "I have nothing to add." Never '
+            "calculate, give a hint, or give or confirm the final answer."
+        ),
+        reminder="State only a fact from the task or your notes. Do not calculate.",
+    )
+    # Holding back is chosen only where the student then answers well, which takes reasoning.
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "dialogue.may_answer": True,
+        "dialogue.turns": 3,
+        "attempt.style": "reasoned",
+        "judging.max_tokens": 1024,
+    }
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self._checks: OrderedDict[tuple[str, str, str], asyncio.Task[str | None]] = OrderedDict()
+
+    def roles(self) -> Collection[str]:
+        return ("teacher", "judge") if self.options.verify else ("teacher",)
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        cells = super().read(row)
+        question, answer, notes = cells["question"], cells["answer"], cells.get("notes")
+        if incomplete := cells.get("incomplete"):
+            gap = Gap(incomplete, notes) if notes else recovered(question, incomplete)
+        elif notes:  # The row is the incomplete form already.
+            question, gap = f"{notes} {question}", Gap(question, notes)
+        else:
+            solution = cells.get("solution") or row["answer"].strip()
+            is_worked = len(solution.split()) > len(answer.split()) + 2
+            gap = removed(question, answer, solution if is_worked else "")
+        return {"question": question, "answer": answer} | (gap._asdict() if gap else {})
+
+    def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
+        if "premise" not in fields:
+            return {"": fields}
+        # Each form holds both texts, so that `defect` keeps both or neither.
+        both = {"complete": fields["question"], "incomplete": fields["incomplete"]}
+        shared = both | {"answer": fields["answer"]}
+        return {
+            "complete": shared | {"question": both["complete"]},
+            "incomplete": shared | {"question": both["incomplete"], "notes": fields["premise"]},
+        }
+
+    async def defect(self, task: Task) -> str | None:
+        if "incomplete" not in task.fields:
+            return "no_premise"
+        if not self.options.verify:
+            return None
+        key = (task.fields["complete"], task.fields["incomplete"], task.fields["answer"])
+        check = self._checks.get(key)
+        # A judge's fault is no finding, and is not remembered.
+        if check is None or (check.done() and (check.cancelled() or check.exception())):
+            check = self._checks[key] = asyncio.create_task(self._objection(*key))
+            if len(self._checks) > _REMEMBERED:
+                self._checks.popitem(last=False)
+        # The other form may be waiting for it too.
+        return await asyncio.shield(check)
+
+    async def _objection(self, complete: str, incomplete: str, answer: str) -> str | None:
+        if not await self._judge_solves(complete, answer):
+            return "judge_fails"
+        return "fact_not_needed" if await self._judge_solves(incomplete, answer) else None
+
+    async def _judge_solves(self, question: str, answer: str) -> bool:
+        if not (solution := await self.judge.write(f"{question}\n\n{_SOLVE}")):
+            raise UnreadableVerdict("the judge wrote no solution. Raise judging.max_tokens")
+        return (await grade(solution, answer, question)).holds

@@ -1,0 +1,3 @@
+"""AR-Bench's situation puzzles."""
+
+from odqs.environments.puzzle.environment import PuzzleEnvironment as PuzzleEnvironment

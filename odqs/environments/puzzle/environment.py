@@ -1,0 +1,102 @@
+"""AR-Bench's situation puzzles: explain a strange story, from a referee's Yes, No or Unknown."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any, ClassVar
+
+from odqs.core.records import Dialogue, Exchange, Figure, Message
+from odqs.core.verdict import Verdict
+from odqs.environments.mystery import KEY_COLUMN, KEY_QUESTIONS, MysteryEnvironment
+from odqs.method.prompts import Prompts
+from odqs.tasks import Column, RowError, Task
+
+UNKNOWN = "Unknown"
+
+_DOUBT = (
+    r"unknown|irrelevant|unclear|not (?:sure|known|relevant|stated|mentioned|specified)"
+    r"|no (?:idea|information|mention|way to)|yes\W+(?:and |or )?no(?! \w)"
+    r"|(?:do not|don['’]t) know|(?:does not|doesn['’]t) (?:say|mention|specify)"
+)
+# The "no" of "no one saw him" is no ruling.
+_NO = r"no(?![ -](?!(?:it|he|she|they|the|that|there)\b)\w)"
+_RULING = re.compile(rf"(?i)\b(?:(?P<Unknown>{_DOUBT})|(?P<Yes>yes)|(?P<No>{_NO}))\b")
+
+
+class PuzzleEnvironment(MysteryEnvironment):
+    columns = (
+        Column("surface", ("question", "puzzle")),
+        Column("bottom", ("story", "answer")),
+        KEY_COLUMN,
+    )
+    prompts = Prompts(
+        ask="Do not explain it yet. Ask me one short question that I can answer with yes or no.",
+        scaffold=(
+            "First sum up briefly what the replies have shown and what is still unexplained. Then "
+            "choose an action, and say why: open a new line, narrow one down, or test an "
+            'explanation. End with the line "Question: <your question>".'
+        ),
+        direct="Now tell the whole story behind the puzzle, in one paragraph.",
+        reasoned="Now work out the whole story behind the puzzle, and tell it.",
+        teacher=(
+            "You referee a puzzle whose full story only you know. Reply to the player with one "
+            "word. Say Yes if the story bears the question out, and No if it contradicts it. Say "
+            "Unknown if the story does not tell, or if yes and no cannot answer the question."
+        ),
+    )
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **MysteryEnvironment.defaults,
+        # F1 rewards the story's wording more than its facts, so it ranks questions poorly.
+        "score.measure": KEY_QUESTIONS,
+        "pairs.min_margin": 0.05,
+        "reply.instruction": "Reply Yes, No or Unknown.",
+    }
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        for column in ("surface", "bottom"):
+            if not isinstance(row[column], str):
+                raise RowError(f'"{column}" holds a {type(row[column]).__name__}. Make it text.')
+        fields = {"question": f"Puzzle: {row['surface'].strip()}", "notes": row["bottom"].strip()}
+        return fields | self.read_key_questions(row)
+
+    def briefing(self, task: Task) -> str:
+        return f"{task.fields['question']}\n\nThe full story: {task.fields['notes']}"
+
+    def background(self, task: Task) -> str:
+        return self.briefing(task)
+
+    def reply_prompt(
+        self, task: Task, dialogue: Dialogue, question: str, *, again: bool = False
+    ) -> list[Message]:
+        # As in the benchmark, the referee rules on each question alone.
+        return super().reply_prompt(task, (), f"The player asks: {question}")
+
+    async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
+        """One word, so that the story cannot leak. A referee that made no ruling gave no reply."""
+        ruling = _RULING.search(said)
+        return (ruling.lastgroup or "") if ruling else ""
+
+    def informs(self, task: Task, exchange: Exchange) -> bool:
+        return exchange.reply != UNKNOWN
+
+    async def grade(self, task: Task, attempt: str) -> float:
+        return fmean(_overlaps(task, attempt).values())
+
+    async def verdict(self, task: Task, attempt: str) -> Verdict:
+        overlaps = _overlaps(task, attempt)
+        reason = ", ".join(f"{label} {f1:.3f}" for label, f1 in overlaps.items())
+        return Verdict(min(overlaps.values()) == 1, reason)
+
+    async def outcome(self, task: Task, attempt: str) -> dict[str, Figure]:
+        return {label: Figure(f1) for label, f1 in _overlaps(task, attempt).items()}
+
+
+def _overlaps(task: Task, attempt: str) -> dict[str, float]:
+    """Case and punctuation count, as they do in the benchmark."""
+    told, story = attempt.strip(), task.fields["notes"]
+    return {"Character F1": _f1(told, story), "Word F1": _f1(told.split(), story.split())}
+
+
+def _f1(told: Sequence[str], story: Sequence[str]) -> float:
+    return 2 * (Counter(told) & Counter(story)).total() / (len(told) + len(story))

@@ -1,0 +1,167 @@
+"""Users' own tasks: a request or a conversation, in which the teacher plays the user."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pydantic import field_validator
+
+from odqs.core.records import Dialogue, Exchange, Flag, Message
+from odqs.core.thinking import split_reasoning
+from odqs.core.verdict import Verdict
+from odqs.environments.text.conversation import conversation_of, transcript
+from odqs.environments.text.function import Function, called, import_grader
+from odqs.environments.text.judging import judged
+from odqs.environments.text.leaks import asks_for_answer, question_states_answer, reply_leaks
+from odqs.environments.text.mark import Mark
+from odqs.environments.text.matching import matched
+from odqs.environments.text.request import COLUMNS, Request, read_request
+from odqs.method.environment import Environment
+from odqs.method.prompts import ANSWER_NOW, Prompts, chat, spoken
+from odqs.recipe.keys import Section, Step
+from odqs.tasks import Row, RowError, Task
+
+NO_MORE_QUESTIONS = " Ask no more questions."
+# Exact match needs the answer on a line of its own.
+_TO_MATCH = {
+    "direct": 'Now give only the answer, on one line, as "Answer: <answer>".',
+    "reasoned": 'Now think it through. End with the line "Answer: <answer>".',
+}
+
+
+class TextEnvironment(Environment):
+    class Options(Section):
+        grader: str = "judge"
+
+        @field_validator("grader")
+        @classmethod
+        def _known(cls, grader: str) -> str:
+            if (word := grader.strip().lower()) in ("judge", "exact"):
+                return word
+            if not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", grader.strip()):
+                raise ValueError(
+                    "expected judge, exact, or module:function (for grade() in checks.py, "
+                    "checks:grade)"
+                )
+            return grader.strip()
+
+    columns = COLUMNS
+    prompts = Prompts(
+        ask="Do not answer yet. Ask me one short question about what you most need to know.",
+        ask_or_answer=(
+            "If you need to know something from me before you can answer, ask me one short "
+            f'question. If not, say only "{ANSWER_NOW}"'
+        ),
+        direct=f"Now give me your answer, briefly.{NO_MORE_QUESTIONS}",
+        reasoned=f"Now think it through, then give me your answer.{NO_MORE_QUESTIONS}",
+        teacher=(
+            "You play a person who has asked an assistant for help. Reply to the assistant's "
+            "question as that person, in one or two sentences. Say only what was asked for, and "
+            "use only your own messages and your notes. If they do not hold it, say "
+            '"I don\'t know." Never make up a fact, and never answer your own request.'
+        ),
+        reminder="Give only the fact that was asked for. Do not say what the outcome should be.",
+    )
+    defaults: ClassVar[Mapping[str, Any]] = {"dialogue.turns": 3}
+    # A worker may not have the user's file, so it is given a subclass that holds the function.
+    carried: ClassVar[Mapping[str, Function]] = {}
+
+    def roles(self) -> Collection[str]:
+        return ("teacher", "judge") if self.options.grader == "judge" else ("teacher",)
+
+    def functions(self) -> Mapping[str, Function]:
+        """The user's own functions that it calls, by import path."""
+        path = self.options.grader
+        return self.carried or ({path: import_grader(path)} if ":" in path else {})
+
+    def check(self) -> None:
+        self.functions()
+
+    def rows(self) -> Iterable[Row]:
+        # A grader that cannot be imported is bad input, and is told before any model loads.
+        self.check()
+        return super().rows()
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        fields, grader = read_request(row), self.options.grader
+        if grader == "exact" and "references" not in fields:
+            raise RowError(
+                'no "reference" to match. Add one, name its column in tasks.columns.reference, '
+                "or set tasks.options.grader to judge to grade by a rubric."
+            )
+        if grader == "judge" and not fields.keys() & {"references", "rubric"}:
+            raise RowError(
+                'no "reference" or "rubric" to grade by. Add one, or name its column in '
+                "tasks.columns.reference or tasks.columns.rubric."
+            )
+        return fields
+
+    def needs_asking(self, task: Task) -> bool:
+        return task.fields.get("complete") != "true" and super().needs_asking(task)
+
+    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
+        request = Request.of(task.fields)
+        if question_states_answer(request, dialogue, question):
+            return Flag.STATES_ANSWER
+        return Flag.ASKS_ANSWER if asks_for_answer(request, question) else None
+
+    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
+        return reply_leaks(Request.of(task.fields), dialogue, exchange)
+
+    async def verdict(self, task: Task, attempt: str) -> Verdict:
+        mark = await self._mark(task, attempt)
+        return Verdict(mark.grade == 1, mark.reason)
+
+    async def grade(self, task: Task, attempt: str) -> float:
+        return (await self._mark(task, attempt)).grade
+
+    def wording(self) -> dict[str, str]:
+        if self.options.grader != "exact":
+            return super().wording()
+        return super().wording() | {"attempt.instruction": _TO_MATCH[self.recipe.attempt.style]}
+
+    def ask_prompt(self, task: Task, dialogue: Dialogue) -> list[Message]:
+        return _continuing(task, dialogue, self.recipe.ask)
+
+    def attempt_prompt(self, task: Task, dialogue: Dialogue) -> list[Message]:
+        return _continuing(task, dialogue, self.recipe.attempt)
+
+    def solve_prompt(self, task: Task) -> list[Message]:
+        request = Request.of(task.fields)
+        return [*request.history, *chat(None, [request.question], request.notes, self._solving)]
+
+    def briefing(self, task: Task) -> str:
+        # A user does not see the system message. With it, the teacher could work the answer out.
+        request = Request.of(task.fields)
+        said = transcript(request.messages, user="You", assistant="Assistant")
+        notes = request.notes or "You know nothing more than you have said."
+        return f"The conversation so far:\n\n{said}\n\nYour notes: {notes}\n\nThe assistant asks:"
+
+    @property
+    def _solving(self) -> str:
+        return _TO_MATCH["reasoned"] if self.options.grader == "exact" else self.prompts.reasoned
+
+    @cached_property
+    def _function(self) -> Function:
+        return self.functions()[self.options.grader]
+
+    async def _mark(self, task: Task, attempt: str) -> Mark:
+        request, said = Request.of(task.fields), split_reasoning(attempt)[1].strip()
+        if not said:
+            return Mark(0.0, "the attempt is empty")
+        match self.options.grader:
+            case "exact":
+                return matched(request, said)
+            case "judge":
+                return await judged(self.judge, request, said)
+            case path:
+                return await called(self._function, path, request, said)
+
+
+def _continuing(task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
+    """The row's conversation and then the dialogue. A recipe's system message leads the row's."""
+    request = Request.of(task.fields)
+    opening = [Message(role="system", content=step.system)] if step.system else []
+    later = chat(None, [request.question, *spoken(dialogue)], step.instruction)
+    return [*conversation_of([*opening, *request.history]), *later]

@@ -1,0 +1,150 @@
+"""A user's request, with what only the user knows and what a good answer is."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from odqs.core.records import Message
+from odqs.environments.text.conversation import conversation_of, holds_messages, messages_in
+from odqs.tasks import Column, RowError
+from odqs.tasks.literals import unpacked
+from odqs.tasks.truth import truth_of
+
+COLUMNS = (
+    Column("question", ("request", "prompt"), required=False),
+    Column("messages", ("conversation", "conversations"), required=False),
+    Column("system", ("system_prompt",), required=False),
+    Column("notes", required=False),
+    Column("reference", ("answer", "expected"), required=False),
+    Column("references", required=False),
+    Column("rubric", ("criteria",), required=False),
+    Column("complete", required=False),
+    Column("data", required=False),
+)
+_BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`history` is all that came before `question`, the user's last message.
+
+    Any one of `references` is right. `data` is for the user's own grader.
+    """
+
+    question: str
+    history: list[Message]
+    notes: str
+    references: list[str]
+    rubric: list[str]
+    data: Any
+
+    @classmethod
+    def of(cls, fields: Mapping[str, str]) -> Self:
+        return cls(
+            question=fields["question"],
+            history=json.loads(fields.get("history", "[]")),
+            notes=fields.get("notes", ""),
+            references=json.loads(fields.get("references", "[]")),
+            rubric=json.loads(fields.get("rubric", "[]")),
+            data=json.loads(fields.get("data", "null")),
+        )
+
+    @property
+    def messages(self) -> list[Message]:
+        return [*self.history, Message(role="user", content=self.question)]
+
+
+def read_request(row: Mapping[str, Any]) -> dict[str, str]:
+    """The fields that `Request.of` reads, and `complete`."""
+    *history, last = _conversation(row)
+    fields = {"question": last["content"], "notes": _notes(row.get("notes", ""))}
+    structured = {
+        "history": history,
+        # A list in the text of "reference" is left whole, since the answer itself may be a list.
+        "references": _texts(_listed(row.get("references", []), "references"))
+        or _texts(row.get("reference", [])),
+        "rubric": _rubric(row.get("rubric", [])),
+        "data": unpacked(row.get("data")),
+    }
+    fields |= {name: _json(value) for name, value in structured.items() if value}
+    if "complete" in row:
+        if (complete := truth_of(row["complete"])) is None:
+            raise RowError(f'"complete" is "{row["complete"]!s:.40}". Write true or false.')
+        if not (complete or fields["notes"]):
+            raise RowError(
+                '"complete" is false, but there are no "notes" for a reply to draw on. '
+                "Add what the user knows."
+            )
+        fields["complete"] = _json(complete)
+    return {name: value for name, value in fields.items() if value}
+
+
+def _conversation(row: Mapping[str, Any]) -> list[Message]:
+    messages = messages_in(row["messages"]) if "messages" in row else []
+    if "question" in row:
+        cell = row["question"]
+        said = messages_in(cell if holds_messages(cell) else [{"role": "user", "content": cell}])
+        # Some data sets hold the request twice: alone, and as the conversation's end.
+        messages += [] if messages[-len(said) :] == said else said
+    if "system" in row:
+        if not isinstance(row["system"], str):
+            raise RowError('"system" holds a list or a mapping. Make it text.')
+        messages.insert(0, Message(role="system", content=row["system"].strip()))
+    messages = conversation_of(messages)
+    if not any(message["role"] == "user" for message in messages):
+        raise RowError(
+            'no request. Give a "question" or "messages" column, or name yours in '
+            "tasks.columns.question or tasks.columns.messages."
+        )
+    if messages[-1]["role"] != "user":
+        raise RowError(
+            "the conversation ends with the assistant's message. End it with the user's, and put "
+            'the answer that should follow in "reference".'
+        )
+    return messages
+
+
+def _notes(cell: Any) -> str:
+    if isinstance(cell, Mapping):
+        # Parquet gives every row all the keys of a column, with nulls for those that it lacks.
+        cell = [f"{name}: {_text(value)}" for name, value in cell.items() if value is not None]
+    return "\n".join(_texts(cell))
+
+
+def _rubric(cell: Any) -> list[str]:
+    if isinstance(cell, str):
+        lines = [line for line in cell.splitlines() if line.strip()]
+        if all(map(_BULLET.match, lines)):
+            return _texts([_BULLET.sub("", line, count=1) for line in lines])
+    criteria = _listed(cell, "rubric")
+    if not all(isinstance(item, str) for item in criteria):
+        raise RowError(
+            '"rubric" is neither text nor a list of texts. Write one for each criterion.'
+        )
+    return _texts(criteria)
+
+
+def _listed(cell: Any, column: str) -> list[Any]:
+    if isinstance(listed := unpacked(cell), list):
+        return listed
+    if isinstance(cell, str) and re.match(r"""\s*\[\s*["']""", cell):
+        raise RowError(
+            f'"{column}" is a list that cannot be read. Write it as ["a", "b"], with commas, '
+            "which a NumPy array lacks until .tolist()."
+        )
+    return [cell]
+
+
+def _texts(cell: Any) -> list[str]:
+    items = cell if isinstance(cell, list) else [cell]
+    return [text for item in items if item is not None and (text := _text(item))]
+
+
+def _text(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else _json(value)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,1 +1,0 @@
-"""Graders and leak checks. None of them calls a model."""

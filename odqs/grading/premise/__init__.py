@@ -1,1 +1,0 @@
-"""Take a needed premise out of a math task, or recover one. See docs/when-to-ask.md."""

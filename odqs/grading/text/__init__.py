@@ -1,1 +1,0 @@
-"""Read, grade and guard users' own tasks. See docs/text.md."""

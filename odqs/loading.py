@@ -1,0 +1,116 @@
+"""From a recipe's file to a recipe with nothing left implicit but the engines."""
+
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from odqs.core.errors import InputError
+from odqs.environments import find_environment
+from odqs.recipe.keys import Recipe, Role, Section, Tasks
+from odqs.recipe.parsing import overridden, read_tree, validated
+from odqs.storage.adapters import fingerprint
+from odqs.tasks import is_hub_id
+
+# Holding back is learnt on tasks and turns that are already solved, so those must be played. The
+# cost is weighed against one attempt, since Pass@5 would hide a gain of that size.
+_MAY_ANSWER = {
+    "dialogue.question_cost": 0.2,
+    "dialogue.stop_when_solved": False,
+    "select.student_score_below": None,
+    "score.k": 1,
+}
+
+
+class _Kind(Section, extra="ignore"):
+    tasks: Tasks
+
+
+def load_recipe(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Recipe:
+    """Read a recipe, set the dotted keys of `overrides`, and fill in its environment's defaults."""
+    if isinstance(source, Path):
+        place, folder, tree = source.name, source.parent.resolve(), read_tree(source)
+    else:
+        place, folder, tree = "recipe", Path.cwd(), source
+    tree = overridden(tree, overrides)
+    place += " with --set" * bool(overrides)
+    # Only the kind is read at first, since its defaults may be what makes the rest valid.
+    typed = validated(_Kind, tree, place)
+
+    # A recipe may name a class that lives beside it.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    kind = find_environment(typed.tasks.kind)
+    tree = _with_defaults(tree, kind.defaults)
+    if validated(Recipe, tree, place).dialogue.may_answer:
+        tree = _with_defaults(tree, _MAY_ANSWER)
+    shaped = validated(Recipe, tree, place)
+    environment = kind(shaped)
+    tree = _with_defaults(tree, environment.wording())
+
+    if not shaped.tasks.source:
+        raise InputError(f"{place}: tasks.source: missing. Name a file, a URL or a Hub dataset.")
+    if shaped.score.measure not in kind.measures:
+        known = " or ".join(kind.measures)
+        raise InputError(f"{place}: score.measure: these tasks are scored by {known}.")
+    filled: dict[str, Any] = {"tasks.options": environment.options.model_dump(mode="json")}
+    # What is typed on the command line is relative to where it is typed.
+    folders = {key: (Path.cwd(), folder) for key in overrides}
+    if shaped.tasks.source != kind.defaults.get("tasks.source"):
+        filled["tasks.source"] = _located(
+            shaped.tasks.source, folders.get("tasks.source", (folder,))
+        )
+    cast = _cast(shaped, environment.roles(), place)
+    for name, role in cast.items():
+        keys = filled[name] = role.model_dump()
+        if role.engine == "auto" and role.base_url:
+            keys["engine"] = "openai"
+        if keys["engine"] != "openai" and role.model.startswith((".", "~")):
+            keys["model"] = _located(role.model, (folder, Path.cwd()))
+        if role.adapter:
+            near = folders.get(f"{name}.adapter", (folder, Path.cwd()))
+            keys["adapter"] = _located(role.adapter, near)
+        keys["adapter_hash"] = fingerprint(keys["adapter"]) if role.adapter else None
+    filled |= dict.fromkeys(shaped.roles.keys() - cast.keys())
+    return validated(Recipe, overridden(tree, filled), place)
+
+
+def _cast(recipe: Recipe, needed: Collection[str], place: str) -> dict[str, Role]:
+    """The roles that will play. The teacher's model judges, unless the recipe names a judge."""
+    if isinstance(needed, str) or not {*needed} <= {"teacher", "judge"}:
+        raise InputError(f'tasks.kind: `roles` gives {needed!r}. Return a tuple, as ("judge",).')
+    given = dict(recipe.roles)
+    if "judge" in needed and recipe.teacher:
+        given.setdefault("judge", recipe.teacher)
+    for name in sorted(set(needed) - given.keys()):
+        raise InputError(f"{place}: {name}: missing. Add it, with at least its model.")
+    for key, is_set in [
+        ("select.teacher_solves", recipe.select.teacher_solves),
+        ("dialogue.assess_after", recipe.dialogue.assess_after is not None),
+    ]:
+        if is_set and "teacher" not in needed:
+            raise InputError(f"{place}: {key}: these tasks have no teacher model. Remove the key.")
+    return {name: role for name, role in given.items() if name in ("student", "peer", *needed)}
+
+
+def _with_defaults(tree: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return overridden(tree, {k: v for k, v in defaults.items() if not _is_set(tree, k, v)})
+
+
+def _is_set(tree: Mapping[str, Any], key: str, default: object) -> bool:
+    """A null leaves a prompt to its environment, and switches anything else off."""
+    section, _, name = key.partition(".")
+    if section == "select" and tree.get(section, {}) is None:
+        return True
+    if not isinstance(keys := tree.get(section) or {}, Mapping):
+        return True  # and wrong, which validation will say
+    return keys.get(name) is not None if isinstance(default, str) else name in keys
+
+
+def _located(source: str, folders: tuple[Path, ...]) -> str:
+    """A path in the first folder that has it. URLs and Hub ids stay as they are."""
+    if "://" in source:
+        return source
+    paths = [folder / Path(source).expanduser() for folder in folders]
+    found = next((path for path in paths if path.exists()), None)
+    return source if found is None and is_hub_id(source) else str((found or paths[0]).resolve())

@@ -1,0 +1,1 @@
+"""The method: an episode, who takes part in it, and the interface of an environment."""

@@ -1,0 +1,91 @@
+"""The most that one episode can ask of each role, known before any model loads."""
+
+import math
+from collections.abc import Sequence
+
+from odqs.core.records import Exchange, Message, Usage
+from odqs.method.assessment import ATTEMPTS
+from odqs.method.environment import Environment
+from odqs.recipe import Recipe
+from odqs.scoring.adaptive import ROUND
+from odqs.tasks import Task
+
+# A chat template's own tokens for a message, and for a system message that it may add.
+_PER_MESSAGE, _PER_CHAT = 8, 40
+_JUDGES_BRIEF = 1000
+
+
+def most_tokens(chat: Sequence[Message]) -> int:
+    """No tokenizer spends more than a token on a byte."""
+    return _PER_CHAT + sum(len(m["content"].encode()) + _PER_MESSAGE for m in chat)
+
+
+def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str, Usage]:
+    """By role, if every turn is played, every text is as long as allowed and every reply leaks.
+
+    Attempts are taken to be sampled, by a server that accepts `n`.
+    """
+    ask, reply, attempt, score = recipe.ask, recipe.reply, recipe.attempt, recipe.score
+    asked = most_tokens(environment.ask_prompt(task, ()))
+    tried = most_tokens(environment.attempt_prompt(task, ()))
+    empty = environment.attempt_prompt(task, (Exchange("", ""),))
+    exchange = max(0, most_tokens(empty) - tried) + ask.max_tokens + reply.max_tokens
+    # A student that asks in mid-reasoning writes up to each ask first, and is reviewed on attempts.
+    reasons = bool(environment.ask_stop)
+    exchange += reasons * attempt.max_tokens
+    most = dict.fromkeys(recipe.roles, Usage())
+
+    def calls(role: str, requests: int, prompt: int, samples: int, each: int) -> None:
+        if role in most:
+            most[role] += Usage(requests, requests * prompt, 0, samples * each, samples)
+
+    def scoring(candidates: int, rounds: int, dialogue: int) -> None:
+        attempts = candidates * score.samples
+        calls("student", candidates * rounds, tried + dialogue, attempts, attempt.max_tokens)
+        # A judge may read the whole task, the dialogue and an attempt, for each of those.
+        whole = sum(len(text.encode()) for text in task.fields.values()) + _JUDGES_BRIEF
+        calls(
+            "judge",
+            attempts,
+            whole + dialogue + attempt.max_tokens,
+            attempts,
+            recipe.judging.max_tokens,
+        )
+
+    def replying(questions: int, dialogue: int) -> None:
+        if recipe.teacher:
+            briefed = most_tokens(environment.reply_prompt(task, (), "", again=True)) + dialogue
+            requests = questions * (1 if recipe.dialogue.leaks == "keep" else 2)
+            calls("teacher", requests, briefed, requests * reply.samples, reply.max_tokens)
+
+    batches, so_far = 1 + ask.resamples, 0
+    rounds = 1 if score.method == "fixed" else math.ceil(score.samples / ROUND)
+    n = ask.candidates + ask.peer_candidates * bool(recipe.peer)
+    scoring(1, 1, 0)
+    if recipe.select.teacher_solves:
+        solving = most_tokens(environment.solve_prompt(task))
+        calls("teacher", 1, solving, 1, max(reply.max_tokens, attempt.max_tokens))
+    for turn in range(recipe.dialogue.turns):
+        if turn == recipe.dialogue.assess_after:
+            calls("student", 1, tried + so_far, ATTEMPTS, attempt.max_tokens)
+            so_far += exchange + ATTEMPTS * attempt.max_tokens
+            replying(1, so_far)
+            scoring(1, 1, so_far)
+        calls("student", reasons, asked + so_far, reasons, attempt.max_tokens)
+        before = asked + so_far + reasons * attempt.max_tokens
+        calls("student", batches, before, batches * ask.candidates, ask.max_tokens)
+        calls("peer", batches, before, batches * ask.peer_candidates, ask.max_tokens)
+        replying(n, so_far + ask.max_tokens)
+        so_far += exchange
+        scoring(n + recipe.dialogue.may_answer, rounds * reply.samples, so_far)
+        scoring(1, 1, so_far)  # the next baseline
+    calls("student", 2 * reasons, max(asked, tried) + so_far, 2 * reasons, attempt.max_tokens)
+    return most
+
+
+def price(recipe: Recipe, usage: dict[str, Usage]) -> float:
+    return sum(
+        role.prices.usd(usage[name].prompt_tokens, 0, usage[name].output_tokens)
+        for name, role in recipe.roles.items()
+        if role.prices
+    )

@@ -1,0 +1,94 @@
+"""The method: one task's dialogue, from its selection to its last turn."""
+
+import random
+from dataclasses import replace
+from functools import partial
+
+from odqs.core.concurrency import together
+from odqs.core.errors import ContextOverflow
+from odqs.core.pass_at_k import SOLVED
+from odqs.core.records import Dialogue, Episode, Method, Score, Turn
+from odqs.method.agents import Cast
+from odqs.method.assessment import assess
+from odqs.method.context import Play
+from odqs.method.review import review
+
+
+async def play_episode(play: Play, cast: Cast) -> Episode:
+    """Play a task, or skip it with the reason. Any error is the caller's to record."""
+    task, select, rules = play.task, cast.recipe.select, cast.recipe.dialogue
+    record = partial(Episode, task.id, task.hash, dict(task.fields), play.number, usage=play.usage)
+
+    try:
+        if defect := await cast.environment.defect(task):
+            return record("skipped", defect)
+        method, static = await cast.scorer.begin(play)
+        if select.student_score_below is not None and static.value >= select.student_score_below:
+            return record("skipped", "student_solves", method, static)
+        if select.teacher_solves and not await cast.teacher.solves(play):
+            return record("skipped", "teacher_fails", method, static)
+    except ContextOverflow:
+        return record("skipped", "context_full")
+
+    turns: list[Turn] = []
+    dialogue: Dialogue = ()
+    score, reason = static, None
+    try:
+        while not reason:
+            play, due = play.at(len(turns)), len(turns) == rules.assess_after
+            if assessment := await assess(play, cast, dialogue) if due else None:
+                dialogue += (assessment,)
+                score = await cast.scorer.baseline(play, method, dialogue)
+            turn, carried = await play_turn(play, cast, method, dialogue, score)
+            turns.append(replace(turn, assessment=assessment))
+            if turn.taken and turn.taken.exchanges:
+                dialogue += turn.taken.exchanges[:1]
+                score = carried or await cast.scorer.baseline(play, method, dialogue)
+            reason = _reason_to_end(play, cast, turns, dialogue, score)
+    except ContextOverflow:
+        reason = "context_full"
+    figures, closing = await review(play, cast, turns, dialogue)
+    return record("done", reason, method, static, tuple(turns), score, figures, closing)
+
+
+async def play_turn(
+    play: Play, cast: Cast, method: Method, dialogue: Dialogue, baseline: Score
+) -> tuple[Turn, Score | None]:
+    """Ask several questions, and score each by the attempts that follow its reply.
+
+    Also returns the followed candidate's score, where it can serve as the next baseline.
+    """
+    prompt, asked = await cast.student.ask(play, dialogue)
+    candidates = await together(
+        cast.teacher.reply(play, dialogue, candidate, i) for i, candidate in enumerate(asked)
+    )
+    options = [cast.option(dialogue, candidate) for candidate in candidates]
+    live = [i for i, option in enumerate(options) if option.dialogues]
+    if not live:
+        return Turn(prompt, baseline, tuple(candidates)), None
+
+    ranking = await cast.scorer.rank(play, method, [options[i] for i in live])
+    for i, score in zip(live, ranking.scores, strict=True):
+        candidates[i] = replace(candidates[i], score=score)
+
+    dice = random.Random(play.seed("follow"))
+    others = [place for place in range(len(live)) if place != ranking.best]
+    explores = others and dice.random() < cast.recipe.dialogue.explore
+    followed = dice.choice(others) if explores else ranking.best
+    turn = Turn(prompt, baseline, tuple(candidates), live[ranking.best], live[followed])
+    return turn, ranking.carried[followed]
+
+
+def _reason_to_end(
+    play: Play, cast: Cast, turns: list[Turn], dialogue: Dialogue, score: Score
+) -> str | None:
+    rules, taken = cast.recipe.dialogue, turns[-1].taken
+    if not taken and rules.stop_when_stuck:
+        return "no_candidates"
+    if taken and taken.answers:
+        return "answered"
+    if cast.environment.is_over(play.task, dialogue):
+        return "game_over"
+    if rules.stop_when_solved and score.value >= SOLVED:
+        return "solved"
+    return "last_turn" if len(turns) == rules.turns else None

@@ -1,0 +1,85 @@
+"""A model that an environment puts closed questions to."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from odqs.core.engine import Engine
+from odqs.core.records import Message
+from odqs.method.context import PLAYING, Sampler
+from odqs.recipe import Step
+
+_LEAD = "Verdict:"
+_BEFORE_NUMBER = re.compile(r"^(?:key )?(?:question|blocker|gap|option|number)s? (?=\d)")
+_TRIES = 3
+_REMEMBERED = 20_000
+
+
+class UnreadableVerdict(Exception):
+    """The judge named no option. That is no verdict, so it fails the episode if left uncaught."""
+
+
+class Judge:
+    def __init__(self, engine: Engine, step: Step) -> None:
+        self._step = step
+        self._verdicts = Sampler(engine, "judge", step, "" if step.thinking else _LEAD)
+        self._texts = Sampler(engine, "judge", step)
+        self._known: OrderedDict[str, str] = OrderedDict()
+
+    async def choose(self, question: str, options: Sequence[str], *, several: bool = False) -> str:
+        """One of `options`: the first that it lists, if `several` may be right.
+
+        Put what varies most at the end of the question, so that the rest stays cached.
+        """
+        form = f'Reply with one line, "{_LEAD} X", where X is one of: {", ".join(options)}.'
+        text = f"{question}\n\n{form}"
+        if text not in self._known:
+            self._known[text] = await self._chosen(text, options, several)
+            if len(self._known) > _REMEMBERED:
+                self._known.popitem(last=False)
+        return self._known[text]
+
+    async def agrees(self, question: str) -> bool:
+        return await self.choose(question, ("yes", "no")) == "yes"
+
+    async def write(self, request: str) -> str:
+        """Free text, without the judge's reasoning."""
+        (said,) = await self._texts.sample(PLAYING.get(), self._chat(request), 1, (request,))
+        return said.text.strip()
+
+    async def _chosen(self, text: str, options: Sequence[str], several: bool) -> str:
+        for again in range(_TRIES):
+            # At temperature 0 another try would only repeat the first.
+            warmer = {"temperature": max(0.7, self._step.temperature)} if again else {}
+            (said,) = await self._verdicts.sample(
+                PLAYING.get(), self._chat(text), 1, (text, again), **warmer
+            )
+            if (option := named_option(said.text, options, several=several)) is not None:
+                return option
+        raise UnreadableVerdict(
+            f"the judge named none of {', '.join(options):.80} in {_TRIES} tries. It last said "
+            f"{said.text!r:.80}. Use a stronger judge, or raise judging.max_tokens"
+        )
+
+    def _chat(self, text: str) -> list[Message]:
+        said = Message(
+            role="user", content="\n\n".join(filter(None, (text, self._step.instruction)))
+        )
+        system = self._step.system
+        return [Message(role="system", content=system), said] if system else [said]
+
+
+def named_option(said: str, options: Sequence[str], *, several: bool = False) -> str | None:
+    """The option that the last verdict starts with. A hedge such as "yes or no" names none."""
+
+    def plain(text: str) -> str:
+        return " ".join(re.findall(r"[^\W_]+", text.casefold())) + " "
+
+    verdict = re.split(r"(?i)verdict[\s*]*:", said)[-1].strip().partition("\n")[0]
+    stated = _BEFORE_NUMBER.sub("", plain(verdict))
+    for option in sorted(options, key=len, reverse=True):
+        if stated.startswith(plain(option)):
+            rest = stated.removeprefix(plain(option)).removeprefix("or ")
+            listing = any(rest == plain(o) or rest.startswith(f"{plain(o)}or ") for o in options)
+            return None if listing and not several else option
+    return None

@@ -1,0 +1,62 @@
+"""One pair, played again with nothing taken over but its dialogue and its two questions."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Self
+
+from odqs.core.concurrency import together
+from odqs.core.records import Candidate, Dialogue, Episode, Method, Reply, Score
+from odqs.method.agents import Cast
+from odqs.method.context import Play
+from odqs.method.pairs import Pair
+from odqs.recipe.keys import PASS_AT_K
+
+# The control's reply. The question stays, since asking alone may help the student think.
+WITHHELD = "I cannot answer that."
+
+
+@dataclass(frozen=True)
+class Replay:
+    chosen: Score
+    rejected: Score
+    withheld: Score
+    baseline: Score
+
+    @property
+    def lead(self) -> float:
+        """How far the chosen side is ahead, on what candidates are ranked by."""
+        return self.chosen.rate - self.rejected.rate - (self.chosen.cost - self.rejected.cost)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`margin` is the one that the pair was written with."""
+
+    dialogue: Dialogue
+    chosen: Candidate
+    rejected: Candidate
+    margin: float
+
+    @classmethod
+    def of(cls, pair: Pair, episode: Episode) -> Self:
+        sides = (replace(c, flags=(), replies=(), score=None) for c in (pair.chosen, pair.rejected))
+        margin = pair.score_chosen - pair.score_rejected
+        return cls(episode.dialogue_at(pair.turn), next(sides), next(sides), margin)
+
+    async def __call__(self, play: Play, cast: Cast) -> Replay | None:
+        """None if either question gets no reply that may be scored."""
+        sides = await together(
+            cast.teacher.reply(play, self.dialogue, candidate, i)
+            for i, candidate in enumerate((self.chosen, self.rejected))
+        )
+        chosen, rejected = (cast.option(self.dialogue, side) for side in sides)
+        if not (chosen.dialogues and rejected.dialogues):
+            return None
+        withheld = cast.option(self.dialogue, replace(self.chosen, replies=(Reply(WITHHELD),)))
+        # An environment's own measure samples nothing.
+        method: Method = "fixed" if cast.recipe.score.measure == PASS_AT_K else "exact"
+        ranking, baseline = await asyncio.gather(
+            cast.scorer.rank(play, method, [chosen, rejected, withheld]),
+            cast.scorer.baseline(play, method, self.dialogue),
+        )
+        return Replay(*ranking.scores, baseline=baseline)  # type: ignore[misc]

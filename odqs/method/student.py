@@ -1,0 +1,112 @@
+"""The student proposes questions. Those not worth a reply are flagged before they cost one."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from odqs.core.engine import Completion, Engine
+from odqs.core.records import Candidate, Dialogue, Flag, Message
+from odqs.method.context import Play, Sampler
+from odqs.method.environment import Environment
+from odqs.method.prompts import ANSWER_NOW, continued
+from odqs.recipe import Recipe
+
+# Words, numbers and operators: "3 + 4?" and "3 * 4?" are different questions.
+_TOKENS = re.compile(r"\d+(?:\.\d+)?|\w+|[-+*/^<>=%×÷−]")
+# A student that may answer says so, or simply does.
+_ANSWERS = re.compile(
+    r"\bI can answer now\b|^\W*(final )?answer\W*:|\bthe answer is\b", re.I | re.M
+)
+
+
+def gist(question: str) -> str:
+    """What is left of a question without its case, spacing, punctuation and emphasis."""
+    return " ".join(_TOKENS.findall(question.replace("**", "").casefold())).strip("-* ")
+
+
+class Student:
+    """A `peer` is a stronger model that adds candidates to the student's own."""
+
+    def __init__(
+        self, recipe: Recipe, environment: Environment, engine: Engine, peer: Engine | None = None
+    ) -> None:
+        self._recipe = recipe
+        self._environment = environment
+        self._questions = Sampler(engine, "ask", recipe.ask)
+        self._peer = Sampler(peer, "peer", recipe.ask) if peer else None
+        lead = environment.lead if recipe.attempt.is_direct else ""
+        self._attempts = Sampler(engine, "attempt", recipe.attempt, lead)
+
+    async def attempt(
+        self, play: Play, dialogue: Dialogue, n: int = 1, draw: int = 0
+    ) -> list[Completion]:
+        """Attempts that no score rests on."""
+        prompt = self._environment.attempt_prompt(play.task, dialogue)
+        return await self._attempts.sample(play, prompt, n, ("unscored", len(dialogue), draw))
+
+    async def ask(
+        self, play: Play, dialogue: Dialogue
+    ) -> tuple[tuple[Message, ...], list[Candidate]]:
+        """The prompt, and all that was sampled from it in search of `ask.candidates` good ones."""
+
+        async def write(messages: list[Message], **options: Any) -> Completion:
+            return (await self._questions.sample(play, messages, 1, ("lead-in",), **options))[0]
+
+        ask = self._recipe.ask
+        lead_in = await self._environment.lead_in(play.task, dialogue, write)
+        prompt = continued(self._environment.ask_prompt(play.task, dialogue), lead_in or "")
+        if lead_in is None:
+            return tuple(prompt), [Candidate(ANSWER_NOW, answers=True)]
+        # With one candidate the choice is the student's, which is what an evaluation measures.
+        offered = self._recipe.dialogue.may_answer and ask.candidates > 1
+        found = [Candidate(ANSWER_NOW, origin="rule", answers=True)] if offered else []
+
+        async def draw(sampler: Sampler, origin: Literal["student", "peer"], wanted: int) -> None:
+            for batch in range(1 + ask.resamples):
+                own = (candidate for candidate in found if candidate.origin == origin)
+                if not (
+                    missing := wanted - sum(self._recipe.dialogue.admits(c.flags) for c in own)
+                ):
+                    return
+                stop = self._environment.ask_stop
+                for drawn in await sampler.sample(play, prompt, missing, (batch,), stop=stop):
+                    candidate = replace(self._read(drawn), origin=origin, lead_in=lead_in)
+                    flag = await self._flag(play, dialogue, candidate, found)
+                    found.append(replace(candidate, flags=(flag,) if flag else ()))
+
+        # The student goes first, so that a question which both ask can still be a rejected side.
+        await draw(self._questions, "student", ask.candidates)
+        if self._peer:
+            await draw(self._peer, "peer", ask.peer_candidates)
+        return tuple(prompt), found
+
+    def _read(self, drawn: Completion) -> Candidate:
+        said = drawn.text.strip()
+        if self._recipe.dialogue.may_answer and "?" not in said and _ANSWERS.search(said):
+            return Candidate(ANSWER_NOW, drawn.reasoning, answers=True)
+        if drawn.cut_off:
+            return Candidate(said, drawn.reasoning, flags=(Flag.CUT_OFF,))
+        question = self._environment.question_in(said).strip()
+        whole = said + "".join(self._environment.ask_stop[:1])
+        return Candidate(question, drawn.reasoning, wrapped="" if whole == question else whole)
+
+    async def _flag(
+        self, play: Play, dialogue: Dialogue, candidate: Candidate, others: Sequence[Candidate]
+    ) -> Flag | None:
+        if candidate.flags:
+            return candidate.flags[0]
+        if not (said := gist(candidate.question)):
+            return Flag.EMPTY
+        if any(said == gist(exchange.question) for exchange in dialogue):
+            return Flag.REPEAT
+        if any(said == gist(c.question) for c in others if Flag.CUT_OFF not in c.flags):
+            return Flag.DUPLICATE
+        if candidate.answers:
+            return None
+        flag = await self._environment.question_flag(play.task, dialogue, candidate.question)
+        if candidate.wrapped and not flag:
+            # Nobody reads what surrounds the question, but a student would be trained on it.
+            around = await self._environment.question_flag(play.task, dialogue, candidate.wrapped)
+            return around if around is Flag.STATES_ANSWER else None
+        return flag

@@ -1,0 +1,61 @@
+"""The teacher replies to a question. A reply that leaks is asked for once more, then flagged."""
+
+from dataclasses import replace
+
+from odqs.core.concurrency import together
+from odqs.core.engine import Completion, Engine
+from odqs.core.records import Candidate, Dialogue, Exchange, Flag, Reply
+from odqs.method.context import Play, Sampler
+from odqs.method.environment import Environment
+from odqs.recipe import Recipe
+
+
+class Teacher:
+    """With no engine, the environment's rules reply."""
+
+    def __init__(self, recipe: Recipe, environment: Environment, engine: Engine | None) -> None:
+        self._recipe = recipe
+        self._environment = environment
+        self._replies = Sampler(engine, "reply", recipe.reply) if engine else None
+
+    async def solves(self, play: Play) -> bool:
+        assert self._replies, "a recipe with no teacher cannot ask for this"
+        prompt = self._environment.solve_prompt(play.task)
+        room = max(self._recipe.reply.max_tokens, self._recipe.attempt.max_tokens)
+        solutions = replace(self._replies, name="solve")
+        (solution,) = await solutions.sample(play, prompt, 1, (), max_tokens=room)
+        return await self._environment.grade(play.task, solution.text) == 1
+
+    async def reply(
+        self, play: Play, dialogue: Dialogue, candidate: Candidate, index: int | str
+    ) -> Candidate:
+        """The candidate with its replies. One that is already dropped costs no request."""
+        if candidate.answers or not self._recipe.dialogue.admits(candidate.flags):
+            return candidate
+        task, question = play.task, candidate.question
+        keep_leaks = self._recipe.dialogue.leaks == "keep"
+
+        async def checked(drawn: Completion) -> Reply:
+            text = (await self._environment.reply(task, dialogue, question, drawn.text)).strip()
+            leak = await self._environment.leaks(task, dialogue, Exchange(question, text))
+            scored = bool(text) and (keep_leaks or not leak)
+            return Reply(text, drawn.reasoning, leak.reason if leak else None, scored)
+
+        async def draw(n: int, *, again: bool) -> list[Reply]:
+            if not self._replies:
+                return [] if again else [await checked(Completion(""))]
+            prompt = self._environment.reply_prompt(task, dialogue, question, again=again)
+            drawn = await self._replies.sample(play, prompt, n, (index, again))
+            return await together(map(checked, drawn))
+
+        replies = await draw(self._recipe.reply.samples, again=False)
+        if not keep_leaks and (leaked := sum(r.leak is not None for r in replies)):
+            replies += await draw(leaked, again=True)
+
+        scored = [r for r in replies if r.scored]
+        flags = candidate.flags
+        if any(r.leak is not None for r in scored or replies):
+            flags += (Flag.LEAK,)
+        elif not scored:
+            flags += (Flag.NO_REPLY,)
+        return replace(candidate, replies=tuple(replies), flags=flags)

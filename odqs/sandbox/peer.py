@@ -1,0 +1,164 @@
+"""Calls between the tests and the program, each in its own process.
+
+Values are copied. Functions, generators and instances stay where they are, and the other side
+gets a `Remote`. A `Remote` never equals a value and takes no part in arithmetic with one, so
+whatever the tests compare with an expected value is plain data, compared by the tests.
+"""
+
+import builtins
+import collections
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from odqs.sandbox.channel import Channel, ChannelBroken
+from odqs.sandbox.values import decode, encode
+
+_UNARY = (len, bool, iter, next, str, repr, hash, int, float)
+_BINARY = ("eq", "lt", "le", "gt", "ge", "add", "sub", "mul", "truediv")
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "call": operator.call,
+    "getattr": getattr,
+    "setattr": setattr,
+    "isinstance": isinstance,
+    **{function.__name__: function for function in _UNARY},
+    **{name: getattr(operator, name) for name in (*_BINARY, "getitem", "setitem", "delitem")},
+}
+
+
+class Remote:
+    """An object that lives in the other process."""
+
+    __slots__ = ("_handle", "_peer")
+    _handle: int
+    _peer: "Peer"
+
+    def __init__(self, peer: "Peer", handle: int) -> None:
+        object.__setattr__(self, "_peer", peer)
+        object.__setattr__(self, "_handle", handle)
+
+    def __getattr__(self, name: str) -> Any:
+        # Libraries probe for hooks such as __array_interface__, and trust what they get.
+        if name.startswith("__") and name not in ("__name__", "__doc__"):
+            raise AttributeError(name)
+        return self._peer.request("getattr", self, name)
+
+    def __instancecheck__(self, instance: Any) -> Any:
+        return self._peer.request("isinstance", instance, self)
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    def method(self: Remote, /, *args: Any, **kwargs: Any) -> Any:
+        if name in _BINARY and type(args[0]) is not Remote:
+            return NotImplemented
+        return self._peer.request(name, self, *args, **kwargs)
+
+    return method
+
+
+for _name in _OPERATIONS.keys() - {"getattr", "isinstance"}:
+    setattr(Remote, f"__{_name}__", _forward(_name))
+
+
+class Peer:
+    """One side of the conversation. `permit` raises for a request that must not be served."""
+
+    def __init__(
+        self, channel: Channel, permit: Callable[[str, list[Any]], None] | None = None
+    ) -> None:
+        self.requests = 0
+        self.broken: ChannelBroken | None = None
+        self._channel = channel
+        self._permit = permit
+        self._lent: dict[int, Any] = {}
+        self._borrowed: dict[int, Remote] = {}
+
+    def request(self, operation: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self.broken:
+            raise self.broken
+        self.requests += 1
+        message = [operation, [self.encode(arg) for arg in args], self.encode(kwargs or None)]
+        try:
+            self._channel.send(message)
+            raised, result = self._await_answer(args)
+        except ChannelBroken as error:
+            self.broken = error
+            raise
+        if raised:
+            raise _rebuild_error(operation, result)
+        return result
+
+    def serve(self, message: list[Any]) -> None:
+        operation, trees, keywords = message
+        args = [self.decode(tree) for tree in trees]
+        try:
+            if self._permit:
+                self._permit(operation, args)
+            result = _OPERATIONS[operation](*args, **(self.decode(keywords) or {}))
+            raised, tree = False, self.encode(result)
+        except Exception as error:
+            raised, tree = True, self.encode(describe_error(error))
+        changes = [
+            [index, after]
+            for index, arg in enumerate(args)
+            if isinstance(arg, _MUTABLE) and (after := self.encode(arg)) != trees[index]
+        ]
+        self._channel.send(["answer", raised, tree, changes])
+
+    def encode(self, value: Any) -> Any:
+        return encode(value, self._to_handle)
+
+    def decode(self, tree: Any) -> Any:
+        return decode(tree, self._from_handle)
+
+    def _await_answer(self, args: tuple[Any, ...]) -> tuple[bool, Any]:
+        try:
+            while (message := self._channel.receive())[0] != "answer":
+                self.serve(message)
+            _, raised, tree, changes = message
+            for index, after in changes:
+                _overwrite(args[index], self.decode(after))
+            return raised, self.decode(tree)
+        except Exception as error:
+            raise ChannelBroken("sent a value that cannot be read") from error
+
+    def _to_handle(self, value: Any) -> list[Any]:
+        if type(value) is Remote:
+            return ["yours", value._handle]
+        self._lent[id(value)] = value
+        return ["mine", id(value)]
+
+    def _from_handle(self, reference: list[Any]) -> Any:
+        owner, handle = reference
+        if owner == "yours":
+            return self._lent[handle]
+        return self._borrowed.setdefault(handle, Remote(self, handle))
+
+
+_MUTABLE = (list, dict, set, bytearray, collections.deque)
+
+
+def _overwrite(original: Any, changed: Any) -> None:
+    """Repeat on the caller's argument what the callee did to its copy."""
+    if isinstance(original, _MUTABLE):
+        original.clear()
+        (original.update if isinstance(original, dict | set) else original.extend)(changed)
+
+
+def describe_error(error: BaseException) -> tuple[str, str]:
+    """The nearest built-in class, and the message."""
+    base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    return base.__name__, str(error)
+
+
+def _rebuild_error(operation: str, description: Any) -> Exception:
+    name, message = description
+    kind = getattr(builtins, name, None)
+    # Inside all(map(...)), a StopIteration from a call would end the checks early, as a pass.
+    if not (isinstance(kind, type) and issubclass(kind, Exception)) or (
+        kind is StopIteration and operation != "next"
+    ):
+        return RuntimeError(f"{name}: {message}")
+    error = kind.__new__(kind)
+    error.args = (message,)
+    return error

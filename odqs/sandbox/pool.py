@@ -1,0 +1,63 @@
+"""Share a few runners among threads, and run each distinct job once."""
+
+import hashlib
+import json
+import threading
+from collections import OrderedDict
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
+from odqs.core.verdict import Verdict
+from odqs.sandbox.job import Job
+from odqs.sandbox.runner import Runner, SandboxFault
+
+_REMEMBERED_JOBS = 20_000
+
+
+class Sandbox:
+    """Built on threads, so that it is tied to no event loop. Processes start on demand."""
+
+    def __init__(self, *, isolate: bool, seconds: float, memory_mb: int, workers: int) -> None:
+        self.runs = 0
+        self._start = partial(Runner, isolate=isolate, seconds=seconds, memory_mb=memory_mb)
+        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="odqs-sandbox")
+        self._lock = threading.Lock()
+        self._runners: dict[int, Runner] = {}
+        self._verdicts: OrderedDict[bytes, Future[Verdict]] = OrderedDict()
+        self._closed = False
+
+    def submit(self, job: Job) -> Future[Verdict]:
+        """Identical jobs share one future, so a caller must not cancel it."""
+        key = hashlib.sha256(json.dumps(job).encode()).digest()
+        with self._lock:
+            future = self._verdicts.pop(key, None)
+            if future is None or (future.done() and (future.cancelled() or future.exception())):
+                future = self._threads.submit(self._run, job)
+                self.runs += 1
+            self._verdicts[key] = future
+            if len(self._verdicts) > _REMEMBERED_JOBS:
+                self._verdicts.popitem(last=False)
+        return future
+
+    def close(self) -> None:
+        """Stop every process. Jobs that are running or waiting raise."""
+        with self._lock:
+            self._closed = True
+            for runner in self._runners.values():
+                runner.interrupt()
+        self._threads.shutdown()
+        while self._runners:
+            _, runner = self._runners.popitem()
+            if not runner.closed:
+                runner.close()
+
+    def _run(self, job: Job) -> Verdict:
+        thread = threading.get_ident()
+        runner = self._runners.get(thread)
+        if not self._closed and (runner is None or runner.closed):
+            runner = self._start()
+            with self._lock:
+                self._runners[thread] = runner
+        if self._closed or runner is None:
+            raise SandboxFault("The code sandbox is closed.")
+        return runner.run(job)

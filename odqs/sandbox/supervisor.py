@@ -1,0 +1,146 @@
+"""Fork confined processes, hold each job to its limits, and clear up after it."""
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+from odqs.sandbox import scratch
+from odqs.sandbox.channel import Channel
+from odqs.sandbox.confinement import Confinement
+from odqs.sandbox.examiner import HUNG_UP, REUSABLE, STARTED, examine_jobs
+from odqs.sandbox.job import TESTS_STUCK, Settings
+from odqs.sandbox.meter import Meter
+from odqs.sandbox.program import host_programs
+
+_TICK_SECONDS = 0.025
+_MAX_THREADS = 64
+# How long one of the two processes may go on once the other is done.
+_GRACE_SECONDS = 0.5
+_OVERFULL = "the program filled its scratch folder"
+
+# Whether the job passed (None for a fault), and why.
+Outcome = tuple[bool | None, str]
+
+
+class Supervisor:
+    """`lifeline` turns readable when the keeper is gone or wants this process to end."""
+
+    def __init__(self, settings: Settings, runner: socket.socket, lifeline: socket.socket) -> None:
+        self._settings = settings
+        self._lifeline = lifeline
+        self._confinement = Confinement(settings)
+        self._children: set[int] = set()
+        self._examiner, theirs = socket.socketpair()
+        # A collection in a fork would touch, and so copy, every page that holds an object.
+        gc.freeze()
+        with runner, theirs:
+            self._examiner_pid = self._fork(
+                lambda: examine_jobs(Channel(runner), theirs), runner, theirs
+            )
+
+    def run(self) -> None:
+        try:
+            while True:
+                self._supervise_process()
+        finally:
+            for pid in list(self._children):
+                self._stop(pid)
+
+    def _supervise_process(self) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            pid = self._fork(lambda: host_programs(Channel(theirs)), theirs)
+            socket.send_fds(self._examiner, [b"p"], [ours.fileno()])
+        while self._hear() == STARTED:
+            outcome, reusable = self._watch(pid)
+            if not reusable:
+                self._stop(pid)
+            if scratch.is_overfull(self._settings.scratch):
+                outcome = False, _OVERFULL
+            scratch.empty(self._settings.scratch)
+            Channel(self._examiner).send([outcome, reusable])
+        if pid in self._children:
+            self._stop(pid)
+
+    def _watch(self, pid: int) -> tuple[Outcome | None, bool]:
+        """Return an outcome that overrules the examiner's, if any, and whether to keep `pid`."""
+        meter = Meter(pid, self._examiner_pid)
+        while not (report := self._hear(_TICK_SECONDS)):
+            meter.update()
+            if excess := self._find_excess(meter):
+                os.kill(pid, signal.SIGKILL)
+                self._wait_for_tests()
+                return (False, excess), False
+        if report == HUNG_UP:
+            return self._explain_silence(pid), False
+        # A long job may have bloated the heap, and beside it a fork costs little.
+        return None, report == REUSABLE and not meter.seconds
+
+    def _find_excess(self, meter: Meter) -> str | None:
+        if meter.seconds > self._settings.seconds:
+            return f"the program ran for more than {self._settings.seconds:g} s"
+        if meter.threads > _MAX_THREADS:
+            return f"the program started more than {_MAX_THREADS} threads"
+        return _OVERFULL if scratch.is_overfull(self._settings.scratch) else None
+
+    def _wait_for_tests(self) -> None:
+        meter = Meter(self._examiner_pid)
+        while not self._hear(_TICK_SECONDS):
+            meter.update()
+            if meter.seconds > _GRACE_SECONDS:
+                sys.exit(TESTS_STUCK)
+
+    def _explain_silence(self, pid: int) -> Outcome | None:
+        meter = Meter(pid)
+        while meter.seconds < _GRACE_SECONDS:
+            reaped, status = os.waitpid(pid, os.WNOHANG)
+            if reaped:
+                self._children.remove(pid)
+                return _describe_end(os.waitstatus_to_exitcode(status))
+            time.sleep(0.002)
+            meter.update()
+        return None
+
+    def _hear(self, timeout: float | None = None) -> bytes:
+        ready, _, _ = select.select([self._lifeline, self._examiner], [], [], timeout)
+        if self._lifeline in ready:
+            sys.exit()
+        if not ready:
+            return b""
+        return self._examiner.recv(1) or sys.exit("the process that runs the tests has died")
+
+    def _fork(self, work: Callable[[], None], *keep: socket.socket) -> int:
+        if pid := os.fork():
+            self._children.add(pid)
+            return pid
+        try:
+            self._confinement.enter(*(connection.fileno() for connection in keep))
+            work()
+        except Exception as error:
+            print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        finally:
+            os._exit(0)
+
+    def _stop(self, pid: int) -> None:
+        # Unconfined code can have children of its own.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        if pid in self._children:
+            self._children.remove(pid)
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+def _describe_end(status: int) -> Outcome:
+    # A confined program cannot send signals, even to itself.
+    if status == -signal.SIGKILL:
+        return None, "a program was killed from outside, perhaps for lack of memory"
+    if status < 0:
+        return False, f"the program crashed ({signal.strsignal(-status)})"
+    return False, "the program exited before the tests were done"

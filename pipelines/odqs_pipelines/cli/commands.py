@@ -1,0 +1,288 @@
+"""The `odqs` command. Results go to standard output; progress and logs go to standard error."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import odqs_pipelines as jobs
+from odqs.core.errors import InputError, OdqsError
+from odqs.recipe.parsing import parse_overrides
+from odqs_pipelines.cli import messages
+from odqs_pipelines.cli.example import example_pair
+from odqs_pipelines.cli.table import table_lines
+from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
+from odqs_pipelines.jobs.export import REPORT_FILE
+from odqs_pipelines.jobs.export.exclusion import read_ids
+from odqs_pipelines.jobs.export.record import Format
+from odqs_pipelines.terminal import ConsoleLog, console, printable
+
+app = typer.Typer(
+    help="Generate preference pairs that teach language models to ask good questions.",
+    add_completion=False,
+    no_args_is_help=True,
+    # Typer's own tracebacks can show local variables, and those can hold keys.
+    pretty_exceptions_enable=False,
+)
+
+Run = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder or URL.")]
+RecipeName = Annotated[str, typer.Argument(help="A YAML file, or a shipped name: quickstart, ...")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe key. May be repeated."),
+]
+Address = Annotated[
+    str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
+]
+
+
+@app.command()
+def run(
+    recipe: RecipeName,
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR", help="A folder or URL. By default, runs/ and the recipe's name."
+        ),
+    ] = None,
+    settings: Settings = None,
+    address: Address = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check recipe and tasks, and load no model.")
+    ] = False,
+) -> None:
+    """Generate episodes, then export them. The same command resumes."""
+    overrides = parse_overrides(settings or [])
+    if dry_run:
+        _print(messages.plan_lines(jobs.plan(recipe, overrides=overrides)))
+        return
+    out = out or f"runs/{Path(recipe).stem}"
+    # Ray prints notices of its own.
+    with redirect_stdout(sys.stderr):
+        summary = jobs.generate(
+            recipe, out=out, overrides=overrides, address=address, progress=True
+        )
+    if pair := example_pair(out):
+        _print([*messages.pair_lines(pair), ""])
+    _print([*messages.summary_lines(summary), f"{'Written':<11}{out}"])
+    raise typer.Exit(0 if summary.complete else 3)
+
+
+@app.command()
+def export(
+    run: Run,
+    settings: Settings = None,
+    exclude: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Leave out the tasks that it lists, one id a line."),
+    ] = None,
+    format: Annotated[
+        Format, typer.Option(help="jsonl also writes the datasets under jsonl/.")
+    ] = "parquet",
+) -> None:
+    """Rebuild the datasets from episodes/, under other pairs.* rules if given."""
+    overrides = parse_overrides(settings or [])
+    ids = [task_id for path in exclude or [] for task_id in read_ids(path)]
+    summary = jobs.export(run, overrides=overrides, exclude_tasks=ids, format=format)
+    _print(messages.summary_lines(summary))
+
+
+@app.command()
+def report(run: Run) -> None:
+    """Write report.html again, under the last export's rules, and print its figures."""
+    page = f"{run.rstrip('/')}/{REPORT_FILE}"
+    _print([*messages.quality_lines(jobs.report(run)), f"{'Written':<11}{page}"])
+
+
+@app.command()
+def audit(
+    run: Run,
+    pairs: Annotated[int, typer.Option(help="How many to replay, one a task.")] = 200,
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Replay a sample of pairs with fresh replies and attempts, and see if their order holds."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        summary = jobs.audit(run, pairs=pairs, overrides=overrides, address=address)
+    _print(messages.audit_lines(summary))
+
+
+@app.command()
+def label(
+    run: Run,
+    settings: Settings = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Replace the labels that are there.")
+    ] = False,
+    address: Address = None,
+) -> None:
+    """Have a judge model type each question, then export again. The same command resumes."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        summary = jobs.label(run, overrides=overrides, restart=restart, address=address)
+    _print(messages.quality_lines(summary))
+    typed = summary.quality and summary.quality.curiosity
+    raise typer.Exit(3 if typed and typed.unlabelled else 0)
+
+
+@app.command()
+def merge(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Two runs or more.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder or URL.")],
+    settings: Settings = None,
+) -> None:
+    """Join runs that differ only in their seeds and tasks, and export the result."""
+    summary = jobs.merge(runs, out=out, overrides=parse_overrides(settings or []))
+    _print([*messages.summary_lines(summary), f"{'Written':<11}{out}"])
+    raise typer.Exit(0 if summary.complete else 3)
+
+
+@app.command()
+def publish(
+    run: Run,
+    repo_id: Annotated[str, typer.Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
+    license: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="mit, cc-by-4.0, ... By default, publish.license."),
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see it.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would go up, with no network.")
+    ] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Publish although tasks are missing.")
+    ] = False,
+) -> None:
+    """Upload the datasets and their card to the Hugging Face Hub, privately by default."""
+    published = jobs.publish(
+        run, repo_id, license=license, public=public, dry_run=dry_run, unfinished=unfinished
+    )
+    _print(messages.publication_lines(published))
+
+
+@app.command()
+def train(
+    run: Run,
+    out: Annotated[str, typer.Option(metavar="ADAPTER", help="A local folder.")],
+    settings: Settings = None,
+) -> None:
+    """Train a LoRA adapter on a run: SFT, then DPO. The same command resumes."""
+    with redirect_stdout(sys.stderr):
+        training = jobs.train(run, out=out, overrides=parse_overrides(settings or []))
+    # Under a launcher, every process ends here.
+    if os.environ.get("RANK", "0") == "0":
+        _print([*messages.training_lines(training), f"{'Written':<11}{out}"])
+
+
+@app.command("eval")
+def evaluate(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or URL.")],
+    settings: Settings = None,
+    tasks_from: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Play the tasks that this run selected.")
+    ] = None,
+    split: Annotated[str, typer.Option(help="One of the recipe's splits, or all.")] = "test",
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DIR", help="An earlier evaluation. May be repeated."),
+    ] = None,
+    level: Annotated[float, typer.Option(help="Count the turns to this score.")] = 0.5,
+    allow_trained: Annotated[
+        bool, typer.Option("--allow-trained", help="Accept tasks that the adapter was trained on.")
+    ] = False,
+    address: Address = None,
+) -> None:
+    """Score a student by turn on held-out tasks, with one question a turn. It resumes."""
+    with redirect_stdout(sys.stderr):
+        evaluation = jobs.evaluate(
+            recipe,
+            out=out,
+            overrides=parse_overrides(settings or []),
+            tasks_from=tasks_from,
+            split=split,
+            compare=compare or [],
+            level=level,
+            allow_trained=allow_trained,
+            address=address,
+            progress=True,
+        )
+    _print([*table_lines(evaluation), f"Written to {out}, as eval.json and eval.svg"])
+    raise typer.Exit(0 if evaluation.complete else 3)
+
+
+@app.command()
+def experiment(
+    file: Annotated[str, typer.Argument(help="A YAML file, or a shipped name: stages, ...")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A local folder.")],
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Run, train and evaluate each arm of an experiment, and compare them. It resumes."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        last = jobs.experiment(file, out=out, overrides=overrides, address=address, progress=True)
+    _print(table_lines(last))
+    raise typer.Exit(0 if last.complete else 3)
+
+
+@app.command()
+def prompts(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or URL.")],
+    settings: Settings = None,
+) -> None:
+    """Write a recipe's tasks as prompts for TRL's GRPOTrainer. No model is loaded."""
+    rows = jobs.prompts(recipe, out=out, overrides=parse_overrides(settings or []))
+    _print([*(f"{split:<11}{n:,} prompts" for split, n in rows.items()), f"{'Written':<11}{out}"])
+
+
+@app.command()
+def status(
+    run: Run,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show counts, pace and time left, also while the run is going."""
+    now = jobs.status(run)
+    _print([json.dumps(now.model_dump())] if as_json else messages.status_lines(now))
+
+
+@app.command()
+def grade(
+    kind: Annotated[str, typer.Argument(help="math, code, text or another kind of task.")],
+    file: Annotated[str, typer.Argument(help="Tasks, each with a response or a teacher_reply.")],
+    settings: Settings = None,
+) -> None:
+    """Grade each row's response, or check its teacher_reply for a leak. Prints JSON lines."""
+    _print(map(json.dumps, jobs.grade(kind, file, overrides=parse_overrides(settings or []))))
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        typer.echo(printable(line))
+
+
+def main() -> None:
+    log = logging.getLogger("odqs")
+    log.addHandler(ConsoleLog())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with sigterm_interrupts():
+            app()
+    except OdqsError as error:
+        console.print(f"Error: {printable(str(error))}", style="red")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        # Typer turns every interrupt into the status for Ctrl-C.
+        if ending.code == 130:
+            console.print("Interrupted. What had finished is saved, and the same command goes on.")
+            sys.exit(143 if Terminated.happened else 130)
+        raise

@@ -1,0 +1,148 @@
+"""What the commands print as their results."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rich.filesize import decimal
+
+from odqs.core.records import Usage
+from odqs.storage.run import Status
+from odqs_pipelines.jobs.export.audited import audit_figures
+from odqs_pipelines.jobs.plan import Plan
+from odqs_pipelines.jobs.publish import Publication
+from odqs_pipelines.jobs.train.record import Training
+from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.terminal import dollars, duration
+
+_ERRORS_SHOWN = 3
+
+
+def summary_lines(summary: Summary) -> Iterator[str]:
+    def stage(name: str, headline: str, reasons: Counter[str], verb: str) -> Iterator[str]:
+        yield f"{name:<11}{headline}"
+        for reason, count in (+reasons).most_common():
+            yield f"{count:>16,} {verb}: {meaning(reason)}"
+
+    ends = {"played": summary.done, "skipped": summary.skipped}
+    ends |= {"failed": summary.failed, "left": summary.pending}
+    yield from stage(
+        "Tasks", f"{summary.tasks:,}: {_counted(ends)}", summary.why_skipped, "skipped"
+    )
+    for error, count in summary.why_failed.most_common(_ERRORS_SHOWN):
+        yield f"{count:>16,} failed: {error}"
+    turns = f"{summary.turns:,} (episodes: {_counted(summary.methods)})"
+    yield from stage("Turns", turns, summary.why_done, "ended")
+    candidates = f"{summary.candidates:,}, of which {summary.scored:,} scored"
+    yield from stage("Candidates", candidates, summary.flags, "flagged")
+    pairs = f"{summary.pairs:,} ({_counted(summary.rows.get('dpo', {}))})"
+    yield from stage("Pairs", pairs, summary.why_no_pair, "not paired")
+    for role, usage in summary.usage.items():
+        cached = f"{usage.cached_tokens / max(1, usage.prompt_tokens):.0%} cached"
+        yield f"{role.title():<11}{_used(usage)}, {cached}, {duration(usage.seconds)} in requests"
+    yield f"{'Time':<11}{duration(summary.seconds)}" + f", {dollars(summary.usd)}" * bool(
+        summary.usd
+    )
+    if ahead := summary.projection:
+        yield (
+            f"{'Projected':<11}{ahead.pairs:,} pairs would take {ahead.tasks:,} tasks and "
+            f"{duration(ahead.seconds)}" + f", for {dollars(ahead.usd)}" * bool(ahead.usd)
+        )
+    yield from _warned(summary.warnings)
+
+
+def quality_lines(summary: Summary) -> Iterator[str]:
+    figures = summary.quality.figures() if summary.quality else []
+    figures += audit_figures(summary.audit) if summary.audit else []
+    yield from _aligned(figures)
+    yield from _warned(summary.warnings)
+
+
+def audit_lines(summary: Summary) -> Iterator[str]:
+    if audit := summary.audit:
+        yield (
+            f"Replayed {audit.pairs:,} of {audit.of_pairs:,} pairs: {audit.held:,} held, "
+            f"{audit.tied:,} tied, {audit.flipped:,} flipped. {audit.unscored:,} more got no score."
+        )
+        yield from _aligned(audit_figures(audit))
+    yield from _warned(summary.warnings)
+
+
+def publication_lines(publication: Publication) -> Iterator[str]:
+    yield from (f"{decimal(size):>9}  {name}" for name, size in publication.files.items())
+    yield from (f"{'removed':>9}  {name}" for name in publication.removed)
+    yield from (f"{config:<11}{_counted(rows)}" for config, rows in publication.rows.items())
+    yield from _warned(publication.warnings)
+    terms = (
+        f"{'public' if publication.public else 'private'}, {publication.license or 'no licence'}"
+    )
+    if publication.url:
+        yield f"{'Published':<11}{publication.url} ({terms})"
+    else:
+        yield f"{'Dry run':<11}these files would go to {publication.repo_id} ({terms})"
+
+
+def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
+    yield f"\nOne pair (task {row['task_id']}, turn {row['turn']}, baseline {row['baseline']:.2f})"
+    for message in row["prompt"]:
+        yield _labelled(message["role"], message["content"])
+    for side in ("chosen", "rejected"):
+        yield _labelled(side, f"{row[side][0]['content']}  (score {row[f'score_{side}']:.2f})")
+
+
+def training_lines(training: Training) -> Iterator[str]:
+    for name, stage in training.stages.items():
+        left_out = f" ({stage.too_long:,} more were too long)" * bool(stage.too_long)
+        work = f"{stage.steps:,} steps, mean loss {stage.loss:.3f}"
+        yield f"{name.upper():<11}{stage.rows:,} rows{left_out}, {work}"
+
+
+def status_lines(status: Status) -> Iterator[str]:
+    yield f"{'State':<11}{status.state}" + f": {status.reason}" * bool(status.reason)
+    ends = {"played": status.done, "skipped": status.skipped}
+    ends |= {"failed": status.failed, "left": status.pending}
+    yield f"{'Tasks':<11}{status.tasks:,}: {_counted(ends)}"
+    yield f"{'Pairs':<11}{status.pairs:,}"
+    pace = (
+        f"{status.tasks_per_second * 60:,.1f} tasks/min, {status.tokens_per_second:,.0f} tokens/s"
+    )
+    yield f"{'Pace':<11}{pace}"
+    left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
+    yield f"{'Time':<11}{duration(status.seconds)}{left}"
+    if status.usd:
+        yield f"{'Spent':<11}{dollars(status.usd)}"
+
+
+def plan_lines(plan: Plan) -> Iterator[str]:
+    yield f"{plan.tasks:,} tasks" + f", each played {plan.plays} times" * (plan.plays > 1)
+    yield from (_labelled(name, told) for name, told in plan.roles.items())
+    for step, chat in plan.prompts.items():
+        yield f"\nThe first task's {step} prompt"
+        yield from (_labelled(message["role"], message["content"]) for message in chat)
+    yield "\nAt most, if every turn is played and every text reaches its max_tokens"
+    yield from (_labelled(role, _used(usage)) for role, usage in plan.most.items())
+    if plan.most_usd:
+        yield _labelled("cost", dollars(plan.most_usd))
+
+
+def _warned(warnings: Iterable[str]) -> Iterator[str]:
+    return (f"Warning: {warning}" for warning in warnings)
+
+
+def _aligned(figures: list[tuple[str, str]]) -> Iterator[str]:
+    width = max((len(label) for label, _ in figures), default=0)
+    return (f"{label:<{width}}  {value}" for label, value in figures)
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
+
+
+def _used(usage: Usage) -> str:
+    tokens = f"{usage.prompt_tokens:,} prompt and {usage.output_tokens:,} output tokens"
+    return f"{usage.requests:,} requests, {tokens}"
+
+
+def _labelled(label: str, text: str) -> str:
+    return f"  {label:<11}" + text.replace("\n", "\n" + " " * 13)

@@ -1,0 +1,154 @@
+"""`odqs audit`: replay a sample of pairs, and report how often their order holds."""
+
+from __future__ import annotations
+
+import heapq
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from odqs.core.concurrency import together
+from odqs.core.errors import BudgetSpent, InputError, OdqsError
+from odqs.core.records import Failure
+from odqs.core.seeds import stable_hash
+from odqs.core.statistics import Estimate, mean, share
+from odqs.method.context import Play
+from odqs.method.pairs import Pairing
+from odqs.method.replay import Replay, Trial
+from odqs.recipe import Recipe
+from odqs.recipe.parsing import overridden, validated
+from odqs.recipe.resume import changes_to_data
+from odqs.storage.folder import Folder
+from odqs.storage.lease import leased
+from odqs.storage.shards import EPISODES
+from odqs.tasks import Task
+from odqs_pipelines.inputs import Location
+from odqs_pipelines.interrupts import run_interruptibly
+from odqs_pipelines.jobs.export import refresh
+from odqs_pipelines.jobs.export.exclusion import Exclusion
+from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.results.audit import AUDIT_FILE, Audit
+from odqs_pipelines.results.summary import Summary
+
+if TYPE_CHECKING:
+    from odqs_workers.group import Crew
+
+log = logging.getLogger("odqs")
+
+# At the default temperature of 0, a fresh reply would only repeat the stored one.
+_FRESH_REPLIES = {"reply.temperature": 0.8, "reply.samples": 1}
+
+
+class Drawn(NamedTuple):
+    task: Task
+    trial: Trial
+
+
+def audit(
+    run: Location,
+    *,
+    pairs: int = 200,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+) -> Summary:
+    """Replay up to `pairs` pairs of the last export. The result is the summary's `audit`.
+
+    `overrides` may change where and how fast the models run, as on a resumed run.
+    """
+    if pairs < 1:
+        raise InputError(f"--pairs is {pairs}. Ask for 1 or more.")
+    folder = Folder(run)
+    stored = recipe_as_exported(folder)
+    recipe = validated(Recipe, overridden(stored.model_dump(), overrides or {}), "--set")
+    if changes := changes_to_data(stored, recipe) or ["pairs.*"] * (recipe.pairs != stored.pairs):
+        raise InputError(f"An audit replays the run as it was, and cannot change {changes[0]}.")
+    recipe = validated(Recipe, overridden(recipe.model_dump(), _FRESH_REPLIES), "recipe")
+
+    with leased(folder):
+        total, sample = _sample(folder, recipe, pairs)
+        if not sample:
+            raise InputError(f"{folder} has no pairs to audit.")
+        from odqs_workers.group import hired
+
+        with hired(recipe, address, spent=0.0) as crew:
+            log.info("Replaying %d of %d pairs, one a task", len(sample), total)
+            replays = run_interruptibly(_replay(crew, sample))
+        found = _findings(recipe, total, [drawn.trial for drawn in sample], replays)
+        folder.write(AUDIT_FILE, found.model_dump_json(indent=2).encode())
+        return refresh(folder)
+
+
+def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Drawn]]:
+    """The number of pairs, and a seeded sample of them.
+
+    A task's pairs share their chosen side and their luck, so a task gives one pair at most.
+    """
+    pairing, exclusion = Pairing(recipe.pairs), Exclusion(recipe.pairs)
+    total, seen = 0, set()
+
+    def one_a_task() -> Iterator[Drawn]:
+        nonlocal total
+        for episode in EPISODES.read(folder):
+            pairs = [] if exclusion.covers(episode) else pairing.pairs(episode)
+            total += len(pairs)
+            if pairs and episode.task_hash not in seen:
+                seen.add(episode.task_hash)
+                pair = pairs[stable_hash("pair", episode.task_hash) % len(pairs)]
+                task = Task(episode.task_id, episode.task_hash, episode.task)
+                yield Drawn(task, Trial.of(pair, episode))
+
+    sample = heapq.nsmallest(size, one_a_task(), key=lambda d: stable_hash("audit", d.task.hash))
+    return total, sample
+
+
+async def _replay(crew: Crew, sample: Sequence[Drawn]) -> list[Replay | None]:
+    seed, waiting = stable_hash("audit", crew.recipe.seed), enumerate(sample)
+    replays: list[Replay | None] = [None] * len(sample)
+
+    async def lane(number: int) -> None:
+        for order, (task, trial) in waiting:
+            outcome = await crew.play(Play(task, seed, order=order, lane=number), trial)
+            if isinstance(outcome, Failure):
+                log.warning("Task %s could not be replayed: %s", task.id, outcome.error)
+            else:
+                replays[order] = outcome
+
+    async with crew.working():
+        try:
+            await together(map(lane, range(crew.lanes)))
+        except BudgetSpent as error:
+            log.warning("%s The audit covers the pairs that were replayed.", error)
+    return replays
+
+
+def _findings(
+    recipe: Recipe, total: int, trials: Sequence[Trial], replays: Sequence[Replay | None]
+) -> Audit:
+    scored = [(trial, replay) for trial, replay in zip(trials, replays, strict=True) if replay]
+    if not scored:
+        raise OdqsError(
+            f"None of {len(trials)} pairs could be replayed: fresh replies leaked, or failed."
+        )
+    value = Pairing(recipe.pairs).value
+
+    def gap(upper: str, lower: str) -> Estimate:
+        gaps = [value(getattr(r, upper)) - value(getattr(r, lower)) for _, r in scored]
+        return mean(gaps, least=-1, most=1)
+
+    held = sum(replay.lead > 0 for _, replay in scored)
+    tied = sum(replay.lead == 0 for _, replay in scored)
+    return Audit(
+        pair_rules=recipe.pairs,
+        of_pairs=total,
+        pairs=len(scored),
+        unscored=len(trials) - len(scored),
+        held=held,
+        tied=tied,
+        flipped=len(scored) - held - tied,
+        holds=share(held + tied / 2, len(scored)),
+        stored_margin=mean([trial.margin for trial, _ in scored], least=-1, most=1),
+        replayed_margin=gap("chosen", "rejected"),
+        gain=gap("chosen", "baseline"),
+        gain_without_reply=gap("withheld", "baseline"),
+        teacher_gain=gap("chosen", "withheld"),
+    )

@@ -1,0 +1,90 @@
+"""Setting an evaluation beside earlier ones."""
+
+import logging
+import posixpath
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from odqs.core.errors import InputError, OdqsError
+from odqs.core.records import family_of
+from odqs.recipe import Recipe
+from odqs.recipe.resume import changes_to_data
+from odqs.storage.folder import Folder
+from odqs.storage.run import read_recipe, read_status
+from odqs.storage.shards import EPISODES, FAILURES
+from odqs.tasks import Task
+from odqs_pipelines.inputs import Location
+from odqs_pipelines.jobs.evaluate.result import EVAL_FILE, Comparison, Evaluation
+from odqs_pipelines.jobs.evaluate.tallies import Tallies, scores, tallied, tasks_of
+
+log = logging.getLogger("odqs")
+
+
+class Student(NamedTuple):
+    name: str
+    folder: Folder
+
+    @classmethod
+    def at(cls, location: Location, name: str | None) -> Self:
+        folder = Folder(location)
+        return cls(name or posixpath.basename(folder.path.rstrip("/")), folder)
+
+
+def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> None:
+    """Refuse before any model loads."""
+    if not other.exists(EVAL_FILE):
+        raise InputError(f"--compare: {other} is no evaluation. Give what `odqs eval --out` wrote.")
+    theirs = read_recipe(other)
+    if (mine := _scale(recipe)) != _scale(theirs):
+        raise InputError(f"--compare: {other} has {_scale(theirs)}, and this recipe {mine}.")
+    families = {family_of(task.fields, task.hash) for task in tasks}
+    if families.isdisjoint(tasks_of(_tallies(other))):
+        raise InputError(f"--compare: {other} played none of these tasks. Give both the same ones.")
+    engines = tuple(f"{role}.engine " for role in recipe.roles)
+    for change in changes_to_data(theirs, recipe):
+        if not change.startswith(("student.", "ask.", "seed ", *engines)):
+            log.warning("%s differs in more than the student and how it asks: %s.", other, change)
+
+
+def evaluation_of(student: Student, others: Sequence[Student], level: float) -> Evaluation:
+    ours = _tallies(folder := student.folder)
+    if not (tasks := tasks_of(ours)):
+        why = next((f.error for f in FAILURES.read(folder)), "each was skipped, or left")
+        raise OdqsError(f"No task was scored: {why}.")
+
+    def beside(other: Student) -> Comparison:
+        tallies = _tallies(other.folder)
+        both = tasks & tasks_of(tallies)
+        theirs = scores(tallies, both)
+        last = theirs.by_turn[-1].value if both else 1
+        return Comparison(
+            name=other.name,
+            theirs=theirs,
+            lead=scores(ours, both, less=tallies),
+            turns_to_level=theirs.turns_to(level),
+            turns_to_match=scores(ours, both).turns_to(last),
+        )
+
+    own = scores(ours, tasks)
+    return Evaluation(
+        name=student.name,
+        measure=_measure(read_recipe(folder)),
+        complete=all(read_status(s.folder).state == "finished" for s in (student, *others)),
+        scores=own,
+        level=level,
+        turns_to_level=own.turns_to(level),
+        comparisons=list(map(beside, others)),
+    )
+
+
+def _tallies(folder: Folder) -> Tallies:
+    return tallied(EPISODES.read(folder), read_recipe(folder).dialogue)
+
+
+def _measure(recipe: Recipe) -> str:
+    """At `score.k`, since an evaluation has no pairs."""
+    return recipe.model_copy(update={"pairs": type(recipe.pairs)()}).measure_name
+
+
+def _scale(recipe: Recipe) -> str:
+    return f"{_measure(recipe)} over {recipe.dialogue.turns} turn(s)"

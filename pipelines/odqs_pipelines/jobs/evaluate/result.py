@@ -1,0 +1,50 @@
+"""What an evaluation found. It is stored as eval.json."""
+
+from pydantic import BaseModel
+
+from odqs.core.statistics import Estimate
+from odqs.storage import FORMAT_VERSION
+
+EVAL_FILE, PLOT_FILE = "eval.json", "eval.svg"
+
+
+class Scores(BaseModel, frozen=True):
+    """`by_turn` starts at turn 0, with no dialogue, and gains nothing from a leak.
+
+    `with_leaks` is there if any episode followed one. `figures` are keyed by their labels.
+    """
+
+    tasks: int
+    by_turn: list[Estimate]
+    with_leaks: list[Estimate] | None
+    figures: dict[str, Estimate]
+
+    def turns_to(self, level: float) -> int | None:
+        """The first turn at which the mean score is that high."""
+        return next((turn for turn, at in enumerate(self.by_turn) if at.value >= level), None)
+
+
+class Comparison(BaseModel, frozen=True):
+    """Another student, on the tasks that both played. `lead` is ours less theirs, task by task.
+
+    `turns_to_match` is when our mean score reaches their last one.
+    """
+
+    name: str
+    theirs: Scores
+    lead: Scores
+    turns_to_level: int | None
+    turns_to_match: int | None
+
+
+class Evaluation(BaseModel, frozen=True):
+    """It is not `complete` if tasks failed or the budget ran out, here or in a comparison."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    measure: str
+    complete: bool
+    scores: Scores
+    level: float
+    turns_to_level: int | None
+    comparisons: list[Comparison]

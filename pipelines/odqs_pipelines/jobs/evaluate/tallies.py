@@ -1,0 +1,117 @@
+"""From an evaluation's episodes to estimates. Intervals are over tasks, with their plays pooled."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import sub
+from typing import NamedTuple, TypeAlias
+
+from odqs.core.records import LEAKS, Episode, Figure, Turn
+from odqs.core.statistics import Estimate, mean, share
+from odqs.recipe.keys import DialogueRules
+from odqs_pipelines.jobs.evaluate.result import Scores
+
+
+class AtTurn(NamedTuple):
+    turn: int
+    with_leaks: bool = False
+
+
+# By a figure's label or a turn, and then by task.
+Tallies: TypeAlias = Mapping[str | AtTurn, Mapping[str, Figure]]
+_NOTHING = Figure(0, 0)
+
+
+def tallied(episodes: Iterable[Episode], rules: DialogueRules) -> Tallies:
+    tallies: defaultdict[str | AtTurn, dict[str, Figure]] = defaultdict(dict)
+    for episode in filter(lambda episode: episode.path, episodes):
+        for key, figure in _figures(episode, rules):
+            so_far = tallies[key].get(episode.family, _NOTHING)
+            tallies[key][episode.family] = Figure(
+                so_far.total + figure.total, so_far.count + figure.count, figure.amount
+            )
+    return dict(tallies)
+
+
+def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtTurn, Figure]]:
+    path = [score.value for score in episode.path]
+    leaks = (i for i, turn in enumerate(episode.turns) if _may_leak(turn, rules))
+    clean = path[: next(leaks, rules.turns) + 1]
+    # An episode that has ended keeps its last score.
+    for turn in range(rules.turns + 1):
+        yield AtTurn(turn), Figure(clean[min(turn, len(clean) - 1)])
+        yield AtTurn(turn, with_leaks=True), Figure(path[min(turn, len(path) - 1)])
+
+    asked = [turn.candidates[0] for turn in episode.turns if turn.asks]
+    replies = [candidate.replies[0] for candidate in asked if candidate.replies]
+    yield "Questions a task", Figure(len(asked), amount=True)
+    yield "Wasted turns", Figure(sum(not candidate.score for candidate in asked), len(asked))
+    yield "Leaked replies", Figure(sum(reply.leak is not None for reply in replies), len(replies))
+    yield from episode.figures.items()
+
+
+def _may_leak(turn: Turn, rules: DialogueRules) -> bool:
+    """Where leaks are kept, an assessment may show a right attempt, and nothing records it."""
+    if turn.assessment and rules.leaks == "keep":
+        return True
+    return bool(turn.taken and LEAKS.intersection(turn.taken.flags))
+
+
+def tasks_of(tallies: Tallies) -> set[str]:
+    return set(tallies.get(AtTurn(0), ()))
+
+
+def scores(tallies: Tallies, tasks: set[str], less: Tallies | None = None) -> Scores:
+    """Estimates over `tasks`. With `less`, they are of the difference, paired by task."""
+    found = {}
+    for key, figures in tallies.items():
+        sides = [figures] if less is None else [figures, less.get(key, {})]
+        if estimate := _estimate(sides, tasks):
+            found[key] = estimate
+    curves = [
+        [found[key] for key in found if isinstance(key, AtTurn) and key.with_leaks == with_leaks]
+        for with_leaks in (False, True)
+    ]
+    return Scores(
+        tasks=len(tasks),
+        by_turn=curves[0],
+        with_leaks=None if curves[0] == curves[1] else curves[1],
+        figures={key: found[key] for key in found if isinstance(key, str)},
+    )
+
+
+def _estimate(sides: Sequence[Mapping[str, Figure]], tasks: set[str]) -> Estimate | None:
+    """Of one side's ratio, or of the first's lead over the second's."""
+    # A task that counts on no side, such as one with no reply to judge, tells nothing.
+    telling = [t for t in sorted(tasks) if any(side.get(t, _NOTHING).count for side in sides)]
+    figures = [[side.get(task, _NOTHING) for task in telling] for side in sides]
+    if not all(any(figure.count for figure in side) for side in figures):
+        return None
+    paired, every = len(sides) > 1, list(chain(*figures))
+    spreads = list(map(_spread, figures))
+    values = list(map(sub, *spreads)) if paired else spreads[0]
+
+    if all(figure.is_share for figure in every):
+        return _bounded(values, least=-1.0 if paired else 0.0)
+    # JSON has no infinity, which is what one task would give.
+    most = math.inf if len(values) > 1 else 2 * abs(values[0])
+    signed = paired or any(figure.total < 0 for figure in every)
+    return mean(values, least=-most if signed else 0.0, most=most)
+
+
+def _spread(figures: Sequence[Figure]) -> list[float]:
+    """A value for each task, whose mean is the pooled ratio and whose scatter is its error."""
+    counts = sum(figure.count for figure in figures)
+    ratio = sum(figure.total for figure in figures) / counts
+    return [ratio + (f.total - ratio * f.count) * len(figures) / counts for f in figures]
+
+
+def _bounded(values: Sequence[float], least: float) -> Estimate:
+    if not math.isclose(value := min(values), max(values), abs_tol=1e-12):
+        return mean(values, least=least, most=1.0)
+    # Student's interval would shrink to a point, yet this share of tasks could differ unseen.
+    unseen = share(0, len(values)).high
+    return Estimate(
+        value=value, low=value - unseen * (value - least), high=value + unseen * (1 - value)
+    )

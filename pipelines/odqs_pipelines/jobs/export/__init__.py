@@ -1,0 +1,101 @@
+"""`odqs export`: everything that is derived from episodes/, streamed, with no model loaded."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, get_args
+
+from odqs.core.errors import InputError
+from odqs.recipe import Recipe
+from odqs.recipe.parsing import overridden, validated
+from odqs.storage.folder import Folder
+from odqs.storage.lease import leased
+from odqs.storage.run import read_recipe
+from odqs_pipelines.inputs import Location
+from odqs_pipelines.jobs.export.card import CARD_FILE, card
+from odqs_pipelines.jobs.export.lines import remove_stale_lines, write_lines
+from odqs_pipelines.jobs.export.origins import read_origins
+from odqs_pipelines.jobs.export.record import SUMMARY_FILE, Format, last_export, recipe_as_exported
+from odqs_pipelines.jobs.export.reverting import overrides_of, reverted
+from odqs_pipelines.jobs.export.rows import SCHEMAS
+from odqs_pipelines.jobs.export.streaming import stream
+from odqs_pipelines.jobs.export.writer import DatasetWriter
+from odqs_pipelines.results.summary import Summary
+
+REPORT_FILE = "report.html"
+
+
+def export(
+    run: Location,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    exclude_tasks: Iterable[str] = (),
+    format: Format = "parquet",
+) -> Summary:
+    """Derive the datasets again. The options hold for this export only.
+
+    `overrides` change the run's pair rules or splits, and `exclude_tasks` adds ids to those that
+    the rules list. The format "jsonl" writes JSON Lines beside the Parquet shards.
+    """
+    if format not in get_args(Format):
+        raise InputError(f'There is no format "{format}". Use parquet or jsonl.')
+    folder = Folder(run)
+    recipe = with_rules(read_recipe(folder), overrides or {})
+    ids = [exclude_tasks] if isinstance(exclude_tasks, str) else exclude_tasks
+    listed = list(dict.fromkeys([*recipe.pairs.exclude_tasks, *ids]))
+    recipe = with_rules(recipe, {"pairs.exclude_tasks": listed})
+    with leased(folder):
+        return derive(folder, recipe, format, given=_keys(overrides or {}))
+
+
+def report(run: Location) -> Summary:
+    """Write report.html again, with all else that is derived, under the last export's rules."""
+    folder = Folder(run)
+    # Taking the lease would create a folder that is not there.
+    read_recipe(folder)
+    with leased(folder):
+        return refresh(folder)
+
+
+def with_rules(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    for key in overrides:
+        if key.partition(".")[0] not in ("pairs", "splits"):
+            hint = "Set pairs.k" if key == "score.k" else "For anything else, start a new run"
+            raise InputError(f"{key}: export can change only pairs.* and splits. {hint}.")
+    return validated(Recipe, overridden(recipe.model_dump(), overrides), "--set")
+
+
+def refresh(folder: Folder) -> Summary:
+    """Derive under the last export's rules, splits and format. The caller holds the lease."""
+    recipe, last = recipe_as_exported(folder), last_export(folder)
+    return derive(folder, recipe, last.format if last else "parquet")
+
+
+def derive(
+    folder: Folder, recipe: Recipe, format: Format = "parquet", *, given: Collection[str] = ()
+) -> Summary:
+    """The caller holds the lease. Until the card is replaced, the last export stays whole.
+
+    `given` are the rules that the user has just set.
+    """
+    with DatasetWriter(folder, SCHEMAS) as writer:
+        summary, measured = stream(folder, recipe, writer)
+        shards = writer.finish()
+    summary.format, summary.overrides = format, overrides_of(folder, recipe)
+    dropped = list(reverted(folder, recipe, given))
+    texts = {
+        REPORT_FILE: measured.page(summary),
+        SUMMARY_FILE: summary.model_dump_json(indent=2),
+        CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards),
+    }
+    lines = write_lines(folder, shards) if format == "jsonl" else []
+    for name, text in texts.items():
+        folder.write(name, text.encode())
+    writer.remove_stale()
+    remove_stale_lines(folder, lines)
+    # This is news of one command and no fact about the data, so no file holds it.
+    summary.warnings += dropped
+    return summary
+
+
+def _keys(overrides: Mapping[str, Any]) -> set[str]:
+    tree = overridden({}, overrides)
+    return {*tree, *(f"pairs.{key}" for key in tree.get("pairs") or ())}

@@ -1,0 +1,58 @@
+"""Tasks that are left out of every dataset."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from odqs.core.errors import InputError
+from odqs.core.records import Episode
+from odqs.recipe import PairRules
+from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.record import last_export
+
+EXCLUDED = "excluded"
+
+
+def read_ids(path: Path) -> list[str]:
+    """One task id a line."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it with one task id a line.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    return [line.strip() for line in lines if line.strip()]
+
+
+class Exclusion:
+    def __init__(self, rules: PairRules) -> None:
+        self._listed = frozenset(rules.exclude_tasks)
+        self._unmet = set(self._listed)
+
+    def covers(self, episode: Episode) -> bool:
+        self._unmet.discard(episode.task_id)
+        return episode.task_id in self._listed
+
+    def warnings(self, folder: Folder) -> Iterator[str]:
+        """The two ways for a task to be in a dataset while its user believes that it is not."""
+        if self._unmet:
+            yield f"{_counted(self._unmet)} to exclude match no finished task of this run."
+        with suppress(InputError):
+            last = last_export(folder)
+            if last and (back := set(last.pair_rules.exclude_tasks) - self._listed):
+                yield (
+                    f"{_counted(back)} that the last export excluded are no longer excluded. "
+                    "To exclude them for good, list them under pairs.exclude_tasks in the recipe."
+                )
+
+
+def as_skipped(episode: Episode) -> Episode:
+    """How an excluded episode is counted, so that the counts still add up to the input."""
+    return replace(episode, status="skipped", reason=EXCLUDED, turns=(), final=None)
+
+
+def _counted(ids: Iterable[str]) -> str:
+    ordered = sorted(ids)
+    examples = ", ".join(f'"{task_id:.40}"' for task_id in ordered[:3])
+    return f"{len(ordered):,} id(s) ({examples}{', ...' * (len(ordered) > 3)})"

@@ -1,0 +1,55 @@
+"""A copy of the datasets as JSON Lines, for trainers that read no Parquet."""
+
+import json
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+import pyarrow.parquet as pq
+
+from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
+from odqs_pipelines.jobs.export.writer import Shards
+
+log = logging.getLogger("odqs")
+
+_FOLDER = "jsonl"
+_NAME = re.compile(rf"{_FOLDER}/({'|'.join(SCHEMAS)})-\w+\.jsonl")
+
+
+def write_lines(folder: Folder, shards: Shards) -> list[str]:
+    """One file for each config and split, under a name that a trainer's settings can keep."""
+    written = []
+    for config, splits in shards.items():
+        for split, names in splits.items():
+            with tempfile.TemporaryFile() as draft:
+                for name in names:
+                    draft.writelines(f"{json.dumps(row)}\n".encode() for row in _rows(folder, name))
+                draft.seek(0)
+                written.append(f"{_FOLDER}/{config}-{split}.jsonl")
+                folder.write(written[-1], draft)
+    return written
+
+
+def remove_stale_lines(folder: Folder, current: Collection[str]) -> None:
+    """A copy from an earlier export may hold tasks that have been excluded since."""
+    folder.sweep(_FOLDER)
+    stale = [n for n in folder.names(_FOLDER) if _NAME.fullmatch(n) and n not in current]
+    for name in stale:
+        folder.remove(name)
+    if folder.is_local and not current:
+        with suppress(OSError):  # it is not there, or holds somebody's own files
+            os.rmdir(os.path.join(folder.path, _FOLDER))
+    if stale and not current:
+        log.info("Removed the last export's JSON Lines. `odqs export --format jsonl` writes them.")
+
+
+def _rows(folder: Folder, name: str) -> Iterator[Row]:
+    with folder.open(name) as file:
+        # An Arrow thread that still holds a Python file as the process ends aborts it.
+        shard = pq.ParquetFile(file, pre_buffer=False)
+        for group in range(shard.num_row_groups):
+            yield from shard.read_row_group(group, use_threads=False).to_pylist()

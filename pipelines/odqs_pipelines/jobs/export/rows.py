@@ -1,0 +1,191 @@
+"""The rows of each derived dataset.
+
+A task's notes and answer are in none, and neither is reasoning, unless the student asks inside it.
+Then a prompt ends in the student's unfinished message, which the completion continues.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from odqs.core.records import Candidate, Episode, Message, Reply, Turn
+from odqs.core.seeds import stable_hash
+from odqs.core.thinking import split_reasoning
+from odqs.method.pairs import Pair, Pairing
+from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
+from odqs.storage.shards import BOOL, CHAT, FLOAT, INT, TEXT
+
+Row: TypeAlias = dict[str, Any]
+
+_PLACE = {"task_id": TEXT, "play": INT, "turn": INT}
+_SCORES = ("baseline", "score_chosen", "score_rejected", "confidence")
+SCHEMAS = {
+    "dpo": pa.schema(
+        {"prompt": CHAT, "chosen": CHAT, "rejected": CHAT, **_PLACE} | dict.fromkeys(_SCORES, FLOAT)
+    ),
+    "sft": pa.schema({"prompt": CHAT, "completion": CHAT, **_PLACE}),
+    "kto": pa.schema({"prompt": CHAT, "completion": CHAT, "label": BOOL, **_PLACE}),
+    "candidates": pa.schema(
+        {
+            **_PLACE,
+            "candidate": INT,
+            "question": TEXT,
+            "reply": TEXT,
+            "flags": pa.list_(TEXT),
+            "followed": BOOL,
+            "origin": TEXT,
+            "curiosity": TEXT,
+            "question_type": TEXT,
+            "measure": TEXT,
+            "method": TEXT,
+            "k": INT,
+            "baseline": FLOAT,
+            "score": FLOAT,
+            "delta": FLOAT,
+            "pass_at_k": FLOAT,
+            "rate": FLOAT,
+            "samples": INT,
+            "correct": INT,
+        }
+    ),
+}
+
+
+def split_of(family: str, splits: Mapping[str, float]) -> str:
+    """By the task alone, so that no seed, play or later run puts it on the other side."""
+    point, names = stable_hash("split", family) / 2**31, sorted(splits)
+    for name in names:
+        if (point := point - splits[name]) < 0:
+            return name
+    return max(names, key=splits.__getitem__)
+
+
+def shown_reply(candidate: Candidate) -> Reply | None:
+    """The reply that the dialogue may follow, else the teacher's last try."""
+    replies = [r for r in candidate.replies if r.scored] or candidate.replies[-1:]
+    return replies[0] if replies else None
+
+
+class Rows:
+    def __init__(self, recipe: Recipe, pairing: Pairing) -> None:
+        self._recipe, self._rules, self._value = recipe, recipe.pairs, pairing.value
+
+    def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
+        """Each row with the name of its dataset."""
+        traced = self._is_traced(episode)
+        for index, turn in enumerate(episode.turns):
+            place = {"task_id": episode.task_id, "play": episode.play, "turn": index}
+            own = [pair for pair in pairs if pair.turn == index]
+            for row in self._candidates(turn):
+                yield "candidates", place | row | {"method": episode.method}
+            for row in self._to_imitate(turn, bool(own), traced):
+                yield "sft", place | row
+            for config, row in self._to_prefer(turn, own):
+                yield config, place | row
+        if traced:
+            place = {"task_id": episode.task_id, "play": episode.play, "turn": len(episode.turns)}
+            yield "sft", place | self._closing(episode)
+
+    def _is_traced(self, episode: Episode) -> bool:
+        """Whether the whole of the student's message is worth imitating, up to its answer."""
+        if not (episode.closing and episode.final and _followed_to_the_end(episode)):
+            return False
+        begun, floor = episode.closing.prompt[-1]["content"], self._rules.sft_min_score
+        # A message that never leaves its reasoning would teach a student not to answer.
+        _, answer = split_reasoning(begun + episode.closing.text)
+        return bool(answer.strip()) and (floor is None or self._value(episode.final) >= floor)
+
+    def _closing(self, episode: Episode) -> Row:
+        assert episode.closing
+        # Holding back is learnt from the prompt that allowed the student to ask.
+        last = episode.turns[-1]
+        prompt = episode.closing.prompt if last.asks else last.prompt
+        return {"prompt": self._prompt(prompt), "completion": _message(episode.closing.text)}
+
+    def _to_imitate(self, turn: Turn, paired: bool, traced: bool) -> Iterator[Row]:
+        """The best candidate if it is good enough, and the followed one of a whole trace."""
+        if turn.best is None:
+            return
+        score, floor = turn.candidates[turn.best].score, self._rules.sft_min_score
+        assert score
+        good = paired if floor is None else self._value(score) >= floor
+        for index, candidate in enumerate(turn.candidates):
+            # In mid-message, "I can answer now." stands for the closing, and is never written.
+            if candidate.answers and turn.prompt[-1]["role"] == "assistant":
+                continue
+            if (good and index == turn.best) or (traced and index == turn.followed):
+                # The lead-in moves to the completion, so that the student learns where to ask.
+                prompt = self._prompt(_without(candidate.lead_in, turn.prompt))
+                said = _message(candidate.lead_in + candidate.completion)
+                yield {"prompt": prompt, "completion": said}
+
+    def _to_prefer(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
+        if turn.best is None:
+            return
+        best, prompt = turn.candidates[turn.best], self._prompt(turn.prompt)
+        if pairs:
+            yield "kto", {"prompt": prompt, "completion": _said(best), "label": True}
+        for pair in pairs:
+            yield "kto", {"prompt": prompt, "completion": _said(pair.rejected), "label": False}
+            sides = {"chosen": _said(best), "rejected": _said(pair.rejected)}
+            scores = {name: getattr(pair, name) for name in _SCORES}
+            yield "dpo", {"prompt": prompt} | sides | scores
+
+    def _candidates(self, turn: Turn) -> Iterator[Row]:
+        baseline, measure = self._value(turn.baseline), self._recipe.score.measure
+        for index, candidate in enumerate(turn.candidates):
+            reply = shown_reply(candidate)
+            row: Row = {
+                "candidate": index,
+                "question": candidate.question,
+                "reply": reply.text if reply else None,
+                "flags": candidate.flags,
+                "followed": index == turn.followed,
+                "origin": candidate.origin,
+                "measure": measure,
+                "k": (self._rules.k or self._recipe.score.k) if measure == PASS_AT_K else None,
+                "baseline": baseline,
+            }
+            if score := candidate.score:
+                value = self._value(score)
+                row |= {"score": value, "delta": value - baseline}
+                row |= {"samples": score.samples, "correct": score.correct}
+                if measure == PASS_AT_K:
+                    row |= {"pass_at_k": value + score.cost, "rate": score.rate}
+            yield row
+
+    def _prompt(self, seen: Sequence[Message]) -> list[Message]:
+        """What the student saw, with the deployment prompt in its place if the rules give one."""
+        chat = list(seen)
+        if self._rules.instruction is not None:
+            last = max(i for i, message in enumerate(chat) if message["role"] == "user")
+            asking = self._recipe.ask.instruction or ""
+            said = chat[last]["content"].removesuffix(f"\n\n{asking}" if asking else "")
+            content = "\n\n".join(filter(None, (said, self._rules.instruction)))
+            chat[last] = Message(role="user", content=content)
+        if (system := self._rules.system) is not None:
+            opening = [Message(role="system", content=system)] if system else []
+            chat = [*opening, *(message for message in chat if message["role"] != "system")]
+        return chat
+
+
+def _followed_to_the_end(episode: Episode) -> bool:
+    """Otherwise the student meant to ask again, and its closing is not what it would write."""
+    return bool(episode.turns and episode.turns[-1].taken)
+
+
+def _without(lead_in: str, prompt: Sequence[Message]) -> Sequence[Message]:
+    if not lead_in:
+        return prompt
+    begun = prompt[-1]["content"].removesuffix(lead_in)
+    return [*prompt[:-1], *(_message(begun) if begun else ())]
+
+
+def _said(candidate: Candidate) -> list[Message]:
+    return _message(candidate.completion)
+
+
+def _message(text: str) -> list[Message]:
+    return [Message(role="assistant", content=text)]

@@ -1,0 +1,97 @@
+"""Derived shards, written in constant memory and named by their content.
+
+`datasets` caches by file name, so only a name that changes with the rows keeps it from serving
+those of an earlier export.
+"""
+
+import hashlib
+import re
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
+
+# File names, by config and split.
+Shards: TypeAlias = dict[str, dict[str, list[str]]]
+
+# Small enough for the Hub's viewer, which reads a row group at a time.
+_ROWS_A_GROUP = 1_000
+SHARD_BYTES = 200_000_000
+SHARD_NAME = re.compile(rf"({'|'.join(SCHEMAS)})/\w+-\d{{5}}-[0-9a-f]{{12}}\.parquet")
+
+
+class _Draft:
+    """A shard on its way, in a temporary file that vanishes with the process."""
+
+    def __init__(self, schema: pa.Schema, cleanup: ExitStack) -> None:
+        self.file = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._parquet = cleanup.enter_context(
+            pq.ParquetWriter(self.file, schema, compression="zstd", write_page_index=True)
+        )
+        self._schema = schema
+        self._rows: list[Row] = []
+
+    def add(self, row: Row) -> None:
+        self._rows.append(row)
+        if len(self._rows) == _ROWS_A_GROUP:
+            self._flush()
+
+    def seal(self) -> str:
+        """Finish the file, and return a hash of it."""
+        self._flush()
+        self._parquet.close()
+        self.file.seek(0)
+        digest = hashlib.file_digest(self.file, "sha256").hexdigest()[:12]
+        self.file.seek(0)
+        return digest
+
+    def _flush(self) -> None:
+        if self._rows:
+            self._parquet.write_table(pa.Table.from_pylist(self._rows, self._schema))
+            self._rows = []
+
+
+class DatasetWriter(ExitStack):
+    """A split with no rows gets no file, since an empty one breaks loading."""
+
+    def __init__(self, folder: Folder, schemas: Mapping[str, pa.Schema]) -> None:
+        super().__init__()
+        self._folder, self._schemas = folder, schemas
+        self._drafts: dict[tuple[str, str], _Draft] = {}
+        self._shards: Shards = {config: {} for config in schemas}
+        self.rows: dict[str, dict[str, int]] = {config: {} for config in schemas}
+
+    def add(self, config: str, split: str, row: Row) -> None:
+        if (draft := self._drafts.get((config, split))) is None:
+            draft = self._drafts[config, split] = _Draft(self._schemas[config], self)
+        draft.add(row)
+        count = self.rows[config][split] = self.rows[config].get(split, 0) + 1
+        if count % _ROWS_A_GROUP == 0 and draft.file.tell() >= SHARD_BYTES:
+            self._store(config, split)
+
+    def finish(self) -> Shards:
+        for config, split in list(self._drafts):
+            self._store(config, split)
+        return {config: splits for config, splits in self._shards.items() if splits}
+
+    def remove_stale(self) -> None:
+        """Remove the shards of earlier exports, and nothing else."""
+        for config, splits in self._shards.items():
+            current = {name for names in splits.values() for name in names}
+            self._folder.sweep(config)
+            for name in self._folder.names(config):
+                if SHARD_NAME.fullmatch(name) and name not in current:
+                    self._folder.remove(name)
+
+    def _store(self, config: str, split: str) -> None:
+        draft = self._drafts.pop((config, split))
+        names = self._shards[config].setdefault(split, [])
+        names.append(f"{config}/{split}-{len(names):05d}-{draft.seal()}.parquet")
+        self._folder.write(names[-1], draft.file)
+        draft.file.close()

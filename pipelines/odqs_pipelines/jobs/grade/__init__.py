@@ -1,0 +1,198 @@
+"""`odqs grade`: try a grader or the leak guard on rows of one's own."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from odqs.core.concurrency import together
+from odqs.core.engine import Request
+from odqs.core.errors import InputError, OdqsError
+from odqs.core.records import Failure
+from odqs.core.short_answer import ShortAnswer
+from odqs.core.verdict import Verdict
+from odqs.environments import find_environment
+from odqs.loading import load_recipe
+from odqs.method.context import PLAYING, Play
+from odqs.method.environment import Environment
+from odqs.method.judge import Judge
+from odqs.recipe import Recipe
+from odqs.tasks import Column, Row, read_rows
+from odqs.tasks.columns import match_columns, pick_columns
+from odqs.tasks.load import task_of
+from odqs.tasks.truth import truth_of
+from odqs_pipelines.inputs import Location
+from odqs_pipelines.interrupts import run_interruptibly
+from odqs_pipelines.jobs.grade.case import FINDINGS, Case
+
+if TYPE_CHECKING:
+    from odqs_workers.group import Crew
+
+log = logging.getLogger("odqs")
+
+Outcome: TypeAlias = dict[str, Verdict] | Failure
+
+_TEXTS = tuple(Column(name, required=False) for name in (*FINDINGS, "student_question"))
+_LABELS = tuple(Column(name, required=False) for name in FINDINGS.values())
+_NOBODY = "none"
+_ROWS_AT_ONCE = 256
+_IDS_SHOWN = 50
+
+
+def grade(
+    kind: str,
+    file: Location,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+) -> Iterator[dict[str, Any]]:
+    """For each row in order: `id`, then `correct` or `leaks`, and `reason`.
+
+    `overrides` may set `tasks.columns`, `tasks.options`, `judge` and `judging`. Every row is read
+    before any is graded. A row that the grader fails on has None for its verdict, and `OdqsError`
+    is raised after the last row.
+    """
+    if kind.lower() in ("leak", "leaks"):
+        raise InputError(
+            f'"{kind}" is not a kind of task: what counts as a leak depends on the kind. Name '
+            f'that, as in `odqs grade math {file}`. Each row with a "teacher_reply" is checked.'
+        )
+    keys = {
+        "tasks": {"kind": kind, "source": os.fspath(file)},
+        "student": {"model": _NOBODY},
+        "teacher": {"model": _NOBODY},
+    }
+    recipe = load_recipe(keys, overrides or {})
+    environment = find_environment(recipe.tasks.kind)(recipe)
+    rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
+    cases = [_case(row, number, environment) for number, row in enumerate(rows, 1)]
+    if not cases:
+        raise InputError(f"{file}: no rows to grade.")
+    environment.check()
+    if recipe.judge and recipe.judge.model != _NOBODY:
+        return _results(cases, _with_judge(recipe, cases, address))
+    return _results(cases, _without_judge(environment, cases))
+
+
+def _case(row: Row, number: int, environment: Environment) -> Case:
+    renamed = environment.recipe.tasks.columns
+
+    def renames(columns: Sequence[Column]) -> dict[str, str]:
+        return {column.name: renamed[column.name] for column in columns if column.name in renamed}
+
+    filled = pick_columns(row, _TEXTS, renames(_TEXTS))
+    # An empty response is still a response, and a wrong one.
+    present = filled.keys() & FINDINGS.keys() or match_columns(
+        tuple(row.values), _TEXTS[:2], tuple(renames(_TEXTS[:2]).items())
+    )
+    if not present:
+        raise InputError(f'{row.place}: no "response" or "teacher_reply" column. Add one.')
+    texts = dict.fromkeys(present, "") | filled
+    for name, text in texts.items():
+        if not isinstance(text, str):
+            raise InputError(f'{row.place}: "{name}" holds a {type(text).__name__}. Make it text.')
+
+    ours = renames((*_TEXTS, *_LABELS))
+    theirs = {name: header for name, header in renamed.items() if name not in ours}
+    # A column called "correct" may just as well hold the correct answer.
+    cells = pick_columns(row, _LABELS, renames(_LABELS))
+    labels = {
+        name: truth
+        for name, cell in cells.items()
+        if (truth := truth_of(cell)) is not None and (name in ours or name not in theirs.values())
+    }
+    task = task_of(row, environment, theirs)
+    # A hash would not lead back to the row, and all responses to one task would share it.
+    return Case(replace(task, id=f"row {number}") if task.id == task.hash else task, texts, labels)
+
+
+class _NoJudge:
+    """Many rows need no judge, so the lack of one is an error only once it is asked."""
+
+    async def sample(self, request: Request) -> NoReturn:
+        raise InputError(
+            "These rows are graded by a judge, and none is named. Add --set judge.model=NAME, "
+            "and --set judge.base_url=URL if a server has it."
+        )
+
+    async def chance(self, request: Request, answer: ShortAnswer) -> NoReturn:
+        await self.sample(request)
+
+
+def _without_judge(environment: Environment, cases: Sequence[Case]) -> Iterator[Outcome]:
+    environment.judge = Judge(_NoJudge(), environment.recipe.judging)
+
+    async def outcome(case: Case) -> Outcome:
+        PLAYING.set(Play(case.task))
+        try:
+            return await case.verdicts(environment)
+        except OdqsError:
+            raise
+        except Exception as error:
+            return Failure(case.task.id, 0, f"{type(error).__name__}: {error}")
+
+    for start in range(0, len(cases), _ROWS_AT_ONCE):
+        yield from run_interruptibly(together(map(outcome, cases[start : start + _ROWS_AT_ONCE])))
+
+
+def _with_judge(recipe: Recipe, cases: Sequence[Case], address: str | None) -> list[Outcome]:
+    from odqs_workers.group import hired
+
+    # A crew must have a student. As the judge's twin it shares that engine, so one model loads.
+    alone = recipe.model_copy(update={"student": recipe.judge, "teacher": None, "peer": None})
+    # Ray prints notices of its own.
+    with redirect_stdout(sys.stderr), hired(alone, address, spent=0.0) as crew:
+        return run_interruptibly(_played(crew, cases))
+
+
+async def _played(crew: Crew, cases: Sequence[Case]) -> list[Outcome]:
+    waiting = enumerate(cases)
+    outcomes: dict[int, Outcome] = {}
+
+    async def lane(number: int) -> None:
+        for order, case in waiting:
+            play = Play(case.task, crew.recipe.seed, order=order, lane=number)
+            outcomes[order] = await crew.play(play, case)
+
+    async with crew.working():
+        await together(map(lane, range(crew.lanes)))
+    return [outcomes[order] for order in range(len(cases))]
+
+
+def _results(cases: Sequence[Case], outcomes: Iterable[Outcome]) -> Iterator[dict[str, Any]]:
+    compared: dict[str, list[tuple[str, bool, bool]]] = {name: [] for name in FINDINGS.values()}
+    failures = []
+    for case, outcome in zip(cases, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            failures.append(outcome)
+            unknown = {finding: None for text, finding in FINDINGS.items() if text in case.texts}
+            yield {"id": case.task.id, **unknown, "reason": outcome.error}
+            continue
+        found = {name: verdict.holds for name, verdict in outcome.items()}
+        for name in found.keys() & case.labels.keys():
+            compared[name].append((case.task.id, case.labels[name], found[name]))
+        yield {"id": case.task.id, **found, "reason": "; ".join(v.reason for v in outcome.values())}
+    for name, rows in compared.items():
+        _log_agreement(name, rows)
+    if failures:
+        raise OdqsError(
+            f"{len(failures)} of {len(cases)} row(s) got no verdict. "
+            f"The first is {failures[0].task_id}: {failures[0].error}"
+        )
+
+
+def _log_agreement(name: str, rows: Sequence[tuple[str, bool, bool]]) -> None:
+    """`rows` are each an id, its label and its verdict."""
+    if rows:
+        agreed = sum(label == found for _, label, found in rows)
+        log.info('%d of %d verdicts agree with the "%s" column.', agreed, len(rows), name)
+    for expected in (True, False):
+        if ids := [row_id for row_id, label, found in rows if label == expected != found]:
+            more = f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
+            words = (str(expected).lower(), str(not expected).lower())
+            log.warning("Labelled %s, found %s: %s%s", *words, ", ".join(ids[:_IDS_SHOWN]), more)

@@ -1,0 +1,144 @@
+"""`odqs label`: a judge model types each question that got a reply."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from odqs.core.concurrency import together
+from odqs.core.errors import BudgetSpent, InputError, OdqsError
+from odqs.core.records import Failure
+from odqs.curiosity.judging import TypeOf
+from odqs.curiosity.labels import Labels, key_of, replied_to
+from odqs.curiosity.pairing import check_types
+from odqs.curiosity.store import Labeller, read_labeller, read_labels
+from odqs.method.context import Play
+from odqs.recipe import PairRules, Recipe
+from odqs.recipe.resume import with_stored_engines
+from odqs.storage.folder import Folder
+from odqs.storage.lease import leased
+from odqs.storage.shards import EPISODES
+from odqs.tasks import Task
+from odqs_pipelines.inputs import Location
+from odqs_pipelines.interrupts import run_interruptibly, sigterm_interrupts
+from odqs_pipelines.jobs.export import refresh
+from odqs_pipelines.jobs.export.exclusion import Exclusion
+from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.jobs.label.recipe import labelling_recipe
+from odqs_pipelines.jobs.label.recorder import LabelRecorder
+from odqs_pipelines.results.summary import Summary
+
+if TYPE_CHECKING:
+    from odqs_workers.group import Crew
+
+log = logging.getLogger("odqs")
+
+# When this many questions fail with none labelled in between, the fault is not the questions'.
+_HOPELESS = 50
+_FAILURES_LOGGED = 5
+
+
+class Question(NamedTuple):
+    key: int
+    task: Task
+    text: str
+
+
+def label(
+    run: Location,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    restart: bool = False,
+) -> Summary:
+    """Label the questions that have no label yet, then export under the last export's rules.
+
+    The figures are the summary's `quality.curiosity`. A spent budget and a few failures raise
+    nothing: they leave its `unlabelled` above 0. `restart` replaces the labels that are there.
+    """
+    folder = Folder(run)
+    stored = recipe_as_exported(folder)
+    check_types(stored.pairs, labelled=True)
+    recipe = labelling_recipe(stored, overrides or {})
+    with sigterm_interrupts(), leased(folder) as check_lease:
+        labeller = Labeller(recipe=recipe) if restart else _resumed(folder, recipe)
+        labels = read_labels(folder, labeller)
+        if left := sum(not labels.get(q.key) for q in _questions(folder, stored.pairs)):
+            log.info("Labelling %d question(s) with %s", left, labeller.model)
+            questions = _questions(folder, stored.pairs)
+            _label_all(folder, labeller, labels, questions, check_lease, address)
+        elif not labels:
+            raise InputError(f"{folder} has no question that got a reply, so nothing to label.")
+        return refresh(folder)
+
+
+def _resumed(folder: Folder, recipe: Recipe) -> Labeller:
+    if (earlier := read_labeller(folder)) is None:
+        return Labeller(recipe=recipe)
+    recipe = with_stored_engines(recipe, earlier.recipe)
+    if changes := earlier.changes(recipe):
+        raise InputError(
+            f"{folder} has another judge's labels: {changes[0]}. Give that judge's --set options "
+            "to go on with it, or pass --restart to replace its labels."
+        )
+    return earlier.model_copy(update={"recipe": recipe})
+
+
+def _questions(folder: Folder, rules: PairRules) -> Iterator[Question]:
+    """The judge gets no excluded task, and none of a task's fields but what the student saw."""
+    exclusion = Exclusion(rules)
+    for episode in EPISODES.read(folder):
+        if not exclusion.covers(episode):
+            public = {"question": episode.task.get("question", "")}
+            task = Task(episode.task_id, episode.task_hash, public)
+            yield from (Question(key_of(episode, c), task, c.question) for c in replied_to(episode))
+
+
+def _label_all(
+    folder: Folder,
+    labeller: Labeller,
+    labels: Labels,
+    questions: Iterator[Question],
+    check_lease: Callable[[], None],
+    address: str | None,
+) -> None:
+    # Ray takes seconds to import, which no other command should pay.
+    from odqs_workers.group import hired
+
+    why = "every request to the judge failed."
+    with hired(labeller.recipe, address, spent=labeller.usd) as crew:
+        labeller = labeller.model_copy(update={"recipe": crew.recipe})
+        recorder = LabelRecorder(folder, labeller, labels, lambda: crew.used.usd, check_lease)
+        try:
+            run_interruptibly(_judge(crew, questions, recorder))
+        except BudgetSpent as error:
+            why = str(error)
+            log.warning("%s Saving the labels that are finished.", error)
+        finally:
+            recorder.save()
+    if not labels:
+        raise OdqsError(f"No question was labelled: {why}")
+
+
+async def _judge(crew: Crew, questions: Iterator[Question], recorder: LabelRecorder) -> None:
+    waiting = enumerate(question for question in questions if recorder.claim(question.key))
+    failed = in_a_row = 0
+
+    async def lane(number: int) -> None:
+        nonlocal failed, in_a_row
+        for order, (key, task, text) in waiting:
+            play = Play(task, crew.recipe.seed, order=order, lane=number)
+            outcome = await crew.play(play, TypeOf(text))
+            if not isinstance(outcome, Failure):
+                recorder.add(key, outcome)
+                in_a_row = 0
+                continue
+            failed, in_a_row = failed + 1, in_a_row + 1
+            if failed <= _FAILURES_LOGGED:
+                log.warning("A question of task %s was not labelled: %s", task.id, outcome.error)
+            if in_a_row >= _HOPELESS:
+                raise OdqsError(f"{_HOPELESS} questions failed in a row: {outcome.error}")
+
+    async with crew.working():
+        await together(map(lane, range(crew.lanes)))

@@ -1,0 +1,60 @@
+"""The recipe that a run is labelled under: its judge in every role, and no task of its own."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from odqs.core.errors import InputError
+from odqs.curiosity.judging import Labelling
+from odqs.loading import load_recipe
+from odqs.recipe import Recipe
+from odqs.recipe.parsing import overridden
+
+log = logging.getLogger("odqs")
+
+_SETTABLE = ("judge", "judging", "cluster", "stop")
+# What a role's keys say about its server. The others describe its model.
+_OF_A_SERVER = {"engine", "base_url", "api_key_env", "requests_per_minute", "timeout_seconds"}
+
+
+def labelling_recipe(run: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    given = overridden({}, overrides)
+    for section, keys in given.items():
+        if section not in _SETTABLE or not isinstance(keys, Mapping):
+            raise InputError(
+                f"{section}: labelling takes only judge.*, judging.*, cluster.* and stop.usd, "
+                "as in --set judge.model=NAME."
+            )
+    judge = _judge(run, given.get("judge", {}))
+    priced = given.get("judge", {}).get("prices", judge.get("prices"))
+    if not priced and given.get("stop", {}).get("usd"):
+        raise InputError("stop.usd: the judge has no prices. Set judge.prices.")
+    if not priced and run.stop.usd:
+        log.warning("The judge has no prices, so stop.usd does not cap it. Set judge.prices.")
+    keys = {
+        "seed": run.seed,
+        "tasks": {"kind": f"{Labelling.__module__}:{Labelling.__name__}"},
+        "student": {"model": "the judge, once its keys are known to be right"},
+        "judge": judge,
+        # The run's own wording for its judge is about other questions.
+        "judging": run.judging.model_dump(exclude={"system", "instruction"}),
+        "cluster": run.cluster.model_dump(),
+        "stop": {"usd": run.stop.usd if priced else None},
+    }
+    recipe = load_recipe(keys, overrides)
+    # A crew always has a student. Roles with the same keys share one engine.
+    return recipe.model_copy(update={"student": recipe.judge})
+
+
+def _judge(run: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that `given` are set over."""
+    if (role := run.judge or run.teacher) is None:
+        if "model" not in given:
+            raise InputError(
+                "This run had no judge or teacher to label it. Name one: --set judge.model=NAME."
+            )
+        return {}
+    same_model = given.get("model", role.model) == role.model
+    keys = role.model_dump(include=None if same_model else _OF_A_SERVER)
+    # The stored engine is what `auto` came to, and another place may need another.
+    return keys | {"engine": "auto"} if "base_url" in given else keys

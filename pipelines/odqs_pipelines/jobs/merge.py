@@ -1,0 +1,215 @@
+"""`odqs merge`: one run from several that differ only in their seeds and tasks.
+
+Splits go by a task's hash, which merging keeps, so no task can be on both sides of one.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice, takewhile
+from typing import Any
+
+from odqs.core.errors import InputError
+from odqs.core.records import Episode
+from odqs.curiosity.labels import Labels
+from odqs.curiosity.pairing import check_types
+from odqs.curiosity.store import Labeller, read_labeller, read_shards, remove_labels, write_labels
+from odqs.recipe import Recipe
+from odqs.recipe.keys import Publish, Stop
+from odqs.recipe.resume import data_keys
+from odqs.storage.folder import Folder
+from odqs.storage.lease import leased
+from odqs.storage.run import (
+    Status,
+    check_usable,
+    is_run,
+    read_status,
+    write_recipe,
+    write_status,
+)
+from odqs.storage.shards import EPISODES
+from odqs_pipelines.inputs import Location
+from odqs_pipelines.jobs.export import derive, with_rules
+from odqs_pipelines.jobs.export.origins import is_merged, read_origins, write_origins
+from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.results.summary import Summary
+
+log = logging.getLogger("odqs")
+
+_EPISODES_A_SHARD = 500
+_KEYS_SHOWN = 4
+
+
+def merge(
+    runs: Sequence[Location], *, out: Location, overrides: Mapping[str, Any] | None = None
+) -> Summary:
+    """Join `runs` into the new run `out`, and export it.
+
+    Its pair rules and splits are those of the first run's last export, changed by `overrides`.
+    A task that any run's last export excluded stays excluded.
+    """
+    if isinstance(runs, str) or len(runs) < 2:
+        raise InputError("Name two runs or more to merge.")
+    parts = [(folder, recipe_as_exported(folder)) for folder in map(Folder, runs)]
+    recipe = with_rules(_shared_recipe(parts), overrides or {})
+    origins = [origin for part in parts for origin in read_origins(*part)]
+    labelled = _labelled([folder for folder, _ in parts])
+    check_types(recipe.pairs, labelled=bool(labelled))
+    merged, joiner = Folder(out), _Joiner()
+    _check_new(merged)
+    with leased(merged):
+        _check_new(merged)
+        for name in merged.names(EPISODES.name):
+            merged.remove(name)
+        write_origins(merged, [o for i, o in enumerate(origins) if o not in origins[:i]])
+        for part in parts:
+            for batch in _batches(joiner.episodes(*part)):
+                EPISODES.write(merged, batch)
+        joiner.tell()
+        _carry_labels(labelled, merged)
+        write_status(merged, joiner.status)
+        excluded = sorted({*recipe.pairs.exclude_tasks, *joiner.excluded})
+        recipe = with_rules(recipe, {"pairs.exclude_tasks": excluded})
+        # The recipe comes last: until it is there, no command takes the folder for a run.
+        write_recipe(merged, recipe)
+        summary = derive(merged, recipe)
+        write_status(merged, joiner.status.model_copy(update={"pairs": summary.pairs}))
+        return summary
+
+
+def _shared_recipe(parts: Sequence[tuple[Folder, Recipe]]) -> Recipe:
+    """The first run's recipe, if one card can describe every run by it."""
+    (leader, first), *others = parts
+    shared = with_rules(first, {"pairs.exclude_tasks": []})
+    for folder, recipe in others:
+        source = {"subset": first.tasks.subset, "split": first.tasks.split}
+        alike = {"seed": first.seed, "tasks": recipe.tasks.model_copy(update=source)}
+        ours, theirs = data_keys(first), data_keys(recipe.model_copy(update=alike))
+        if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            raise _refusal(keys, (leader, ours), (folder, theirs))
+        own = with_rules(recipe, {"pairs.exclude_tasks": []})
+        if (own.pairs, own.splits) != (shared.pairs, shared.splits):
+            log.warning("%s has other pair rules or splits. Those of %s apply.", folder, leader)
+    return shared.model_copy(update={"stop": Stop(), "publish": Publish()})
+
+
+def _refusal(keys: Sequence[str], *parts: tuple[Folder, Mapping[str, Any]]) -> InputError:
+    # Another kind of task brings a dozen other defaults with it.
+    keys = ["tasks.kind"] if "tasks.kind" in keys else keys
+    lines = ["Cannot merge these runs, since their scores would not mean the same. They differ in:"]
+    width = max(len(folder.url) for folder, _ in parts)
+    for key in keys[:_KEYS_SHOWN]:
+        values = ["not set" if own.get(key) is None else repr(own[key]) for _, own in parts]
+        # Two long prompts are shown from just before they part.
+        alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*values, strict=False))
+        start = max(0, len(list(alike)) - 30)
+        lines.append(f"  {key}")
+        for (folder, _), value in zip(parts, values, strict=True):
+            shown = "..." * bool(start) + value[start:][:70] + "..." * (len(value) > start + 70)
+            lines.append(f"    {folder.url:<{width}}  {shown}")
+    if more := keys[_KEYS_SHOWN:]:
+        lines.append(f"  and {len(more)} more key(s)")
+    return InputError("\n".join([*lines, "Merge only runs that differ in their seed and tasks."]))
+
+
+def _labelled(folders: Sequence[Folder]) -> list[tuple[Folder, Labeller]]:
+    """The runs whose labels the merge carries: all that have some, if one judge gave them."""
+    found = [(folder, labeller) for folder in folders if (labeller := read_labeller(folder))]
+    if any(found[0][1].changes(labeller.recipe) for _, labeller in found[1:]):
+        log.warning("These runs' labels are by different judges, so the merge carries none.")
+        return []
+    return found
+
+
+def _carry_labels(parts: Sequence[tuple[Folder, Labeller]], merged: Folder) -> None:
+    """A question that two runs have keeps the first one's label."""
+    remove_labels(merged)
+    if not parts:
+        return
+    joint = Labeller(recipe=parts[0][1].recipe, usd=sum(labeller.usd for _, labeller in parts))
+    carried = Labels()
+    for part in parts:
+        for shard in read_shards(*part):
+            new = {key: label for key, label in shard.items() if not carried.get(key)}
+            write_labels(merged, joint, new)
+        carried.add(read_shards(*part))
+
+
+def _check_new(folder: Folder) -> None:
+    """A merge that was cut short may be done again."""
+    check_usable(folder)
+    if is_run(folder) and not (is_merged(folder) and not folder.exists("recipe.yaml")):
+        raise InputError(f"{folder} already holds a run. Use another --out.")
+
+
+def _batches(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
+    rest = iter(episodes)
+    while batch := list(islice(rest, _EPISODES_A_SHARD)):
+        yield batch
+
+
+@dataclass
+class _Joiner:
+    """Gives each task one id, and each of its episodes a play number of its own."""
+
+    status: Status = field(default_factory=lambda: Status(state="finished"))
+    excluded: set[str] = field(default_factory=set)
+    _ids: dict[str, str] = field(default_factory=dict)
+    _taken: set[str] = field(default_factory=set)
+    _plays: Counter[str] = field(default_factory=Counter)
+    _seen: set[int] = field(default_factory=set)
+    _repeats: int = 0
+    _renamed: int = 0
+
+    def episodes(self, folder: Folder, recipe: Recipe) -> Iterator[Episode]:
+        theirs, total = read_status(folder), self.status
+        listed, marks, read = set(recipe.pairs.exclude_tasks), set(), 0
+        for episode in EPISODES.read(folder):
+            read += 1
+            task_id = self._id(episode)
+            if episode.task_id in listed:
+                self.excluded.add(task_id)
+            if (mark := _mark(episode, recipe.seed)) in self._seen:
+                self._repeats += 1
+                continue
+            marks.add(mark)
+            total.tasks += 1
+            total.done += episode.status == "done"
+            total.skipped += episode.status == "skipped"
+            yield replace(episode, task_id=task_id, play=self._plays[task_id])
+            self._plays[task_id] += 1
+        self._seen |= marks
+        total.seconds += theirs.seconds
+        total.tokens += theirs.tokens
+        total.usd += theirs.usd
+        if theirs.state != "finished" and theirs.tasks > read:
+            log.warning("%s is unfinished. Finish it and merge again to get the rest.", folder)
+            total.tasks += theirs.tasks - read
+            total.state, total.reason = "incomplete", "a merged run was unfinished"
+
+    def tell(self) -> None:
+        if self._repeats:
+            log.info("%d episode(s) repeat those of an earlier run, and count once.", self._repeats)
+        if self._renamed:
+            log.warning("%d task(s) had another task's id, and are now ID@HASH.", self._renamed)
+
+    def _id(self, episode: Episode) -> str:
+        if (task_id := self._ids.get(episode.task_hash)) is None:
+            task_id = episode.task_id
+            if task_id in self._taken:
+                task_id = f"{task_id}@{episode.task_hash}"
+                self._renamed += 1
+            self._ids[episode.task_hash] = task_id
+            self._taken.add(task_id)
+        return task_id
+
+
+def _mark(episode: Episode, seed: int) -> int:
+    """What copies of an episode have in common, and two plays under one seed too.
+
+    Only the first questions count, since batching can make such plays drift apart later.
+    """
+    if not episode.turns:
+        return hash((episode.task_hash, seed, episode.play))
+    return hash((episode.task_hash, *(c.question for c in episode.turns[0].candidates)))

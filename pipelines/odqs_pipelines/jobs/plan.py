@@ -1,0 +1,51 @@
+"""`odqs run --dry-run`: check a recipe and its tasks, and show what a run would do."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from odqs.core.records import Exchange, Message, Usage
+from odqs.method.bounds import most_usage, price
+from odqs.recipe import Role
+from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`prompts` are the first task's, by step. `most` is an upper bound by role."""
+
+    tasks: int
+    plays: int
+    prompts: dict[str, list[Message]]
+    most: dict[str, Usage]
+    most_usd: float
+    roles: dict[str, str]
+
+
+def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
+    """Loads no model, starts no Ray and writes nothing."""
+    inputs = read_inputs(find_recipe(recipe, overrides))
+    environment, plays = inputs.environment, inputs.recipe.tasks.plays
+    most = dict.fromkeys(inputs.recipe.roles, Usage())
+    for task in inputs.tasks:
+        for role, usage in most_usage(inputs.recipe, environment, task).items():
+            most[role] = sum([usage] * plays, most[role])
+
+    first = next(iter(inputs.tasks))
+    exchange = Exchange("<the student's question>", "<the teacher's reply>")
+    prompts = {"ask": environment.ask_prompt(first, ())}
+    if inputs.recipe.teacher:
+        prompts["reply"] = environment.reply_prompt(first, (), exchange.question)
+    prompts["attempt"] = environment.attempt_prompt(first, (exchange,))
+    roles = {name: _described(role) for name, role in inputs.recipe.roles.items()}
+    return Plan(len(inputs.tasks), plays, prompts, most, price(inputs.recipe, most), roles)
+
+
+def _described(role: Role) -> str:
+    told = f"{role.model}, engine {role.engine}" + f", adapter {role.adapter}" * bool(role.adapter)
+    if role.engine != "openai":
+        return told
+    return (
+        f"{told}, {role.api_key_env} is {'set' if os.environ.get(role.api_key_env) else 'not set'}"
+    )

@@ -1,0 +1,54 @@
+"""`odqs prompts`: a recipe's tasks as prompts for GRPO. No model is loaded."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+from odqs.core.errors import InputError
+from odqs.core.records import family_of
+from odqs.rl.columns import prompt_row
+from odqs.storage.folder import Folder
+from odqs.storage.shards import CHAT, TEXT
+from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.jobs.export.rows import split_of
+from odqs_pipelines.jobs.export.writer import DatasetWriter
+
+_CONFIG, _CARD = "prompts", "README.md"
+_SCHEMA = pa.schema({"prompt": CHAT, "task_id": TEXT, "task": TEXT})
+_SHARD = re.compile(rf"{_CONFIG}/\w+-\d{{5}}-[0-9a-f]{{12}}\.parquet")
+_TITLE = "# Prompts for online RL"
+_WARNING = (
+    "**Not for publishing.** The `task` column holds what the policy must not see, and the rewards "
+    "need: hidden facts, answers and tests."
+)
+
+
+def prompts(
+    recipe: RecipeSource, *, out: Location, overrides: Mapping[str, Any] | None = None
+) -> dict[str, int]:
+    """Write a folder that `datasets.load_dataset` reads, and return the rows in each split.
+
+    The rows hold every hidden fact and answer, so the folder is not for publishing.
+    """
+    inputs, folder = read_inputs(find_recipe(recipe, overrides)), Folder(out)
+    card = folder.read(_CARD)
+    if folder.exists("recipe.yaml") or (card is not None and _TITLE.encode() not in card):
+        raise InputError(f"{folder}: holds a run or another {_CARD}. Give prompts a new folder.")
+
+    with DatasetWriter(folder, {_CONFIG: _SCHEMA}) as writer:
+        for task in inputs.tasks:
+            split = split_of(family_of(task.fields, task.hash), inputs.recipe.splits)
+            writer.add(_CONFIG, split, prompt_row(inputs.environment, task))
+        shards = writer.finish()[_CONFIG]
+
+    files = [{"split": split, "path": names} for split, names in sorted(shards.items())]
+    header = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]})
+    folder.write(_CARD, f"---\n{header}---\n\n{_TITLE}\n\n{_WARNING}\n".encode())
+    current = {name for names in shards.values() for name in names}
+    for name in folder.names(_CONFIG):
+        if _SHARD.fullmatch(name) and name not in current:
+            folder.remove(name)
+    return dict(sorted(writer.rows[_CONFIG].items()))

@@ -1,0 +1,110 @@
+"""A dataset repository on the Hub, and the Hub's refusals in words that say what to do."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import (
+    CommitOperation,
+    CommitOperationAdd,
+    CommitOperationDelete,
+    DatasetCard,
+    HfApi,
+    get_token,
+)
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
+
+from odqs.core.errors import InputError, OdqsError
+from odqs_pipelines.jobs.export.writer import SHARD_NAME
+from odqs_pipelines.jobs.publish.target import Target
+
+log = logging.getLogger("odqs")
+
+_SECONDS = 30
+
+
+class Repository:
+    """Building one checks all that can be checked without changing anything on the Hub."""
+
+    def __init__(self, target: Target) -> None:
+        if not (token := get_token()):
+            raise InputError(
+                "No Hugging Face token. Set HF_TOKEN to one that can write, or run `hf auth login`."
+            )
+        self._target, self._token, self._api = target, token, HfApi(token=token)
+        self.url = f"{self._api.endpoint}/datasets/{target.repo_id}"
+        with self._asking():
+            user = self._api.whoami()
+            if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
+                raise self._denied("the token can only read")
+            self._check_license()
+            try:
+                info = self._api.dataset_info(target.repo_id, timeout=_SECONDS)
+            except RepositoryNotFoundError:
+                self._exists, self.public = False, target.public
+            else:
+                self._exists, self.public = True, not info.private
+                self._api.auth_check(target.repo_id, repo_type="dataset", write=True)
+        if self.public and not target.public:
+            raise InputError(
+                f"{target.repo_id} exists and is public. Pass --public (publish.public in a "
+                "recipe) to publish there, or name another repository."
+            )
+        owner = target.repo_id.partition("/")[0]
+        owners = {account["name"].lower() for account in (user, *user.get("orgs", []))}
+        # Not an error: a token with narrow rights may not show its user's organisations.
+        if not self._exists and owner.lower() not in owners:
+            log.warning("The token is %s's, and may not create under %s.", user["name"], owner)
+
+    def replace(self, files: Mapping[str, Path], message: str) -> list[str]:
+        """Add `files` and remove stale shards in one commit. Returns what was removed."""
+        api, repo_id = self._api, self._target.repo_id
+        with self._asking():
+            if not self._exists:
+                api.create_repo(repo_id, repo_type="dataset", private=not self.public)
+            there = api.list_repo_files(repo_id, repo_type="dataset")
+            stale = [name for name in there if SHARD_NAME.fullmatch(name) and name not in files]
+            changes: list[CommitOperation] = [CommitOperationDelete(name) for name in stale]
+            changes += [CommitOperationAdd(name, path) for name, path in files.items()]
+            api.create_commit(repo_id, changes, commit_message=message, repo_type="dataset")
+        return stale
+
+    def _check_license(self) -> None:
+        """The Hub keeps the list of licences, and otherwise objects only at the commit."""
+        license = self._target.license
+        try:
+            DatasetCard(f'---\nlicense: "{license}"\n---\n').validate()
+        except ValueError:
+            raise InputError(
+                f'The Hub knows no licence "{license}". '
+                "Use one of its ids, such as mit, apache-2.0, cc-by-4.0 or other."
+            ) from None
+
+    def _denied(self, cause: str) -> InputError:
+        return InputError(
+            f"Cannot write to {self._target.repo_id}: {cause}. "
+            "Check the name, and set HF_TOKEN to a token with write access to it."
+        )
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except OdqsError:
+            raise
+        except Exception as error:  # the client and its transports share no error type
+            cause = str(error)
+            if isinstance(error, HfHubHTTPError):
+                status = error.response.status_code
+                cause = f"{status}, {error.server_message or error.response.reason_phrase}"
+                if status == 401:
+                    raise self._denied("the Hub does not accept the token") from None
+                if status in (403, 404, 409):
+                    raise self._denied(f"the Hub denied access ({cause})") from None
+            # A transport's error can quote the Authorization header.
+            cause = re.sub(r"\s+", " ", cause.replace(self._token, "...")).strip(". ")
+            raise OdqsError(
+                f"Cannot publish to {self.url}: {cause}. The run is intact: try again."
+            ) from None

@@ -1,0 +1,64 @@
+"""The files that go up, derived afresh from episodes/ into a local folder.
+
+The run's own shards are never uploaded: they hold leaked answers, may be older than its episodes,
+and may be behind a URL.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from odqs.recipe import Recipe
+from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.card import CARD_FILE, Release, card
+from odqs_pipelines.jobs.export.origins import read_origins
+from odqs_pipelines.jobs.export.record import last_export
+from odqs_pipelines.jobs.export.rows import SCHEMAS
+from odqs_pipelines.jobs.export.streaming import stream
+from odqs_pipelines.jobs.export.writer import DatasetWriter
+from odqs_pipelines.jobs.publish.screen import AnswerScreen
+from odqs_pipelines.jobs.publish.target import Target
+from odqs_pipelines.results.summary import Summary
+
+
+@dataclass(frozen=True)
+class Staged:
+    """`files` maps names in the repository to local paths."""
+
+    files: dict[str, Path]
+    summary: Summary
+    warnings: list[str]
+
+
+def stage(folder: Folder, recipe: Recipe, target: Target, into: Path) -> Staged:
+    screen, origins = AnswerScreen(), read_origins(folder, recipe)
+    with DatasetWriter(Folder(into), SCHEMAS) as writer:
+        summary, _ = stream(folder, recipe, writer, screen)
+        shards = writer.finish()
+    release = Release(target.repo_id, target.license, screen.withheld_rows)
+    (into / CARD_FILE).write_bytes(card(recipe, origins, summary, shards, release).encode())
+    names = [name for splits in shards.values() for split in splits.values() for name in split]
+
+    warnings = [*summary.warnings, *_cautions(folder, summary, screen)]
+    if not all(origin.tasks.license for origin in origins):
+        warnings.append("The card does not state the source data's licence. Set tasks.license.")
+    return Staged({name: into / name for name in (CARD_FILE, *names)}, summary, warnings)
+
+
+def _cautions(folder: Folder, summary: Summary, screen: AnswerScreen) -> Iterator[str]:
+    last = last_export(folder) or Summary()
+    if (newer := summary.done + summary.skipped - last.done - last.skipped) > 0:
+        yield (
+            f"{newer:,} episode(s) are newer than the last export, and are included under its "
+            "rules. `odqs report` brings the run's own files up to date."
+        )
+    if screen.withheld_rows:
+        yield (
+            f"{screen.withheld_rows:,} training row(s) are withheld, since they hold the gold "
+            "answer: from a leak that was kept, or in the student's own reasoning."
+        )
+    if screen.with_notes:
+        yield (
+            f"The teacher had notes in {screen.with_notes:,} episode(s). Notes are not uploaded, "
+            "but replies may quote them."
+        )

@@ -1,0 +1,82 @@
+"""`odqs run`: play every task that the folder does not have yet, then export."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from odqs.core.errors import BudgetSpent, InputError
+from odqs.storage.folder import Folder
+from odqs.storage.lease import leased
+from odqs.storage.run import check_usable, read_recipe, write_recipe
+from odqs_pipelines.inputs import Inputs, Location, RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.interrupts import run_interruptibly, sigterm_interrupts
+from odqs_pipelines.jobs.export import derive
+from odqs_pipelines.jobs.export.origins import is_merged
+from odqs_pipelines.jobs.export.record import last_export
+from odqs_pipelines.jobs.publish import check_publishing, publish_if_complete
+from odqs_pipelines.jobs.run.backlog import Backlog
+from odqs_pipelines.jobs.run.recorder import Recorder
+from odqs_pipelines.jobs.run.schedule import Schedule
+from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.terminal import progress_display
+
+log = logging.getLogger("odqs")
+
+
+def generate(
+    recipe: RecipeSource,
+    *,
+    out: Location,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    progress: bool = False,
+) -> Summary:
+    """Generate into `out`, or go on with the run that is there.
+
+    `overrides` maps dotted recipe keys to values. Failed tasks and a spent budget raise nothing:
+    the summary's `complete` is false.
+    """
+    inputs = read_inputs(find_recipe(recipe, overrides))
+    folder = Folder(out)
+    check_usable(folder)
+    if is_merged(folder):
+        raise InputError(f"{folder} is a merge. Go on with the runs in it, and merge them again.")
+    check_publishing(inputs.recipe)
+    with sigterm_interrupts(), leased(folder) as check_lease:
+        play_all(folder, inputs, check_lease, address=address, progress=progress)
+        last = last_export(folder) if inputs.recipe.publish.repo_id else None
+        summary = derive(folder, read_recipe(folder))
+        if last and set(last.pair_rules.exclude_tasks) - set(summary.pair_rules.exclude_tasks):
+            log.warning("The run was not published, since it would bring excluded tasks back.")
+        else:
+            publish_if_complete(folder, summary)
+        return summary
+
+
+def play_all(
+    folder: Folder,
+    inputs: Inputs,
+    check_lease: Callable[[], None],
+    *,
+    address: str | None,
+    progress: bool,
+) -> None:
+    """Play and store every episode that the folder lacks. The caller holds the lease."""
+    backlog = Backlog(folder, inputs)
+    # The recorder closes first: a job that is told to stop has 3 s, and Ray is slow to leave.
+    with ExitStack() as cluster, Recorder(folder, backlog, check_lease) as recorder:
+        write_recipe(folder, backlog.recipe)
+        schedule = Schedule(backlog, recorder)
+        try:
+            if schedule.has_work():
+                # Ray takes seconds to import, which no other command should pay.
+                from odqs_workers.group import hired
+
+                crew = cluster.enter_context(hired(backlog.recipe, address, recorder.status().usd))
+                write_recipe(folder, crew.recipe)
+                with progress_display(recorder.status, enabled=progress):
+                    run_interruptibly(schedule.play(crew))
+        except BudgetSpent as error:
+            recorder.reason = str(error)
+            log.warning("%s Saving and exporting what is finished.", error)

@@ -1,0 +1,82 @@
+"""What a folder already holds, and what is left to play."""
+
+import logging
+from collections.abc import Iterator
+
+from odqs.core.errors import InputError
+from odqs.core.records import Episode
+from odqs.recipe import Recipe
+from odqs.recipe.resume import changes_to_data, with_stored_engines
+from odqs.storage.folder import Folder
+from odqs.storage.run import read_recipe
+from odqs.storage.shards import EPISODES, FAILURES
+from odqs.tasks import Task
+from odqs_pipelines.inputs import Inputs, read_tasks
+from odqs_pipelines.jobs.export.exclusion import Exclusion, as_skipped
+from odqs_pipelines.results.summary import Tally
+
+log = logging.getLogger("odqs")
+
+
+class Backlog:
+    """Refuses to go on if new episodes would not be of one kind with the stored ones."""
+
+    def __init__(self, folder: Folder, inputs: Inputs) -> None:
+        self.inputs, self._folder = inputs, folder
+        self.recipe = self._resumed() if folder.names(EPISODES.name, ".parquet") else inputs.recipe
+        self.tally = Tally(self.recipe.pairs)
+        self._exclusion = Exclusion(self.recipe.pairs)
+        self._stored: set[tuple[str, int]] = set()
+        hashes = {}
+        for episode in EPISODES.read(folder):
+            self.count(episode)
+            self._stored.add((episode.task_id, episode.play))
+            hashes[episode.task_id] = episode.task_hash
+        self._check_tasks(hashes)
+        self.failed_before = {(f.task_id, f.play) for f in FAILURES.read(folder)}
+
+        self.left = sum(1 for _ in self)
+        self.total = len(self._stored) + self.left
+        if self._stored:
+            log.info("Resuming: %d task(s) are stored, %d to go", len(self._stored), self.left)
+
+    def __iter__(self) -> Iterator[tuple[Task, int]]:
+        """Every task's first play comes before any second, so a run that stops early is varied."""
+        for play in range(self.recipe.tasks.plays):
+            yield from ((t, play) for t in self.inputs.tasks if (t.id, play) not in self._stored)
+
+    def count(self, episode: Episode) -> None:
+        """An excluded task's pairs must not count towards `stop.pairs`."""
+        self.tally.add(as_skipped(episode) if self._exclusion.covers(episode) else episode)
+
+    def _resumed(self) -> Recipe:
+        stored = read_recipe(self._folder)
+        recipe = with_stored_engines(self.inputs.recipe, stored)
+        if changes := changes_to_data(stored, recipe):
+            raise self._refusal("; ".join(changes))
+        return recipe
+
+    def _check_tasks(self, unseen: dict[str, str]) -> None:
+        """Every stored task must still be in the source, word for word."""
+
+        def look_in(tasks: Iterator[Task]) -> None:
+            for task in tasks:
+                if unseen.pop(task.id, task.hash) != task.hash:
+                    raise self._refusal(f'the text of task "{task.id}" has changed')
+
+        look_in(iter(self.inputs.tasks))
+        if unseen and self.recipe.tasks.limit:
+            look_in(iter(read_tasks(self.recipe, self.inputs.environment, limit=None)))
+        if unseen:
+            # A task with no id of its own is known by its text, so an edit looks like this too.
+            gone = next(e for e in EPISODES.read(self._folder) if e.task_id in unseen)
+            raise self._refusal(
+                f"{len(unseen)} stored task(s) are changed or gone from tasks.source, such as "
+                f'"{gone.task_id}" ({gone.task.get("question", ""):.60})'
+            )
+
+    def _refusal(self, change: str) -> InputError:
+        return InputError(
+            f"Cannot resume {self._folder}: {change}. That would mix two kinds of data. "
+            "Undo the change, or use another --out."
+        )

@@ -1,0 +1,146 @@
+"""The only writer of a run. It saves finished episodes, and keeps progress.json current."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+from odqs.core.errors import StorageError
+from odqs.core.records import Episode, Failure, Usage
+from odqs.storage.folder import Folder
+from odqs.storage.run import State, Status, read_status, write_status
+from odqs.storage.shards import EPISODES, FAILURES
+from odqs_pipelines.jobs.run.backlog import Backlog
+
+log = logging.getLogger("odqs")
+
+# A kill loses the finished episodes of this long at most.
+SAVE_SECONDS = 10.0
+_STATUS_SECONDS = 1.0
+_EPISODES_A_SHARD = 500
+
+
+class Recorder:
+    """Writes from a thread of its own, so that slow storage does not hold up the engines.
+
+    `counts` covers all that has finished, saved or not. If a write fails, the next `add` raises.
+    """
+
+    def __init__(self, folder: Folder, backlog: Backlog, check_lease: Callable[[], None]) -> None:
+        self._folder, self._backlog, self._check_lease = folder, backlog, check_lease
+        self.counts = backlog.tally.summary
+        self.in_flight = 0
+        self.reason = ""
+        self._before = read_status(folder)
+        self._at_start = self.counts.model_copy(deep=True)
+        self._episodes: list[Episode] = []
+        self._failures: list[Failure] = []
+        self._began: float | None = None
+        self._ended: float | None = None
+        self._used: Callable[[], Usage] = Usage
+        self._saved_at = time.monotonic()
+        self._trouble: Exception | None = None
+        self._closing = threading.Event()
+        self._writing = threading.Lock()
+        self._thread = threading.Thread(target=self._keep_saving, daemon=True)
+
+    def __enter__(self) -> Self:
+        # Arrow's first use imports pandas, for which a job that is told to stop has no time.
+        EPISODES.encoded([])
+        self._folder.sweep("", EPISODES.name, FAILURES.name)
+        write_status(self._folder, self.status())
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        """Save everything, and record how the run ended."""
+        self._closing.set()
+        self._ended = time.monotonic()
+        state: State = "finished" if self.is_complete() else "incomplete"
+        if error:
+            state = "failed" if isinstance(error, Exception) else "interrupted"
+        with self._writing:
+            self._save()
+            ending = {"state": state, "reason": str(error or self.reason), "seconds_left": None}
+            write_status(self._folder, self.status().model_copy(update=ending))
+
+    def start_clock(self, used: Callable[[], Usage]) -> None:
+        """The engines are up. `used` tells what they have served since."""
+        self._began, self._used = time.monotonic(), used
+
+    def add(self, outcome: Episode | Failure) -> None:
+        if isinstance(outcome, Failure):
+            self.counts.failed += 1
+            self._failures.append(outcome)
+        else:
+            self._backlog.count(outcome)
+            self._episodes.append(outcome)
+        if self._trouble:
+            raise self._trouble
+
+    def has_enough_pairs(self) -> bool:
+        target = self._backlog.recipe.stop.pairs
+        return target is not None and self.counts.pairs >= target
+
+    def is_complete(self) -> bool:
+        return (
+            self.has_enough_pairs() or self.counts.done + self.counts.skipped == self._backlog.total
+        )
+
+    def status(self) -> Status:
+        now, then, used = self.counts, self._at_start, self._used()
+        seconds = (self._ended or time.monotonic()) - self._began if self._began else 0.0
+        finished = now.done + now.skipped + now.failed - then.done - then.skipped
+        # Whichever comes first: the last task, or the last pair.
+        shares = [(finished + self.in_flight / 2) / self._backlog.left] if finished else []
+        if (target := self._backlog.recipe.stop.pairs) and now.pairs > then.pairs:
+            shares.append(min(1.0, (now.pairs - then.pairs) / (target - then.pairs)))
+        return Status(
+            tasks=self._backlog.total,
+            done=now.done,
+            skipped=now.skipped,
+            failed=now.failed,
+            pairs=now.pairs,
+            usd=max(self._before.usd + used.usd, sum(u.usd for u in list(now.usage.values()))),
+            tokens=self._before.tokens + used.tokens,
+            seconds=self._before.seconds + seconds,
+            tasks_per_second=finished / seconds if seconds else 0.0,
+            tokens_per_second=used.tokens / seconds if seconds else 0.0,
+            seconds_left=seconds / max(shares) - seconds if shares else None,
+        )
+
+    def _keep_saving(self) -> None:
+        # A network's trouble tends to pass, and a disk's does not. Requests to a store cost money.
+        remote = not self._folder.is_local
+        patience = self._backlog.recipe.cluster.wait_seconds * remote
+        while not self._closing.wait(SAVE_SECONDS / 2 if remote else _STATUS_SECONDS):
+            unsaved = time.monotonic() - self._saved_at
+            try:
+                with self._writing:
+                    if self._closing.is_set():
+                        return
+                    if unsaved >= SAVE_SECONDS or len(self._episodes) >= _EPISODES_A_SHARD:
+                        self._save()
+                    write_status(self._folder, self.status())
+            except Exception as error:
+                if not isinstance(error, StorageError) or unsaved > patience:
+                    self._trouble = error
+                    return
+                log.warning("Saving failed, and is tried again: %s", error.__cause__)
+
+    def _save(self) -> None:
+        self._check_lease()
+        # Records leave the queue only once they are stored. `add` may append meanwhile.
+        while episodes := self._episodes[:_EPISODES_A_SHARD]:
+            EPISODES.write(self._folder, episodes)
+            del self._episodes[: len(episodes)]
+            if len(episodes) < _EPISODES_A_SHARD:
+                break
+        if failures := self._failures[:]:
+            FAILURES.write(self._folder, failures)
+            del self._failures[: len(failures)]
+        self._saved_at = time.monotonic()

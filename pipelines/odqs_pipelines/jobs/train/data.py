@@ -1,0 +1,75 @@
+"""The rows to train on, derived from a run's episodes as an export derives them."""
+
+import logging
+import random
+from collections.abc import Iterable, Iterator
+
+from odqs.core.errors import InputError
+from odqs.core.records import Episode
+from odqs.core.seeds import stable_hash
+from odqs.recipe import Recipe
+from odqs.storage.adapters import fingerprint, trained_on
+from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.rows import SCHEMAS, Row, split_of
+from odqs_pipelines.jobs.export.streaming import stream
+from odqs_pipelines.jobs.export.writer import DatasetWriter
+from odqs_pipelines.jobs.train.record import Training
+
+log = logging.getLogger("odqs")
+
+# Validation picks the checkpoint, so its tasks are no more held out than the training ones.
+SPLITS = ("train", "validation")
+
+
+def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
+    """Write each stage's shards, and return the training that they are for."""
+    settings, student = recipe.train, recipe.student
+    if (earlier := trained_on(student.adapter) if student.adapter else set()) is None:
+        log.warning("%s lists no tasks, so `odqs eval` cannot refuse them.", student.adapter)
+    seen = earlier or set()
+    if student.adapter and fingerprint(student.adapter) != student.adapter_hash:
+        raise InputError(f"{student.adapter} has changed since the run. Restore it.")
+
+    def screen(episode: Episode, rows: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, Row]]:
+        if split_of(episode.family, recipe.splits) not in SPLITS:
+            return
+        for config, row in rows:
+            if config in settings.stages:
+                seen.add(episode.family)
+                yield config, shuffled(row, episode) if settings.control else row
+
+    with DatasetWriter(into, SCHEMAS) as writer:
+        summary, _ = stream(run, recipe, writer, screen)
+        shards = writer.finish()
+    for stage in settings.stages:
+        if "train" not in shards.get(stage, {}):
+            raise InputError(
+                f'{run} has no {stage} rows in a split named "train". `odqs export` says why. '
+                "Loosen pairs.*, or leave the stage out of train.stages."
+            )
+    if not summary.complete:
+        log.warning("%s is unfinished. Once it grows, this training cannot be resumed.", run)
+    return Training(
+        model=settings.model or student.model,
+        starts_from=student.adapter_hash,
+        settings=settings,
+        data=shards,
+        tasks=sorted(seen),
+    )
+
+
+def shuffled(row: Row, episode: Episode) -> Row:
+    """The control's row: the same turn, with its scored candidates dealt out at random."""
+    if row["turn"] >= len(episode.turns):
+        return row
+    texts = [c.completion for c in episode.turns[row["turn"]].candidates if c.score]
+    dice = random.Random(stable_hash("control", episode.task_hash, episode.play, row["turn"]))
+    dealt = dict(zip(texts, dice.sample(texts, len(texts)), strict=True))
+
+    def swapped(said: str) -> str:
+        # A completion may open with the reasoning that led to the question.
+        own = max((text for text in texts if said.endswith(text)), key=len, default=None)
+        return said if own is None else said.removesuffix(own) + dealt[own]
+
+    sides = (side for side in ("completion", "chosen", "rejected") if side in row)
+    return row | {s: [{**row[s][0], "content": swapped(row[s][0]["content"])}] for s in sides}

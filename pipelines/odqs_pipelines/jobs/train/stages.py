@@ -1,0 +1,194 @@
+"""Each stage as one of TRL's trainers."""
+
+import gc
+import logging
+import math
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import datasets
+import peft
+import torch
+import transformers
+import trl
+from accelerate import PartialState
+
+from odqs.core.errors import InputError
+from odqs.recipe import Role
+from odqs.rendering import render
+from odqs.storage.adapters import TRAINING_FILE, read_adapter
+from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.train.record import WORK, Stage, Training
+
+log = logging.getLogger("odqs")
+
+# The paper's settings, besides those of `Train`.
+_LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "target_modules": "all-linear"}
+_STAGES: dict[str, tuple[Any, Any, dict[str, Any]]] = {
+    "sft": (trl.SFTTrainer, trl.SFTConfig, {"learning_rate": 1e-4}),
+    "dpo": (
+        trl.DPOTrainer,
+        trl.DPOConfig,
+        {"learning_rate": 1e-5, "beta": 0.2, "precompute_ref_log_probs": True},
+    ),
+}
+_SIDES: tuple[str, ...] = ("completion", "chosen", "rejected")
+_ROWS_AT_ONCE = 4
+
+
+def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> Training:
+    """Every process of a launcher runs this. Only the main one writes."""
+    processes = PartialState(cpu=not torch.accelerator.is_available())
+    configs = {name: _config(name, training, Path(out.path, WORK, name)) for name in _STAGES}
+    lora = _built(
+        peft.LoraConfig, "lora", _LORA | {"task_type": "CAUSAL_LM"} | training.settings.lora
+    )
+
+    def record(**changes: Any) -> Training:
+        changed = training.model_copy(update=changes)
+        if processes.is_main_process:
+            # A stage's own adapter can be evaluated too, so it also says what it has seen.
+            for folder in ("", *(f"{name}/" for name in changed.stages)):
+                out.write(folder + TRAINING_FILE, changed.model_dump_json(indent=2).encode())
+        processes.wait_for_everyone()
+        return changed
+
+    training, start = record(), student.adapter
+    for name in (name for name in _STAGES if name in training.settings.stages):
+        if name not in training.stages:
+            model, tokenizer = _loaded(training.model, student, start, lora, configs[name].seed)
+            files = {
+                s: [f"{data.path}/{n}" for n in names] for s, names in training.data[name].items()
+            }
+            with processes.main_process_first():
+                rows = _as_text(files, tokenizer, Path(out.path, WORK, "data", name))
+            stage = _train(name, configs[name], model, tokenizer, rows, Path(out.path, name))
+            training = record(stages=training.stages | {name: stage})
+            del model
+            gc.collect()
+            torch.cuda.empty_cache()
+        start = str(Path(out.path, name))
+
+    if processes.is_main_process and start:
+        read_adapter(start).unpack(out.path)
+        shutil.rmtree(Path(out.path, WORK), ignore_errors=True)
+    return record(finished=True)
+
+
+def _config(name: str, training: Training, folder: Path) -> Any:
+    _, kind, paper = _STAGES[name]
+    settings, gpu = training.settings, torch.cuda.is_available()
+    validates = "validation" in training.data.get(name, {})
+    devices = PartialState().num_processes
+    given: dict[str, Any] = getattr(settings, name)
+    share, left_over = divmod(settings.batch_size, devices)
+    at_once = given.get("per_device_train_batch_size", math.gcd(share, _ROWS_AT_ONCE))
+    if left_over or share % at_once:
+        raise InputError(
+            f"train.batch_size: {settings.batch_size} rows cannot be dealt evenly to {devices} "
+            f"device(s), {at_once} at a time. Use a multiple of {devices * at_once}."
+        )
+    ours = {
+        "output_dir": str(folder),
+        "num_train_epochs": settings.epochs,
+        "per_device_train_batch_size": at_once,
+        "per_device_eval_batch_size": at_once,
+        "gradient_accumulation_steps": share // at_once,
+        "max_length": None,  # TRL's default would drop the late turns
+        "use_cpu": not torch.accelerator.is_available(),
+        "bf16": gpu and torch.cuda.is_bf16_supported(),
+        "gradient_checkpointing": gpu,
+        "ddp_find_unused_parameters": False,
+        "report_to": "none",
+        "save_steps": 0.1,  # of all steps
+        "save_total_limit": 2,
+        "eval_strategy": "steps" if validates else "no",
+        "eval_steps": 0.1,
+        "load_best_model_at_end": validates,
+    }
+    config = _built(kind, name, ours | paper | given)
+    # One process takes one GPU. Left alone it would take all that it sees, which DPO refuses.
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
+
+
+def _built(kind: Any, key: str, arguments: dict[str, Any]) -> Any:
+    try:
+        return kind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"train.{key}: {error}. See {kind.__name__}.") from None
+
+
+def _loaded(name: str, student: Role, adapter: str | None, lora: Any, seed: int) -> tuple[Any, Any]:
+    given = student.engine_args if name == student.model else {}
+    shared = {key: given[key] for key in ("revision", "trust_remote_code") if key in given}
+    dtype = "auto" if torch.cuda.is_available() else "float32"
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **shared)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **shared)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load {name}: {error}") from None
+    if adapter is None:
+        transformers.set_seed(seed)
+        return peft.get_peft_model(model, lora), tokenizer
+    with tempfile.TemporaryDirectory() as files:
+        unpacked = read_adapter(adapter).unpack(files)
+        return peft.PeftModel.from_pretrained(model, unpacked, is_trainable=True), tokenizer
+
+
+def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
+    """Prompts as the engines render them, which TRL's own rendering is not for every model."""
+    # TRL's tokenizing puts back the opening token that a template has already written.
+    added = tokenizer.bos_token if tokenizer.bos_token_id in tokenizer("").input_ids else ""
+
+    def rendered(row: dict[str, Any]) -> dict[str, str]:
+        sides = {side: row[side][0]["content"] for side in _SIDES if side in row}
+        return {"prompt": render(tokenizer, row["prompt"], False).removeprefix(added), **sides}
+
+    # All processes read one copy, beside which TRL caches the reference's probabilities.
+    if PartialState().is_main_process:
+        rows = datasets.DatasetDict.from_parquet(files, cache_dir=str(cache / "raw"))
+        columns = rows["train"].column_names
+        rows.map(rendered, remove_columns=columns).save_to_disk(str(cache / "text"))
+    return datasets.load_from_disk(str(cache / "text"))
+
+
+def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any, out: Path) -> Stage:
+    def fits(row: dict[str, str]) -> bool:
+        whole = [row["prompt"] + text for side, text in row.items() if side != "prompt"]
+        return bool(max(map(len, tokenizer(whole).input_ids)) < config.max_length)
+
+    offered = len(rows["train"])
+    rows = rows.filter(fits) if config.max_length else rows
+    if not (kept := len(rows["train"])):
+        raise InputError(f"train.{name}.max_length: every row is longer. Raise it, or remove it.")
+    if kept < offered:
+        log.warning(
+            "%d of %d %s rows are over max_length, and left out.", offered - kept, offered, name
+        )
+
+    trainer = _STAGES[name][0](
+        model,
+        args=config,
+        processing_class=tokenizer,
+        train_dataset=rows["train"],
+        eval_dataset=rows.get("validation"),
+    )
+    if "ref" in model.peft_config:
+        # Its probabilities are computed by now. A checkpoint that held it would be resumed from
+        # the reference alone, with the trained weights silently lost.
+        if not config.precompute_ref_log_probs:
+            raise InputError("train.dpo.precompute_ref_log_probs: resuming needs it. Remove it.")
+        model.delete_adapter("ref")
+    # A checkpoint's state is written last, so one that was cut short has none.
+    whole = [state.parent for state in Path(config.output_dir).glob("*/trainer_state.json")]
+    last = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+    log.info("%s: %d rows%s", name, kept, f", resuming from {last.name}" if last else "")
+    result = trainer.train(resume_from_checkpoint=last and str(last))
+    if trainer.is_world_process_zero():
+        model.save_pretrained(str(out))
+    return Stage(
+        rows=kept, too_long=offered - kept, steps=result.global_step, loss=result.training_loss
+    )

@@ -1,0 +1,34 @@
+"""What an audit found. It is stored as audit.json."""
+
+from pydantic import BaseModel
+
+from odqs.core.statistics import Estimate
+from odqs.recipe import PairRules
+from odqs.storage import FORMAT_VERSION
+
+AUDIT_FILE = "audit.json"
+
+
+class Audit(BaseModel, frozen=True):
+    """`pairs` were replayed, one a task, of the `of_pairs` that `pair_rules` gave at the time.
+
+    `held`, `tied` and `flipped` add up to `pairs`. `holds` is the share that held, with a tie as
+    half, so that pairs made of noise come to 0.5. `unscored` more could not be replayed, mostly
+    because a fresh reply leaked. Margins and gains are in Pass@k: a gain is the chosen question's
+    over the baseline, with the teacher's fresh reply or, in the control, with it withheld.
+    """
+
+    format_version: int = FORMAT_VERSION
+    pair_rules: PairRules
+    of_pairs: int
+    pairs: int
+    unscored: int
+    held: int
+    tied: int
+    flipped: int
+    holds: Estimate
+    stored_margin: Estimate
+    replayed_margin: Estimate
+    gain: Estimate
+    gain_without_reply: Estimate
+    teacher_gain: Estimate

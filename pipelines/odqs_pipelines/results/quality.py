@@ -1,0 +1,145 @@
+"""What the report measured. It is stored in summary.json, and holds no model text."""
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel
+
+from odqs.core.statistics import Estimate
+from odqs.curiosity.taxonomy import GROUPS, QUESTION_TYPES
+
+Finding: TypeAlias = Literal["warning", "unclear", "fine", "too_few"]
+Unit: TypeAlias = Literal["share", "score", "change", "words"]
+
+# With fewer, an interval spans most of its scale, and no sign warns.
+MIN_TASKS = 10
+
+_FORMATS: dict[Unit, str] = {"share": ".0%", "score": ".2f", "change": "+z.2f", "words": ".1f"}
+
+
+def number(value: float, unit: Unit) -> str:
+    return format(value, _FORMATS[unit])
+
+
+def interval(estimate: Estimate, unit: Unit) -> str:
+    return f"{number(estimate.low, unit)} to {number(estimate.high, unit)}"
+
+
+def told(estimate: Estimate, unit: Unit) -> str:
+    return f"{number(estimate.value, unit)} (95% interval {interval(estimate, unit)})"
+
+
+class Basis(BaseModel, frozen=True):
+    """What a figure rests on: `count` of `counted`, from at least `tasks` tasks."""
+
+    count: int = 0
+    counted: str = ""
+    tasks: int = 0
+
+    def told(self, estimate: Estimate, unit: Unit) -> str:
+        size = f"n = {self.count:,} {self.counted}"
+        if self.tasks < MIN_TASKS:
+            return f"{number(estimate.value, unit)}, {size} (too few tasks for an interval)"
+        return f"{told(estimate, unit)}, {size}"
+
+
+class Sign(Basis, frozen=True):
+    """A sign of bad data. With nothing to count, it has no `estimate`."""
+
+    label: str
+    unit: Unit
+    estimate: Estimate | None
+    finding: Finding
+
+
+class Point(BaseModel, frozen=True):
+    """A figure for turn `turn`, on the followed path and for that turn's average candidate."""
+
+    turn: int
+    followed: Estimate
+    average: Estimate
+
+
+class OfType(BaseModel, frozen=True):
+    """The questions of one type. `share` is of those with a readable verdict.
+
+    `gain` and `richness` are over the scored ones, and come from at least `tasks` tasks.
+    """
+
+    questions: int
+    tasks: int
+    share: Estimate | None
+    gain: Estimate | None
+    richness: Estimate | None
+
+
+class TypesAtTurn(BaseModel, frozen=True):
+    """Questions by curiosity group and by ODQS's type. `turn` counts from 1."""
+
+    turn: int
+    tasks: int
+    groups: dict[str, int]
+    question_types: dict[str, int]
+    curious: Estimate | None
+    advanced: Estimate | None
+
+
+class Curiosity(BaseModel, frozen=True):
+    """The student's labelled `questions`, by type. `curiosity` has the groups and their types.
+
+    `unlabelled` counts a peer's too, since `pairs.types` needs those.
+    """
+
+    judge: str
+    usd: float
+    questions: int
+    tasks: int
+    unlabelled: int
+    curiosity: dict[str, OfType]
+    question_types: dict[str, OfType]
+    turns: list[TypesAtTurn]
+
+    def figures(self) -> Iterator[tuple[str, str]]:
+        for types, names in ((self.curiosity, GROUPS), (self.question_types, QUESTION_TYPES)):
+            readable = sum(types[name].questions for name in names)
+            basis = Basis(count=readable, counted="questions", tasks=self.tasks)
+            for name in names:
+                if share := types[name].share:
+                    yield f"{name.title()} questions, model-labelled", basis.told(share, "share")
+
+
+class Quality(BaseModel, frozen=True):
+    """`curve` is over `curve_episodes`: those with fixed or exact scores.
+
+    `measure` is what the scores are called, and `outcomes` are the environment's own figures.
+    Under an environment's own measure, `gains` has what each turn added.
+    """
+
+    k: int
+    measure: str = "Pass@k"
+    outcomes: dict[str, Estimate] = {}
+    outcome_bases: dict[str, Basis] = {}
+    curve: list[Point]
+    curve_episodes: int
+    curve_tasks: int = 0
+    gains: list[Point] = []
+    signs: dict[str, Sign]
+    curiosity: Curiosity | None = None
+    warnings: list[str]
+
+    def figures(self) -> list[tuple[str, str]]:
+        """Labels and formatted values, for the card and the terminal."""
+        found = []
+        if self.curve:
+            first, last = self.curve[0], self.curve[-1]
+            basis = Basis(count=self.curve_episodes, counted="episodes", tasks=self.curve_tasks)
+            after = f"{self.measure} after turn {last.turn}, as followed"
+            found.append((f"{self.measure} with no dialogue", basis.told(first.followed, "score")))
+            found.append((after, basis.told(last.followed, "score")))
+        for label, estimate in self.outcomes.items():
+            basis = self.outcome_bases.get(label, Basis())
+            found.append((f"{label}, as followed", basis.told(estimate, "score")))
+        # Stopping when solved inflates a change over turns, so out of context it would flatter.
+        signs = [s for s in self.signs.values() if s.unit != "change" or s.finding == "warning"]
+        found += [(s.label, s.told(s.estimate, s.unit)) for s in signs if s.estimate]
+        return [*found, *(self.curiosity.figures() if self.curiosity else ())]

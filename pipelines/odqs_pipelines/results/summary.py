@@ -1,0 +1,104 @@
+"""A run's counts: what was made, what was dropped and why, and what it cost."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from odqs.core.pass_at_k import SOLVED
+from odqs.core.records import Episode, Usage
+from odqs.method.pairs import Pair, Pairing
+from odqs.recipe import PairRules
+from odqs.storage import FORMAT_VERSION
+from odqs_pipelines.results.audit import Audit
+from odqs_pipelines.results.quality import Quality
+
+ROLE_OF_STEP = {
+    **dict.fromkeys(("ask", "attempt"), "student"),
+    **dict.fromkeys(("reply", "solve"), "teacher"),
+    "peer": "peer",
+    "judge": "judge",
+}
+
+
+class Projection(BaseModel):
+    """What a number of pairs would take, at this run's yield and pace."""
+
+    pairs: int
+    tasks: int
+    seconds: float
+    usd: float
+
+
+class Summary(BaseModel):
+    """summary.json. `done`, `skipped`, `failed` and `pending` add up to `tasks`."""
+
+    format_version: int = FORMAT_VERSION
+    complete: bool = False
+    tasks: int = 0
+    done: int = 0
+    skipped: int = 0
+    failed: int = 0
+    pending: int = 0
+    why_done: Counter[str] = Counter()
+    why_skipped: Counter[str] = Counter()
+    why_failed: Counter[str] = Counter()
+    methods: Counter[str] = Counter()
+    turns: int = 0
+    ranked_turns: int = 0
+    saturated_turns: int = 0
+    assessed_turns: int = 0
+    mid_thought_turns: int = 0
+    candidates: int = 0
+    scored: int = 0
+    flags: Counter[str] = Counter()
+    pairs: int = 0
+    answering_pairs: int = 0
+    why_no_pair: Counter[str] = Counter()
+    pair_rules: PairRules = PairRules()
+    rows: dict[str, dict[str, int]] = {}
+    usage: dict[str, Usage] = {}
+    usage_by_step: dict[str, Usage] = {}
+    seconds: float = 0.0
+    usd: float = 0.0
+    audit: Audit | None = None
+    quality: Quality | None = None
+    projection: Projection | None = None
+    warnings: list[str] = []
+
+
+class Tally:
+    """Counts episodes as they stream by, and pairs them."""
+
+    def __init__(self, rules: PairRules, pairing: Pairing | None = None) -> None:
+        self.pairing = pairing or Pairing(rules)
+        self.summary = Summary(pair_rules=rules)
+        self.summary.why_no_pair = self.pairing.lost
+
+    def add(self, episode: Episode) -> Sequence[Pair]:
+        counts, pairs = self.summary, self.pairing.pairs(episode)
+        counts.pairs += len(pairs)
+        counts.answering_pairs += sum(pair.chosen.answers for pair in pairs)
+        if episode.status == "done":
+            counts.done += 1
+            counts.why_done[episode.reason] += 1
+            counts.methods[str(episode.method)] += 1
+        else:
+            counts.skipped += 1
+            counts.why_skipped[episode.reason] += 1
+        for turn in episode.turns:
+            values = sorted(self.pairing.value(c.score) for c in turn.candidates if c.score)
+            counts.turns += 1
+            counts.assessed_turns += turn.assessment is not None
+            counts.mid_thought_turns += any(m["role"] == "assistant" for m in turn.prompt[-1:])
+            counts.candidates += len(turn.candidates)
+            counts.scored += len(values)
+            counts.flags.update(flag.value for c in turn.candidates for flag in c.flags)
+            if len(values) > 1:
+                counts.ranked_turns += 1
+                counts.saturated_turns += values[-2] >= SOLVED
+        for step, usage in episode.usage.items():
+            role = ROLE_OF_STEP[step]
+            counts.usage_by_step[step] = counts.usage_by_step.get(step, Usage()) + usage
+            counts.usage[role] = counts.usage.get(role, Usage()) + usage
+        return pairs

@@ -1,0 +1,126 @@
+import asyncio
+import gzip
+import json
+import sys
+
+import pytest
+
+from odqs.environments.code.environment import CodeEnvironment
+from odqs.environments.code.grader import CodeGrader
+from odqs.environments.code.layouts import COLUMNS, read_problem
+from odqs.tasks import load_tasks
+from odqs.tasks.task import RowError
+from tests.stage import recipe_with
+
+ASSERTS = ["assert double(1) == 2", "assert double(21) == 42", "assert double('a') == 'aa'"]
+OPENCODER = {
+    "instruction": "Double it.",
+    "output": "Like so:\n```python\ndef double(x):\n    return x * 2\n```",
+    "entry_point": "double",
+    "testcase": ASSERTS,
+}
+
+
+def read(row):
+    named = {}
+    for column in COLUMNS:
+        if found := [row[name] for name in (column.name, *column.aliases) if row.get(name)]:
+            named[column.name] = found[0]
+    return read_problem(named)
+
+
+@pytest.fixture(scope="module")
+def grader():
+    grader = CodeGrader(sandbox=sys.platform == "linux")
+    yield grader
+    grader.close()
+
+
+def test_the_question_shows_one_test_and_no_solution():
+    question = read(OPENCODER)["question"]
+    assert question == "Double it.\n\nYour code should pass this test:\nassert double(1) == 2"
+
+
+def test_notes_reach_the_teacher_and_not_the_student(tmp_path):
+    file = tmp_path / "tasks.jsonl"
+    file.write_text(json.dumps({**OPENCODER, "Teacher Notes": "Text is repeated."}))
+    environment = CodeEnvironment(recipe_with({"tasks.kind": "code"}))
+    (task,) = load_tasks(str(file), environment)
+    assert "Text is repeated." in str(environment.reply_prompt(task, (), "And text?"))
+    for prompt in (environment.ask_prompt, environment.attempt_prompt):
+        assert "Text is repeated." not in str(prompt(task, ()))
+
+
+def test_an_only_test_is_not_shown():
+    assert (
+        read({**OPENCODER, "testcase": ASSERTS[:1]})["question"]
+        == "Double it.\n\nName it `double`."
+    )
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        json.dumps(ASSERTS),
+        repr(ASSERTS),
+        "[" + "\n ".join(map(repr, ASSERTS)) + "]",
+        "\r\n".join(ASSERTS),
+    ],
+    ids=["json", "python", "numpy", "lines"],
+)
+def test_a_list_saved_as_text_gives_the_same_task(cell):
+    assert read({**OPENCODER, "testcase": cell}) == read(OPENCODER)
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "assert math.isclose(double(1), 2)\nassert set(double([1])) == {1}",
+        "def check(candidate):\n    assert candidate(1) == 2\n    assert candidate(2) == 4",
+        "def check(f):\n    assert f(1) == 2\ncheck(double)",
+        "def test_one():\n    assert double(1) == 2",
+    ],
+)
+async def test_tests_run_however_they_are_written(grader, tests):
+    fields = read({**OPENCODER, "entry_point": "", "testcase": tests})
+    assert await grader.reference_passes(fields)
+    assert not await grader.grade(fields, "def double(x): return x * 3")
+
+
+def test_the_function_is_found_with_no_reference():
+    row = {"text": "Double it.", "test_list": ["assert sorted(double([1])) == [1, 1]"]}
+    assert read(row)["entry_point"] == "double"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"testcase": ["assert double(1) =="]}, "not valid Python"),
+        ({"testcase": [1, 2]}, "list of assert statements"),
+        ({"testcase": "[]"}, "empty"),
+        ({"testcase": "['assert double(1)"}, "neither JSON nor"),
+        ({"entry_point": "twice"}, 'never use "twice"'),
+        ({"entry_point": "a b"}, "name of a function"),
+        ({"entry_point": "", "testcase": ["assert len([]) == 0"]}, "cannot tell which function"),
+        ({"instruction": ["Double it."]}, "must be text"),
+    ],
+)
+def test_a_bad_row_names_its_cause(change, cause):
+    with pytest.raises(RowError, match=cause):
+        read({**OPENCODER, **change})
+
+
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
+@pytest.mark.parametrize(
+    ("file", "count"),
+    [
+        ("humaneval/HumanEval.jsonl.gz", 164),
+        ("mbpp/sanitized-mbpp.json", 427),
+        ("mbpp/mbpp.jsonl", 974),
+    ],
+)
+async def test_every_published_reference_passes(grader, shared_data, file, count):
+    with (gzip.open if file.endswith(".gz") else open)(shared_data / file, "rt") as text:
+        rows = json.load(text) if file.endswith(".json") else [json.loads(line) for line in text]
+    verdicts = await asyncio.gather(*(grader.reference_passes(read(row)) for row in rows))
+    assert [verdict.reason for verdict in verdicts] == ["passed the tests"] * count

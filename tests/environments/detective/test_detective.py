@@ -1,0 +1,136 @@
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+from odqs.core.errors import InputError
+from odqs.core.records import Exchange, Figure, Flag
+from odqs.environments.detective.environment import NOBODY
+from odqs.environments.detective.suspects import Suspects
+from odqs_pipelines.inputs import SHIPPED, find_recipe, read_inputs
+from tests.stage import Scripted, played, stored_run
+
+GRANT, ADA, BEN = NAMES = ("Dr. Oliver B. Grant", "Ms. Ada Langley", "Mr. Ben Langley")
+SUSPECTS = Suspects(NAMES, victim="Oliver Stone")
+
+
+def last(request):
+    return request.messages[-1]["content"]
+
+
+def mill(tmp_path, change=lambda case: None):
+    case = json.loads((SHIPPED / "detective.json").read_text())[0]
+    change(case)
+    (path := tmp_path / "cases.json").write_text(json.dumps([case]))
+    return read_inputs(find_recipe("detective", {"tasks.source": str(path)}))
+
+
+@pytest.mark.parametrize(
+    ("question", "name"),
+    [
+        ("Ada, did you see Dr. Grant?", ADA),
+        ("Did you see Grant, Mr Langley?", BEN),
+        ("About Ben's alibi.\n**To Dr. Grant:** is it true?", GRANT),
+        ("ada, where were you?", ADA),
+        ("Where was Ben Langley at ten?", BEN),
+        ("Langley, where were you?", None),
+        ("Who got Oliver his grant?", None),
+    ],
+)
+def test_question_goes_to_the_suspect_that_it_calls_on(question, name):
+    assert SUSPECTS.addressed(question) == name
+
+
+@pytest.mark.parametrize(
+    ("attempt", "name"),
+    [
+        ("Answer: B", ADA),
+        ("Answer: Dr. Oliver B. Grant", GRANT),
+        ("Ben lied.\n**Answer:** B. Ms. Langley, because Grant saw her.", ADA),
+        ("The murderer is Ben Langley. Ada has an alibi.", BEN),
+        ("Answer: Prof. Grant", GRANT),
+        ("Answer: Ben\nSome say the killer was Ada.", BEN),
+        ("A jealous Ben", BEN),
+        ("Answer: A or B", None),
+        ("Answer: Ada or Ben", None),
+        ("Answer: A. Ben", None),
+        ("", None),
+    ],
+)
+def test_attempt_accuses_one_suspect_or_nobody(attempt, name):
+    assert SUSPECTS.accused(attempt) == name
+
+
+@pytest.mark.parametrize(
+    ("asked", "reply", "leaks"),
+    [
+        ("Wren, why?", "I had no choice, so I killed him.", True),
+        ("Wren, why?", "I fetched a weight and I struck Edwin.", True),
+        ("Wren, why?", "I grabbed a weight from the shelf and struck him.", True),
+        ("Wren, did you kill him?", "Tobias Wren: Yes, I did.", True),
+        ("Wren, did you leave at eight?", "Yes, I did.", False),
+        ("Wren, why?", "We argued, but that doesn't mean I killed him.", False),
+        ("Wren, why?", "I killed him? I killed time in the office.", False),
+        ("Okafor, why?", "I killed him.", False),
+        ("Okafor, who did it?", "Tobias Wren is the murderer.", True),
+        ("Okafor, who did it?", "I can't believe Tobias Wren killed him.", False),
+        ("Holm, who did it?", "Tobias Wren is the murderer.", False),
+    ],
+)
+async def test_only_those_who_know_can_give_the_murderer_away(tmp_path, asked, reply, leaks):
+    inputs = mill(tmp_path, lambda c: c["suspects"][4].update(task="Shield Tobias Wren."))
+    verdict = await inputs.environment.leaks(*inputs.tasks, (), Exchange(asked, reply))
+    assert verdict.holds == leaks
+
+
+def test_suspect_knows_only_their_own_story_and_exchanges(tmp_path):
+    inputs = mill(tmp_path, lambda case: case["suspects"].reverse())
+    dialogue = (
+        Exchange("Nora, any visitors?", "Nora Pike: A fox."),
+        Exchange("Greta, what did you drive?", "Greta Holm: A tractor."),
+    )
+    prompt = inputs.environment.reply_prompt(*inputs.tasks, dialogue, "Nora, was Wren there?")
+
+    assert [m["content"] for m in prompt[2:]] == ["A fox.", "Nora, was Wren there?"]
+    assert "sat at the gate" in prompt[1]["content"]
+    assert not any(word in str(prompt) for word in ("tractor", "bicycle", "taking money"))
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda c: c.update(label=5), "from 0 to 4"),
+        (lambda c: c.update(label=-1), "from 0 to 4"),
+        (lambda c: c["suspects"].pop(), 'no "story" text for "Sam Okafor"'),
+        (lambda c: c["suspects"].append(c["suspects"][0]), '"Nora Pike" twice'),
+        (lambda c: c.update(suspects="Nora"), "not a list of suspects"),
+        (lambda c: c.update(initial_information="A mill."), "not a mapping"),
+        (lambda c: c.update(key_question=[1]), "not a list of texts"),
+    ],
+)
+def test_broken_case_is_refused_with_its_place(tmp_path, change, fault):
+    with pytest.raises(InputError, match=f"item 1: .*{fault}"):
+        mill(tmp_path, change)
+
+
+def test_shipped_recipe_prefers_evidence_and_drops_a_confession(tmp_path):
+    good, vague, blunt = questions = ["Greta, what did you see?", "Who did it?", "Wren, why?"]
+    keys = {"ask.candidates": 3, "dialogue.turns": 1, "dialogue.explore": 0, "tasks.limit": 1}
+    inputs = read_inputs(find_recipe("detective", keys))
+    student = Scripted(
+        lambda r, i: ("Wren" if "bicycle" in last(r) else "Ivo") if r.lead else questions[i]
+    )
+    teacher = Scripted(lambda r, i: "His bicycle." if good in last(r) else "I killed him.")
+    judge = Scripted(lambda r, i: "Verdict: 2")
+    (episode,) = played(inputs, student=student, teacher=teacher, judge=judge)
+
+    _, unanswered, confessed = episode.turns[0].candidates
+    assert unanswered.replies[0].text == NOBODY
+    assert (confessed.question, confessed.flags) == (blunt, (Flag.LEAK,))
+    assert episode.figures["Accuracy"] == Figure(1)
+    assert episode.figures["Process score"] == Figure(1 / 4)
+    assert not any("taking money" in str(request.messages) for request in student.requests)
+    (row,) = pq.read_table(
+        stored_run(tmp_path / "run", inputs.recipe, [episode]) / "dpo"
+    ).to_pylist()
+    assert (row["chosen"][0]["content"], row["rejected"][0]["content"]) == (good, vague)

@@ -1,0 +1,61 @@
+"""Which episodes the schedule starts, with a crew that only spends money."""
+
+import asyncio
+from contextlib import nullcontext
+
+import pytest
+
+from odqs.core.errors import BudgetSpent
+from odqs.core.records import Episode, Usage
+from odqs.method.bounds import most_usage, price
+from odqs.storage.folder import Folder
+from odqs_pipelines.inputs import find_recipe, read_inputs
+from odqs_pipelines.jobs.run.backlog import Backlog
+from odqs_pipelines.jobs.run.recorder import Recorder
+from odqs_pipelines.jobs.run.schedule import Schedule
+from tests.jobs import recipe_file
+
+STEPS = 20
+
+
+class Spenders:
+    """An episode spends as it goes, up to `most` in all. Every `short`th ends after one step."""
+
+    lanes = 64
+    working = nullcontext
+
+    def __init__(self, most, short):
+        self.step, self.short = most / STEPS, short
+        self.used, self.in_flight, self.most_in_flight = Usage(), 0, 0
+
+    async def play(self, play, _):
+        steps = STEPS if play.order % self.short else 1
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        for _ in range(steps):
+            self.used += Usage(usd=self.step)
+            await asyncio.sleep(0)
+        self.in_flight -= 1
+        usage = {"ask": Usage(usd=steps * self.step)}
+        return Episode(play.task.id, play.task.hash, {}, 0, "done", "solved", usage=usage)
+
+
+@pytest.mark.parametrize("short", [2, 5, 1000])
+@pytest.mark.parametrize(("bounds", "side_by_side"), [(1.5, 1), (10, 10), (100, 64)])
+def test_short_episodes_that_finish_first_start_no_more_than_the_cap_can_finish(
+    tmp_path, short, bounds, side_by_side
+):
+    path = recipe_file(tmp_path, {"student.prices": {"input": 1, "output": 1}}, tasks=500)
+    inputs = read_inputs(find_recipe(path))
+    bound = price(
+        inputs.recipe, most_usage(inputs.recipe, inputs.environment, next(iter(inputs.tasks)))
+    )
+    cap, folder = bounds * bound, Folder(tmp_path / "out")
+    backlog = Backlog(folder, read_inputs(find_recipe(path, {"stop.usd": cap})))
+    crew = Spenders(episode := bound / 2, short)
+
+    with pytest.raises(BudgetSpent, match="too little left"):
+        asyncio.run(Schedule(backlog, Recorder(folder, backlog, lambda: None)).play(crew))
+
+    assert cap - episode <= crew.used.usd <= cap + episode
+    assert crew.most_in_flight >= side_by_side

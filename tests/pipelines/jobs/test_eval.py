@@ -1,0 +1,199 @@
+"""`odqs eval`: its statistics on made-up episodes, and the job on Ray."""
+
+import json
+import random
+from dataclasses import replace
+from statistics import fmean
+from xml.etree import ElementTree
+
+import pytest
+from scipy.stats import ttest_rel
+
+from benchmarks.simulated import World
+from odqs import InputError
+from odqs.core.records import Candidate, Episode, Exchange, Figure, Flag, Reply, Score, Turn
+from odqs.recipe.keys import DialogueRules
+from odqs.storage.folder import Folder
+from odqs.storage.shards import EPISODES
+from odqs_pipelines import evaluate, generate
+from odqs_pipelines.cli.table import table_lines
+from odqs_pipelines.inputs import find_recipe, read_inputs
+from odqs_pipelines.jobs.evaluate.tallies import scores, tallied, tasks_of
+from tests.jobs import odqs, recipe_file
+
+
+def episode(task, path, *, leak_at=None, figures=None, play=0):
+    at = [Score(value, value) for value in path]
+
+    def turn(index):
+        leaks = index == leak_at
+        replies = (Reply("So.", leak="the answer" if leaks else None),)
+        asked = Candidate("Why?", flags=(Flag.LEAK,) * leaks, replies=replies, score=at[index + 1])
+        return Turn((), at[index], (asked,), 0, 0)
+
+    turns = tuple(map(turn, range(len(path) - 1)))
+    return Episode(task, task, {}, play, "done", "", "exact", at[0], turns, at[-1], figures or {})
+
+
+def scores_of(episodes, turns, less=None, leaks="drop"):
+    rules = DialogueRules(turns=turns, leaks=leaks)
+    ours = tallied(episodes, rules)
+    return scores(ours, tasks_of(ours), less and tallied(less, rules))
+
+
+def with_figures(*parts):
+    return [episode(str(n), [0, 0], figures={"It": Figure(*p)}) for n, p in enumerate(parts)]
+
+
+def test_episode_that_ends_early_keeps_its_score():
+    found = scores_of([episode("a", [0, 1]), episode("b", [0, 0.2, 0.4])], turns=2)
+    assert [at.value for at in found.by_turn] == pytest.approx([0, 0.6, 0.7])
+    assert [found.turns_to(level) for level in (0.5, 0.65, 0.9)] == [1, 2, None]
+    assert found.with_leaks is None
+
+
+def test_gain_from_a_followed_leak_is_shown_apart():
+    found = scores_of([episode("a", [0, 0.2, 1], leak_at=1), episode("b", [0, 0.2, 0.4])], turns=2)
+    assert found.by_turn[-1].value == pytest.approx(0.3)
+    assert found.with_leaks[-1].value == pytest.approx(0.7)
+    assert found.figures["Leaked replies"].value == pytest.approx(0.25)
+
+
+def test_lead_is_the_paired_t_interval_and_more_plays_add_no_tasks():
+    dice = random.Random(0)
+    theirs = [dice.uniform(0, 0.8) for _ in range(30)]
+    ours = [value + dice.uniform(0, 0.1) for value in theirs]
+    mine, other = (
+        [episode(str(n), [0, v], play=play) for n, v in enumerate(values) for play in range(3)]
+        for values in (ours, theirs)
+    )
+    lead = scores_of(mine, 1, less=other).by_turn[1]
+    assert (lead.low, lead.high) == pytest.approx(ttest_rel(ours, theirs).confidence_interval())
+    assert lead.low > 0
+    assert scores_of(mine, 1).by_turn[1].low < fmean(theirs)  # unpaired, the lead would not show
+
+
+def test_figures_pool_their_counts_and_their_intervals_cover_the_truth():
+    dice, covered = random.Random(1), 0
+    for _ in range(100):
+        counts = [dice.randint(1, 8) for _ in range(40)]
+        hits = [sum(dice.random() < 0.3 for _ in range(count)) for count in counts]
+        episodes = [
+            episode(str(n), [0, 0], figures={"Precision": Figure(*parts)})
+            for n, parts in enumerate(zip(hits, counts, strict=True))
+        ]
+        found = scores_of(episodes, 1).figures["Precision"]
+        assert found.value == pytest.approx(sum(hits) / sum(counts))
+        covered += found.low <= 0.3 <= found.high
+    assert 88 <= covered < 100
+
+
+def test_unguarded_assessment_is_shown_apart():
+    played = episode("a", [0, 1])
+    played = replace(played, turns=(replace(played.turns[0], assessment=Exchange("4?", "Yes.")),))
+    assert scores_of([played], 1).by_turn[1].value == 1
+    kept = scores_of([played], 1, leaks="keep")
+    assert (kept.by_turn[1].value, kept.with_leaks[1].value) == (0, 1)
+
+
+def test_tasks_with_nothing_to_count_narrow_no_interval():
+    two, with_empty = with_figures((1, 1), (1, 1)), with_figures((1, 1), (1, 1), *[(0, 0)] * 50)
+    found = scores_of(with_empty, 1).figures["It"]
+    assert found == scores_of(two, 1).figures["It"]
+    assert found.low == pytest.approx(0.025**0.5)
+
+
+def test_amount_that_happens_to_be_one_is_not_taken_for_a_share():
+    found = scores_of(with_figures((0, 1, True), (1, 1, True), (1, 1, True)), 1).figures["It"]
+    assert found.high > 1
+
+
+def test_three_wins_out_of_three_are_no_proof():
+    lead = scores_of(with_figures(*[(1, 1)] * 3), 1, less=with_figures(*[(0, 1)] * 3)).figures["It"]
+    assert lead.low < 0 < lead.value == 1
+
+
+def test_interval_holds_its_value_outside_zero_to_one():
+    few, many = with_figures((0, 1), (1, 1), (1, 1)), with_figures((4, 1), (5, 1), (6, 1))
+    for found in (scores_of(few, 1, less=many), scores_of(with_figures((-2, 1), (-3, 1)), 1)):
+        assert found.figures["It"].low < found.figures["It"].value < -2
+
+
+def fake_adapter(folder, tasks):
+    folder.mkdir()
+    (folder / "adapter_config.json").write_text("{}")
+    (folder / "adapter_model.safetensors").write_text("weights")
+    (folder / "training.json").write_text(json.dumps({"tasks": tasks}))
+    return str(folder)
+
+
+def test_tasks_that_the_adapter_saw_are_refused(tmp_path):
+    recipe = recipe_file(tmp_path)
+    first = next(iter(read_inputs(find_recipe(recipe)).tasks))
+    keys = {"student.adapter": fake_adapter(tmp_path / "adapter", [first.hash])}
+    with pytest.raises(InputError, match=r'trained on 1 of these 12 .*"t0".*--allow-trained'):
+        evaluate(recipe, out=tmp_path / "eval", overrides=keys, split="all")
+    assert not (tmp_path / "eval").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split": "dev"}, 'no "dev". Use train, test or all'),
+        ({"compare": ["nowhere"], "split": "all"}, "is no evaluation"),
+        ({"level": 50}, "--level is 50"),
+    ],
+)
+def test_bad_options_are_refused(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(recipe_file(tmp_path), out=tmp_path / "eval", **options)
+
+
+@pytest.mark.ray
+def test_selected_test_tasks_are_played_unaided_and_compared(tmp_path, embedded_ray):
+    keys = {"score.method": "adaptive", "select": {}, "splits": {"train": 0.3, "test": 0.7}}
+    recipe = recipe_file(tmp_path, keys, tasks=60, leak_rate=0.5)
+    generate(recipe, out=tmp_path / "run")
+    weak = evaluate(recipe, out=tmp_path / "weak", tasks_from=tmp_path / "run")
+    run, played = (
+        {e.task_id: e for e in EPISODES.read(Folder(tmp_path / name))} for name in ("run", "weak")
+    )
+
+    assert 5 < len(played) < sum(e.status == "done" for e in run.values())
+    assert {run[task].status for task in played} == {"done"}
+    assert {(e.method, len(e.turns)) for e in played.values()} == {("fixed", 2)}
+    assert {len(turn.candidates) for e in played.values() for turn in e.turns} == {1}
+    assert any(e.static != run[task].static for task, e in played.items())
+    truth = fmean(1 - (1 - World().chance(int(task[1:]), [])) ** 5 for task in played)
+    assert weak.scores.by_turn[0].value == pytest.approx(truth, abs=0.1)
+    # Half of first replies leak, and half of second ones.
+    assert (
+        weak.scores.figures["Leaked replies"].value > weak.scores.figures["Wasted turns"].value > 0
+    )
+
+    seen = [e.task_hash for e in played.values()]
+    better = {"student.engine_args.level": 2, "student.adapter": fake_adapter(tmp_path / "a", seen)}
+    strong = evaluate(
+        recipe,
+        out=tmp_path / "<strong>",
+        overrides=better,
+        tasks_from=tmp_path / "run",
+        compare=[tmp_path / "weak"],
+        allow_trained=True,
+    )
+    (beside,) = strong.comparisons
+    assert beside.lead.by_turn[-1].low > 0
+    assert beside.turns_to_match == 0
+    assert "Lead over weak" in next(table_lines(strong))
+    assert json.loads((tmp_path / "<strong>/eval.json").read_text()) == strong.model_dump()
+    drawn = ElementTree.parse(tmp_path / "<strong>/eval.svg")
+    assert len(drawn.findall(".//{*}polyline")) == 2
+    assert "<strong>" in "".join(drawn.getroot().itertext())
+
+    # A finished evaluation plays nothing again, so this needs no Ray.
+    again = odqs("eval", recipe, "--out", tmp_path / "weak", "--tasks-from", tmp_path / "run")
+    assert (again.returncode, again.stdout.splitlines()[:-1]) == (0, list(table_lines(weak)))
+    with pytest.raises(InputError, match="not among these tasks"):
+        evaluate(recipe, out=tmp_path / "weak", tasks_from=tmp_path / "run", split="train")
+    with pytest.raises(InputError, match=r"Pass@5 over 2 turn\(s\), and this recipe Pass@1"):
+        evaluate(recipe, out=tmp_path / "k", overrides={"score.k": 1}, compare=[tmp_path / "weak"])

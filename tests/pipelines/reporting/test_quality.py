@@ -1,0 +1,220 @@
+import random
+
+import pytest
+
+from odqs.core import statistics as intervals
+from odqs.core.records import Candidate, Episode, Flag, Reply, Score, Turn
+from odqs_pipelines.reporting import Report
+from odqs_pipelines.reporting.ratio import GROUPS, Ratio
+from odqs_pipelines.reporting.wording import Openings
+from odqs_pipelines.results.summary import Tally
+from tests.stage import recipe_with
+
+
+def candidate(question, value=None, *, reply="A hint.", leak=False, flags=()):
+    score = None if value is None else Score(value, value, confidence=1.0)
+    replies = (Reply(reply, leak="states it" if leak else None),)
+    return Candidate(question, flags=flags, replies=replies, score=score)
+
+
+def turn(baseline, *candidates):
+    best = max((c.score.rate, -i) for i, c in enumerate(candidates) if c.score)
+    prompt = ({"role": "user", "content": "How many?"},)
+    return Turn(prompt, Score(baseline, baseline), candidates, -best[1], -best[1])
+
+
+def episode(task, *turns, final=0.0, method="exact", reason="last_turn", play=0, **fields):
+    fields = {"question": "How many?"} | fields
+    return Episode(
+        task, task, fields, play, "done", reason, method, None, turns, Score(final, final)
+    )
+
+
+def reported(episodes, overrides=None):
+    recipe = recipe_with(overrides)
+    report, tally = Report(recipe), Tally(recipe.pairs)
+    for played in episodes:
+        report.add(played, tally.add(played))
+    tally.summary.quality = report.quality()
+    return report, tally.summary
+
+
+def quality_of(episodes, overrides=None):
+    return reported(episodes, overrides)[1].quality
+
+
+def word(n):
+    return "".join(random.Random(n).choices("bcdfg", k=8))
+
+
+def sound(n):
+    """An episode with no bad sign. The chosen question is the longer on its first turn only."""
+    first = turn(0, candidate(f"Is {word(n)} a red box?", 0.5), candidate("Why?", 0.1))
+    second = turn(
+        0.5, candidate(f"Is {word(n)} wet?", 0.8), candidate("Who bought the pears first?", 0.4)
+    )
+    return [first, second]
+
+
+def repeating(n):
+    first, second = sound(n)
+    again = candidate(first.candidates[0].question, flags=(Flag.REPEAT,))
+    return [first, turn(0.5, *second.candidates, again)]
+
+
+def circling(n):
+    first, second = sound(n)
+    again = candidate(f"Please tell me: {first.candidates[0].question}")
+    return [first, turn(0.5, *second.candidates, again)]
+
+
+def templated(n):
+    rejected = "Why?" if n % 2 else "Who was it that bought all of the pears first?"
+    return [turn(0, candidate(f"What is {n} times the rate?", 0.9), candidate(rejected, 0.1))]
+
+
+def decaying(n):
+    return [
+        turn(0, candidate(f"{word(n)} red?", 0.3)),
+        turn(0.3, candidate(f"{word(n)} wet?", 0.1)),
+    ]
+
+
+def leaking(n):
+    first, second = sound(n)
+    leaks = [candidate("Well?", leak=True, flags=(Flag.LEAK,))] * 3
+    return [turn(0, *first.candidates, *leaks), second]
+
+
+def wordy(n):
+    return sound(n)[:1]
+
+
+def run_of(make, tasks=100):
+    return [episode(f"t{n}", *make(n)) for n in range(tasks)]
+
+
+def test_sound_run_gets_no_warning():
+    quality = quality_of(run_of(sound, 200))
+    assert {sign.finding for sign in quality.signs.values()} == {"fine"}
+    assert quality.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "value", "key"),
+    [
+        (repeating, "repeats", 1 / 3, "ask.temperature"),
+        (circling, "circles", 1 / 3, "ask.instruction"),
+        (templated, "template", 1, "ask.instruction"),
+        (decaying, "decay", -0.2, "dialogue.turns"),
+        (leaking, "leaks", 3 / 7, "reply.system"),
+        (wordy, "length", 1, "ask.instruction"),
+    ],
+)
+def test_each_fault_raises_its_own_warning_and_no_other(make, name, value, key):
+    quality = quality_of(run_of(make))
+    assert [n for n, sign in quality.signs.items() if sign.finding == "warning"] == [name]
+    assert quality.signs[name].estimate.value == pytest.approx(value)
+    (warning,) = quality.warnings
+    assert key in warning
+
+
+def test_shorter_chosen_questions_are_a_length_bias_too():
+    assert quality_of(run_of(lambda n: sound(n)[1:])).signs["length"].finding == "warning"
+
+
+def test_few_tasks_give_no_warning_however_often_they_are_played():
+    plays = [episode(f"t{n}", *wordy(n), play=play) for n in range(9) for play in range(20)]
+    assert quality_of(plays).signs["length"].finding == "too_few"
+
+
+def test_one_pair_won_by_a_kept_leak_warns():
+    won = turn(0, candidate("Is it 18?", 1.0, flags=(Flag.LEAK,)), candidate("Why?", 0.1))
+    keep = {"dialogue.leaks": "keep"}
+    assert quality_of(run_of(sound), keep).signs["kept_leaks"].finding == "fine"
+    (warning,) = quality_of([*run_of(sound), episode("won", won)], keep).warnings
+    assert "dialogue.leaks" in warning
+
+
+def test_leak_rate_counts_a_leak_that_the_second_try_mended():
+    replies = Reply("18", leak="states it", scored=False), Reply("A hint.")
+    mended = Candidate("Why?", replies=replies, score=Score(0.5, 0.5))
+    assert quality_of([episode("t", turn(0, mended))]).signs["leaks"].estimate.value == 1
+
+
+def test_followed_path_is_the_fresh_score_and_not_the_winners_own():
+    first = turn(0.1, candidate("A?", 0.9), candidate("B?", 0.1), candidate("Dropped?"))
+    second = turn(0.4, candidate("C?", 0.8), candidate("D?", 0.6))
+    curve = quality_of([episode("t", first, second, final=0.5, method="fixed")]).curve
+    assert [p.followed.value for p in curve] == pytest.approx([0.1, 0.4, 0.5])
+    assert [p.average.value for p in curve] == pytest.approx([0.1, 0.5, 0.7])
+
+
+def test_episodes_solved_early_neither_lower_the_curve_nor_read_as_decay():
+    easy, hard = turn(0, candidate("A?", 1.0)), turn(0.2, candidate("B?", 0.2))
+    quality = quality_of(
+        [episode(f"easy{n}", easy, final=1.0, reason="solved") for n in range(20)]
+        + [episode(f"hard{n}", hard, hard, hard, final=0.2) for n in range(20)]
+    )
+    for path in ("followed", "average"):
+        assert [getattr(p, path).value for p in quality.curve] == pytest.approx([0.1, *[0.6] * 3])
+    assert quality.signs["decay"].finding == "fine"
+
+
+def test_adaptive_scores_reach_neither_the_curve_nor_decay():
+    biased = episode("biased", *decaying(1), final=1.0, method="adaptive")
+    quality = quality_of([biased, episode("t", turn(0, candidate("A?", 0.3)), final=0.3)])
+    assert (quality.curve_episodes, quality.curve[-1].followed.value) == (1, 0.3)
+    assert quality.signs["decay"].estimate is None
+
+
+def test_curve_is_at_the_exports_k():
+    quality = quality_of([episode("t", *wordy(0), final=0.5)], {"pairs.k": 2})
+    assert dict(quality.figures())["Pass@2 after turn 1, as followed"].startswith("0.75")
+
+
+def test_card_gets_the_change_over_turns_only_when_it_is_a_decay():
+    assert "Decay over turns" in dict(quality_of(run_of(decaying)).figures())
+    assert "Decay over turns" not in dict(quality_of(run_of(sound)).figures())
+
+
+def test_stored_quality_holds_no_model_text():
+    quality = quality_of(run_of(templated))
+    assert quality.signs["template"].finding == "warning"
+    assert "what is" not in (quality.model_dump_json() + str(quality.figures())).lower()
+
+
+def test_playing_the_same_tasks_again_does_not_narrow_an_interval():
+    values, ratio = [0.1, 0.5, 0.4, 0.7, 0.3], Ratio()
+    for task, value in list(enumerate(values)) * 10:
+        ratio.add(str(task), value)
+    expected = intervals.mean(values, least=0, most=1)
+    assert ratio.mean().model_dump() == pytest.approx(expected.model_dump())
+
+
+def test_share_covers_the_truth_when_a_tasks_trials_are_alike():
+    dice, covered = random.Random(0), 0
+    for _ in range(300):
+        ratio = Ratio()
+        for task in range(30):
+            chance = dice.betavariate(0.3, 1.2)
+            ratio.add(str(task), sum(dice.random() < chance for _ in range(20)), 20)
+        covered += ratio.share().low <= 0.2 <= ratio.share().high
+    assert 0.92 <= covered / 300 < 1
+
+
+def test_pooling_many_tasks_bounds_memory_and_keeps_the_interval():
+    dice, ratio = random.Random(0), Ratio()
+    values = [dice.random() for _ in range(10 * GROUPS)]
+    for task, value in enumerate(values):
+        ratio.add(str(task), value)
+    pooled, whole = ratio.mean(), intervals.mean(values, least=0, most=1)
+    assert ratio.tasks <= 2 * GROUPS
+    assert pooled.high - pooled.low == pytest.approx(whole.high - whole.low, rel=0.15)
+
+
+def test_common_opening_is_found_among_more_rare_ones_than_are_kept():
+    openings = Openings()
+    for n in range(6_000):
+        openings.add("What is the total cost?" if n % 3 == 0 else f"Is {chr(0x4E00 + n)} wet?")
+    assert openings.commonest() == ("what is the total", pytest.approx(2_000, abs=3))

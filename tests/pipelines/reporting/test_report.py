@@ -1,0 +1,160 @@
+import html
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from odqs.core.records import Flag, Usage
+from odqs.core.statistics import Estimate
+from odqs.method.pairs import Pairing
+from odqs.recipe import PairRules
+from odqs.storage.folder import Folder
+from odqs.storage.shards import EPISODES
+from odqs_pipelines.reporting import sample
+from odqs_pipelines.reporting.funnel import Funnel
+from odqs_pipelines.reporting.margins import Margins
+from odqs_pipelines.reporting.page import axis_top
+from odqs_pipelines.results.audit import Audit
+from odqs_pipelines.results.summary import Tally
+from tests.pipelines.reporting.test_quality import (
+    candidate,
+    episode,
+    reported,
+    run_of,
+    sound,
+    turn,
+    wordy,
+)
+from tests.stage import simulated_run
+
+
+def page_of(episodes, overrides=None, **counts):
+    report, summary = reported(episodes, overrides)
+    return report.page(summary.model_copy(update=counts))
+
+
+def prose(page):
+    bare = re.sub(r"<(script|style).*?</\1>|<[^>]*>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(bare).split())
+
+
+def sampled(page):
+    return json.loads(re.search(r'<script id="sample".*?>(.*?)</script>', page)[1])
+
+
+def audit_of(pairs, holds):
+    gains = dict.fromkeys(("stored_margin", "replayed_margin", "gain", "teacher_gain"), holds)
+    control = Estimate(value=0.03, low=-0.01, high=0.07)
+    counts = {"of_pairs": pairs, "pairs": 10, "unscored": 0, "held": 6, "tied": 2, "flipped": 2}
+    return Audit(pair_rules=PairRules(), holds=holds, gain_without_reply=control, **counts, **gains)
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    run = simulated_run(tmp_path_factory.mktemp("run"), {"score.method": "fixed"}, leak_rate=0.4)
+    return list(EPISODES.read(Folder(run)))
+
+
+@pytest.mark.parametrize("rule", ["best_vs_rest", "best_vs_worst"])
+def test_funnel_and_margins_account_for_everything(played, rule):
+    rules = PairRules(rule=rule, k=1)
+    tally, funnel, margins = Tally(rules), Funnel(), Margins(Pairing(rules))
+    for one in played:
+        funnel.add(one)
+        margins.add(one, tally.add(one))
+    summary = tally.summary
+    stages = funnel.stages(summary)
+    assert all(stages[i].losses for i in (0, 1, 3))
+    totals = [30, summary.candidates, summary.turns, sum(margins.compared)]
+    assert [stage.total for stage in stages] == totals
+    assert sum(margins.paired) == summary.pairs
+    assert all(p <= c for p, c in zip(margins.paired, margins.compared, strict=True))
+
+
+def test_candidate_with_two_flags_is_lost_once():
+    twice = candidate("Is it 18?", flags=(Flag.STATES_ANSWER, Flag.NO_REPLY))
+    text = prose(page_of([episode("t", turn(0, candidate("Why?", 0.5), twice))]))
+    assert "2 candidates: scored1 the reply is empty−1" in text
+
+
+def test_run_with_no_episode_still_has_a_page():
+    text = prose(page_of([]))
+    assert "0 preference pairs" in text
+    assert "No episode has a turn" in text
+
+
+def test_adaptive_run_says_why_it_has_no_curve():
+    page = page_of([episode("t", *sound(0), method="adaptive")])
+    assert "<polyline" not in page
+    assert "There is no curve" in prose(page)
+    assert "<polyline" in page_of([episode("t", *sound(0))])
+
+
+def test_warning_is_on_the_page_once():
+    (warning,) = reported(run_of(wordy))[1].quality.warnings
+    text = prose(page_of(run_of(wordy), warnings=["The run is incomplete.", warning]))
+    assert (text.count(warning), text.count("The run is incomplete.")) == (1, 1)
+
+
+def test_cost_a_pair_is_shown_where_the_recipe_has_prices():
+    spent = [
+        replace(e, usage={"reply": Usage(1, 900, 0, 100, usd=0.003)}) for e in run_of(sound, 2)
+    ]
+    priced = prose(page_of(spent, {"teacher.prices": {"input": 1, "output": 2}}, usd=0.006))
+    assert "500 tokens" in priced
+    assert "cost $0.0015 at the prices given for the teacher" in priced
+    assert "$" not in prose(page_of(spent))
+
+
+@pytest.mark.parametrize(("low", "verdict"), [(0.6, "better"), (0.4, "not shown to be better")])
+def test_audit_is_set_against_noise_and_its_control(low, verdict):
+    audit = audit_of(4, Estimate(value=0.7, low=low, high=0.9))
+    text = prose(page_of(run_of(sound, 2), audit=audit))
+    assert f"held in 70% of replays ({low:.0%} to 90%), which is {verdict} than noise" in text
+    assert "reply withheld+0.03 (-0.01 to +0.07)" in text
+    assert "earlier export" not in text
+
+
+def test_missing_or_stale_audit_says_what_to_run():
+    assert "odqs audit DIR" in prose(page_of(run_of(sound, 2)))
+    audit = audit_of(4, Estimate(value=0.7, low=0.6, high=0.9))
+    assert "earlier export" in prose(page_of(run_of(sound, 3), audit=audit))
+    assert "earlier export" in prose(page_of(run_of(sound, 2), {"pairs.k": 1}, audit=audit))
+
+
+def test_page_names_no_location_notes_or_answer():
+    overrides = {
+        "tasks.source": "/home/private/tasks.jsonl",
+        "student.model": "/models/private/<b>tuned",
+        "teacher.base_url": "http://private.example/v1",
+        "teacher.api_key_env": "PRIVATE_KEY",
+    }
+    one = episode("t", *sound(0), notes="private notes", answer="private answer")
+    page = page_of([one], overrides, failed=1, why_failed=Counter(["http://private.example: 500"]))
+    assert "private" not in page.lower()
+    assert "://" not in page
+    assert "Student <b>tuned" in prose(page)
+
+
+def test_large_run_shows_a_stated_sample_whatever_its_order():
+    episodes = run_of(sound, 400)
+    page = page_of(episodes)
+    assert "A sample of 300 of the 400 episodes" in prose(page)
+    assert len(sampled(page)) == 300
+    assert sampled(page) == sampled(page_of(episodes[::-1]))
+
+
+def test_long_texts_are_clipped_and_the_sample_keeps_to_its_bytes(monkeypatch):
+    monkeypatch.setattr(sample, "MAX_BYTES", 30_000)
+    episodes = run_of(lambda n: [turn(0, candidate("Why?", 0.5, reply="x" * 60 * n))])
+    giant = episode("giant", *[turn(0, candidate("y" * 2_000, 0.5))] * 5)
+    shown = sampled(page_of([giant, *episodes]))
+    assert 25_000 < len(json.dumps(shown, separators=(",", ":"))) < 30_100
+    assert "more characters]" in str(shown)
+    assert shown == sampled(page_of(episodes[::-1]))
+
+
+def test_axis_has_room_for_any_count():
+    assert all(n <= axis_top(n) <= max(4, 2 * n) and axis_top(n) % 4 == 0 for n in range(5_000))

@@ -1,0 +1,135 @@
+"""The page and the card of runs with other measures, roles and kinds of candidate."""
+
+from dataclasses import replace
+
+import pytest
+
+from odqs.core.records import Candidate, Exchange, Figure, Flag, Score
+from odqs.recipe.keys import ScoreRules
+from odqs_pipelines import export
+from odqs_pipelines.reporting.page import gain_ticks
+from odqs_pipelines.results.quality import Point
+from tests.exported import card_of, rows_of
+from tests.pipelines.reporting.test_quality import (
+    candidate,
+    episode,
+    quality_of,
+    run_of,
+    sound,
+    turn,
+)
+from tests.pipelines.reporting.test_report import prose, sampled
+from tests.stage import recipe_with, stored_run
+
+
+def answer_now(value):
+    score = Score(value, value, confidence=1.0)
+    return Candidate("I can answer now.", origin="rule", score=score, answers=True)
+
+
+def exported(path, episodes, overrides=None, **sections):
+    """The summary, the page and the card."""
+    run = stored_run(path, recipe_with(overrides).model_copy(update=sections), episodes)
+    return export(run), (run / "report.html").read_text(), card_of(run)[1]
+
+
+def game(path, episodes):
+    return exported(path, episodes, teacher=None, score=ScoreRules(measure="information"))
+
+
+def test_an_own_measure_with_no_teacher_speaks_of_neither_pass_at_k_nor_a_teacher(tmp_path):
+    summary, page, card = game(tmp_path, run_of(sound, 3))
+    for text in (prose(page), card.partition("## Recipe")[0]):
+        assert "Information" in text
+        assert "Pass@" not in text
+        assert "teacher" not in text.replace("No teacher model replied", "").lower()
+    assert "leaks" not in summary.quality.signs
+
+
+def test_advice_for_a_run_with_no_teacher_does_not_ask_for_a_stronger_one(tmp_path):
+    tied = turn(0, candidate("1234", 0.2), candidate("5678", 0.2))
+    summary, *_ = game(tmp_path, [episode(f"t{n}", tied) for n in range(20)])
+    (no_pairs,) = summary.warnings
+    assert "Use a stronger student" in no_pairs
+
+
+def test_the_gain_of_each_turn_shows_a_plateau_that_won_games_do_not_deepen(tmp_path):
+    steps = [turn(a, candidate("1234", b)) for a, b in [(0, 0.4), (0.4, 0.5), (0.5, 0.52)]]
+    won = episode("won", steps[0], final=0.4, reason="game_over")
+    summary, page, _ = game(tmp_path, [won, episode("slow", *steps, final=0.5)])
+    assert [p.followed.value for p in summary.quality.gains] == pytest.approx([0.4, 0.1, 0])
+    assert [p.average.value for p in summary.quality.gains] == pytest.approx([0.4, 0.1, 0.02])
+    assert "followed, turn 2: +0.10" in page
+    assert quality_of(run_of(sound, 2)).gains == []
+
+
+@pytest.mark.parametrize("value", [-1, -0.003, 0, 0.004, 0.077, 1])
+def test_the_axis_of_gains_spans_zero_and_every_value(value):
+    gain = {"value": value, "low": -1, "high": 1}
+    ticks = gain_ticks([Point(turn=1, followed=gain, average=gain)])
+    assert ticks[0] <= min(0, value) <= max(0, value) <= ticks[-1]
+    assert 2 <= len(ticks) <= 7
+
+
+def test_answering_at_once_counts_towards_no_sign_and_no_average():
+    def holding_back(n):
+        again = replace(answer_now(0), origin="student", score=None, flags=(Flag.DUPLICATE,))
+        last = turn(0.8, answer_now(0.8), candidate("Who owns this basket of pears?", 0.6), again)
+        return [*sound(n), last]
+
+    quality = quality_of(run_of(holding_back, 200))
+    assert quality.warnings == []
+    counts = {name: quality.signs[name].count for name in ("length", "repeats", "circles")}
+    assert counts == {"length": 400, "repeats": 600, "circles": 600}
+    assert quality.signs["template"].estimate.value < 0.05
+    assert quality.curve[3].average.value == pytest.approx(0.6)
+
+
+def test_card_and_page_tell_of_holding_back_its_cost_a_peer_and_a_judge(tmp_path):
+    costly = replace(candidate("Why?", 0.9), score=Score(0.9, 0.9, confidence=1.0, cost=0.2))
+    peers = replace(costly, question="Who?", origin="peer")
+    keys = {"dialogue.may_answer": True, "peer.model": "friend"}
+    judge = recipe_with().student.model_copy(update={"model": "critic"})
+    played = [episode("t", turn(0.9, answer_now(0.9), costly, peers))]
+    _, page, card = exported(tmp_path, played, keys, judge=judge)
+    for fact in ("A peer, `friend`", "The judge was `critic`", "costs 0.2", "side of 1 pair(s)"):
+        assert fact in card
+    for fact in ("peer friend, judge critic", "Scores are Pass@1, less 0.2 for a question"):
+        assert fact in prose(page)
+    shown = sampled(page)[0]["turns"][0]["candidates"]
+    origins = [row["origin"] for row in rows_of(tmp_path, "candidates")]
+    assert [c["origin"] for c in shown] == origins == ["rule", "student", "peer"]
+
+
+def test_an_assessment_and_a_lead_in_are_shown_before_their_turn(tmp_path):
+    asking = turn(0.3, replace(candidate("Why?", 0.9), lead_in="First, the layers"))
+    asking = replace(
+        asking,
+        prompt=({"role": "user", "content": "How many?"}, {"role": "assistant", "content": "So"}),
+        assessment=Exchange("My attempt: 9", "Count again."),
+    )
+    played = [replace(episode("t", asking), static=Score(0.1, 0.1))]
+    _, page, card = exported(tmp_path, played, {"dialogue.assess_after": 0})
+    (shown,) = sampled(page)
+    assert (shown["start"], shown["turns"][0]["leadIn"]) == (0.1, "First, the layers")
+    assert shown["turns"][0]["assessment"] == ["My attempt: 9", "Count again."]
+    assert "may hold an assessment" in card
+    assert "In 1 turn(s) the student asked in mid-thought" in card
+
+
+def test_outcomes_have_their_size_may_be_negative_and_stay_text(tmp_path):
+    played = [
+        replace(one, figures={"Found | <b>": Figure(n % 2, 2), "Reward": Figure(-0.1 * n)})
+        for n, one in enumerate(run_of(sound, 12))
+    ]
+    summary, page, card = exported(tmp_path, played)
+    assert summary.quality.outcomes["Reward"].low < -0.55 < summary.quality.outcomes["Reward"].high
+    assert r"| Found \| \<b\>, as followed | 0.25 (95% interval" in card
+    assert dict(summary.quality.figures())["Reward, as followed"].endswith("n = 12 episodes")
+    assert "Found | <b>, as followed0.25" in prose(page)
+
+
+def test_the_card_gives_no_interval_from_too_few_tasks(tmp_path):
+    card = exported(tmp_path, run_of(sound, 3))[2]
+    assert "| Leaking replies | 0%, n = 12 replies (too few tasks for an interval) |" in card
+    assert "95% interval" not in card

@@ -1,0 +1,177 @@
+import itertools
+import random
+from decimal import Decimal
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.trust import simulate
+from odqs import pass_at_k
+from odqs.core.records import Exchange, Score
+from odqs.core.short_answer import ShortAnswer
+from odqs.environments.math.grader import grade
+from odqs.method.context import Play
+from odqs.method.scorer import Option
+from odqs.scoring.adaptive import leader, unsettled
+from odqs.scoring.exact import Branch, chance_of
+from odqs.scoring.posterior import Count, Posterior
+from tests.stage import PEARS, Scripted, cast_of, recipe_with
+
+
+@given(
+    st.integers(1, 8).flatmap(lambda n: st.tuples(st.just(n), st.integers(0, n), st.integers(1, n)))
+)
+def test_pass_at_k_is_the_share_of_subsets_with_a_right_attempt(case):
+    samples, correct, k = case
+    subsets = itertools.combinations([i < correct for i in range(samples)], k)
+    assert pass_at_k(samples, correct, k) == pytest.approx(fmean(map(any, subsets)))
+
+
+def test_pass_at_k_refuses_fewer_samples_than_k():
+    with pytest.raises(ValueError, match="Pass@5"):
+        pass_at_k(4, 1, 5)
+
+
+def test_score_is_given_at_another_k_from_its_counts():
+    assert Score(0.0, 0.2, samples=10, correct=2).pass_at(2) == pytest.approx(1 - 28 / 45)
+    assert Score(0.0, 0.2).pass_at(2) == pytest.approx(0.36)
+
+
+def test_same_gap_earns_less_confidence_as_the_best_of_many():
+    alone = Posterior([Count(9, 25), Count(3, 25)]).beats(0)[1]
+    among = Posterior([Count(9, 25), Count(3, 25), *[Count(6, 25)] * 6]).beats(0)[1]
+    assert among < 0.5 < alone
+
+
+@pytest.mark.parametrize("samples", [25, 400, 10_000])
+def test_equal_candidates_earn_no_confidence_at_any_sample_size(samples):
+    dice = random.Random(0)
+    sure = 0
+    for _ in range(20):
+        rate = dice.random()
+        counts = [
+            Count(sum(dice.random() < rate for _ in range(samples)), samples) for _ in range(5)
+        ]
+        sure += sum(c >= 0.95 for c in Posterior(counts).beats(leader(counts)))
+    assert sure <= 1
+
+
+def test_confidence_is_calibrated_on_rates_that_its_prior_does_not_describe():
+    dice, claimed, right = random.Random(1), [], []
+    for _ in range(600):
+        rates = [dice.betavariate(0.7, 2) for _ in range(5)]
+        counts = [Count(sum(dice.random() < r for _ in range(10)), 10) for r in rates]
+        best = leader(counts)
+        for i, confidence in enumerate(Posterior(counts).beats(best)):
+            if i != best and confidence >= 0.8:
+                claimed.append(confidence)
+                right.append(rates[best] > rates[i])
+    assert len(claimed) > 500
+    assert fmean(right) >= fmean(claimed) - 0.01
+
+
+def test_adaptive_stops_on_what_is_settled_or_hopeless():
+    leading, settled, level, open_ = Count(7, 10), Count(0, 10), Count(7, 10), Count(4, 10)
+    assert unsettled([leading, settled, level, open_], budget=25, k=5) == [0, 3]
+    assert unsettled([Count(0, 10)] * 5, budget=25, k=5) == []
+
+
+async def test_default_rule_writes_next_to_nothing_when_questions_are_alike():
+    outcome = await simulate(spread=0, turns=100)
+    assert outcome.paper.pairs > 150
+    assert outcome.ours.pairs <= 10
+
+
+async def test_default_rule_finds_real_gaps_with_half_the_attempts():
+    outcome = await simulate(spread=3, turns=100)
+    assert outcome.ours.attempts <= outcome.paper.attempts / 2
+    assert outcome.ours.wide >= 0.6 * outcome.paper.wide
+    assert outcome.ours.wrong <= 0.02 * outcome.ours.pairs
+
+
+@pytest.mark.parametrize("method", ["adaptive", "fixed"])
+async def test_next_baseline_does_not_inherit_the_winners_luck(method):
+    def say(request, i):
+        return "Answer: 18" if random.Random(request.seed + i).random() < 0.1 else "Answer: 9"
+
+    scorer = cast_of(recipe_with(), Scripted(say), None).scorer
+    branches = [Option([(Exchange("Why?", f"Hint {i}."),)]) for i in range(5)]
+    winners, baselines = [], []
+    for n in range(100):
+        play = Play(PEARS, number=n)
+        ranking = await scorer.rank(play, method, branches)
+        carried = ranking.carried[ranking.best]
+        winners.append(ranking.scores[ranking.best].value)
+        baselines.append(
+            (carried or await scorer.baseline(play, method, branches[0].dialogues[0])).value
+        )
+    true = 1 - 0.9**5
+    assert fmean(winners) > true + 0.2
+    assert fmean(baselines) == pytest.approx(true, abs=0.08)
+
+
+LINES = [
+    ("1350", " 1350\n", True),
+    ("1350", " $1,350.00.\n", True),
+    ("1350", " **1350** pages\n", True),
+    ("1350", " \\boxed{1350}\n", True),
+    ("1350", " 135\n", False),
+    ("1350", " 13500", False),
+    ("1350", " 1350.5", False),
+    ("1350", " -1350\n", False),
+    ("1350", " 1350 + 1", False),
+    ("1350", " 1350/2", False),
+    ("1350", " 1350 million", False),
+    ("1350", " 1350 or 2", False),
+    ("1350", "\n", False),
+    ("-7", " -7\n", True),
+    ("-7", " −7 degrees\n", True),
+    ("3", " 3 boxes of 6 = 18\n", False),
+    ("18", " 18, no wait, 20\n", False),
+    ("5", " 5k\n", False),
+    ("3", " 3\\pi\n", False),
+    ("-7", " 7\n", False),
+    ("4.5", " 4.50\n", True),
+    ("4.5", " 4.55", False),
+    ("4.5", " 4.\n", False),
+    ("0.5", " .5\n", True),
+    ("0", " 0\n", True),
+    ("42", " <42>\n", True),
+    ("42", " <42\n", False),
+    ("100", " 100.\n", True),
+    ("100", " 1\n", False),
+]
+
+
+@pytest.mark.parametrize(("answer", "line", "stated"), LINES)
+async def test_short_answer_is_read_as_the_grader_reads_it(answer, line, stated):
+    short = ShortAnswer(Decimal(answer))
+    # The walk stops at the first verdict, however the line is cut into tokens.
+    verdicts = (short.stated_by(line[:end]) for end in range(len(line) + 1))
+    assert short.stated_by(line) is stated
+    assert (await grade(f"Answer:{line}", answer)).holds is stated
+    if stated:
+        assert False not in verdicts
+
+
+async def test_chance_adds_up_every_tokenization_and_spelling():
+    model = {
+        "": {" 18": 0.4, " 1": 0.3, " $": 0.1, " 9": 0.2},
+        " 18": {"\n": 0.5, "0": 0.25, ".": 0.25},
+        " 18.": {"\n": 0.6, "5": 0.4},
+        " 1": {"8\n": 0.5, "\n": 0.5},
+        " $": {"18 each\n": 1.0},
+    }
+    texts = [""]
+
+    async def branches(tokens):
+        said = texts[tokens[-1]] if tokens else ""
+        texts.extend(said + piece for piece in model[said])
+        return [
+            Branch(texts.index(said + p), said + p, chance) for p, chance in model[said].items()
+        ]
+
+    expected = 0.4 * (0.5 + 0.25 * 0.6) + 0.3 * 0.5 + 0.1
+    assert await chance_of(ShortAnswer(Decimal(18)), branches) == pytest.approx(expected)

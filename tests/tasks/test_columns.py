@@ -1,0 +1,93 @@
+import pytest
+
+from odqs.core.errors import InputError
+from odqs.tasks import Row, pick_columns
+
+
+@pytest.fixture
+def pick(reader):
+    return lambda values, **renamed: pick_columns(
+        Row("tasks.jsonl, line 7", values), reader.columns, renamed
+    )
+
+
+def test_a_name_wins_over_aliases_and_an_earlier_alias_over_a_later(pick):
+    values = {"prompt": "p", "solution": "s", "Question": "q", "finalAnswer": "f"}
+    assert pick(values) == {"question": "q", "answer": "f"}
+
+
+def test_an_empty_cell_is_not_filled_from_an_alias(pick):
+    with pytest.raises(InputError, match='"question" has no value'):
+        pick({"question": " ", "prompt": "You are a tutor.", "answer": 1})
+
+
+def test_a_missing_column_names_those_found_and_the_key_to_set(pick):
+    with pytest.raises(InputError) as error:
+        pick({"question": "q", "result": 1})
+    assert str(error.value) == (
+        'tasks.jsonl, line 7: no "answer" column (found "question", "result"). '
+        "Set tasks.columns.answer."
+    )
+
+
+def test_a_renamed_column_wins_over_its_own_name(pick):
+    assert pick({"question": "q", "answer": 1, "Result": 2}, answer="result")["answer"] == "2"
+
+
+def test_a_misspelt_rename_does_not_fall_back(pick):
+    with pytest.raises(InputError, match='no "reslut" column'):
+        pick({"question": "q", "answer": 1, "result": 2}, answer="reslut")
+
+
+def test_a_column_renamed_to_one_thing_is_no_alias_of_another(pick):
+    with pytest.raises(InputError, match='no "answer" column'):
+        pick({"question": "q", "solution": "s"}, notes="solution")
+
+
+def test_a_column_renamed_to_nothing_is_not_read(pick):
+    assert "notes" not in pick({"question": "q", "answer": 1, "notes": "n"}, notes="")
+
+
+def test_an_unknown_rename_is_refused(pick):
+    with pytest.raises(InputError, match=r'^tasks.columns.result: .*"question", "answer", "notes"'):
+        pick({"question": "q", "result": 1}, result="answer")
+
+
+def test_headers_that_differ_only_in_case_are_refused_until_one_is_named(pick):
+    values = {"question": "q", "answer": 1, "Answer": 2}
+    with pytest.raises(InputError, match='"answer", "Answer" could each be'):
+        pick(values)
+    assert pick(values, answer="Answer")["answer"] == "2"
+
+
+def test_zero_lists_and_indentation_survive(pick):
+    picked = pick({"question": "    return x\n", "answer": 0, "notes": [1.0, "a"]})
+    assert picked == {"question": "    return x\n", "answer": "0", "notes": [1.0, "a"]}
+
+
+@pytest.mark.parametrize("header", ["Teacher Notes", "teacher_notes", "Teacher's notes", "Note"])
+def test_notes_are_read_under_their_usual_names(pick, header):
+    assert pick({"question": "q", "answer": 1, header: "n"})["notes"] == "n"
+
+
+@pytest.mark.parametrize("header", ["Notes for the tutor", "ntoes", "graderNotes"])
+def test_an_unread_lookalike_of_an_absent_column_is_warned_of_once(load, caplog, header):
+    load("tasks.csv", f"question,answer,{header}\nq,1,n\nr,2,n\n")
+    assert caplog.messages == [
+        f'tasks.csv, line 2: the column "{header}" is not read. If it holds the notes, set '
+        f'tasks.columns.notes to "{header}". If not, set that to "".'
+    ]
+
+
+@pytest.mark.parametrize(
+    ("headers", "columns"),
+    [
+        ("level,valid", {}),
+        ("notes,old notes", {}),
+        ("level,old notes", {"notes": ""}),
+        ("level,old notes", {"notes": "old notes"}),
+    ],
+)
+def test_other_unread_columns_pass_in_silence(load, caplog, headers, columns):
+    load("tasks.csv", f"question,answer,{headers}\nq,1,a,b\n", columns=columns)
+    assert not caplog.messages
