@@ -12,7 +12,7 @@ from statistics import fmean
 from benchmarks.speed import GPU
 from benchmarks.table import Figure, show
 from odqs.core.concurrency import together
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.scorer import Scorer
 from odqs.method.student import Student
 from odqs.method.teacher import Teacher
@@ -31,17 +31,18 @@ async def _rates(tasks: int) -> list[list[list[float]]]:
     parts = inputs.recipe, inputs.environment, engine
     student, teacher, scorer = Student(*parts), Teacher(*parts), Scorer(*parts)
 
-    async def of_task(play: Play) -> list[list[float]]:
-        _, asked = await student.ask(play, ())
-        replied = await together(teacher.reply(play, (), c, i) for i, c in enumerate(asked))
+    async def of_task(context: EpisodeContext) -> list[list[float]]:
+        _, asked = await student.ask(context, ())
+        replied = await together(teacher.reply(context, (), c, i) for i, c in enumerate(asked))
         whole = [c.exchanges for c in replied if len(c.exchanges) == _REPLIES]
         scores = await together(
-            together(scorer.baseline(play, "exact", (e,)) for e in exchanges) for exchanges in whole
+            together(scorer.baseline(context, "exact", (e,)) for e in exchanges)
+            for exchanges in whole
         )
         return [[score.rate for score in of_question] for of_question in scores]
 
     try:
-        return await together(of_task(Play(t, order=i)) for i, t in enumerate(inputs.tasks))
+        return await together(of_task(EpisodeContext(task)) for task in inputs.tasks)
     finally:
         engine._llm.shutdown()
 

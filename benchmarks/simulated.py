@@ -103,7 +103,9 @@ class SimulatedEngine:
         written = sum(len(completion.text) for completion in said) // 4
         return said, Usage(1, len(_text(request.messages)) // 4, 0, written, request.n)
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+    async def answer_probability(
+        self, request: Request, answer: ShortAnswer
+    ) -> tuple[float, Usage]:
         await asyncio.sleep(self.world.latency)
         usage = Usage(1, len(_text(request.messages)) // 4, output_tokens=1)
         return self.world.chance_after(request.messages), usage

@@ -10,8 +10,8 @@ from benchmarks.table import Figure, show
 from odqs.core.records import Candidate, Episode
 from odqs.environments.math.environment import MathEnvironment
 from odqs.loading import load_recipe
-from odqs.method.agents import Cast
-from odqs.method.context import Play
+from odqs.method.agents import Agents
+from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
 from odqs.method.pairs import Pairing
 from odqs.tasks import Task
@@ -49,9 +49,9 @@ async def simulate(*, spread: float, turns: int) -> Outcome:
         keys = {"score.method": method, "select": None, "dialogue.turns": 1}
         recipe = load_recipe(simulated_recipe(Path("none.jsonl"), spread=spread), keys)
         engine = SimulatedEngine(Setup("both", recipe.student, 1))
-        cast = Cast.of(recipe, MathEnvironment, dict.fromkeys(recipe.roles, engine))
+        agents = Agents(recipe, MathEnvironment, dict.fromkeys(recipe.roles, engine))
         for n in range(turns):
-            episode = await play_episode(Play(Task(str(n), str(n), puzzle(n))), cast)
+            episode = await play_episode(EpisodeContext(Task(str(n), str(n), puzzle(n))), agents)
             scores = [c.score for c in episode.turns[0].candidates if c.score]
             tally.attempts += sum(score.samples or 0 for score in scores)
             ours = ((p.chosen, p.rejected) for p in Pairing(recipe.pairs).pairs(episode))

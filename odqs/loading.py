@@ -60,22 +60,27 @@ def load_recipe(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
         filled["tasks.source"] = _located(
             shaped.tasks.source, folders.get("tasks.source", (folder,))
         )
-    cast = _cast(shaped, environment.roles(), place)
-    for name, role in cast.items():
-        keys = filled[name] = role.model_dump()
-        if role.engine == "auto" and role.base_url:
-            keys["engine"] = "openai"
-        if keys["engine"] != "openai" and role.model.startswith((".", "~")):
-            keys["model"] = _located(role.model, (folder, Path.cwd()))
-        if role.adapter:
-            near = folders.get(f"{name}.adapter", (folder, Path.cwd()))
-            keys["adapter"] = _located(role.adapter, near)
-        keys["adapter_hash"] = fingerprint(keys["adapter"]) if role.adapter else None
-    filled |= dict.fromkeys(shaped.roles.keys() - cast.keys())
+    roles = _roles_needed(shaped, environment.roles(), place)
+    for name, role in roles.items():
+        near = folders.get(f"{name}.adapter", (folder, Path.cwd()))
+        filled[name] = resolved_role(role, (folder, Path.cwd()), near).model_dump()
+    filled |= dict.fromkeys(shaped.roles.keys() - roles.keys())
     return validated(Recipe, overridden(tree, filled), place)
 
 
-def _cast(recipe: Recipe, needed: Collection[str], place: str) -> dict[str, Role]:
+def resolved_role(role: Role, models: tuple[Path, ...], adapters: tuple[Path, ...]) -> Role:
+    """The role with its paths found in those folders, and a server's engine named."""
+    keys: dict[str, Any] = {"adapter_hash": None}
+    keys["engine"] = "openai" if role.engine == "auto" and role.base_url else role.engine
+    if keys["engine"] != "openai" and role.model.startswith((".", "~")):
+        keys["model"] = _located(role.model, models)
+    if role.adapter:
+        keys["adapter"] = _located(role.adapter, adapters)
+        keys["adapter_hash"] = fingerprint(keys["adapter"])
+    return role.model_copy(update=keys)
+
+
+def _roles_needed(recipe: Recipe, needed: Collection[str], place: str) -> dict[str, Role]:
     """The roles that will play. The teacher's model judges, unless the recipe names a judge."""
     if isinstance(needed, str) or not {*needed} <= {"teacher", "judge"}:
         raise InputError(f'tasks.kind: `roles` gives {needed!r}. Return a tuple, as ("judge",).')

@@ -2,14 +2,16 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 
 from benchmarks.simulated import SimulatedEngine, simulated_recipe, write_tasks
+from odqs.core.concurrency import run_interruptibly
 from odqs.core.engine import Completion
 from odqs.core.records import Usage
 from odqs.environments import find_environment
 from odqs.loading import load_recipe
-from odqs.method.agents import Cast
-from odqs.method.context import Play
+from odqs.method.agents import Agents
+from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status, write_recipe, write_status
@@ -18,6 +20,7 @@ from odqs.tasks import Task
 from odqs_pipelines import export
 from odqs_pipelines.inputs import read_inputs
 from odqs_workers.engines import Setup
+from odqs_workers.slots import map_in_slots
 
 MINIMAL = {
     "tasks": {"kind": "math", "source": "tasks.jsonl"},
@@ -33,11 +36,11 @@ def recipe_with(overrides=None):
     return load_recipe(MINIMAL, overrides or {})
 
 
-def cast_of(recipe, student, teacher=None, **others):
+def agents_of(recipe, student, teacher=None, **others):
     """`others` are the engines of `judge` and `peer`."""
     engines = {"student": student, "teacher": teacher, **others}
     kind = find_environment(recipe.tasks.kind)
-    return Cast.of(recipe, kind, {role: engine for role, engine in engines.items() if engine})
+    return Agents(recipe, kind, {role: engine for role, engine in engines.items() if engine})
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Scripted:
         completions = [s if isinstance(s, Completion) else Completion(s) for s in said]
         return completions, Usage(requests=1, samples=request.n)
 
-    async def chance(self, request, answer):
+    async def answer_probability(self, request, answer):
         self.requests.append(request)
         return self.odds(request), Usage(requests=1)
 
@@ -67,11 +70,15 @@ def simulated_episodes(inputs):
 
 def played(inputs, **engines):
     """Every episode of a recipe's inputs, on these engines by role."""
-    recipe, cast = inputs.recipe, cast_of(inputs.recipe, **engines)
+    recipe, agents = inputs.recipe, agents_of(inputs.recipe, **engines)
 
     async def play_all():
-        plays = [Play(t, recipe.seed, n) for n in range(recipe.tasks.plays) for t in inputs.tasks]
-        return [await cast.perform(play_episode, play) for play in plays]
+        plays = [
+            EpisodeContext(t, recipe.seed, n)
+            for n in range(recipe.tasks.plays)
+            for t in inputs.tasks
+        ]
+        return [await play_episode(play, agents) for play in plays]
 
     return asyncio.run(play_all())
 
@@ -92,3 +99,14 @@ def stored_run(path, recipe, episodes):
     EPISODES.write(run, episodes)
     export(path)
     return path
+
+
+class LocalGroup:
+    """An `ActorGroup` in this process. A subclass's `apply` does the work."""
+
+    slots, used = 1, Usage()
+
+    def map(self, function, items, record, *, on_start=lambda: None, **limits):
+        on_start()
+        apply = partial(self.apply, function)
+        run_interruptibly(map_in_slots(apply, items, self.slots, record, **limits))

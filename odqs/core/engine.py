@@ -14,7 +14,7 @@ class Request:
     If the last message is the assistant's, it is continued, and a completion's text is all that
     follows, reasoning too. Sampling ends at any of `stop`, which the text leaves out.
     `entropy` asks for each token's, and then too the text is all that was written.
-    Requests of a lower `order` are served first, and those of one `lane` by one replica.
+    Requests of a lower `order` are served first.
     """
 
     messages: tuple[Message, ...]
@@ -25,7 +25,6 @@ class Request:
     thinking: bool = False
     lead: str = ""
     order: int = 0
-    lane: int = 0
     stop: tuple[str, ...] = ()
     entropy: bool = False
 
@@ -64,5 +63,7 @@ class Engine(Protocol):
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         """Return exactly `request.n` completions."""
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+    async def answer_probability(
+        self, request: Request, answer: ShortAnswer
+    ) -> tuple[float, Usage]:
         """Return the probability that a sample states `answer` right after `request.lead`."""

@@ -1,59 +1,54 @@
 """A judge types one question. It sees the task as the student did, and no reply or score."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from odqs.core.concurrency import together
-from odqs.core.verdict import Verdict
+from odqs.core.engine import Engine
+from odqs.curiosity.store import LabelRecipe
 from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
-from odqs.method.agents import Cast
-from odqs.method.context import Play
-from odqs.method.environment import Environment
-from odqs.method.judge import UnreadableVerdict
-from odqs.method.prompts import Prompts
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
+from odqs.method.judge import Judge, UnreadableVerdict
 from odqs.tasks import Task
 
 # A type shows well within this, and no task is then too long for the judge's context.
 _MAX_CHARACTERS = 3_000
 
 
-class Labelling(Environment):
-    """Takes the place of a run's own environment, whose class or sandbox may not be at hand."""
+class Question(NamedTuple):
+    """A question to label. `key` is what its label is stored under."""
 
-    columns = ()
-    prompts = Prompts()
-    defaults: ClassVar[Mapping[str, Any]] = {"tasks.source": "episodes"}
-
-    def roles(self) -> Collection[str]:
-        return ("judge",)
-
-    async def verdict(self, task: Task, attempt: str) -> Verdict:
-        raise NotImplementedError("labelling makes no attempt")
+    key: int
+    task: Task
+    text: str
 
 
-@dataclass(frozen=True)
-class TypeOf:
-    """The script that labels a question."""
+class Labelling:
+    """The judge of a labelling job. It needs no environment, which may not be at hand."""
 
-    question: str
+    def __init__(self, recipe: LabelRecipe, engines: Mapping[str, Engine], *_: object) -> None:
+        self._judge, self._seed = Judge(engines["judge"], recipe.judging), recipe.seed
 
-    async def __call__(self, play: Play, cast: Cast) -> Label:
+    def check(self) -> None:
+        """Labelling needs nothing of the machine."""
+
+    async def label(self, question: Question) -> Label:
         async def among(types: Mapping[str, str]) -> str:
             try:
-                return await cast.environment.judge.choose(self._put(play.task, types), [*types])
+                return await self._judge.choose(self._put(question, types), [*types])
             except UnreadableVerdict:
                 return UNKNOWN
 
+        CURRENT_CONTEXT.set(EpisodeContext(question.task, self._seed))
         return Label(*await together(map(among, (CURIOSITY, QUESTION_TYPES))))
 
-    def _put(self, task: Task, types: Mapping[str, str]) -> str:
+    def _put(self, question: Question, types: Mapping[str, str]) -> str:
         listed = "\n".join(f"- {name}: {meaning}" for name, meaning in types.items())
         return (
             "A student who is working on a task has asked a question. Do not answer it. "
             f"Say which one of these types fits it best.\n\n{listed}\n\n"
-            f"<task>\n{_clipped(task.fields['question'])}\n</task>\n\n"
-            f"<question>\n{_clipped(self.question)}\n</question>"
+            f"<task>\n{_clipped(question.task.fields['question'])}\n</task>\n\n"
+            f"<question>\n{_clipped(question.text)}\n</question>"
         )
 
 

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
-from odqs.recipe import Recipe
+from odqs.recipe.keys import Judging, Models, Role
 from odqs.recipe.resume import changes_to_data
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
@@ -30,6 +30,14 @@ _SCHEMA = pa.schema(
 )
 
 
+class LabelRecipe(Models):
+    """The settings of a labelling. Format 1 stored a whole recipe, of which these keys counted."""
+
+    judge: Role
+    judging: Judging = Judging()
+    seed: int = 0
+
+
 class _Versioned(BaseModel):
     format_version: int = FORMAT_VERSION
 
@@ -38,14 +46,20 @@ class Labeller(_Versioned):
     """`recipe` is the labelling's own, and `usd` is what its judge has cost so far."""
 
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
-    recipe: Recipe
+    recipe: LabelRecipe
     usd: float = 0.0
+
+    @field_validator("recipe", mode="before")
+    @classmethod
+    def _keys_that_count(cls, keys: object) -> object:
+        counted = ("judge", "judging", "seed", "stop", "cluster")
+        return {k: keys[k] for k in counted if k in keys} if isinstance(keys, dict) else keys
 
     @property
     def model(self) -> str:
-        return self.recipe.roles["judge"].model
+        return self.recipe.judge.model
 
-    def changes(self, other: Recipe) -> list[str]:
+    def changes(self, other: LabelRecipe) -> list[str]:
         """What would make the labels of that recipe another judge's."""
         changes = changes_to_data(self.recipe, other)
         return [change for change in changes if change.startswith(("judge.", "judging."))]

@@ -6,11 +6,11 @@ settled stays settled, so a candidate costs about one request, however many key 
 
 import json
 from abc import abstractmethod
-from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from odqs.core.cache import Cache
 from odqs.core.errors import InputError
 from odqs.core.records import Dialogue, Exchange, Figure
 from odqs.method.environment import Ending, Environment
@@ -23,7 +23,6 @@ KEY_QUESTIONS = "key_questions"
 KEY_COLUMN = Column("key_question", ("key_questions",), required=False)
 
 _NONE = "none"
-_REMEMBERED = 20_000
 
 
 class MysteryEnvironment(Environment):
@@ -45,7 +44,7 @@ class MysteryEnvironment(Environment):
         ]:
             if is_set:
                 raise InputError(f"{key}: this game's teacher only plays a part. Remove the key.")
-        self._known: OrderedDict[tuple[str, Dialogue], frozenset[str]] = OrderedDict()
+        self._known: Cache[frozenset[str]] = Cache()
 
     @abstractmethod
     def background(self, task: Task) -> str:
@@ -89,17 +88,14 @@ class MysteryEnvironment(Environment):
         return figures | await super().review(task, ending)
 
     async def _settled(self, task: Task, dialogue: Dialogue) -> frozenset[str]:
-        known = len(dialogue)
-        while known and (task.hash, dialogue[:known]) not in self._known:
-            known -= 1
-        settled = self._known.get((task.hash, dialogue[:known]), frozenset())
-        for length in range(known + 1, len(dialogue) + 1):
-            if self.informs(task, dialogue[length - 1]):
-                settled = await self._with_last(task, dialogue[:length], settled)
-            self._known[task.hash, dialogue[:length]] = settled
-            if len(self._known) > _REMEMBERED:
-                self._known.popitem(last=False)
-        return settled
+        """The key questions that the dialogue has settled."""
+
+        async def settle() -> frozenset[str]:
+            before = await self._settled(task, dialogue[:-1])
+            informs = self.informs(task, dialogue[-1])
+            return await self._with_last(task, dialogue, before) if informs else before
+
+        return await self._known.get((task.hash, dialogue), settle) if dialogue else frozenset()
 
     async def _with_last(
         self, task: Task, dialogue: Dialogue, settled: frozenset[str]

@@ -1,12 +1,10 @@
-"""All who take part in an episode."""
+"""The agents of an episode: its environment, student, teacher and scorer."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import Self, TypeAlias, TypeVar
+from collections.abc import Mapping
+from functools import cached_property
 
 from odqs.core.engine import Engine
 from odqs.core.records import Candidate, Dialogue
-from odqs.method.context import PLAYING, Play
 from odqs.method.environment import Environment
 from odqs.method.judge import Judge
 from odqs.method.scorer import Option, Scorer, Scoring
@@ -14,42 +12,37 @@ from odqs.method.student import Student
 from odqs.method.teacher import Teacher
 from odqs.recipe import Recipe
 
-T = TypeVar("T")
-# What is done with a task: `play_episode`, an audit's replay, or the labelling of its questions.
-Script: TypeAlias = Callable[[Play, "Cast"], Awaitable[T]]
 
+class Agents:
+    """`engines` are keyed by role. A job that needs no student gives none.
 
-@dataclass(frozen=True)
-class Cast:
-    recipe: Recipe
-    environment: Environment
-    student: Student
-    teacher: Teacher
-    scorer: Scoring
+    With no `scorer`, scoring is done in this process.
+    """
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         recipe: Recipe,
         kind: type[Environment],
         engines: Mapping[str, Engine],
         scorer: Scoring | None = None,
-    ) -> Self:
-        """`engines` are keyed by role. With no `scorer`, scoring is done in this process."""
-        environment = kind(recipe)
+    ) -> None:
+        self.recipe, self._engines, self._scorer = recipe, engines, scorer
+        self.environment = kind(recipe)
         if "judge" in engines:
-            environment.judge = Judge(engines["judge"], recipe.judging)
-        return cls(
-            recipe,
-            environment,
-            Student(recipe, environment, engines["student"], engines.get("peer")),
-            Teacher(recipe, environment, engines.get("teacher")),
-            scorer or Scorer(recipe, environment, engines["student"]),
-        )
+            self.environment.judge = Judge(engines["judge"], recipe.judging)
+        self.teacher = Teacher(recipe, self.environment, engines.get("teacher"))
 
-    async def perform(self, script: Script[T], play: Play) -> T:
-        PLAYING.set(play)
-        return await script(play, self)
+    @cached_property
+    def student(self) -> Student:
+        engines = self._engines
+        return Student(self.recipe, self.environment, engines["student"], engines.get("peer"))
+
+    @cached_property
+    def scorer(self) -> Scoring:
+        return self._scorer or Scorer(self.recipe, self.environment, self._engines["student"])
+
+    def check(self) -> None:
+        self.environment.check()
 
     def option(self, dialogue: Dialogue, candidate: Candidate) -> Option:
         cost = 0.0 if candidate.answers else self.recipe.dialogue.question_cost

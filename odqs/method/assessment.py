@@ -2,18 +2,18 @@
 
 from odqs.core.concurrency import together
 from odqs.core.records import Candidate, Dialogue, Exchange
-from odqs.method.agents import Cast
-from odqs.method.context import Play
+from odqs.method.agents import Agents
+from odqs.method.context import EpisodeContext
 
 ATTEMPTS = 2
 
 
-async def assess(play: Play, cast: Cast, dialogue: Dialogue) -> Exchange | None:
+async def assess(context: EpisodeContext, agents: Agents, dialogue: Dialogue) -> Exchange | None:
     """None if there is no attempt to show, or the feedback leaks twice."""
-    attempts = [a.text.strip() for a in await cast.student.attempt(play, dialogue, ATTEMPTS)]
-    grades = await together(cast.environment.grade(play.task, attempt) for attempt in attempts)
+    attempts = [a.text.strip() for a in await agents.student.attempt(context, dialogue, ATTEMPTS)]
+    grades = await together(agents.environment.grade(context.task, attempt) for attempt in attempts)
     # An attempt that is marked correct is the answer, in every later prompt.
-    keep_leaks = cast.recipe.dialogue.leaks == "keep"
+    keep_leaks = agents.recipe.dialogue.leaks == "keep"
     shown = [
         f"My attempt, marked {'correct' if grade == 1 else 'wrong'}:\n{attempt}"
         for attempt, grade in zip(attempts, grades, strict=True)
@@ -21,6 +21,6 @@ async def assess(play: Play, cast: Cast, dialogue: Dialogue) -> Exchange | None:
     ]
     if not shown:
         return None
-    asking = Candidate("\n\n".join([*shown, cast.environment.prompts.feedback]))
-    feedback = await cast.teacher.reply(play, dialogue, asking, "assessment")
+    asking = Candidate("\n\n".join([*shown, agents.environment.prompts.feedback]))
+    feedback = await agents.teacher.reply(context, dialogue, asking, "assessment")
     return feedback.exchanges[0] if feedback.exchanges else None

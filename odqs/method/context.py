@@ -1,4 +1,4 @@
-"""One play of one task: where its seeds come from, and what it has used so far."""
+"""The context of an episode, which seeds its requests and counts what they use."""
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -14,33 +14,31 @@ from odqs.tasks import Task
 
 
 @dataclass(frozen=True)
-class Play:
-    """`number` tells a task's plays apart. `order` and `lane` only steer scheduling."""
+class EpisodeContext:
+    """A task as it is being played. `play` counts the task's episodes from 0."""
 
     task: Task
     run_seed: int = 0
-    number: int = 0
-    order: int = 0
-    lane: int = 0
+    play: int = 0
     usage: dict[str, Usage] = field(default_factory=dict)
     turn: int | None = None
 
     def at(self, turn: int) -> Self:
-        """The same play, with the seeds of that turn."""
+        """The same context, with the seeds of that turn."""
         return replace(self, turn=turn)
 
     def seed(self, *place: object) -> int:
         # Children of one request use seed + i, so seeds are hashed, not counted.
-        return stable_hash(self.run_seed, self.task.hash, self.number, self.turn, *place)
+        return stable_hash(self.run_seed, self.task.hash, self.play, self.turn, *place)
 
     def charge(self, usage: Mapping[str, Usage]) -> None:
         for step, used in usage.items():
             self.usage[step] = self.usage.get(step, Usage()) + used
 
 
-# The play that the running task works for. It lets an environment ask its judge without passing
-# seeds and accounts through every one of its methods.
-PLAYING: ContextVar[Play] = ContextVar("playing")
+# The context that the running coroutine works in. It lets an environment ask its judge without
+# passing seeds and accounts through every one of its methods.
+CURRENT_CONTEXT: ContextVar[EpisodeContext] = ContextVar("context")
 
 
 @dataclass(frozen=True)
@@ -54,35 +52,36 @@ class Sampler:
 
     async def sample(
         self,
-        play: Play,
+        context: EpisodeContext,
         messages: Sequence[Message],
         n: int,
         place: tuple[object, ...],
         **options: Any,
     ) -> list[Completion]:
         """`options` replace fields of the request."""
-        request = replace(self._request(play, messages, place), **options)
+        request = replace(self._request(context, messages, place), **options)
         # At temperature 0 every sample is the same one.
         drawn = n if request.temperature else 1
         completions, usage = await self.engine.sample(replace(request, n=drawn))
-        play.charge({self.name: usage})
+        context.charge({self.name: usage})
         return completions * (n // drawn)
 
-    async def chance(self, play: Play, messages: Sequence[Message], answer: ShortAnswer) -> float:
-        chance, usage = await self.engine.chance(self._request(play, messages, ()), answer)
-        play.charge({self.name: usage})
-        return chance
+    async def answer_probability(
+        self, context: EpisodeContext, messages: Sequence[Message], answer: ShortAnswer
+    ) -> float:
+        request = self._request(context, messages, ())
+        probability, usage = await self.engine.answer_probability(request, answer)
+        context.charge({self.name: usage})
+        return probability
 
     def _request(
-        self, play: Play, messages: Sequence[Message], place: tuple[object, ...]
+        self, context: EpisodeContext, messages: Sequence[Message], place: tuple[object, ...]
     ) -> Request:
         return Request(
             messages=tuple(messages),
             temperature=self.step.temperature,
             max_tokens=self.step.max_tokens,
-            seed=play.seed(self.name, *place),
+            seed=context.seed(self.name, *place),
             thinking=self.step.thinking,
             lead=self.lead,
-            order=play.order,
-            lane=play.lane,
         )

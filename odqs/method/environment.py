@@ -52,6 +52,8 @@ class Environment(ABC):
     # Where the sampling of a question ends.
     ask_stop: ClassVar[tuple[str, ...]] = ()
 
+    # A worker may not have the user's files, so it is given a subclass that holds `functions`.
+    carried: ClassVar[Mapping[str, Callable[..., Any]]] = {}
     # It is there while the episode is played, if `roles` names it.
     judge: Judge
 
@@ -67,6 +69,10 @@ class Environment(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise `OdqsError` if this machine cannot grade."""
+
+    def functions(self) -> Mapping[str, Callable[..., Any]]:
+        """The user's own functions that it calls, by import path."""
+        return {}
 
     # Tasks
 

@@ -8,24 +8,27 @@ from odqs.core.concurrency import together
 from odqs.core.errors import ContextOverflow
 from odqs.core.pass_at_k import SOLVED
 from odqs.core.records import Dialogue, Episode, Method, Score, Turn
-from odqs.method.agents import Cast
+from odqs.method.agents import Agents
 from odqs.method.assessment import assess
-from odqs.method.context import Play
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.review import review
 
 
-async def play_episode(play: Play, cast: Cast) -> Episode:
+async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
     """Play a task, or skip it with the reason. Any error is the caller's to record."""
-    task, select, rules = play.task, cast.recipe.select, cast.recipe.dialogue
-    record = partial(Episode, task.id, task.hash, dict(task.fields), play.number, usage=play.usage)
+    CURRENT_CONTEXT.set(context)
+    task, select, rules = context.task, agents.recipe.select, agents.recipe.dialogue
+    record = partial(
+        Episode, task.id, task.hash, dict(task.fields), context.play, usage=context.usage
+    )
 
     try:
-        if defect := await cast.environment.defect(task):
+        if defect := await agents.environment.defect(task):
             return record("skipped", defect)
-        method, static = await cast.scorer.begin(play)
+        method, static = await agents.scorer.begin(context)
         if select.student_score_below is not None and static.value >= select.student_score_below:
             return record("skipped", "student_solves", method, static)
-        if select.teacher_solves and not await cast.teacher.solves(play):
+        if select.teacher_solves and not await agents.teacher.solves(context):
             return record("skipped", "teacher_fails", method, static)
     except ContextOverflow:
         return record("skipped", "context_full")
@@ -35,59 +38,59 @@ async def play_episode(play: Play, cast: Cast) -> Episode:
     score, reason = static, None
     try:
         while not reason:
-            play, due = play.at(len(turns)), len(turns) == rules.assess_after
-            if assessment := await assess(play, cast, dialogue) if due else None:
+            context, due = context.at(len(turns)), len(turns) == rules.assess_after
+            if assessment := await assess(context, agents, dialogue) if due else None:
                 dialogue += (assessment,)
-                score = await cast.scorer.baseline(play, method, dialogue)
-            turn, carried = await play_turn(play, cast, method, dialogue, score)
+                score = await agents.scorer.baseline(context, method, dialogue)
+            turn, carried = await play_turn(context, agents, method, dialogue, score)
             turns.append(replace(turn, assessment=assessment))
             if turn.taken and turn.taken.exchanges:
                 dialogue += turn.taken.exchanges[:1]
-                score = carried or await cast.scorer.baseline(play, method, dialogue)
-            reason = _reason_to_end(play, cast, turns, dialogue, score)
+                score = carried or await agents.scorer.baseline(context, method, dialogue)
+            reason = _reason_to_end(context, agents, turns, dialogue, score)
     except ContextOverflow:
         reason = "context_full"
-    figures, closing = await review(play, cast, turns, dialogue)
+    figures, closing = await review(context, agents, turns, dialogue)
     return record("done", reason, method, static, tuple(turns), score, figures, closing)
 
 
 async def play_turn(
-    play: Play, cast: Cast, method: Method, dialogue: Dialogue, baseline: Score
+    context: EpisodeContext, agents: Agents, method: Method, dialogue: Dialogue, baseline: Score
 ) -> tuple[Turn, Score | None]:
     """Ask several questions, and score each by the attempts that follow its reply.
 
     Also returns the followed candidate's score, where it can serve as the next baseline.
     """
-    prompt, asked = await cast.student.ask(play, dialogue)
+    prompt, asked = await agents.student.ask(context, dialogue)
     candidates = await together(
-        cast.teacher.reply(play, dialogue, candidate, i) for i, candidate in enumerate(asked)
+        agents.teacher.reply(context, dialogue, candidate, i) for i, candidate in enumerate(asked)
     )
-    options = [cast.option(dialogue, candidate) for candidate in candidates]
+    options = [agents.option(dialogue, candidate) for candidate in candidates]
     live = [i for i, option in enumerate(options) if option.dialogues]
     if not live:
         return Turn(prompt, baseline, tuple(candidates)), None
 
-    ranking = await cast.scorer.rank(play, method, [options[i] for i in live])
+    ranking = await agents.scorer.rank(context, method, [options[i] for i in live])
     for i, score in zip(live, ranking.scores, strict=True):
         candidates[i] = replace(candidates[i], score=score)
 
-    dice = random.Random(play.seed("follow"))
+    dice = random.Random(context.seed("follow"))
     others = [place for place in range(len(live)) if place != ranking.best]
-    explores = others and dice.random() < cast.recipe.dialogue.explore
+    explores = others and dice.random() < agents.recipe.dialogue.explore
     followed = dice.choice(others) if explores else ranking.best
     turn = Turn(prompt, baseline, tuple(candidates), live[ranking.best], live[followed])
     return turn, ranking.carried[followed]
 
 
 def _reason_to_end(
-    play: Play, cast: Cast, turns: list[Turn], dialogue: Dialogue, score: Score
+    context: EpisodeContext, agents: Agents, turns: list[Turn], dialogue: Dialogue, score: Score
 ) -> str | None:
-    rules, taken = cast.recipe.dialogue, turns[-1].taken
+    rules, taken = agents.recipe.dialogue, turns[-1].taken
     if not taken and rules.stop_when_stuck:
         return "no_candidates"
     if taken and taken.answers:
         return "answered"
-    if cast.environment.is_over(play.task, dialogue):
+    if agents.environment.is_over(context.task, dialogue):
         return "game_over"
     if rules.stop_when_solved and score.value >= SOLVED:
         return "solved"

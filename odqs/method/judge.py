@@ -1,18 +1,17 @@
 """A model that an environment puts closed questions to."""
 
 import re
-from collections import OrderedDict
 from collections.abc import Sequence
 
+from odqs.core.cache import Cache
 from odqs.core.engine import Engine
 from odqs.core.records import Message
-from odqs.method.context import PLAYING, Sampler
+from odqs.method.context import CURRENT_CONTEXT, Sampler
 from odqs.recipe import Step
 
 _LEAD = "Verdict:"
 _BEFORE_NUMBER = re.compile(r"^(?:key )?(?:question|blocker|gap|option|number)s? (?=\d)")
 _TRIES = 3
-_REMEMBERED = 20_000
 
 
 class UnreadableVerdict(Exception):
@@ -24,7 +23,7 @@ class Judge:
         self._step = step
         self._verdicts = Sampler(engine, "judge", step, "" if step.thinking else _LEAD)
         self._texts = Sampler(engine, "judge", step)
-        self._known: OrderedDict[str, str] = OrderedDict()
+        self._known: Cache[str] = Cache()
 
     async def choose(self, question: str, options: Sequence[str], *, several: bool = False) -> str:
         """One of `options`: the first that it lists, if `several` may be right.
@@ -33,18 +32,16 @@ class Judge:
         """
         form = f'Reply with one line, "{_LEAD} X", where X is one of: {", ".join(options)}.'
         text = f"{question}\n\n{form}"
-        if text not in self._known:
-            self._known[text] = await self._chosen(text, options, several)
-            if len(self._known) > _REMEMBERED:
-                self._known.popitem(last=False)
-        return self._known[text]
+        return await self._known.get(text, lambda: self._chosen(text, options, several))
 
     async def agrees(self, question: str) -> bool:
         return await self.choose(question, ("yes", "no")) == "yes"
 
     async def write(self, request: str) -> str:
         """Free text, without the judge's reasoning."""
-        (said,) = await self._texts.sample(PLAYING.get(), self._chat(request), 1, (request,))
+        (said,) = await self._texts.sample(
+            CURRENT_CONTEXT.get(), self._chat(request), 1, (request,)
+        )
         return said.text.strip()
 
     async def _chosen(self, text: str, options: Sequence[str], several: bool) -> str:
@@ -52,7 +49,7 @@ class Judge:
             # At temperature 0 another try would only repeat the first.
             warmer = {"temperature": max(0.7, self._step.temperature)} if again else {}
             (said,) = await self._verdicts.sample(
-                PLAYING.get(), self._chat(text), 1, (text, again), **warmer
+                CURRENT_CONTEXT.get(), self._chat(text), 1, (text, again), **warmer
             )
             if (option := named_option(said.text, options, several=several)) is not None:
                 return option

@@ -6,10 +6,11 @@ from typing import Self
 
 from odqs.core.concurrency import together
 from odqs.core.records import Candidate, Dialogue, Episode, Method, Reply, Score
-from odqs.method.agents import Cast
-from odqs.method.context import Play
+from odqs.method.agents import Agents
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.pairs import Pair
 from odqs.recipe.keys import PASS_AT_K
+from odqs.tasks import Task
 
 # The control's reply. The question stays, since asking alone may help the student think.
 WITHHELD = "I cannot answer that."
@@ -30,33 +31,36 @@ class Replay:
 
 @dataclass(frozen=True)
 class Trial:
-    """`margin` is the one that the pair was written with."""
+    """A pair to replay. `margin` is the one that it was written with."""
 
+    context: EpisodeContext
     dialogue: Dialogue
     chosen: Candidate
     rejected: Candidate
     margin: float
 
     @classmethod
-    def of(cls, pair: Pair, episode: Episode) -> Self:
+    def of(cls, pair: Pair, episode: Episode, seed: int) -> Self:
+        context = EpisodeContext(Task(episode.task_id, episode.task_hash, episode.task), seed)
         sides = (replace(c, flags=(), replies=(), score=None) for c in (pair.chosen, pair.rejected))
         margin = pair.score_chosen - pair.score_rejected
-        return cls(episode.dialogue_at(pair.turn), next(sides), next(sides), margin)
+        return cls(context, episode.dialogue_at(pair.turn), next(sides), next(sides), margin)
 
-    async def __call__(self, play: Play, cast: Cast) -> Replay | None:
+    async def replay(self, agents: Agents) -> Replay | None:
         """None if either question gets no reply that may be scored."""
+        CURRENT_CONTEXT.set(context := self.context)
         sides = await together(
-            cast.teacher.reply(play, self.dialogue, candidate, i)
+            agents.teacher.reply(context, self.dialogue, candidate, i)
             for i, candidate in enumerate((self.chosen, self.rejected))
         )
-        chosen, rejected = (cast.option(self.dialogue, side) for side in sides)
+        chosen, rejected = (agents.option(self.dialogue, side) for side in sides)
         if not (chosen.dialogues and rejected.dialogues):
             return None
-        withheld = cast.option(self.dialogue, replace(self.chosen, replies=(Reply(WITHHELD),)))
+        withheld = agents.option(self.dialogue, replace(self.chosen, replies=(Reply(WITHHELD),)))
         # An environment's own measure samples nothing.
-        method: Method = "fixed" if cast.recipe.score.measure == PASS_AT_K else "exact"
+        method: Method = "fixed" if agents.recipe.score.measure == PASS_AT_K else "exact"
         ranking, baseline = await asyncio.gather(
-            cast.scorer.rank(play, method, [chosen, rejected, withheld]),
-            cast.scorer.baseline(play, method, self.dialogue),
+            agents.scorer.rank(context, method, [chosen, rejected, withheld]),
+            agents.scorer.baseline(context, method, self.dialogue),
         )
         return Replay(*ranking.scores, baseline=baseline)  # type: ignore[misc]

@@ -6,31 +6,36 @@ from collections.abc import Sequence
 from odqs.core.engine import Completion
 from odqs.core.errors import ContextOverflow
 from odqs.core.records import Closing, Dialogue, Figure, Turn
-from odqs.method.agents import Cast
-from odqs.method.context import Play
+from odqs.method.agents import Agents
+from odqs.method.context import EpisodeContext
 from odqs.method.environment import Ending
 
 
 async def review(
-    play: Play, cast: Cast, turns: Sequence[Turn], dialogue: Dialogue
+    context: EpisodeContext, agents: Agents, turns: Sequence[Turn], dialogue: Dialogue
 ) -> tuple[dict[str, Figure], Closing | None]:
     attempts: defaultdict[Dialogue, list[Completion]] = defaultdict(list)
 
     async def attempt(after: Dialogue) -> Completion:
         try:
-            attempts[after] += await cast.student.attempt(play, after, draw=len(attempts[after]))
+            attempts[after] += await agents.student.attempt(
+                context, after, draw=len(attempts[after])
+            )
         except ContextOverflow:
             # Leaving the episode out of the figures would flatter a student that rambles.
             attempts[after].append(Completion("", cut_off=True))
         return attempts[after][-1]
 
-    environment, asked = cast.environment, sum(turn.asks for turn in turns)
+    environment, asked = agents.environment, sum(turn.asks for turn in turns)
     try:
-        figures = await environment.review(play.task, Ending(dialogue, asked, attempt))
+        figures = await environment.review(context.task, Ending(dialogue, asked, attempt))
     except ContextOverflow:  # the judge's
         return {}, None
     if attempts[dialogue] and not (last := attempts[dialogue][-1]).cut_off:
-        prompt = tuple(environment.attempt_prompt(play.task, dialogue))
-        if prompt[-1]["role"] == "assistant" and await environment.grade(play.task, last.text) == 1:
+        prompt = tuple(environment.attempt_prompt(context.task, dialogue))
+        if (
+            prompt[-1]["role"] == "assistant"
+            and await environment.grade(context.task, last.text) == 1
+        ):
             return figures, Closing(prompt, last.text)
     return figures, None

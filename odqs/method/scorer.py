@@ -6,16 +6,17 @@ One method scores a whole episode. Nothing here reads `pairs.*`, so export may c
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple, Protocol
 
+from odqs.core.cache import Cache
 from odqs.core.concurrency import together
 from odqs.core.engine import Engine
 from odqs.core.records import Dialogue, Method, Score
 from odqs.core.short_answer import ShortAnswer
-from odqs.method.context import Play, Sampler
+from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
-from odqs.method.gradebook import Gradebook
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs.scoring import adaptive
@@ -41,13 +42,15 @@ class Option(NamedTuple):
 class Scoring(Protocol):
     """A scorer, here or in an actor."""
 
-    async def begin(self, play: Play) -> tuple[Method, Score]:
+    async def begin(self, context: EpisodeContext) -> tuple[Method, Score]:
         """The method for this episode, and the score with no dialogue."""
 
-    async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
+    async def baseline(self, context: EpisodeContext, method: Method, dialogue: Dialogue) -> Score:
         """A score from attempts that took no part in any choice."""
 
-    async def rank(self, play: Play, method: Method, candidates: Sequence[Option]) -> Ranking:
+    async def rank(
+        self, context: EpisodeContext, method: Method, candidates: Sequence[Option]
+    ) -> Ranking:
         """Score each candidate, averaging over its dialogues: one for each of its replies."""
 
 
@@ -57,31 +60,33 @@ class Scorer:
         self._k, self._budget = recipe.score.k, recipe.score.samples
         self._environment = environment
         self._own_measure = recipe.score.measure != PASS_AT_K
-        self._gradebook = Gradebook(environment)
+        self._graded: Cache[float] = Cache()
         lead = environment.lead if recipe.attempt.is_direct else ""
         self._attempts = Sampler(student, "attempt", recipe.attempt, lead)
 
-    async def begin(self, play: Play) -> tuple[Method, Score]:
+    async def begin(self, context: EpisodeContext) -> tuple[Method, Score]:
         method = "exact" if self._own_measure else self._recipe.score.method
         if method in ("auto", "exact") and not self._own_measure:
-            method = "exact" if self._short_answer(play) else self._recipe.score.otherwise
+            method = "exact" if self._short_answer(context) else self._recipe.score.otherwise
         assert method != "auto"
-        return method, await self.baseline(play, method, ())
+        return method, await self.baseline(context, method, ())
 
-    async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
+    async def baseline(self, context: EpisodeContext, method: Method, dialogue: Dialogue) -> Score:
         if self._own_measure:
-            measured = await self._environment.measure(play.task, dialogue)
+            measured = await self._environment.measure(context.task, dialogue)
             return Score(measured, measured)
         if method == "exact":
-            return await self._computed(play, [dialogue])
-        grades = await self._grades(play, [dialogue], range(self._budget), "baseline")
+            return await self._computed(context, [dialogue])
+        grades = await self._grades(context, [dialogue], range(self._budget), "baseline")
         return self._counted(grades)
 
-    async def rank(self, play: Play, method: Method, candidates: Sequence[Option]) -> Ranking:
+    async def rank(
+        self, context: EpisodeContext, method: Method, candidates: Sequence[Option]
+    ) -> Ranking:
         if method == "exact":
-            ranking = await self._rank_computed(play, candidates)
+            ranking = await self._rank_computed(context, candidates)
         else:
-            ranking = await self._rank_sampled(play, candidates, in_rounds=method == "adaptive")
+            ranking = await self._rank_sampled(context, candidates, in_rounds=method == "adaptive")
         scores, carried = [], []
         for option, score, next_ in zip(candidates, ranking.scores, ranking.carried, strict=True):
             scores.append(replace(score, cost=option.cost))
@@ -89,31 +94,35 @@ class Scorer:
             carried.append(None if len(option.dialogues) > 1 or self._own_measure else next_)
         return Ranking(scores, ranking.best, carried)
 
-    def _short_answer(self, play: Play) -> ShortAnswer | None:
+    def _short_answer(self, context: EpisodeContext) -> ShortAnswer | None:
         if self._recipe.why_not_exact():
             return None
-        return self._environment.short_answer(play.task)
+        return self._environment.short_answer(context.task)
 
-    async def _rank_computed(self, play: Play, candidates: Sequence[Option]) -> Ranking:
+    async def _rank_computed(
+        self, context: EpisodeContext, candidates: Sequence[Option]
+    ) -> Ranking:
         compute = self._measured if self._own_measure else self._computed
-        scores = await together(compute(play, option.dialogues) for option in candidates)
+        scores = await together(compute(context, option.dialogues) for option in candidates)
         best = max(range(len(scores)), key=lambda i: scores[i].rate - candidates[i].cost)
         ranked = [s if i == best else replace(s, confidence=1.0) for i, s in enumerate(scores)]
         return Ranking(ranked, best, carried=[*scores])
 
-    async def _measured(self, play: Play, dialogues: Sequence[Dialogue]) -> Score:
-        worth = fmean(await together(self._environment.worth(play.task, d) for d in dialogues))
+    async def _measured(self, context: EpisodeContext, dialogues: Sequence[Dialogue]) -> Score:
+        worth = fmean(await together(self._environment.worth(context.task, d) for d in dialogues))
         return Score(worth, worth)
 
-    async def _computed(self, play: Play, dialogues: Sequence[Dialogue]) -> Score:
-        answer = self._short_answer(play)
+    async def _computed(self, context: EpisodeContext, dialogues: Sequence[Dialogue]) -> Score:
+        answer = self._short_answer(context)
         assert answer, "`begin` takes exact only for a short answer"
-        prompts = [self._environment.attempt_prompt(play.task, d) for d in dialogues]
-        rate = fmean(await together(self._attempts.chance(play, p, answer) for p in prompts))
+        prompts = [self._environment.attempt_prompt(context.task, d) for d in dialogues]
+        rate = fmean(
+            await together(self._attempts.answer_probability(context, p, answer) for p in prompts)
+        )
         return Score(value=1 - (1 - rate) ** self._k, rate=rate)
 
     async def _rank_sampled(
-        self, play: Play, candidates: Sequence[Option], *, in_rounds: bool
+        self, context: EpisodeContext, candidates: Sequence[Option], *, in_rounds: bool
     ) -> Ranking:
         grades: list[list[float]] = [[] for _ in candidates]
 
@@ -123,7 +132,7 @@ class Scorer:
             size = max(adaptive.ROUND, self._k - done) if in_rounds else self._budget
             size += -size % len(candidates[i].dialogues)
             numbers = range(done, min(done + size, self._budget))
-            grades[i] += await self._grades(play, candidates[i].dialogues, numbers, i)
+            grades[i] += await self._grades(context, candidates[i].dialogues, numbers, i)
 
         wanted = list(range(len(candidates)))
         while wanted:
@@ -148,7 +157,7 @@ class Scorer:
 
     async def _grades(
         self,
-        play: Play,
+        context: EpisodeContext,
         dialogues: Sequence[Dialogue],
         numbers: range,
         whose: int | str,
@@ -157,15 +166,19 @@ class Scorer:
         shares = Counter(number % len(dialogues) for number in numbers)
         batches = await together(
             self._attempts.sample(
-                play,
-                self._environment.attempt_prompt(play.task, dialogues[reply]),
+                context,
+                self._environment.attempt_prompt(context.task, dialogues[reply]),
                 n,
                 (len(dialogues[reply]), whose, reply, numbers.start),
             )
             for reply, n in shares.items()
         )
         texts = [attempt.text for batch in batches for attempt in batch]
-        return await self._gradebook.grades(play.task, texts)
+        # At a low temperature most attempts are identical, and each is graded once.
+        task, grade = context.task, self._environment.grade
+        return await together(
+            self._graded.get((task.hash, text), partial(grade, task, text)) for text in texts
+        )
 
     def _counted(self, grades: Sequence[float], confidence: float | None = None) -> Score:
         counts = Score(0.0, fmean(grades), len(grades), grades.count(1), confidence)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from odqs.core.engine import Completion, Engine
 from odqs.core.records import Candidate, Dialogue, Flag, Message
-from odqs.method.context import Play, Sampler
+from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.method.prompts import ANSWER_NOW, continued
 from odqs.recipe import Recipe
@@ -39,23 +39,23 @@ class Student:
         self._attempts = Sampler(engine, "attempt", recipe.attempt, lead)
 
     async def attempt(
-        self, play: Play, dialogue: Dialogue, n: int = 1, draw: int = 0
+        self, context: EpisodeContext, dialogue: Dialogue, n: int = 1, draw: int = 0
     ) -> list[Completion]:
         """Attempts that no score rests on."""
-        prompt = self._environment.attempt_prompt(play.task, dialogue)
-        return await self._attempts.sample(play, prompt, n, ("unscored", len(dialogue), draw))
+        prompt = self._environment.attempt_prompt(context.task, dialogue)
+        return await self._attempts.sample(context, prompt, n, ("unscored", len(dialogue), draw))
 
     async def ask(
-        self, play: Play, dialogue: Dialogue
+        self, context: EpisodeContext, dialogue: Dialogue
     ) -> tuple[tuple[Message, ...], list[Candidate]]:
         """The prompt, and all that was sampled from it in search of `ask.candidates` good ones."""
 
         async def write(messages: list[Message], **options: Any) -> Completion:
-            return (await self._questions.sample(play, messages, 1, ("lead-in",), **options))[0]
+            return (await self._questions.sample(context, messages, 1, ("lead-in",), **options))[0]
 
         ask = self._recipe.ask
-        lead_in = await self._environment.lead_in(play.task, dialogue, write)
-        prompt = continued(self._environment.ask_prompt(play.task, dialogue), lead_in or "")
+        lead_in = await self._environment.lead_in(context.task, dialogue, write)
+        prompt = continued(self._environment.ask_prompt(context.task, dialogue), lead_in or "")
         if lead_in is None:
             return tuple(prompt), [Candidate(ANSWER_NOW, answers=True)]
         # With one candidate the choice is the student's, which is what an evaluation measures.
@@ -70,9 +70,9 @@ class Student:
                 ):
                     return
                 stop = self._environment.ask_stop
-                for drawn in await sampler.sample(play, prompt, missing, (batch,), stop=stop):
+                for drawn in await sampler.sample(context, prompt, missing, (batch,), stop=stop):
                     candidate = replace(self._read(drawn), origin=origin, lead_in=lead_in)
-                    flag = await self._flag(play, dialogue, candidate, found)
+                    flag = await self._flag(context, dialogue, candidate, found)
                     found.append(replace(candidate, flags=(flag,) if flag else ()))
 
         # The student goes first, so that a question which both ask can still be a rejected side.
@@ -92,7 +92,11 @@ class Student:
         return Candidate(question, drawn.reasoning, wrapped="" if whole == question else whole)
 
     async def _flag(
-        self, play: Play, dialogue: Dialogue, candidate: Candidate, others: Sequence[Candidate]
+        self,
+        context: EpisodeContext,
+        dialogue: Dialogue,
+        candidate: Candidate,
+        others: Sequence[Candidate],
     ) -> Flag | None:
         if candidate.flags:
             return candidate.flags[0]
@@ -104,9 +108,11 @@ class Student:
             return Flag.DUPLICATE
         if candidate.answers:
             return None
-        flag = await self._environment.question_flag(play.task, dialogue, candidate.question)
+        flag = await self._environment.question_flag(context.task, dialogue, candidate.question)
         if candidate.wrapped and not flag:
             # Nobody reads what surrounds the question, but a student would be trained on it.
-            around = await self._environment.question_flag(play.task, dialogue, candidate.wrapped)
+            around = await self._environment.question_flag(
+                context.task, dialogue, candidate.wrapped
+            )
             return around if around is Flag.STATES_ANSWER else None
         return flag

@@ -5,7 +5,7 @@ from dataclasses import replace
 from odqs.core.concurrency import together
 from odqs.core.engine import Completion, Engine
 from odqs.core.records import Candidate, Dialogue, Exchange, Flag, Reply
-from odqs.method.context import Play, Sampler
+from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
 
@@ -18,21 +18,21 @@ class Teacher:
         self._environment = environment
         self._replies = Sampler(engine, "reply", recipe.reply) if engine else None
 
-    async def solves(self, play: Play) -> bool:
+    async def solves(self, context: EpisodeContext) -> bool:
         assert self._replies, "a recipe with no teacher cannot ask for this"
-        prompt = self._environment.solve_prompt(play.task)
+        prompt = self._environment.solve_prompt(context.task)
         room = max(self._recipe.reply.max_tokens, self._recipe.attempt.max_tokens)
         solutions = replace(self._replies, name="solve")
-        (solution,) = await solutions.sample(play, prompt, 1, (), max_tokens=room)
-        return await self._environment.grade(play.task, solution.text) == 1
+        (solution,) = await solutions.sample(context, prompt, 1, (), max_tokens=room)
+        return await self._environment.grade(context.task, solution.text) == 1
 
     async def reply(
-        self, play: Play, dialogue: Dialogue, candidate: Candidate, index: int | str
+        self, context: EpisodeContext, dialogue: Dialogue, candidate: Candidate, index: int | str
     ) -> Candidate:
         """The candidate with its replies. One that is already dropped costs no request."""
         if candidate.answers or not self._recipe.dialogue.admits(candidate.flags):
             return candidate
-        task, question = play.task, candidate.question
+        task, question = context.task, candidate.question
         keep_leaks = self._recipe.dialogue.leaks == "keep"
 
         async def checked(drawn: Completion) -> Reply:
@@ -45,7 +45,7 @@ class Teacher:
             if not self._replies:
                 return [] if again else [await checked(Completion(""))]
             prompt = self._environment.reply_prompt(task, dialogue, question, again=again)
-            drawn = await self._replies.sample(play, prompt, n, (index, again))
+            drawn = await self._replies.sample(context, prompt, n, (index, again))
             return await together(map(checked, drawn))
 
         replies = await draw(self._recipe.reply.samples, again=False)

@@ -1,5 +1,5 @@
 """A recipe: its keys, how its file is read, and whether a run may resume under it."""
 
-from odqs.recipe.keys import PairRules, Recipe, Role, Step
+from odqs.recipe.keys import Models, PairRules, Recipe, Role, Step
 
-__all__ = ["PairRules", "Recipe", "Role", "Step"]
+__all__ = ["Models", "PairRules", "Recipe", "Role", "Step"]

@@ -285,13 +285,47 @@ class Train(Section):
         return _without_secrets(args)
 
 
-class Recipe(Section):
-    seed: Annotated[int, _Number] = 0
-    tasks: Tasks
-    student: Role
+class Models(Section):
+    """The models of a job, and where and at what cost they may run."""
+
+    student: Role | None = None
     teacher: Role | None = None
     peer: Role | None = None
     judge: Role | None = None
+    stop: Stop = Stop()
+    cluster: Cluster = Cluster()
+
+    @property
+    def roles(self) -> Mapping[str, Role]:
+        return {name: role for name in ROLES if (role := getattr(self, name))}
+
+    def only(self, *roles: str) -> "Models":
+        """These settings, for a job that needs only some of the roles."""
+        kept: dict[str, Any] = {name: self.roles.get(name) for name in roles}
+        return Models.model_construct(stop=self.stop, cluster=self.cluster, **kept)
+
+    @model_validator(mode="after")
+    def _servable(self) -> Self:
+        if self.stop.usd and not any(role.prices for role in self.roles.values()):
+            raise ValueError("stop.usd: no role has prices. Set teacher.prices or student.prices")
+        for name, role in self.roles.items():
+            if role.base_url and role.engine in ("vllm", "transformers"):
+                raise ValueError(
+                    f"{name}.base_url: the {role.engine} engine loads the model itself. "
+                    f"To reach a server, set {name}.engine to openai"
+                )
+            if role.adapter and (role.base_url or role.engine == "openai"):
+                raise ValueError(
+                    f"{name}.adapter: a server loads its own adapters. "
+                    f"Give the name that it serves the adapter under as {name}.model"
+                )
+        return self
+
+
+class Recipe(Models):
+    seed: Annotated[int, _Number] = 0
+    tasks: Tasks
+    student: Role
     select: Select = Select()
     dialogue: DialogueRules = DialogueRules()
     ask: Ask = Ask()
@@ -301,14 +335,8 @@ class Recipe(Section):
     score: ScoreRules = ScoreRules()
     pairs: PairRules = PairRules()
     splits: dict[str, Share] = {"train": 0.9, "test": 0.1}
-    stop: Stop = Stop()
-    cluster: Cluster = Cluster()
     publish: Publish = Publish()
     train: Train = Train()
-
-    @property
-    def roles(self) -> Mapping[str, Role]:
-        return {name: role for name in ROLES if (role := getattr(self, name))}
 
     @property
     def measure_name(self) -> str:
@@ -365,17 +393,4 @@ class Recipe(Section):
                 f"dialogue.assess_after: no turn follows turn {after}. "
                 "Lower it, or raise dialogue.turns"
             )
-        if self.stop.usd and not any(role.prices for role in self.roles.values()):
-            raise ValueError("stop.usd: no role has prices. Set teacher.prices or student.prices")
-        for name, role in self.roles.items():
-            if role.base_url and role.engine in ("vllm", "transformers"):
-                raise ValueError(
-                    f"{name}.base_url: the {role.engine} engine loads the model itself. "
-                    f"To reach a server, set {name}.engine to openai"
-                )
-            if role.adapter and (role.base_url or role.engine == "openai"):
-                raise ValueError(
-                    f"{name}.adapter: a server loads its own adapters. "
-                    f"Give the name that it serves the adapter under as {name}.model"
-                )
         return self

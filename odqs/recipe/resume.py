@@ -6,9 +6,11 @@ default on both sides and blocks nothing.
 
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeVar
 
-from odqs.recipe.keys import Recipe
+from odqs.recipe.keys import Models
+
+Settings = TypeVar("Settings", bound=Models)
 
 # Which tasks are played, where and how fast, and what is derived afterwards. The source may move,
 # since each task's own text is compared.
@@ -31,14 +33,14 @@ _FREE_IN_A_ROLE = [
 ]
 
 
-def data_keys(recipe: Recipe) -> dict[str, Any]:
+def data_keys(recipe: Models) -> dict[str, Any]:
     """The keys that decide what kind of episodes a recipe gives."""
     free = _FREE + [f"{role}.{key}" for role in recipe.roles for key in _FREE_IN_A_ROLE]
     leaves = _leaves(recipe.model_dump())
     return {key: v for key, v in leaves if not any(fnmatchcase(key, rule) for rule in free)}
 
 
-def changes_to_data(stored: Recipe, wanted: Recipe) -> list[str]:
+def changes_to_data(stored: Models, wanted: Models) -> list[str]:
     """Each change that would make new episodes differ in kind from the stored ones."""
     before, after = data_keys(stored), data_keys(wanted)
     return [
@@ -48,7 +50,7 @@ def changes_to_data(stored: Recipe, wanted: Recipe) -> list[str]:
     ]
 
 
-def with_stored_engines(wanted: Recipe, stored: Recipe) -> Recipe:
+def with_stored_engines(wanted: Settings, stored: Models) -> Settings:
     """On a resumed run, `auto` is the engine that it was the first time."""
     roles = {
         name: role.model_copy(update={"engine": stored.roles[name].engine})

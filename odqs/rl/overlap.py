@@ -3,16 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from odqs.core.words import topic_stems
 from odqs.environments.blockers.registry import Blocker
 
-_COMMON = frozenset(
-    re.findall(
-        r"\w+",
-        """a an and any are as at be but by can could did do does each for from given has have how
-        i if in is it its many me much my no not of on or our please said should so that the their
-        there this to use used was we were what when where which who why will with would you""",
-    )
-)
 _CLOSE = 0.4
 
 
@@ -41,5 +34,4 @@ def _shared(question: str, text: str) -> float:
 
 
 def _words(text: str) -> set[str]:
-    words = set(re.findall(r"[^\W_]+", text.casefold())) - _COMMON
-    return {re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)$", "", word) for word in words}
+    return topic_stems(set(re.findall(r"[^\W_]+", text.casefold())))

@@ -13,7 +13,7 @@ from odqs.core.short_answer import ShortAnswer
 from odqs.core.thinking import split_reasoning
 from odqs.environments.blockers import BlockersEnvironment
 from odqs.environments.blockers.registry import IRRELEVANT, blockers_of
-from odqs.method.context import PLAYING
+from odqs.method.context import CURRENT_CONTEXT
 from odqs.method.environment import Environment
 from odqs.method.judge import Judge
 from odqs.method.student import gist
@@ -56,7 +56,7 @@ class Respondent:
             note = _note_for(task, question) or _CANNOT_SAY
             leaks = await self._environment.leaks(task, dialogue, Exchange(question, note))
             return _CANNOT_SAY if leaks else note
-        replied = await self._teacher.reply(PLAYING.get(), dialogue, Candidate(question), 0)
+        replied = await self._teacher.reply(CURRENT_CONTEXT.get(), dialogue, Candidate(question), 0)
         return replied.exchanges[0].reply if replied.exchanges else _CANNOT_SAY
 
     async def helps(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> bool:
@@ -100,5 +100,7 @@ class _ChatEngine:
             completions.append(Completion(text, reasoning))
         return completions, Usage(requests=request.n, samples=request.n)
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+    async def answer_probability(
+        self, request: Request, answer: ShortAnswer
+    ) -> tuple[float, Usage]:
         raise NotImplementedError("a chat function gives no probabilities")

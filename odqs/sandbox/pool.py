@@ -3,15 +3,13 @@
 import hashlib
 import json
 import threading
-from collections import OrderedDict
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
+from odqs.core.cache import Cache
 from odqs.core.verdict import Verdict
 from odqs.sandbox.job import Job
 from odqs.sandbox.runner import Runner, SandboxFault
-
-_REMEMBERED_JOBS = 20_000
 
 
 class Sandbox:
@@ -23,21 +21,14 @@ class Sandbox:
         self._threads = ThreadPoolExecutor(workers, thread_name_prefix="odqs-sandbox")
         self._lock = threading.Lock()
         self._runners: dict[int, Runner] = {}
-        self._verdicts: OrderedDict[bytes, Future[Verdict]] = OrderedDict()
+        self._verdicts: Cache[Verdict] = Cache()
         self._closed = False
 
     def submit(self, job: Job) -> Future[Verdict]:
         """Identical jobs share one future, so a caller must not cancel it."""
         key = hashlib.sha256(json.dumps(job).encode()).digest()
         with self._lock:
-            future = self._verdicts.pop(key, None)
-            if future is None or (future.done() and (future.cancelled() or future.exception())):
-                future = self._threads.submit(self._run, job)
-                self.runs += 1
-            self._verdicts[key] = future
-            if len(self._verdicts) > _REMEMBERED_JOBS:
-                self._verdicts.popitem(last=False)
-        return future
+            return self._verdicts.future(key, partial(self._enqueue, job))
 
     def close(self) -> None:
         """Stop every process. Jobs that are running or waiting raise."""
@@ -50,6 +41,10 @@ class Sandbox:
             _, runner = self._runners.popitem()
             if not runner.closed:
                 runner.close()
+
+    def _enqueue(self, job: Job) -> Future[Verdict]:
+        self.runs += 1
+        return self._threads.submit(self._run, job)
 
     def _run(self, job: Job) -> Verdict:
         thread = threading.get_ident()

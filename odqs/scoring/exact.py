@@ -31,7 +31,7 @@ class Branch:
     probability: float
 
 
-async def chance_of(
+async def answer_probability(
     answer: ShortAnswer, branches: Callable[[tuple[int, ...]], Awaitable[Sequence[Branch]]]
 ) -> float:
     """Sum the probability of the outputs that state `answer`."""

@@ -25,7 +25,7 @@ class AsksAboutBoth(SimulatedEngine):
         things = re.search(r"has (\w+) and (\w+)", request.messages[-1]["content"]).groups()
         return [Completion(f"How many {thing}?") for thing in things[: request.n]], Usage(1)
 
-    async def chance(self, request, answer):
+    async def answer_probability(self, request, answer):
         return float(f" {answer.value} " in request.messages[-1]["content"]), Usage(1)
 
 

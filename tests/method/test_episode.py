@@ -7,11 +7,11 @@ import pytest
 from odqs.core.engine import Completion
 from odqs.core.errors import ContextOverflow
 from odqs.core.records import Flag
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
 from odqs.method.pairs import Pairing
 from odqs.tasks import Task
-from tests.stage import PEARS, Scripted, cast_of, recipe_with
+from tests.stage import PEARS, Scripted, agents_of, recipe_with
 
 GOOD, DULL, ODD = "Which operation fits?", "What colour are they?", "Is it raining?"
 HINT = "Multiply the layers by the pears in each."
@@ -49,8 +49,8 @@ async def play(asking, replying, overrides=None, task=PEARS, number=0):
         "dialogue.explore": 0,
         "score.method": "fixed",
     }
-    cast = cast_of(recipe_with(keys | (overrides or {})), asking, replying)
-    return await play_episode(Play(task, number=number), cast)
+    agents = agents_of(recipe_with(keys | (overrides or {})), asking, replying)
+    return await play_episode(EpisodeContext(task, play=number), agents)
 
 
 def pairs_of(episode):
@@ -298,12 +298,14 @@ async def test_code_task_is_played_with_its_tests_hidden():
         return solution if HINT in last(request) else solution.replace("3 *", "4 +")
 
     asking, replying = Scripted(say), teacher({ODD: solution})
-    cast = cast_of(recipe, asking, replying)
+    agents = agents_of(recipe, asking, replying)
     row = {
         "question": "Scale a number.",
         "tests": ["assert triple(2) == 6", "assert triple(77) == 231"],
     }
-    episode = await play_episode(Play(Task("t", "0", cast.environment.read(row))), cast)
+    episode = await play_episode(
+        EpisodeContext(Task("t", "0", agents.environment.read(row))), agents
+    )
 
     assert [(p.chosen.question, p.rejected.question) for p in pairs_of(episode)] == [(GOOD, DULL)]
     assert episode.turns[0].candidates[2].flags == (Flag.LEAK,)
@@ -311,6 +313,6 @@ async def test_code_task_is_played_with_its_tests_hidden():
     assert "triple(2)" in seen
     assert "231" not in seen
 
-    broken = cast.environment.read(row | {"reference": "def triple(n):\n    return n"})
-    skipped = await play_episode(Play(Task("u", "1", broken)), cast)
+    broken = agents.environment.read(row | {"reference": "def triple(n):\n    return n"})
+    skipped = await play_episode(EpisodeContext(Task("u", "1", broken)), agents)
     assert (skipped.status, skipped.reason) == ("skipped", "reference_fails")

@@ -3,13 +3,13 @@
 import pytest
 
 from odqs.core.records import Figure, Flag
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
 from odqs.method.pairs import Pairing
 from odqs.method.prompts import ANSWER_NOW
 from odqs.scoring.posterior import Count, Posterior
 from odqs.tasks import Task
-from tests.stage import PEARS, Scripted, cast_of, recipe_with
+from tests.stage import PEARS, Scripted, agents_of, recipe_with
 
 FACT = "A layer has 6 pears."
 GAPPED = Task(
@@ -34,7 +34,9 @@ async def play(task, says=(GOOD, DULL), *, chance=lambda r: float(knows(r)), **k
     rules = {"dialogue.may_answer": True, "dialogue.explore": 0, "ask.resamples": 0}
     recipe = recipe_with(rules | {"ask.candidates": 2} | keys)
     teacher = Scripted(lambda r, i: FACT if GOOD in r.messages[-1]["content"] else "No idea.")
-    episode = await play_episode(Play(task), cast_of(recipe, Scripted(say, chance), teacher))
+    episode = await play_episode(
+        EpisodeContext(task), agents_of(recipe, Scripted(say, chance), teacher)
+    )
     pairing = Pairing(recipe.pairs)
     pairs = [(p.turn, p.chosen.question, p.rejected.question) for p in pairing.pairs(episode)]
     return episode, pairs, pairing.lost

@@ -1,6 +1,6 @@
 import pytest
 
-from odqs.method.context import PLAYING, Play
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.judge import Judge, UnreadableVerdict, named_option
 from odqs.recipe.keys import Judging
 from tests.stage import PEARS, Scripted
@@ -32,10 +32,10 @@ def test_option_is_not_mistaken_for_its_prefix():
 
 
 async def test_unreadable_verdict_is_asked_for_again_and_is_never_a_no():
-    PLAYING.set(play := Play(PEARS))
+    CURRENT_CONTEXT.set(context := EpisodeContext(PEARS))
     judge = Judge(Scripted(lambda r, i: "Verdict: yes" if r.temperature else "Hm."), Judging())
     assert await judge.agrees("Is it so?")
     assert await judge.agrees("Is it so?")
-    assert play.usage["judge"].requests == 2
+    assert context.usage["judge"].requests == 2
     with pytest.raises(UnreadableVerdict, match="stronger judge"):
         await Judge(Scripted(lambda r, i: "Hm."), Judging()).agrees("Is it so?")

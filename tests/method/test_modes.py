@@ -4,20 +4,20 @@ import pytest
 
 from odqs import InputError
 from odqs.core.records import Flag
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
 from odqs.method.pairs import Pairing
 from odqs_pipelines.jobs.export.rows import Rows
 from tests.method.test_episode import DULL, GOOD, HINT, ODD, is_ask, last, play, student, teacher
-from tests.stage import PEARS, Scripted, cast_of, recipe_with
+from tests.stage import PEARS, Scripted, agents_of, recipe_with
 
 
 async def test_peers_question_may_be_chosen_and_is_never_rejected():
     keys = {"peer.model": "peer", "ask.candidates": 2, "ask.peer_candidates": 2}
     recipe = recipe_with(keys | {"dialogue.turns": 1})
     peer = student(DULL, "Is it Tuesday?", GOOD)
-    cast = cast_of(recipe, student(DULL, ODD), teacher(), peer=peer)
-    episode = await play_episode(Play(PEARS), cast)
+    agents = agents_of(recipe, student(DULL, ODD), teacher(), peer=peer)
+    episode = await play_episode(EpisodeContext(PEARS), agents)
 
     pairs = Pairing(recipe.pairs).pairs(episode)
     assert [(p.chosen.question, p.rejected.question) for p in pairs] == [(GOOD, DULL), (GOOD, ODD)]

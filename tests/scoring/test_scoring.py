@@ -12,12 +12,12 @@ from odqs import pass_at_k
 from odqs.core.records import Exchange, Score
 from odqs.core.short_answer import ShortAnswer
 from odqs.environments.math.grader import grade
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.scorer import Option
 from odqs.scoring.adaptive import leader, unsettled
-from odqs.scoring.exact import Branch, chance_of
+from odqs.scoring.exact import Branch, answer_probability
 from odqs.scoring.posterior import Count, Posterior
-from tests.stage import PEARS, Scripted, cast_of, recipe_with
+from tests.stage import PEARS, Scripted, agents_of, recipe_with
 
 
 @given(
@@ -96,16 +96,16 @@ async def test_next_baseline_does_not_inherit_the_winners_luck(method):
     def say(request, i):
         return "Answer: 18" if random.Random(request.seed + i).random() < 0.1 else "Answer: 9"
 
-    scorer = cast_of(recipe_with(), Scripted(say), None).scorer
+    scorer = agents_of(recipe_with(), Scripted(say), None).scorer
     branches = [Option([(Exchange("Why?", f"Hint {i}."),)]) for i in range(5)]
     winners, baselines = [], []
     for n in range(100):
-        play = Play(PEARS, number=n)
-        ranking = await scorer.rank(play, method, branches)
+        context = EpisodeContext(PEARS, play=n)
+        ranking = await scorer.rank(context, method, branches)
         carried = ranking.carried[ranking.best]
         winners.append(ranking.scores[ranking.best].value)
         baselines.append(
-            (carried or await scorer.baseline(play, method, branches[0].dialogues[0])).value
+            (carried or await scorer.baseline(context, method, branches[0].dialogues[0])).value
         )
     true = 1 - 0.9**5
     assert fmean(winners) > true + 0.2
@@ -174,4 +174,4 @@ async def test_chance_adds_up_every_tokenization_and_spelling():
         ]
 
     expected = 0.4 * (0.5 + 0.25 * 0.6) + 0.3 * 0.5 + 0.1
-    assert await chance_of(ShortAnswer(Decimal(18)), branches) == pytest.approx(expected)
+    assert await answer_probability(ShortAnswer(Decimal(18)), branches) == pytest.approx(expected)

@@ -1,24 +1,24 @@
-"""The gate, the bundles and the ledger."""
+"""The limiter, the bundles and the budget."""
 
 import asyncio
 
 import pytest
 
 from odqs.core.errors import BudgetSpent
-from odqs_workers.budget import Ledger
+from odqs_workers.budget import Budget
 from odqs_workers.bundles import Bundles
-from odqs_workers.limiter import Gate
+from odqs_workers.limiter import PriorityLimiter
 
 
-async def test_gate_serves_the_oldest_episode_first_and_survives_a_cancelled_waiter():
-    gate, served = Gate(1), []
+async def test_limiter_serves_the_oldest_episode_first_and_survives_a_cancelled_waiter():
+    limiter, served = PriorityLimiter(1), []
 
     async def request(order):
-        async with gate.entered(order):
+        async with limiter.entered(order):
             await asyncio.sleep(0)
             served.append(order)
 
-    async with gate.entered(0):
+    async with limiter.entered(0):
         tasks = {order: asyncio.create_task(request(order)) for order in (7, 2, 1, 5)}
         await asyncio.sleep(0)
         tasks[1].cancel()
@@ -40,13 +40,13 @@ async def test_calls_of_one_key_travel_together():
     assert sent == [[0, 2, 4], [1, 3], [6]]
 
 
-async def test_ledger_holds_back_what_might_pass_the_cap():
-    ledger = Ledger(cap=10, spent=3)
-    first = await ledger.hold(5)
-    second = asyncio.create_task(ledger.hold(5))
+async def test_budget_holds_back_what_might_pass_the_cap():
+    budget = Budget(cap=10, spent=3)
+    first = await budget.hold(5)
+    second = asyncio.create_task(budget.hold(5))
     await asyncio.sleep(0.01)
     assert not second.done()
-    await ledger.settle(first, 2)
-    await ledger.settle(await second, 5)
+    await budget.settle(first, 2)
+    await budget.settle(await second, 5)
     with pytest.raises(BudgetSpent):
-        await ledger.hold(0.1)
+        await budget.hold(0.1)

@@ -65,7 +65,7 @@ def test_exact_score_agrees_with_sampling(engine, answer, other):
     engine, run = engine
     task = f"The number is {answer} or {other}. Write just one of them."
     request = Request(chat(task), temperature=0.7, max_tokens=8, n=128, seed=1, lead="Answer:")
-    chance, _ = run(engine.chance(request, ShortAnswer(Decimal(answer))))
+    chance, _ = run(engine.answer_probability(request, ShortAnswer(Decimal(answer))))
     attempts, _ = run(engine.sample(request))
     correct = sum(run(grade(attempt.text, answer)).holds for attempt in attempts)
 

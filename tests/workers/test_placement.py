@@ -11,7 +11,9 @@ CUDA = dict.fromkeys(("student", "teacher"), Installed("gpu", True))
 
 def groups_of(overrides, gpus):
     return plan(
-        recipe_with({"student.engine": "vllm", "teacher.engine": "vllm"} | overrides), CUDA, gpus
+        recipe_with({"student.engine": "vllm", "teacher.engine": "vllm"} | overrides).roles,
+        CUDA,
+        gpus,
     )
 
 
@@ -90,6 +92,6 @@ def test_more_replicas_than_gpus_wait_for_gpus_and_do_not_halve_the_memory():
 def test_three_models_on_two_gpus_get_halves():
     builds = dict.fromkeys(("student", "teacher", "peer"), Installed("gpu", True))
     keys = {f"{name}.engine": "vllm" for name in builds} | {"peer.model": "peer"}
-    groups = plan(recipe_with(keys), builds, 2)
+    groups = plan(recipe_with(keys).roles, builds, 2)
     assert [group.resources for group in groups] == [{"GPU": 0.5}] * 3
     assert shortfall(groups, [{"GPU": 2}]) is None

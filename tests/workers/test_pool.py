@@ -28,8 +28,8 @@ class Replica:
 
 @ray.remote(num_cpus=0)
 class Caller:
-    async def call(self, pool, lanes):
-        return await asyncio.gather(*(pool.call(lane, "ping") for lane in lanes))
+    async def call(self, pool, slots):
+        return await asyncio.gather(*(pool.call(slot, "ping") for slot in slots))
 
 
 def is_down(actor):

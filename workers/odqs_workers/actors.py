@@ -10,27 +10,24 @@ import re
 import sys
 import time
 import uuid
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import ray
 from ray.util.metrics import Counter
 
 from odqs.core.concurrency import together
-from odqs.core.engine import Engine, Request
+from odqs.core.engine import Request
 from odqs.core.errors import ContextOverflow, OdqsError
-from odqs.core.records import Failure, Usage
+from odqs.core.records import Usage
 from odqs.core.short_answer import ShortAnswer
-from odqs.method.agents import Cast, Script
-from odqs.method.context import PLAYING, Play
-from odqs.method.environment import Environment
-from odqs.method.scorer import Scoring
-from odqs.recipe import Recipe
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
-from odqs_workers.limiter import Gate
+from odqs_workers.limiter import PriorityLimiter
 from odqs_workers.remote import EngineCall
+from odqs_workers.slots import CURRENT_SLOT, Failed, Slot, outcome_of
 
 T = TypeVar("T")
 
@@ -66,7 +63,7 @@ class EngineActor(Actor):
     def __init__(self, name: str, setup: Setup, custom: type[HostedEngine] | None) -> None:
         super().__init__(name)
         self._role = setup.role
-        self._gate = Gate(setup.concurrency)
+        self._limiter = PriorityLimiter(setup.concurrency)
         self._used, self._counted = Usage(), Usage()
         self._served_at = 0.0
         self._trouble: OdqsError | None = None
@@ -100,10 +97,12 @@ class EngineActor(Actor):
         # An API engine times each of its tries itself.
         engine = self._engine
         limit = None if self._role.engine == "openai" else self._role.timeout_seconds
-        async with self._gate.entered(request.order):
+        async with self._limiter.entered(request.order):
             began = time.monotonic()
             try:
-                work = engine.chance(request, answer) if answer else engine.sample(request)
+                work = (
+                    engine.answer_probability(request, answer) if answer else engine.sample(request)
+                )
                 result, usage = await self._while_serving(work, limit)
             except EngineDead:
                 self._restart("the engine died")
@@ -150,40 +149,36 @@ def _logged_errors() -> str:
     return "".join(f"\n{line}" for line in dict.fromkeys(re.findall(r"\b\w+Error: .*", text)))
 
 
-class CastActor(Actor):
-    def __init__(
-        self,
-        name: str,
-        recipe: Recipe,
-        kind: type[Environment],
-        engines: Mapping[str, Engine],
-        scorer: Scoring | None = None,
-    ) -> None:
+class Worker(Protocol):
+    """What an actor builds from the job's engines, and hands to the function that it applies."""
+
+    def check(self) -> None:
+        """Raise `OdqsError` if this machine cannot do the work."""
+
+
+class WorkerActor(Actor):
+    def __init__(self, name: str, build: Callable[..., Worker], *args: object) -> None:
         super().__init__(name)
-        self._cast = Cast.of(recipe, kind, engines, scorer)
+        self._worker: Any = build(*args)
 
     async def check(self) -> Usage:
-        await asyncio.to_thread(self._cast.environment.check)
+        await asyncio.to_thread(self._worker.check)
         return Usage()
 
-
-class ScorerActor(CastActor):
-    async def score(self, method: str, play: Play, *args: object) -> tuple[Any, dict[str, Usage]]:
-        """Call one of the `Scoring` methods, and return what it used beside its result."""
-        PLAYING.set(play)
-        result = await getattr(self._cast.scorer, method)(play, *args)
-        self.count(scorings=1)
-        return result, play.usage
-
-
-class RolloutActor(CastActor):
-    async def play(self, play: Play, script: Script[T]) -> T | Failure:
-        try:
-            outcome = await self._cast.perform(script, play)
-        except OdqsError:
-            raise
-        except Exception as error:
-            self.count(failures=1)
-            return Failure(play.task.id, play.number, f"{type(error).__name__}: {error}")
-        self.count(episodes=1)
+    async def apply(
+        self, slot: Slot, function: Callable[[Any, Any], Awaitable[T]], item: object
+    ) -> T | Failed:
+        CURRENT_SLOT.set(slot)
+        outcome = await outcome_of(function(item, self._worker))
+        self.count(**{"failures" if isinstance(outcome, Failed) else "episodes": 1})
         return outcome
+
+    async def score(
+        self, slot: Slot, method: str, context: EpisodeContext, *args: object
+    ) -> tuple[Any, dict[str, Usage]]:
+        """Call one of the `Scoring` methods, and return what it used beside its result."""
+        CURRENT_SLOT.set(slot)
+        CURRENT_CONTEXT.set(context)
+        result = await getattr(self._worker.scorer, method)(context, *args)
+        self.count(scorings=1)
+        return result, context.usage

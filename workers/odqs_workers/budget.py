@@ -6,7 +6,7 @@ import itertools
 from odqs.core.errors import BudgetSpent
 
 
-class Ledger:
+class Budget:
     """A request holds its worst-case cost while it runs, so requests in flight cannot pass the cap.
 
     When nothing is held, one request may start as long as any money is left. That lets a run use

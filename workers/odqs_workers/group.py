@@ -1,133 +1,158 @@
-"""A job's actors: starting them, watching them and ending them."""
+"""A job's actors, which map an async function over items."""
 
 import asyncio
 import math
 import os
 import sys
 import uuid
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import ray
 from pydantic import SecretStr
 from ray import cloudpickle
 from ray.exceptions import RayActorError
 
-from odqs.core.concurrency import together
+from odqs.core.concurrency import run_interruptibly, together
 from odqs.core.errors import OdqsError
-from odqs.core.records import Failure, Usage
+from odqs.core.records import Usage
 from odqs.environments import find_environment
-from odqs.method.agents import Script
-from odqs.method.context import Play
-from odqs.recipe import Recipe
+from odqs.method.agents import Agents
+from odqs.recipe import Models, Recipe
 from odqs.storage.adapters import read_adapter
-from odqs_workers.actors import EngineActor, RolloutActor, ScorerActor
-from odqs_workers.budget import Ledger
+from odqs_workers.actors import EngineActor, Worker, WorkerActor
+from odqs_workers.budget import Budget
 from odqs_workers.cluster import connected
 from odqs_workers.engines import Setup, engine_class
-from odqs_workers.health import Watch
-from odqs_workers.placement import LOCAL, Group, Resources
+from odqs_workers.health import HealthCheck
+from odqs_workers.placement import LOCAL, Resources
 from odqs_workers.pool import Pool, result_of
 from odqs_workers.remote import CappedEngine, RemoteEngine, RemoteScorer
-from odqs_workers.resources import ray_options, survey
+from odqs_workers.resources import plan_resources, ray_options
+from odqs_workers.slots import Failed, Item, Result, Slot, map_in_slots
 
-T = TypeVar("T")
+W = TypeVar("W", bound=Worker)
 
-# One rollout actor and one scorer actor for about this many episodes in flight.
-_EPISODES_AN_ACTOR = 512
+# One rollout actor and one scorer actor for about this many items in flight.
+_SLOTS_AN_ACTOR = 512
 
 
-class Crew:
-    """`lanes` episodes in flight keep every engine full."""
+class ActorGroup(Generic[W]):
+    """Engine actors for a job's roles, and rollout actors that call them.
 
-    def __init__(self, recipe: Recipe, groups: Sequence[Group], spent: float) -> None:
-        self.recipe = recipe
+    Each rollout actor holds a worker, `build(engines, scorer)`. Scorer actors are started only
+    where there is a student, whose attempts they score.
+    """
+
+    def __init__(self, settings: Models, build: Callable[..., W], spent: float) -> None:
+        self.roles, deployments = plan_resources(settings)
+        self._cluster = settings.cluster
         self._job = uuid.uuid4().hex[:6]
-        self._watches: list[Watch] = []
-        self._longest_request = max(10, *(role.timeout_seconds for role in recipe.roles.values()))
-        capacity = sum(group.concurrency * group.role.replicas for group in groups)
-        self.lanes = recipe.cluster.episodes or max(2, capacity)
+        self._health: list[HealthCheck] = []
+        self._longest_request = max(10, *(role.timeout_seconds for role in self.roles.values()))
+        capacity = sum(
+            deployment.concurrency * deployment.role.replicas for deployment in deployments
+        )
+        # This many items in flight keep every engine full.
+        self._slots = self._cluster.episodes or max(2, capacity)
 
-        self._ledger: Any = None
-        ledger = None
-        if recipe.stop.usd:
+        self._budget: Any = None
+        budget = None
+        if settings.stop.usd:
             # It is not restarted, which would forget the spending, so it lives beside the driver.
             here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-            ledger = Pool("ledger", [name := f"ledger-{self._job}"], 0)
-            self._ledger = (
-                ray.remote(Ledger)
+            budget = Pool("budget", [name := f"budget-{self._job}"], 0)
+            self._budget = (
+                ray.remote(Budget)
                 .options(name=name, num_cpus=0, max_concurrency=10**6, label_selector=here)
-                .remote(recipe.stop.usd, spent, self._longest_request)
+                .remote(settings.stop.usd, spent, self._longest_request)
             )
 
         engines: dict[str, RemoteEngine] = {}
-        on_cpus = sum(g.role.replicas for g in groups if g.role.engine in LOCAL)
-        for group in groups:
-            role = group.role
+        on_cpus = sum(d.role.replicas for d in deployments if d.role.engine in LOCAL)
+        for deployment in deployments:
+            role = deployment.role
             # The key travels as an argument, since the dashboard shows a runtime environment.
             key = os.environ.get(role.api_key_env) if role.engine == "openai" else None
             setup = Setup(
-                name=group.name,
+                name=deployment.name,
                 role=role,
-                concurrency=group.concurrency,
-                gpus=group.resources.get("GPU", 0),
+                concurrency=deployment.concurrency,
+                gpus=deployment.resources.get("GPU", 0),
                 neighbours=math.ceil(on_cpus / sum(node["Alive"] for node in ray.nodes())) or 1,
-                wait_seconds=recipe.cluster.wait_seconds,
+                wait_seconds=self._cluster.wait_seconds,
                 api_key=SecretStr(key) if key else None,
                 adapter=read_adapter(role.adapter) if role.adapter else None,
             )
             custom = _portable(engine_class(role.engine)) if ":" in role.engine else None
             pool = self._start(
-                EngineActor, group.name, role.replicas, group.resources, setup, custom
+                EngineActor, deployment.name, role.replicas, deployment.resources, setup, custom
             )
-            capped = CappedEngine(pool, role.prices, ledger) if role.prices and ledger else None
-            engines |= dict.fromkeys(group.roles, capped or RemoteEngine(pool))
+            capped = CappedEngine(pool, role.prices, budget) if role.prices and budget else None
+            engines |= dict.fromkeys(deployment.roles, capped or RemoteEngine(pool))
 
-        kind = _portable(find_environment(recipe.tasks.kind))
-        enough = math.ceil(self.lanes / _EPISODES_AN_ACTOR)
-        scorers = self._start(
-            ScorerActor, "scorer", recipe.cluster.scorers or enough, {}, recipe, kind, engines
-        )
-        self._rollouts = self._start(
-            RolloutActor,
-            "rollout",
-            recipe.cluster.rollouts or enough,
-            {},
-            *(recipe, kind, engines, RemoteScorer(scorers)),
-        )
+        enough, scorer = math.ceil(self._slots / _SLOTS_AN_ACTOR), None
+        if "student" in engines:
+            count = self._cluster.scorers or enough
+            scorer = RemoteScorer(self._start(WorkerActor, "scorer", count, {}, build, engines))
+        count = self._cluster.rollouts or enough
+        self._rollouts = self._start(WorkerActor, "rollout", count, {}, build, engines, scorer)
 
-    async def play(self, play: Play, script: Script[T]) -> T | Failure:
-        """Raises only what ends the whole job."""
-        try:
-            outcome: T | Failure = await self._rollouts.call(play.lane, "play", play, script)
-        except RuntimeError as error:
-            return Failure(play.task.id, play.number, str(error))
-        return outcome
+    def map(
+        self,
+        function: Callable[[Item, W], Awaitable[Result]],
+        items: Iterable[Item],
+        record: Callable[[Item, Result | Failed], object],
+        *,
+        on_start: Callable[[], object] = lambda: None,
+        **limits: Callable[..., bool],
+    ) -> None:
+        """Apply `function` to each item on the actors, and pass the outcomes to `record`.
+
+        `on_start` is called once every actor is up. `limits` are those of `map_in_slots`.
+        """
+
+        async def apply(item: Item, slot: Slot) -> Result | Failed:
+            try:
+                outcome: Result | Failed = await self._rollouts.call(
+                    slot.number, "apply", slot, function, item
+                )
+            except RuntimeError as error:  # the item keeps killing its actor
+                return Failed(str(error))
+            return outcome
+
+        async def work() -> None:
+            async with self._working():
+                on_start()
+                await map_in_slots(apply, items, self._slots, record, **limits)
+
+        run_interruptibly(work())
 
     @asynccontextmanager
-    async def working(self) -> AsyncIterator[None]:
-        """Wait until every actor can serve, and watch them from then on."""
+    async def _working(self) -> AsyncIterator[None]:
+        """Wait until every actor can serve, and check their health from then on."""
         loops: list[asyncio.Task[None]] = []
         try:
-            await together(self._check(watch.name, watch.actor) for watch in self._watches)
+            await together(self._check(check.name, check.actor) for check in self._health)
             loops += [
-                asyncio.create_task(watch.keep(self._longest_request)) for watch in self._watches
+                asyncio.create_task(check.keep(self._longest_request)) for check in self._health
             ]
             yield
         finally:
             for loop in loops:
                 loop.cancel()
-            await asyncio.gather(*(watch.last_look() for watch in self._watches if loops))
+            await asyncio.gather(*(check.last_look() for check in self._health if loops))
 
-    def dismiss(self) -> None:
-        for actor in filter(None, [*(w.actor for w in reversed(self._watches)), self._ledger]):
+    def close(self) -> None:
+        for actor in filter(None, [*(c.actor for c in reversed(self._health)), self._budget]):
             ray.kill(actor)
 
     @property
     def used(self) -> Usage:
         """All that the engines have served, for episodes that are unfinished or failed too."""
-        return sum((watch.used for watch in self._watches), Usage())
+        return sum((check.used for check in self._health), Usage())
 
     def _start(self, kind: type, name: str, count: int, needs: Resources, *args: object) -> Pool:
         # Ray's dashboard and `ps` show the class, so each role gets one of its own name.
@@ -144,9 +169,9 @@ class Crew:
             .remote(f"{name}-{replica}", *args)
             for replica in range(count)
         ]
-        self._watches += [Watch(f"{name}-{i}", actor) for i, actor in enumerate(actors)]
+        self._health += [HealthCheck(f"{name}-{i}", actor) for i, actor in enumerate(actors)]
         names = [f"{name}-{replica}-{self._job}" for replica in range(count)]
-        return Pool(name, names, self.recipe.cluster.wait_seconds)
+        return Pool(name, names, self._cluster.wait_seconds)
 
     async def _check(self, name: str, actor: Any) -> None:
         for _ in range(3):
@@ -155,26 +180,33 @@ class Crew:
             except RayActorError as error:
                 cause = error
                 continue
-            if self._ledger:
-                self._ledger.settle.remote(-1, usage.usd)
+            if self._budget:
+                self._budget.settle.remote(-1, usage.usd)
             return
         raise OdqsError(f"The {name} actor cannot start: {cause}")
 
 
 @contextmanager
-def hired(recipe: Recipe, address: str | None, spent: float) -> Iterator[Crew]:
-    """Reach Ray and start a recipe's actors. The crew's own recipe has `auto` resolved."""
-    with connected(address):
-        crew = Crew(*survey(recipe), spent)
-        try:
-            yield crew
-        finally:
-            crew.dismiss()
+def actor_group(
+    settings: Models, build: Callable[..., W], address: str | None, spent: float = 0.0
+) -> Iterator[ActorGroup[W]]:
+    """Reach Ray and start the actors. `spent` counts towards `stop.usd`."""
+    with connected(address), closing(ActorGroup(settings, build, spent)) as group:
+        yield group
 
 
-def _portable(kind: type[Any]) -> type[Any]:
-    """Have a user's own class sent with its code, since the workers may not have its file."""
-    package = sys.modules[kind.__module__.partition(".")[0]]
+def agents_of(recipe: Recipe) -> Callable[..., Agents]:
+    """Builds a recipe's agents on a worker, which may not have the user's own files."""
+    kind = _portable(find_environment(recipe.tasks.kind))
+    if functions := kind(recipe).functions():
+        carried = {path: _portable(function) for path, function in functions.items()}
+        kind = type(kind.__name__, (kind,), {"carried": carried})
+    return partial(Agents, recipe, kind)
+
+
+def _portable(code: Any) -> Any:
+    """Have a user's class or function sent with its code, and not by its name."""
+    package = sys.modules[code.__module__.partition(".")[0]]
     if package.__name__ != "odqs" and "site-packages" not in (package.__file__ or ""):
         cloudpickle.register_pickle_by_value(package)
-    return kind
+    return code

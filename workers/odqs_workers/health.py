@@ -13,7 +13,7 @@ from odqs_workers.pool import DEATH
 log = logging.getLogger("odqs")
 
 
-class Watch:
+class HealthCheck:
     def __init__(self, name: str, actor: Any) -> None:
         self.name, self.actor = name, actor
         self._earlier_lives, self._this_life = Usage(), Usage()

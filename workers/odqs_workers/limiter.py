@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 
-class Gate:
+class PriorityLimiter:
     """A semaphore with priorities. Started episodes finish while their prefixes are cached."""
 
     def __init__(self, width: int) -> None:

@@ -7,7 +7,7 @@ from importlib import metadata
 from typing import TypeAlias
 
 from odqs.core.errors import InputError
-from odqs.recipe import Recipe, Role
+from odqs.recipe import Role
 
 Resources: TypeAlias = Mapping[str, float]
 
@@ -60,7 +60,7 @@ def _check_parallel(name: str, role: Role) -> None:
 
 
 @dataclass(frozen=True)
-class Group:
+class Deployment:
     """The replicas of one engine, and the roles that it serves."""
 
     roles: tuple[str, ...]
@@ -77,59 +77,68 @@ class Group:
             return self.role.concurrency
         if self.role.engine == "vllm":
             return 256 if self.resources.get("GPU") else 24
-        # One at a time is all that transformers serves, and so the gate decides who is next.
+        # One at a time is all that transformers serves, and so the limiter decides who is next.
         return 1 if self.role.engine == "transformers" else 64
 
 
-def plan(recipe: Recipe, builds: Mapping[str, Installed], cluster_gpus: float) -> list[Group]:
+def plan(
+    roles: Mapping[str, Role], builds: Mapping[str, Installed], cluster_gpus: float
+) -> list[Deployment]:
     """`builds` holds what is installed for each role whose engine is local."""
-    groups: list[Group] = []
-    for name, role in recipe.roles.items():
+    deployments: list[Deployment] = []
+    for name, role in roles.items():
         _check_parallel(name, role)
-        twin = next((g for g in groups if _can_share(g.role, role)), None)
+        twin = next((d for d in deployments if _can_share(d.role, role)), None)
         if twin is None:
-            groups.append(Group((name,), role, {**_parallel_gpus(role), **role.resources}))
+            deployments.append(
+                Deployment((name,), role, {**_parallel_gpus(role), **role.resources})
+            )
             continue
         larger = {
             "replicas": max(twin.role.replicas, role.replicas),
             "concurrency": max(twin.role.concurrency or 0, role.concurrency or 0) or None,
         }
         shared = twin.role.model_copy(update=larger)
-        groups[groups.index(twin)] = Group((*twin.roles, name), shared, twin.resources)
+        deployments[deployments.index(twin)] = Deployment(
+            (*twin.roles, name), shared, twin.resources
+        )
 
-    def wants_gpu(group: Group) -> bool:
-        if "GPU" in group.resources or group.role.engine not in LOCAL:
+    def wants_gpu(deployment: Deployment) -> bool:
+        if "GPU" in deployment.resources or deployment.role.engine not in LOCAL:
             return False
-        if group.role.engine == "vllm":
-            return builds[group.roles[0]].vllm == "gpu"
+        if deployment.role.engine == "vllm":
+            return builds[deployment.roles[0]].vllm == "gpu"
         return cluster_gpus > 0
 
     # Replicas that name no amount take a GPU each, or share the free ones equally. Only different
     # models share: two replicas of one model on a GPU are slower than one.
-    wanting = [group for group in groups if wants_gpu(group)]
-    free = cluster_gpus - sum(g.resources.get("GPU", 0) * g.role.replicas for g in groups)
+    wanting = [deployment for deployment in deployments if wants_gpu(deployment)]
+    free = cluster_gpus - sum(d.resources.get("GPU", 0) * d.role.replicas for d in deployments)
     share = 1.0
-    if 0 < free < len(wanting) and all(group.role.replicas == 1 for group in wanting):
+    if 0 < free < len(wanting) and all(deployment.role.replicas == 1 for deployment in wanting):
         share = min(1.0, free) / math.ceil(len(wanting) / max(1, math.floor(free)))
     share = math.floor(round(share * 100, 6)) / 100
     return [
-        replace(g, resources={**g.resources, "GPU": share}) if g in wanting else g for g in groups
+        replace(d, resources={**d.resources, "GPU": share}) if d in wanting else d
+        for d in deployments
     ]
 
 
-def shortfall(groups: Sequence[Group], nodes: Sequence[Resources]) -> str | None:
+def shortfall(deployments: Sequence[Deployment], nodes: Sequence[Resources]) -> str | None:
     """What the nodes lack to hold every replica, or None if they have room."""
     room = [dict(node) for node in nodes]
     shared: list[list[float]] = [[] for _ in nodes]  # what is left of each GPU that is in use
-    for group in sorted(groups, key=lambda g: (-len(g.resources), -g.resources.get("GPU", 0))):
-        needs = {key: amount for key, amount in group.resources.items() if amount}
-        for placed in range(group.role.replicas):
+    for deployment in sorted(
+        deployments, key=lambda d: (-len(d.resources), -d.resources.get("GPU", 0))
+    ):
+        needs = {key: amount for key, amount in deployment.resources.items() if amount}
+        for placed in range(deployment.role.replicas):
             if not any(_take(needs, *node) for node in zip(room, shared, strict=True)):
                 has = {key: sum(n.get(key, 0) for n in nodes) for key in needs}
                 return (
-                    f"{group.name} needs {_listed(needs)} on one node for each of its "
-                    f"{group.role.replicas} replica(s). The cluster's {len(nodes)} node(s) have "
-                    f"{_listed(has)} in all, with room for {placed}"
+                    f"{deployment.name} needs {_listed(needs)} on one node for each of its "
+                    f"{deployment.role.replicas} replica(s). The cluster's {len(nodes)} node(s) "
+                    f"have {_listed(has)} in all, with room for {placed}"
                 )
     return None
 

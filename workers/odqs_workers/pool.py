@@ -37,7 +37,7 @@ async def _answers(actor: Any) -> bool:
 
 
 class Pool:
-    """A lane stays on one replica, where its prefixes are cached, for as long as that one is up."""
+    """A slot stays on one replica, where its prefixes are cached, for as long as that one is up."""
 
     def __init__(self, name: str, replicas: Sequence[str], wait_seconds: float) -> None:
         self.name, self._replicas, self._wait_seconds = name, replicas, wait_seconds
@@ -48,8 +48,8 @@ class Pool:
         # By name: Ray does not promise to restart an actor whose arguments hold handles.
         return [ray.get_actor(replica) for replica in self._replicas]
 
-    async def call(self, lane: int, method: str, *args: object) -> Any:
-        home = lane % len(self.actors)
+    async def call(self, slot: int, method: str, *args: object) -> Any:
+        home = slot % len(self.actors)
         actor = self.actors[home]
         if home not in self._greeted:
             # Ray refuses calls to an actor that is down, except a process's first ones. It holds
@@ -60,15 +60,15 @@ class Pool:
             try:
                 return await result_of(getattr(actor, method).remote(*args))
             except DEATH:
-                actor = await self._living(lane)
+                actor = await self._living(slot)
         raise RuntimeError(f"a {self.name} actor died {_DEATHS} times during one call")
 
-    async def _living(self, lane: int) -> Any:
+    async def _living(self, slot: int) -> Any:
         """A replica that answers. Ray restarts the others, which refuse calls until they are up."""
-        home = lane % len(self.actors)
+        home = slot % len(self.actors)
         others = [*self.actors[home + 1 :], *self.actors[:home]]
-        # The lanes of a lost replica spread over all the others.
-        spread = lane // len(self.actors) % max(1, len(others))
+        # The slots of a lost replica spread over all the others.
+        spread = slot // len(self.actors) % max(1, len(others))
         began = time.monotonic()
         while (waited := time.monotonic() - began) < self._wait_seconds:
             for actor in [self.actors[home], *others[spread:], *others[:spread]]:

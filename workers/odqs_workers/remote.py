@@ -12,11 +12,12 @@ from odqs.core.errors import OdqsError
 from odqs.core.records import Dialogue, Method, Score, Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.method.bounds import most_tokens
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.scorer import Option, Ranking
 from odqs.recipe.keys import Prices
 from odqs_workers.bundles import Bundles
 from odqs_workers.pool import Pool, result_of
+from odqs_workers.slots import CURRENT_SLOT
 
 # A request, with the answer to compute the chance of, or None to sample.
 EngineCall: TypeAlias = tuple[Request, ShortAnswer | None]
@@ -30,40 +31,46 @@ class RemoteEngine:
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         return await self._call(request, None)
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+    async def answer_probability(
+        self, request: Request, answer: ShortAnswer
+    ) -> tuple[float, Usage]:
         return await self._call(request, answer)
 
     async def _call(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
-        return await self._bundles.call(request.order, (request, answer))
+        return await self._bundles.call(CURRENT_SLOT.get(), (request, answer))
 
     async def _send(self, calls: Sequence[EngineCall]) -> Sequence[tuple[Any, Usage]]:
-        results: list[tuple[Any, Usage]] = await self._pool.call(calls[0][0].lane, "serve", calls)
+        slot = CURRENT_SLOT.get()
+        ordered = [(replace(request, order=slot.order), answer) for request, answer in calls]
+        results: list[tuple[Any, Usage]] = await self._pool.call(slot.number, "serve", ordered)
         return results
 
 
 class CappedEngine(RemoteEngine):
-    """A priced engine in a run with `stop.usd`. The ledger clears each request by itself."""
+    """A priced engine in a run with `stop.usd`. Each request first reserves its cost."""
 
-    def __init__(self, pool: Pool, prices: Prices, ledger: Pool) -> None:
+    def __init__(self, pool: Pool, prices: Prices, budget: Pool) -> None:
         super().__init__(pool)
-        self._prices, self._ledger = prices, ledger
+        self._prices, self._budget = prices, budget
 
     async def _call(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
-        (ledger,) = self._ledger.actors
+        (budget,) = self._budget.actors
         # A server without `n` bills the prompt for each sample.
         worst = request.n * self._prices.usd(most_tokens(request.messages), 0, request.max_tokens)
 
         async def paid() -> tuple[Any, Usage]:
             try:
-                ticket = await result_of(ledger.hold.remote(worst))
+                ticket = await result_of(budget.hold.remote(worst))
             except RayActorError:
-                raise OdqsError("The ledger of stop.usd died. Run the command again.") from None
+                raise OdqsError(
+                    "The actor that keeps stop.usd died. Run the command again."
+                ) from None
             usage = Usage()
             try:
                 ((result, usage),) = await self._send([(request, answer)])
                 return result, usage
             finally:
-                ledger.settle.remote(ticket, usage.usd)
+                budget.settle.remote(ticket, usage.usd)
 
         # A request is billed even if its episode has stopped caring, so it is seen through.
         return await asyncio.shield(paid())
@@ -73,21 +80,24 @@ class CappedEngine(RemoteEngine):
 class RemoteScorer:
     pool: Pool
 
-    async def begin(self, play: Play) -> tuple[Method, Score]:
-        method, score = await self._call("begin", play)
+    async def begin(self, context: EpisodeContext) -> tuple[Method, Score]:
+        method, score = await self._call("begin", context)
         return method, score
 
-    async def baseline(self, play: Play, method: Method, dialogue: Dialogue) -> Score:
-        score: Score = await self._call("baseline", play, method, dialogue)
+    async def baseline(self, context: EpisodeContext, method: Method, dialogue: Dialogue) -> Score:
+        score: Score = await self._call("baseline", context, method, dialogue)
         return score
 
-    async def rank(self, play: Play, method: Method, candidates: Sequence[Option]) -> Ranking:
-        ranking: Ranking = await self._call("rank", play, method, candidates)
+    async def rank(
+        self, context: EpisodeContext, method: Method, candidates: Sequence[Option]
+    ) -> Ranking:
+        ranking: Ranking = await self._call("rank", context, method, candidates)
         return ranking
 
-    async def _call(self, name: str, play: Play, *args: object) -> Any:
+    async def _call(self, name: str, context: EpisodeContext, *args: object) -> Any:
+        slot = CURRENT_SLOT.get()
         result, usage = await self.pool.call(
-            play.lane, "score", name, replace(play, usage={}), *args
+            slot.number, "score", slot, name, replace(context, usage={}), *args
         )
-        play.charge(usage)
+        context.charge(usage)
         return result

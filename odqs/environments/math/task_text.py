@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
+from odqs.core.words import STOP_WORDS
 from odqs.environments.math.notation import flatten, sentences
 from odqs.environments.math.number_words import SCALES
 from odqs.environments.math.quantities import Mention, Quantity, mentions
 
-_FILLER = """a an the is are was were be been being am do does did has have had will would can could
-    should of in on at to for from by with and or that this these those there it its he she they his
-    her their him them i you we me my your our s t what how many much if then so as now please
-    number amount value dollar dollars money find compute calculate determine evaluate"""
-_FILLER_WORDS = frozenset(_FILLER.split())
+_IN_ANY_TASK = """being him them many much now number amount value dollar dollars money find compute
+    calculate determine evaluate"""
+_FILLER_WORDS = STOP_WORDS.union(_IN_ANY_TASK.split())
 _SYNONYMS = {"remain": "left", "remainder": "left", "every": "each", "per": "each"}
 _SYNONYMS |= {"altogether": "total", "combin": "total", "overall": "total", "all": "total"}
 _SYNONYMS |= {"apiec": "each", "receiv": "get"}

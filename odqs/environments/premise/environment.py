@@ -1,11 +1,10 @@
 """Math tasks in two forms, complete and with a premise missing, to teach when to ask."""
 
-import asyncio
-from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from odqs.core.cache import Cache
 from odqs.environments.math.environment import MathEnvironment
 from odqs.environments.math.grader import grade
 from odqs.environments.premise.gap import Gap, recovered
@@ -20,7 +19,6 @@ _SOLVE = (
     "Solve this task step by step. If something is not stated, make the most natural assumption. "
     'End with the line "Answer: <answer>".'
 )
-_REMEMBERED = 20_000
 
 
 class PremiseEnvironment(MathEnvironment):
@@ -52,7 +50,7 @@ class PremiseEnvironment(MathEnvironment):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self._checks: OrderedDict[tuple[str, str, str], asyncio.Task[str | None]] = OrderedDict()
+        self._checks: Cache[str | None] = Cache()
 
     def roles(self) -> Collection[str]:
         return ("teacher", "judge") if self.options.verify else ("teacher",)
@@ -87,14 +85,7 @@ class PremiseEnvironment(MathEnvironment):
         if not self.options.verify:
             return None
         key = (task.fields["complete"], task.fields["incomplete"], task.fields["answer"])
-        check = self._checks.get(key)
-        # A judge's fault is no finding, and is not remembered.
-        if check is None or (check.done() and (check.cancelled() or check.exception())):
-            check = self._checks[key] = asyncio.create_task(self._objection(*key))
-            if len(self._checks) > _REMEMBERED:
-                self._checks.popitem(last=False)
-        # The other form may be waiting for it too.
-        return await asyncio.shield(check)
+        return await self._checks.get(key, lambda: self._objection(*key))
 
     async def _objection(self, complete: str, incomplete: str, answer: str) -> str | None:
         if not await self._judge_solves(complete, answer):

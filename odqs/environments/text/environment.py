@@ -64,14 +64,11 @@ class TextEnvironment(Environment):
         reminder="Give only the fact that was asked for. Do not say what the outcome should be.",
     )
     defaults: ClassVar[Mapping[str, Any]] = {"dialogue.turns": 3}
-    # A worker may not have the user's file, so it is given a subclass that holds the function.
-    carried: ClassVar[Mapping[str, Function]] = {}
 
     def roles(self) -> Collection[str]:
         return ("teacher", "judge") if self.options.grader == "judge" else ("teacher",)
 
     def functions(self) -> Mapping[str, Function]:
-        """The user's own functions that it calls, by import path."""
         path = self.options.grader
         return self.carried or ({path: import_grader(path)} if ":" in path else {})
 

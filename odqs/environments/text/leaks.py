@@ -6,14 +6,11 @@ from collections.abc import Iterable
 
 from odqs.core.records import Dialogue, Exchange
 from odqs.core.verdict import Verdict
+from odqs.core.words import topic_stems
 from odqs.environments.text.request import Request
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"\d+(?:[.,:]\d+)*|[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+[+#]*")
-_FILLER = """a an the is are was were be been am do does did has have had will would can could
-    should of in on at to for from by with and or that this there it its i you we me my your our
-    they s t what which when where who how many much if so as please yes no not true false"""
-_FILLER_WORDS = frozenset(_FILLER.split())
 _ANNOUNCING = r"(?:answer|solution|label|verdict)(?: is| s| would be| should be)?(?: the| an| a)?"
 _ANSWER_REQUEST = re.compile(
     r"(?:what (?:is|s|would be)|(?:tell|give|show) me) the (?:final |correct |right )?"
@@ -83,5 +80,4 @@ def _line(text: str) -> str:
 
 
 def _stems(texts: Iterable[str]) -> set[str]:
-    words = {word for text in texts for word in _words(text)} - _FILLER_WORDS
-    return {re.sub(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)$", "", word) for word in words}
+    return topic_stems({word for text in texts for word in _words(text)})

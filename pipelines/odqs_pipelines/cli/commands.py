@@ -261,7 +261,9 @@ def grade(
     settings: Settings = None,
 ) -> None:
     """Grade each row's response, or check its teacher_reply for a leak. Prints JSON lines."""
-    _print(map(json.dumps, jobs.grade(kind, file, overrides=parse_overrides(settings or []))))
+    with redirect_stdout(sys.stderr):
+        rows = jobs.grade(kind, file, overrides=parse_overrides(settings or []))
+    _print(map(json.dumps, rows))
 
 
 def _print(lines: Iterable[str]) -> None:

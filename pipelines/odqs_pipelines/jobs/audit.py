@@ -1,18 +1,13 @@
 """`odqs audit`: replay a sample of pairs, and report how often their order holds."""
 
-from __future__ import annotations
-
 import heapq
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from odqs.core.concurrency import together
 from odqs.core.errors import BudgetSpent, InputError, OdqsError
-from odqs.core.records import Failure
 from odqs.core.seeds import stable_hash
 from odqs.core.statistics import Estimate, mean, share
-from odqs.method.context import Play
 from odqs.method.pairs import Pairing
 from odqs.method.replay import Replay, Trial
 from odqs.recipe import Recipe
@@ -21,27 +16,18 @@ from odqs.recipe.resume import changes_to_data
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.shards import EPISODES
-from odqs.tasks import Task
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.interrupts import run_interruptibly
 from odqs_pipelines.jobs.export import refresh
 from odqs_pipelines.jobs.export.exclusion import Exclusion
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.summary import Summary
-
-if TYPE_CHECKING:
-    from odqs_workers.group import Crew
+from odqs_workers.slots import Failed
 
 log = logging.getLogger("odqs")
 
 # At the default temperature of 0, a fresh reply would only repeat the stored one.
 _FRESH_REPLIES = {"reply.temperature": 0.8, "reply.samples": 1}
-
-
-class Drawn(NamedTuple):
-    task: Task
-    trial: Trial
 
 
 def audit(
@@ -68,17 +54,13 @@ def audit(
         total, sample = _sample(folder, recipe, pairs)
         if not sample:
             raise InputError(f"{folder} has no pairs to audit.")
-        from odqs_workers.group import hired
-
-        with hired(recipe, address, spent=0.0) as crew:
-            log.info("Replaying %d of %d pairs, one a task", len(sample), total)
-            replays = run_interruptibly(_replay(crew, sample))
-        found = _findings(recipe, total, [drawn.trial for drawn in sample], replays)
+        log.info("Replaying %d of %d pairs, one a task", len(sample), total)
+        found = _findings(recipe, total, len(sample), _replayed(recipe, sample, address))
         folder.write(AUDIT_FILE, found.model_dump_json(indent=2).encode())
         return refresh(folder)
 
 
-def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Drawn]]:
+def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]]:
     """The number of pairs, and a seeded sample of them.
 
     A task's pairs share their chosen side and their luck, so a task gives one pair at most.
@@ -86,7 +68,7 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Drawn]
     pairing, exclusion = Pairing(recipe.pairs), Exclusion(recipe.pairs)
     total, seen = 0, set()
 
-    def one_a_task() -> Iterator[Drawn]:
+    def one_a_task() -> Iterator[Trial]:
         nonlocal total
         for episode in EPISODES.read(folder):
             pairs = [] if exclusion.covers(episode) else pairing.pairs(episode)
@@ -94,40 +76,41 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Drawn]
             if pairs and episode.task_hash not in seen:
                 seen.add(episode.task_hash)
                 pair = pairs[stable_hash("pair", episode.task_hash) % len(pairs)]
-                task = Task(episode.task_id, episode.task_hash, episode.task)
-                yield Drawn(task, Trial.of(pair, episode))
+                yield Trial.of(pair, episode, stable_hash("audit", recipe.seed))
 
-    sample = heapq.nsmallest(size, one_a_task(), key=lambda d: stable_hash("audit", d.task.hash))
+    sample = heapq.nsmallest(
+        size, one_a_task(), key=lambda t: stable_hash("audit", t.context.task.hash)
+    )
     return total, sample
 
 
-async def _replay(crew: Crew, sample: Sequence[Drawn]) -> list[Replay | None]:
-    seed, waiting = stable_hash("audit", crew.recipe.seed), enumerate(sample)
-    replays: list[Replay | None] = [None] * len(sample)
+def _replayed(
+    recipe: Recipe, sample: list[Trial], address: str | None
+) -> list[tuple[Trial, Replay]]:
+    from odqs_workers.group import actor_group, agents_of
 
-    async def lane(number: int) -> None:
-        for order, (task, trial) in waiting:
-            outcome = await crew.play(Play(task, seed, order=order, lane=number), trial)
-            if isinstance(outcome, Failure):
-                log.warning("Task %s could not be replayed: %s", task.id, outcome.error)
-            else:
-                replays[order] = outcome
+    scored = []
 
-    async with crew.working():
+    def record(trial: Trial, outcome: Replay | Failed | None) -> None:
+        if isinstance(outcome, Failed):
+            log.warning("Task %s could not be replayed: %s", trial.context.task.id, outcome.error)
+        elif outcome:
+            scored.append((trial, outcome))
+
+    with actor_group(recipe, agents_of(recipe), address) as group:
         try:
-            await together(map(lane, range(crew.lanes)))
+            group.map(Trial.replay, sample, record)
         except BudgetSpent as error:
             log.warning("%s The audit covers the pairs that were replayed.", error)
-    return replays
+    return scored
 
 
 def _findings(
-    recipe: Recipe, total: int, trials: Sequence[Trial], replays: Sequence[Replay | None]
+    recipe: Recipe, total: int, tried: int, scored: Sequence[tuple[Trial, Replay]]
 ) -> Audit:
-    scored = [(trial, replay) for trial, replay in zip(trials, replays, strict=True) if replay]
     if not scored:
         raise OdqsError(
-            f"None of {len(trials)} pairs could be replayed: fresh replies leaked, or failed."
+            f"None of {tried} pairs could be replayed: fresh replies leaked, or failed."
         )
     value = Pairing(recipe.pairs).value
 
@@ -141,7 +124,7 @@ def _findings(
         pair_rules=recipe.pairs,
         of_pairs=total,
         pairs=len(scored),
-        unscored=len(trials) - len(scored),
+        unscored=tried - len(scored),
         held=held,
         tied=tied,
         flipped=len(scored) - held - tied,

@@ -3,26 +3,20 @@
 import re
 from collections import Counter
 
+from odqs.core.words import STOP_WORDS
 from odqs.method.student import gist
 
 # The overlap of content words at which one question only rewords another.
 REWORDED = 0.7
 OPENING_WORDS = 4
 
-_FILLER = frozenset(
-    gist(
-        "a an the is are was were be been do does did has have had can could would should will "
-        "i me my we you your he she it its they his her their this that these those there "
-        "of in on at to for from with by about as and or so if then yes please tell what which how"
-    ).split()
-)
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 # A count is short by at most the number of questions over this.
 _OPENINGS_KEPT = 2_000
 
 
 def content_words(question: str) -> frozenset[str]:
-    return frozenset(gist(question).split()) - _FILLER
+    return frozenset(gist(question).split()) - STOP_WORDS - {"about", "tell", "which", "yes"}
 
 
 def rewords(one: frozenset[str], other: frozenset[str]) -> bool:

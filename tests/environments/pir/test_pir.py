@@ -11,7 +11,7 @@ from odqs.core.engine import Completion, Entropy
 from odqs.core.errors import InputError
 from odqs.core.records import Exchange, Figure, Flag
 from odqs.environments.pir import PirEnvironment, steps
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
 from odqs.method.pairs import Pairing
 from odqs.tasks import RowError, Task
@@ -19,7 +19,7 @@ from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_pipelines.jobs.export.rows import Rows
 from odqs_pipelines.jobs.publish.screen import AnswerScreen
 from odqs_workers.engines.sampled import up_to_stop
-from tests.stage import Scripted, cast_of, played, recipe_with, stored_run
+from tests.stage import Scripted, agents_of, played, recipe_with, stored_run
 
 CRATES = Task(
     "crates",
@@ -64,8 +64,8 @@ def pir(**overrides):
 
 def play(engine=None, teacher=None, task=CRATES, **overrides):
     recipe = pir(**overrides)
-    cast = cast_of(recipe, engine or student(), teacher or user())
-    return asyncio.run(cast.perform(play_episode, Play(task)))
+    agents = agents_of(recipe, engine or student(), teacher or user())
+    return asyncio.run(play_episode(EpisodeContext(task), agents))
 
 
 def rows_of(episode, config, *, screen=None, **overrides):

@@ -10,12 +10,12 @@ import pytest
 from odqs import InputError
 from odqs.core.records import Exchange, Flag
 from odqs.environments.text.function import GraderFault
-from odqs.method.context import PLAYING, Play
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.judge import UnreadableVerdict
 from odqs.method.prompts import ANSWER_NOW
 from odqs.tasks import Task
 from odqs_pipelines.inputs import find_recipe, read_inputs
-from tests.stage import Scripted, cast_of, played, recipe_with, stored_run
+from tests.stage import Scripted, agents_of, played, recipe_with, stored_run
 
 CHAT = [
     {"role": "system", "content": "Route to billing or technical."},
@@ -27,9 +27,9 @@ CHAT = [
 
 def staged(row, grader="exact", judge=None, **keys):
     recipe = recipe_with({"tasks.kind": "text", "tasks.options.grader": grader, **keys})
-    environment = cast_of(recipe, Scripted(None), judge=judge).environment
+    environment = agents_of(recipe, Scripted(None), judge=judge).environment
     task = Task("t", "0", environment.read({"question": "Can you help me?"} | row))
-    PLAYING.set(Play(task))
+    CURRENT_CONTEXT.set(EpisodeContext(task))
     return environment, task
 
 
@@ -225,16 +225,14 @@ def test_unknown_grader_is_refused(grader):
 def test_carried_function_grades_in_a_process_that_lacks_its_file(module):
     from ray import cloudpickle
 
+    from odqs_workers import group
+
     environment, task = staged({}, module("def grade(attempt, task): return 0.5"))
-    functions = environment.functions()
-    for function in functions.values():
-        cloudpickle.register_pickle_by_value(sys.modules[function.__module__])
-    kind = type("Sent", (type(environment),), {"carried": functions})
     worker = (
-        "import asyncio, pickle, sys; kind, recipe, task = pickle.load(sys.stdin.buffer);"
-        "print(asyncio.run(kind(recipe).grade(task, 'ok')))"
+        "import asyncio, pickle, sys; build, task = pickle.load(sys.stdin.buffer);"
+        "print(asyncio.run(build({}).environment.grade(task, 'ok')))"
     )
-    sent = cloudpickle.dumps((kind, environment.recipe, task))
+    sent = cloudpickle.dumps((group.agents_of(environment.recipe), task))
     assert subprocess.check_output([sys.executable, "-c", worker], input=sent).strip() == b"0.5"
 
 

@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 import tracemalloc
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,7 +14,7 @@ import pytest
 from aiohttp import web
 
 from odqs.core.errors import BudgetSpent, InputError, OdqsError
-from odqs.core.records import Candidate, Failure, Flag, Usage
+from odqs.core.records import Candidate, Flag, Usage
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.taxonomy import Label
 from odqs.storage.folder import Folder
@@ -23,10 +23,11 @@ from odqs.storage.shards import EPISODES
 from odqs_pipelines import export, merge, report
 from odqs_pipelines.jobs.label import label, recorder
 from odqs_pipelines.jobs.label.recipe import labelling_recipe
+from odqs_workers.slots import Failed
 from tests.exported import asked, card_of, episode_of, rows_of, run_of, scored, tasks_in, turn_of
 from tests.pipelines.reporting.test_report import prose, sampled
 from tests.servers import Faulty
-from tests.stage import Scripted, cast_of, recipe_with
+from tests.stage import LocalGroup, Scripted, recipe_with
 
 VERDICTS = {
     "Why": ("causal", "conceptual"),
@@ -44,40 +45,34 @@ def verdict_on(prompt):
     return f"Verdict: {VERDICTS[first]['unfocused' in prompt]}"
 
 
-class Crew:
-    """A crew in this process. `before(number)` runs ahead of each question, which costs $1."""
-
-    lanes = 1
+class Judges(LocalGroup):
+    """`before(number)` runs ahead of each question, which costs $1."""
 
     def __init__(self):
         self.judge = Scripted(lambda request, _: verdict_on(request.messages[-1]["content"]))
-        self.before, self.hires, self.judged = lambda number: None, [], []
+        self.before, self.starts, self.judged = lambda number: None, [], []
 
     @contextmanager
-    def hired(self, recipe, address, spent):
-        self.hires.append((recipe, spent))
-        self.recipe, self.used = recipe, Usage()
-        self.cast = cast_of(recipe, self.judge, judge=self.judge)
+    def start(self, recipe, build, address, spent):
+        self.starts.append((recipe, spent))
+        self.roles, self.used = recipe.roles, Usage()
+        self.worker = build({"judge": self.judge})
         yield self
 
-    @asynccontextmanager
-    async def working(self):
-        yield
-
-    async def play(self, play, script):
+    async def apply(self, function, question, slot):
         if error := self.before(len(self.judged)):
             await asyncio.sleep(error == "hang" and 10)
-            return Failure(play.task.id, 0, error)
-        self.judged.append((play.task.id, script.question))
+            return Failed(error)
+        self.judged.append((question.task.id, question.text))
         self.used += Usage(usd=1)
-        return await self.cast.perform(script, play)
+        return await function(question, self.worker)
 
 
 @pytest.fixture
-def crew(monkeypatch):
-    crew = Crew()
-    monkeypatch.setitem(sys.modules, "odqs_workers.group", SimpleNamespace(hired=crew.hired))
-    return crew
+def group(monkeypatch):
+    group = Judges()
+    monkeypatch.setitem(sys.modules, "odqs_workers.group", SimpleNamespace(actor_group=group.start))
+    return group
 
 
 def two_turns(task_id):
@@ -93,7 +88,7 @@ def run_with(path, tasks=3, overrides=None, prefix="t"):
     return run_of(path, [two_turns(f"{prefix}{n}") for n in range(tasks)], overrides)
 
 
-def test_each_question_with_a_reply_gets_both_types(tmp_path, crew):
+def test_each_question_with_a_reply_gets_both_types(tmp_path, group):
     label(run := run_with(tmp_path, 1))
     assert [(r["curiosity"], r["question_type"]) for r in rows_of(run, "candidates")] == [
         ("causal", "conceptual"),
@@ -102,10 +97,10 @@ def test_each_question_with_a_reply_gets_both_types(tmp_path, crew):
         ("clarification", "hypothesis"),
         ("information_request", "conceptual"),
     ]
-    assert not re.search("Only for|8675309|pears", str(crew.judge.requests))
+    assert not re.search("Only for|8675309|pears", str(group.judge.requests))
 
 
-def test_figures_by_type_are_shares_gains_and_new_words(tmp_path, crew):
+def test_figures_by_type_are_shares_gains_and_new_words(tmp_path, group):
     found = label(run_with(tmp_path, 12), overrides={"judge.model": "/hush/my/critic"})
     types = found.quality.curiosity
     causal, request = types.curiosity["causal"], types.curiosity["information_request"]
@@ -124,7 +119,7 @@ def test_figures_by_type_are_shares_gains_and_new_words(tmp_path, crew):
     assert "hush" not in page + card
 
 
-def test_an_unreadable_verdict_is_unknown_and_in_no_share(tmp_path, crew):
+def test_an_unreadable_verdict_is_unknown_and_in_no_share(tmp_path, group):
     run = run_of(tmp_path, [episode_of("t", turn_of(asked("Why?", 9), asked("Eh?", 0)))])
     summary = label(run)
     assert [row["curiosity"] for row in rows_of(run, "candidates")] == ["causal", "unknown"]
@@ -132,14 +127,14 @@ def test_an_unreadable_verdict_is_unknown_and_in_no_share(tmp_path, crew):
     assert "2 of the judge's 4 verdicts on types were unreadable" in str(summary.warnings)
 
 
-def test_a_peers_question_is_labelled_but_not_counted_as_the_students(tmp_path, crew):
+def test_a_peers_question_is_labelled_but_not_counted_as_the_students(tmp_path, group):
     turn = turn_of(replace(asked("Why?", 9), origin="peer"), asked("How many?", 0))
     types = label(run_of(tmp_path, [episode_of("t", turn)])).quality.curiosity
     assert (types.questions, types.curiosity["curious"].share.value) == (1, 0)
     assert export(tmp_path, overrides={"pairs.types": ["curious"]}).pairs == 1
 
 
-def test_one_candidate_a_turn_and_an_absent_environment_are_no_obstacle(tmp_path, crew):
+def test_one_candidate_a_turn_and_an_absent_environment_are_no_obstacle(tmp_path, group):
     run = run_of(tmp_path, [episode_of("t", turn_of(asked("Why?", 9)))], {"ask.candidates": 1})
     recipe = read_recipe(Folder(run))
     gone = recipe.tasks.model_copy(update={"kind": "gone.module:Class"})
@@ -147,56 +142,56 @@ def test_one_candidate_a_turn_and_an_absent_environment_are_no_obstacle(tmp_path
     assert label(run).quality.curiosity.curiosity["causal"].questions == 1
 
 
-def test_nothing_is_judged_twice_and_an_excluded_task_never(tmp_path, crew, monkeypatch):
+def test_nothing_is_judged_twice_and_an_excluded_task_never(tmp_path, group, monkeypatch):
     monkeypatch.setattr(recorder, "SAVE_SECONDS", 0)
     plays = [two_turns("t"), replace(two_turns("t"), play=1), two_turns("private")]
     run = run_of(tmp_path, plays, {"pairs.exclude_tasks": ["private"]})
     assert label(run).quality.curiosity.questions == 8
     label(run)
-    assert (len(crew.judged), len(crew.hires)) == (4, 1)
+    assert (len(group.judged), len(group.starts)) == (4, 1)
 
     EPISODES.write(Folder(run), [two_turns("new")])
     assert "4 question(s) have no label yet" in str(report(run).warnings)
     assert label(run).quality.curiosity.unlabelled == 0
-    assert [task for task, _ in crew.judged] == ["t"] * 4 + ["new"] * 4
+    assert [task for task, _ in group.judged] == ["t"] * 4 + ["new"] * 4
 
 
-def test_ctrl_c_keeps_what_is_finished(tmp_path, crew):
+def test_ctrl_c_keeps_what_is_finished(tmp_path, group):
     run = run_with(tmp_path)
-    crew.before = lambda n: n == 5 and (os.kill(os.getpid(), signal.SIGINT) or "hang")
+    group.before = lambda n: n == 5 and (os.kill(os.getpid(), signal.SIGINT) or "hang")
     with pytest.raises(KeyboardInterrupt):
         label(run)
-    crew.before = lambda n: None
-    assert label(run).quality.curiosity.questions == len(crew.judged) == 12
+    group.before = lambda n: None
+    assert label(run).quality.curiosity.questions == len(group.judged) == 12
 
 
-def test_a_spent_budget_keeps_what_is_finished_and_stays_spent(tmp_path, crew):
+def test_a_spent_budget_keeps_what_is_finished_and_stays_spent(tmp_path, group):
     def spend(number):
         if number == 5:
             raise BudgetSpent("stop.usd is reached.")
 
-    run, crew.before = run_with(tmp_path, overrides=PRICED | {"stop.usd": 5}), spend
+    run, group.before = run_with(tmp_path, overrides=PRICED | {"stop.usd": 5}), spend
     assert label(run).quality.curiosity.unlabelled == 7
-    crew.before = lambda n: None
+    group.before = lambda n: None
     assert label(run, overrides={"stop.usd": 20}).quality.curiosity.usd == 12
-    assert [(recipe.stop.usd, spent) for recipe, spent in crew.hires] == [(5, 0), (20, 5)]
+    assert [(recipe.stop.usd, spent) for recipe, spent in group.starts] == [(5, 0), (20, 5)]
 
 
-def test_another_judge_is_refused_and_replaces_the_first_only_once_it_works(tmp_path, crew):
+def test_another_judge_is_refused_and_replaces_the_first_only_once_it_works(tmp_path, group):
     label(run := run_with(tmp_path))
     other = {"judge.model": "other"}
     with pytest.raises(InputError, match=r"judge\.model was 'teacher'.*--restart"):
         label(run, overrides=other)
     label(run, overrides={"judge.concurrency": 2})
 
-    crew.before = lambda n: "the server is down"
+    group.before = lambda n: "the server is down"
     with pytest.raises(OdqsError, match="No question was labelled"):
         label(run, overrides=other, restart=True)
     assert report(run).quality.curiosity.judge == "teacher"
 
-    crew.before = lambda n: None
+    group.before = lambda n: None
     assert label(run, overrides=other, restart=True).quality.curiosity.judge == "other"
-    assert (len(crew.judged), len(list(run.glob("labels/*.parquet")))) == (24, 1)
+    assert (len(group.judged), len(list(run.glob("labels/*.parquet")))) == (24, 1)
 
 
 def test_the_judge_is_the_recipes_else_its_teacher_and_is_the_only_model():
@@ -204,7 +199,7 @@ def test_the_judge_is_the_recipes_else_its_teacher_and_is_the_only_model():
     judged = served.model_copy(update={"judge": served.student})
     for run, model in [(served, "teacher"), (judged, "student")]:
         roles = labelling_recipe(run, {}).roles
-        assert (roles["judge"].model, list(roles.values())) == (model, [roles["judge"]] * 2)
+        assert (roles["judge"].model, list(roles)) == (model, ["judge"])
     other = labelling_recipe(served, {"judge.model": "other"}).judge
     assert (other.base_url, other.prices) == (served.teacher.base_url, None)
 
@@ -224,7 +219,7 @@ def test_a_wrong_option_is_refused_with_the_way_out(overrides, message):
         labelling_recipe(recipe_with().model_copy(update={"teacher": None}), overrides)
 
 
-def test_a_run_with_no_reply_has_nothing_to_label(tmp_path, crew):
+def test_a_run_with_no_reply_has_nothing_to_label(tmp_path, group):
     answers = Candidate("I can answer now.", answers=True, score=scored(9))
     with pytest.raises(InputError, match="nothing to label"):
         label(run_of(tmp_path, [episode_of("t", turn_of(answers))]))
@@ -234,7 +229,7 @@ def test_a_run_with_no_reply_has_nothing_to_label(tmp_path, crew):
     ("types", "turns"),
     [(["curious"], {0}), (["Clarification"], {1}), (["causal", "hypothesis"], {0, 1})],
 )
-def test_export_keeps_only_the_rows_of_wanted_types(tmp_path, crew, types, turns):
+def test_export_keeps_only_the_rows_of_wanted_types(tmp_path, group, types, turns):
     label(run := run_with(tmp_path))
     summary = export(run, overrides={"pairs.types": types})
     for config in ("dpo", "sft", "kto"):
@@ -244,14 +239,14 @@ def test_export_keeps_only_the_rows_of_wanted_types(tmp_path, crew, types, turns
     assert "chosen question is model-labelled as" in card_of(run)[1]
 
 
-def test_types_come_before_the_cap_and_hold_for_unpaired_sft_rows(tmp_path, crew):
+def test_types_come_before_the_cap_and_hold_for_unpaired_sft_rows(tmp_path, group):
     label(run := run_with(tmp_path, 1))
     rules = {"pairs.types": ["functional"], "pairs.max_per_task": 1, "pairs.sft_min_score": 0.1}
     export(run, overrides=rules)
     assert [row["turn"] for config in ("dpo", "sft") for row in rows_of(run, config)] == [1, 1]
 
 
-def test_a_misspelt_type_or_an_unlabelled_run_is_an_error(tmp_path, crew):
+def test_a_misspelt_type_or_an_unlabelled_run_is_an_error(tmp_path, group):
     run = run_with(tmp_path)
     with pytest.raises(InputError, match=r"no labels yet.*odqs label"):
         export(run, overrides={"pairs.types": ["curious"]})
@@ -262,7 +257,7 @@ def test_a_misspelt_type_or_an_unlabelled_run_is_an_error(tmp_path, crew):
     assert export(run, overrides={"pairs.types": ["curious"]}).why_no_pair["unlabelled"] == 2
 
 
-def test_a_merge_carries_one_judges_labels_and_says_if_there_are_two(tmp_path, crew, caplog):
+def test_a_merge_carries_one_judges_labels_and_says_if_there_are_two(tmp_path, group, caplog):
     a, b = (run_with(tmp_path / name, 2, prefix=name) for name in "ab")
     label(a)
     assert merge([b, a], out=tmp_path / "half").quality.curiosity.unlabelled == 8
@@ -274,7 +269,7 @@ def test_a_merge_carries_one_judges_labels_and_says_if_there_are_two(tmp_path, c
     assert "different judges, so the merge carries none" in caplog.text
 
 
-def test_damaged_or_later_labels_are_named(tmp_path, crew):
+def test_damaged_or_later_labels_are_named(tmp_path, group):
     label(run := run_with(tmp_path))
     next(run.glob("labels/*.parquet")).write_text("not Parquet")
     with pytest.raises(OdqsError, match=r"labels/.*\.parquet is damaged"):

@@ -11,7 +11,7 @@ from odqs.core.records import Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.thinking import split_reasoning
 from odqs.rendering import render
-from odqs.scoring.exact import Branch, chance_of
+from odqs.scoring.exact import Branch, answer_probability
 from odqs_workers.engines import Setup
 
 # For a run of tokens after the prompt, the probability of each token that may follow it.
@@ -84,7 +84,9 @@ class LocalEngine(ABC):
         written = sum(completion.tokens for completion in completions)
         return completions, Usage(1, len(prompt), cached, written, request.n, cut_off)
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+    async def answer_probability(
+        self, request: Request, answer: ShortAnswer
+    ) -> tuple[float, Usage]:
         prompt, _ = self._encode(request)
         # Some tokenizers drop the space before a first token, so decode after the prompt's last.
         anchor = len(self._tokenizer.decode(prompt[-1:]))
@@ -108,7 +110,7 @@ class LocalEngine(ABC):
 
             return [Branch(token, text(token), chance) for token, chance in known[tokens].items()]
 
-        return await chance_of(answer, branches), sum(used, Usage())
+        return await answer_probability(answer, branches), sum(used, Usage())
 
     def _encode(self, request: Request) -> tuple[list[int], bool]:
         """The prompt's tokens, and whether it leaves a reasoning block open."""

@@ -46,7 +46,9 @@ class OpenAIEngine:
         except Refused as refusal:
             raise OdqsError(str(refusal)) from None
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> tuple[float, Usage]:
+    async def answer_probability(
+        self, request: Request, answer: ShortAnswer
+    ) -> tuple[float, Usage]:
         raise OdqsError("The openai engine cannot compute exact scores.")
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:

@@ -1,41 +1,32 @@
 """`odqs grade`: try a grader or the leak guard on rows of one's own."""
 
-from __future__ import annotations
-
 import logging
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
-from odqs.core.concurrency import together
+from odqs.core.concurrency import run_interruptibly, together
 from odqs.core.engine import Request
 from odqs.core.errors import InputError, OdqsError
-from odqs.core.records import Failure
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
 from odqs.environments import find_environment
 from odqs.loading import load_recipe
-from odqs.method.context import PLAYING, Play
+from odqs.method.agents import Agents
 from odqs.method.environment import Environment
-from odqs.method.judge import Judge
 from odqs.recipe import Recipe
 from odqs.tasks import Column, Row, read_rows
 from odqs.tasks.columns import match_columns, pick_columns
 from odqs.tasks.load import task_of
 from odqs.tasks.truth import truth_of
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.interrupts import run_interruptibly
 from odqs_pipelines.jobs.grade.case import FINDINGS, Case
-
-if TYPE_CHECKING:
-    from odqs_workers.group import Crew
+from odqs_workers.slots import Failed, outcome_of
 
 log = logging.getLogger("odqs")
 
-Outcome: TypeAlias = dict[str, Verdict] | Failure
+Outcome: TypeAlias = dict[str, Verdict] | Failed
 
 _TEXTS = tuple(Column(name, required=False) for name in (*FINDINGS, "student_question"))
 _LABELS = tuple(Column(name, required=False) for name in FINDINGS.values())
@@ -68,15 +59,15 @@ def grade(
         "teacher": {"model": _NOBODY},
     }
     recipe = load_recipe(keys, overrides or {})
-    environment = find_environment(recipe.tasks.kind)(recipe)
+    agents = Agents(recipe, find_environment(recipe.tasks.kind), {"judge": _NoJudge()})
     rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
-    cases = [_case(row, number, environment) for number, row in enumerate(rows, 1)]
+    cases = [_case(row, number, agents.environment) for number, row in enumerate(rows, 1)]
     if not cases:
         raise InputError(f"{file}: no rows to grade.")
-    environment.check()
+    agents.check()
     if recipe.judge and recipe.judge.model != _NOBODY:
         return _results(cases, _with_judge(recipe, cases, address))
-    return _results(cases, _without_judge(environment, cases))
+    return _results(cases, _without_judge(agents, cases))
 
 
 def _case(row: Row, number: int, environment: Environment) -> Case:
@@ -120,56 +111,31 @@ class _NoJudge:
             "and --set judge.base_url=URL if a server has it."
         )
 
-    async def chance(self, request: Request, answer: ShortAnswer) -> NoReturn:
+    async def answer_probability(self, request: Request, answer: ShortAnswer) -> NoReturn:
         await self.sample(request)
 
 
-def _without_judge(environment: Environment, cases: Sequence[Case]) -> Iterator[Outcome]:
-    environment.judge = Judge(_NoJudge(), environment.recipe.judging)
-
-    async def outcome(case: Case) -> Outcome:
-        PLAYING.set(Play(case.task))
-        try:
-            return await case.verdicts(environment)
-        except OdqsError:
-            raise
-        except Exception as error:
-            return Failure(case.task.id, 0, f"{type(error).__name__}: {error}")
-
+def _without_judge(agents: Agents, cases: Sequence[Case]) -> Iterator[Outcome]:
     for start in range(0, len(cases), _ROWS_AT_ONCE):
-        yield from run_interruptibly(together(map(outcome, cases[start : start + _ROWS_AT_ONCE])))
+        batch = cases[start : start + _ROWS_AT_ONCE]
+        yield from run_interruptibly(together(outcome_of(case.verdicts(agents)) for case in batch))
 
 
 def _with_judge(recipe: Recipe, cases: Sequence[Case], address: str | None) -> list[Outcome]:
-    from odqs_workers.group import hired
+    from odqs_workers.group import actor_group, agents_of
 
-    # A crew must have a student. As the judge's twin it shares that engine, so one model loads.
-    alone = recipe.model_copy(update={"student": recipe.judge, "teacher": None, "peer": None})
-    # Ray prints notices of its own.
-    with redirect_stdout(sys.stderr), hired(alone, address, spent=0.0) as crew:
-        return run_interruptibly(_played(crew, cases))
-
-
-async def _played(crew: Crew, cases: Sequence[Case]) -> list[Outcome]:
-    waiting = enumerate(cases)
-    outcomes: dict[int, Outcome] = {}
-
-    async def lane(number: int) -> None:
-        for order, case in waiting:
-            play = Play(case.task, crew.recipe.seed, order=order, lane=number)
-            outcomes[order] = await crew.play(play, case)
-
-    async with crew.working():
-        await together(map(lane, range(crew.lanes)))
-    return [outcomes[order] for order in range(len(cases))]
+    outcomes: dict[Case, Outcome] = {}
+    with actor_group(recipe.only("judge"), agents_of(recipe), address) as group:
+        group.map(Case.verdicts, cases, outcomes.__setitem__)
+    return [outcomes[case] for case in cases]
 
 
 def _results(cases: Sequence[Case], outcomes: Iterable[Outcome]) -> Iterator[dict[str, Any]]:
     compared: dict[str, list[tuple[str, bool, bool]]] = {name: [] for name in FINDINGS.values()}
     failures = []
     for case, outcome in zip(cases, outcomes, strict=True):
-        if isinstance(outcome, Failure):
-            failures.append(outcome)
+        if isinstance(outcome, Failed):
+            failures.append(f"{case.task.id}: {outcome.error}")
             unknown = {finding: None for text, finding in FINDINGS.items() if text in case.texts}
             yield {"id": case.task.id, **unknown, "reason": outcome.error}
             continue
@@ -181,8 +147,7 @@ def _results(cases: Sequence[Case], outcomes: Iterable[Outcome]) -> Iterator[dic
         _log_agreement(name, rows)
     if failures:
         raise OdqsError(
-            f"{len(failures)} of {len(cases)} row(s) got no verdict. "
-            f"The first is {failures[0].task_id}: {failures[0].error}"
+            f"{len(failures)} of {len(cases)} row(s) got no verdict. The first is {failures[0]}"
         )
 
 

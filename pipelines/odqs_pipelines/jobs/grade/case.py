@@ -1,4 +1,4 @@
-"""One row of `odqs grade`. It is a script, so it runs wherever the judge can be reached."""
+"""One row of `odqs grade`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from odqs.core.records import Exchange
 from odqs.core.thinking import split_reasoning
 from odqs.core.verdict import Verdict
-from odqs.method.agents import Cast
-from odqs.method.context import Play
-from odqs.method.environment import Environment
+from odqs.method.agents import Agents
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.tasks import Task
 
 # What is found out about each text that a row may hold.
 FINDINGS = {"response": "correct", "teacher_reply": "leaks"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """`texts` are keyed by column. `labels` are the findings that the row expects."""
 
@@ -23,11 +22,9 @@ class Case:
     texts: Mapping[str, str]
     labels: Mapping[str, bool]
 
-    async def __call__(self, play: Play, cast: Cast) -> dict[str, Verdict]:
-        return await self.verdicts(cast.environment)
-
-    async def verdicts(self, environment: Environment) -> dict[str, Verdict]:
-        verdicts = {}
+    async def verdicts(self, agents: Agents) -> dict[str, Verdict]:
+        CURRENT_CONTEXT.set(EpisodeContext(self.task, agents.recipe.seed))
+        environment, verdicts = agents.environment, {}
         if "response" in self.texts:
             verdicts["correct"] = await environment.verdict(self.task, self.texts["response"])
         if "teacher_reply" in self.texts:

@@ -1,48 +1,34 @@
 """`odqs label`: a judge model types each question that got a reply."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from odqs.core.concurrency import together
 from odqs.core.errors import BudgetSpent, InputError, OdqsError
-from odqs.core.records import Failure
-from odqs.curiosity.judging import TypeOf
+from odqs.curiosity.judging import Labelling, Question
 from odqs.curiosity.labels import Labels, key_of, replied_to
 from odqs.curiosity.pairing import check_types
-from odqs.curiosity.store import Labeller, read_labeller, read_labels
-from odqs.method.context import Play
-from odqs.recipe import PairRules, Recipe
+from odqs.curiosity.store import Labeller, LabelRecipe, read_labeller, read_labels
+from odqs.curiosity.taxonomy import Label
+from odqs.recipe import PairRules
 from odqs.recipe.resume import with_stored_engines
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.shards import EPISODES
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.interrupts import run_interruptibly, sigterm_interrupts
+from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import refresh
 from odqs_pipelines.jobs.export.exclusion import Exclusion
 from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.jobs.failures import FailureLog
 from odqs_pipelines.jobs.label.recipe import labelling_recipe
 from odqs_pipelines.jobs.label.recorder import LabelRecorder
 from odqs_pipelines.results.summary import Summary
-
-if TYPE_CHECKING:
-    from odqs_workers.group import Crew
+from odqs_workers.slots import Failed
 
 log = logging.getLogger("odqs")
-
-# When this many questions fail with none labelled in between, the fault is not the questions'.
-_HOPELESS = 50
-_FAILURES_LOGGED = 5
-
-
-class Question(NamedTuple):
-    key: int
-    task: Task
-    text: str
 
 
 def label(
@@ -73,7 +59,7 @@ def label(
         return refresh(folder)
 
 
-def _resumed(folder: Folder, recipe: Recipe) -> Labeller:
+def _resumed(folder: Folder, recipe: LabelRecipe) -> Labeller:
     if (earlier := read_labeller(folder)) is None:
         return Labeller(recipe=recipe)
     recipe = with_stored_engines(recipe, earlier.recipe)
@@ -104,14 +90,23 @@ def _label_all(
     address: str | None,
 ) -> None:
     # Ray takes seconds to import, which no other command should pay.
-    from odqs_workers.group import hired
+    from odqs_workers.group import actor_group
 
+    def record(question: Question, outcome: Label | Failed) -> None:
+        if isinstance(outcome, Failed):
+            failures.failed(f"A question of task {question.task.id} got no label", outcome.error)
+        else:
+            recorder.add(question.key, outcome)
+            failures.succeeded()
+
+    recipe, failures = labeller.recipe, FailureLog("questions")
     why = "every request to the judge failed."
-    with hired(labeller.recipe, address, spent=labeller.usd) as crew:
-        labeller = labeller.model_copy(update={"recipe": crew.recipe})
-        recorder = LabelRecorder(folder, labeller, labels, lambda: crew.used.usd, check_lease)
+    with actor_group(recipe, partial(Labelling, recipe), address, labeller.usd) as group:
+        labeller = labeller.model_copy(update={"recipe": recipe.model_copy(update=group.roles)})
+        recorder = LabelRecorder(folder, labeller, labels, lambda: group.used.usd, check_lease)
         try:
-            run_interruptibly(_judge(crew, questions, recorder))
+            new = (question for question in questions if recorder.claim(question.key))
+            group.map(lambda question, judge: judge.label(question), new, record)
         except BudgetSpent as error:
             why = str(error)
             log.warning("%s Saving the labels that are finished.", error)
@@ -119,26 +114,3 @@ def _label_all(
             recorder.save()
     if not labels:
         raise OdqsError(f"No question was labelled: {why}")
-
-
-async def _judge(crew: Crew, questions: Iterator[Question], recorder: LabelRecorder) -> None:
-    waiting = enumerate(question for question in questions if recorder.claim(question.key))
-    failed = in_a_row = 0
-
-    async def lane(number: int) -> None:
-        nonlocal failed, in_a_row
-        for order, (key, task, text) in waiting:
-            play = Play(task, crew.recipe.seed, order=order, lane=number)
-            outcome = await crew.play(play, TypeOf(text))
-            if not isinstance(outcome, Failure):
-                recorder.add(key, outcome)
-                in_a_row = 0
-                continue
-            failed, in_a_row = failed + 1, in_a_row + 1
-            if failed <= _FAILURES_LOGGED:
-                log.warning("A question of task %s was not labelled: %s", task.id, outcome.error)
-            if in_a_row >= _HOPELESS:
-                raise OdqsError(f"{_HOPELESS} questions failed in a row: {outcome.error}")
-
-    async with crew.working():
-        await together(map(lane, range(crew.lanes)))

@@ -1,14 +1,15 @@
-"""The recipe that a run is labelled under: its judge in every role, and no task of its own."""
+"""The recipe that a run is labelled under: by default, with its own judge or teacher."""
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from odqs.core.errors import InputError
-from odqs.curiosity.judging import Labelling
-from odqs.loading import load_recipe
+from odqs.curiosity.store import LabelRecipe
+from odqs.loading import resolved_role
 from odqs.recipe import Recipe
-from odqs.recipe.parsing import overridden
+from odqs.recipe.parsing import overridden, validated
 
 log = logging.getLogger("odqs")
 
@@ -17,7 +18,7 @@ _SETTABLE = ("judge", "judging", "cluster", "stop")
 _OF_A_SERVER = {"engine", "base_url", "api_key_env", "requests_per_minute", "timeout_seconds"}
 
 
-def labelling_recipe(run: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+def labelling_recipe(run: Recipe, overrides: Mapping[str, Any]) -> LabelRecipe:
     given = overridden({}, overrides)
     for section, keys in given.items():
         if section not in _SETTABLE or not isinstance(keys, Mapping):
@@ -33,17 +34,15 @@ def labelling_recipe(run: Recipe, overrides: Mapping[str, Any]) -> Recipe:
         log.warning("The judge has no prices, so stop.usd does not cap it. Set judge.prices.")
     keys = {
         "seed": run.seed,
-        "tasks": {"kind": f"{Labelling.__module__}:{Labelling.__name__}"},
-        "student": {"model": "the judge, once its keys are known to be right"},
         "judge": judge,
         # The run's own wording for its judge is about other questions.
         "judging": run.judging.model_dump(exclude={"system", "instruction"}),
         "cluster": run.cluster.model_dump(),
         "stop": {"usd": run.stop.usd if priced else None},
     }
-    recipe = load_recipe(keys, overrides)
-    # A crew always has a student. Roles with the same keys share one engine.
-    return recipe.model_copy(update={"student": recipe.judge})
+    recipe = validated(LabelRecipe, overridden(keys, overrides), "--set")
+    here = (Path.cwd(),)
+    return recipe.model_copy(update={"judge": resolved_role(recipe.judge, here, here)})
 
 
 def _judge(run: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:

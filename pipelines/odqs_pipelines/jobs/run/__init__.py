@@ -10,7 +10,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable, read_recipe, write_recipe
 from odqs_pipelines.inputs import Inputs, Location, RecipeSource, find_recipe, read_inputs
-from odqs_pipelines.interrupts import run_interruptibly, sigterm_interrupts
+from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive
 from odqs_pipelines.jobs.export.origins import is_merged
 from odqs_pipelines.jobs.export.record import last_export
@@ -71,12 +71,17 @@ def play_all(
         try:
             if schedule.has_work():
                 # Ray takes seconds to import, which no other command should pay.
-                from odqs_workers.group import hired
+                from odqs_workers.group import actor_group, agents_of
 
-                crew = cluster.enter_context(hired(backlog.recipe, address, recorder.status().usd))
-                write_recipe(folder, crew.recipe)
+                recipe, spent = backlog.recipe, recorder.status().usd
+                if recipe.score.method == "exact" and (why := recipe.why_not_exact()):
+                    log.warning("score.method is exact, but %s. Attempts are sampled instead.", why)
+                group = cluster.enter_context(
+                    actor_group(recipe, agents_of(recipe), address, spent)
+                )
+                write_recipe(folder, recipe.model_copy(update=group.roles))
                 with progress_display(recorder.status, enabled=progress):
-                    run_interruptibly(schedule.play(crew))
+                    schedule.play(group)
         except BudgetSpent as error:
             recorder.reason = str(error)
             log.warning("%s Saving and exporting what is finished.", error)

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-import asyncio
-import logging
-from collections import deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from odqs.core.errors import BudgetSpent, OdqsError
+from odqs.core.errors import BudgetSpent
 from odqs.core.records import Episode, Failure
+from odqs.method.agents import Agents
 from odqs.method.bounds import most_usage, price
-from odqs.method.context import Play
+from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
+from odqs_pipelines.jobs.failures import FailureLog
 from odqs_pipelines.jobs.run.backlog import Backlog
 from odqs_pipelines.jobs.run.recorder import Recorder
+from odqs_workers.slots import Failed
 
 if TYPE_CHECKING:
-    from odqs_workers.group import Crew
-
-log = logging.getLogger("odqs")
-
-# When this many tasks fail with none played in between, the fault is not the tasks'.
-_HOPELESS = 50
-_FAILURES_LOGGED = 5
+    from odqs_workers.group import ActorGroup
 
 
 class Schedule:
-    """A lane holds one episode at a time, and takes the next as soon as it is free."""
+    """Decides how many episodes run at once, and records each as it ends."""
 
     def __init__(self, backlog: Backlog, recorder: Recorder) -> None:
         self._backlog, self._recorder = backlog, recorder
         self._recipe, self._counts = backlog.recipe, recorder.counts
-        self._failing = 0
+        self._failures = FailureLog("tasks")
         inputs = backlog.inputs
         most = most_usage(self._recipe, inputs.environment, next(iter(inputs.tasks)))
         self._most_usd = price(self._recipe, most)
@@ -43,33 +38,23 @@ class Schedule:
             raise self._spent("is reached")
         return True
 
-    async def play(self, crew: Crew) -> None:
-        free, waiting = deque(range(crew.lanes)), enumerate(self._backlog)
-        running: dict[asyncio.Task[Episode | Failure], int] = {}
-        finished: asyncio.Queue[asyncio.Task[Episode | Failure]] = asyncio.Queue()
-        async with crew.working():
-            self._recorder.start_clock(lambda: crew.used)
-            try:
-                while not self._recorder.has_enough_pairs():
-                    while free and self._wants_more(len(running)) and (item := next(waiting, None)):
-                        order, (task, number) = item
-                        play = Play(task, self._recipe.seed, number, order, lane=free.popleft())
-                        episode = asyncio.create_task(crew.play(play, play_episode))
-                        episode.add_done_callback(finished.put_nowait)
-                        running[episode] = play.lane
-                    if not running and next(waiting, None):
-                        raise self._spent("has too little left for another episode")
-                    if not running:
-                        return
-                    self._recorder.in_flight = len(running)
-                    episode = await finished.get()
-                    self._recorder.in_flight -= 1
-                    free.append(running.pop(episode))
-                    self._record(episode.result())
-            finally:
-                for episode in running:
-                    if not episode.cancel() and not episode.exception():
-                        self._recorder.add(episode.result())
+    def play(self, group: ActorGroup[Agents]) -> None:
+        recorder = self._recorder
+        group.map(
+            play_episode,
+            self._contexts(),
+            self._record,
+            on_start=lambda: recorder.start_clock(lambda: group.used),
+            admit=self._wants_more,
+            until=recorder.has_enough_pairs,
+        )
+        if not recorder.has_enough_pairs() and recorder.status().pending:
+            raise self._spent("has too little left for another episode")
+
+    def _contexts(self) -> Iterator[EpisodeContext]:
+        for task, play in self._backlog:
+            self._recorder.in_flight += 1
+            yield EpisodeContext(task, self._recipe.seed, play)
 
     def _wants_more(self, in_flight: int) -> bool:
         """Start no episode that those in flight will probably make needless or unaffordable."""
@@ -91,14 +76,15 @@ class Schedule:
         spent, cap = self._recorder.status().usd, self._recipe.stop.usd
         return BudgetSpent(f"stop.usd {how}: ${spent:.4g} of ${cap:g} is spent.")
 
-    def _record(self, outcome: Episode | Failure) -> None:
-        self._recorder.add(outcome)
-        if isinstance(outcome, Failure):
-            if self._counts.failed <= _FAILURES_LOGGED:
-                log.warning("Task %s failed: %s", outcome.task_id, outcome.error)
+    def _record(self, context: EpisodeContext, outcome: Episode | Failed) -> None:
+        self._recorder.in_flight -= 1
+        if isinstance(outcome, Failed):
+            task_id, play = context.task.id, context.play
+            self._recorder.add(Failure(task_id, play, outcome.error))
             # A task that failed before is expected to again, and a rerun takes those first.
-            self._failing += (outcome.task_id, outcome.play) not in self._backlog.failed_before
-            if self._failing >= _HOPELESS:
-                raise OdqsError(f"{_HOPELESS} tasks failed in a row: {outcome.error}")
-        elif outcome.status == "done":
-            self._failing = 0
+            expected = (task_id, play) in self._backlog.failed_before
+            self._failures.failed(f"Task {task_id} failed", outcome.error, expected=expected)
+        else:
+            self._recorder.add(outcome)
+            if outcome.status == "done":
+                self._failures.succeeded()

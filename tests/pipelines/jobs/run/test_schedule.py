@@ -1,7 +1,6 @@
-"""Which episodes the schedule starts, with a crew that only spends money."""
+"""Which episodes the schedule starts, with a group that only spends money."""
 
 import asyncio
-from contextlib import nullcontext
 
 import pytest
 
@@ -14,22 +13,22 @@ from odqs_pipelines.jobs.run.backlog import Backlog
 from odqs_pipelines.jobs.run.recorder import Recorder
 from odqs_pipelines.jobs.run.schedule import Schedule
 from tests.jobs import recipe_file
+from tests.stage import LocalGroup
 
 STEPS = 20
 
 
-class Spenders:
+class Spenders(LocalGroup):
     """An episode spends as it goes, up to `most` in all. Every `short`th ends after one step."""
 
-    lanes = 64
-    working = nullcontext
+    slots = 64
 
     def __init__(self, most, short):
         self.step, self.short = most / STEPS, short
         self.used, self.in_flight, self.most_in_flight = Usage(), 0, 0
 
-    async def play(self, play, _):
-        steps = STEPS if play.order % self.short else 1
+    async def apply(self, _, context, slot):
+        steps = STEPS if slot.order % self.short else 1
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         for _ in range(steps):
@@ -37,7 +36,7 @@ class Spenders:
             await asyncio.sleep(0)
         self.in_flight -= 1
         usage = {"ask": Usage(usd=steps * self.step)}
-        return Episode(play.task.id, play.task.hash, {}, 0, "done", "solved", usage=usage)
+        return Episode(context.task.id, context.task.hash, {}, 0, "done", "solved", usage=usage)
 
 
 @pytest.mark.parametrize("short", [2, 5, 1000])
@@ -52,10 +51,10 @@ def test_short_episodes_that_finish_first_start_no_more_than_the_cap_can_finish(
     )
     cap, folder = bounds * bound, Folder(tmp_path / "out")
     backlog = Backlog(folder, read_inputs(find_recipe(path, {"stop.usd": cap})))
-    crew = Spenders(episode := bound / 2, short)
+    group = Spenders(episode := bound / 2, short)
 
     with pytest.raises(BudgetSpent, match="too little left"):
-        asyncio.run(Schedule(backlog, Recorder(folder, backlog, lambda: None)).play(crew))
+        Schedule(backlog, Recorder(folder, backlog, lambda: None)).play(group)
 
-    assert cap - episode <= crew.used.usd <= cap + episode
-    assert crew.most_in_flight >= side_by_side
+    assert cap - episode <= group.used.usd <= cap + episode
+    assert group.most_in_flight >= side_by_side

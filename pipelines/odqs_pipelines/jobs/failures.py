@@ -1,0 +1,27 @@
+"""Telling a few bad items from a fault that fails them all."""
+
+import logging
+
+from odqs.core.errors import OdqsError
+
+log = logging.getLogger("odqs")
+
+_HOPELESS = 50
+_LOGGED = 5
+
+
+class FailureLog:
+    """Logs a job's first failures, and ends the job when many come with no success between."""
+
+    def __init__(self, items: str) -> None:
+        self._items, self._failed, self._in_a_row = items, 0, 0
+
+    def succeeded(self) -> None:
+        self._in_a_row = 0
+
+    def failed(self, what: str, error: str, *, expected: bool = False) -> None:
+        self._failed, self._in_a_row = self._failed + 1, self._in_a_row + (not expected)
+        if self._failed <= _LOGGED:
+            log.warning("%s: %s", what, error)
+        if self._in_a_row >= _HOPELESS:
+            raise OdqsError(f"{_HOPELESS} {self._items} failed in a row: {error}")

@@ -1,0 +1,75 @@
+"""The loop that keeps a bounded number of items in flight. It needs no Ray."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from odqs.core.errors import OdqsError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Slot(NamedTuple):
+    """An item's place. One `number` stays on one replica, and a lower `order` is served first."""
+
+    number: int
+    order: int
+
+
+CURRENT_SLOT: ContextVar[Slot] = ContextVar("slot")
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The outcome of an item that raised an error. The other items go on."""
+
+    error: str
+
+
+async def outcome_of(work: Awaitable[Result]) -> Result | Failed:
+    """Only an `OdqsError` is raised, since it ends the whole job."""
+    try:
+        return await work
+    except OdqsError:
+        raise
+    except Exception as error:
+        return Failed(f"{type(error).__name__}: {error}")
+
+
+async def map_in_slots(
+    function: Callable[[Item, Slot], Awaitable[Result]],
+    items: Iterable[Item],
+    slots: int,
+    record: Callable[[Item, Result], object],
+    *,
+    admit: Callable[[int], bool] = lambda in_flight: True,
+    until: Callable[[], bool] = lambda: False,
+) -> None:
+    """Start an item whenever a slot is free and `admit` allows it, and record each result.
+
+    It returns when nothing is in flight, or as soon as `until` holds. However it ends, results
+    that have arrived are recorded, and the other items are cancelled.
+    """
+    free, waiting = deque(range(slots)), enumerate(items)
+    running: dict[asyncio.Future[Result], tuple[Item, int]] = {}
+    finished: asyncio.Queue[asyncio.Future[Result]] = asyncio.Queue()
+    try:
+        while not until():
+            while free and admit(len(running)) and (entry := next(waiting, None)):
+                order, item = entry
+                started = asyncio.ensure_future(function(item, Slot(free[0], order)))
+                started.add_done_callback(finished.put_nowait)
+                running[started] = item, free.popleft()
+            if not running:
+                return
+            item, number = running.pop(job := await finished.get())
+            free.append(number)
+            record(item, job.result())
+    finally:
+        arrived = [job for job in running if not job.cancel() and not job.exception()]
+        for job in arrived:
+            record(running[job][0], job.result())
