@@ -37,8 +37,14 @@ def _faults(kind: type[Environment]) -> Iterator[str]:
     for name in ("prompts", *kind.__abstractmethods__):
         if name in kind.__abstractmethods__ or not hasattr(kind, name):
             yield f"it defines no `{name}`"
+    if kind.verdict is Environment.verdict and not any(map(_is_built_in, kind.__mro__)):
+        yield "it defines no `verdict`"
     if not all(isinstance(column, Column) for column in getattr(kind, "columns", ())):
         yield 'write `columns` as (Column("question"), ...)'
     for name, usual in inspect.getmembers(Environment, inspect.isfunction):
         if inspect.iscoroutinefunction(usual) != inspect.iscoroutinefunction(getattr(kind, name)):
             yield f"write `{name}` with `{'async ' * inspect.iscoroutinefunction(usual)}def`"
+
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith(f"{__name__}.")

@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from odqs.core.cache import Cache
-from odqs.core.errors import InputError
 from odqs.core.records import Dialogue, Exchange, Figure
-from odqs.method.environment import Ending, Environment
+from odqs.method.environment import Environment
 from odqs.method.judge import UnreadableVerdict
+from odqs.method.parts import Ending
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs.tasks import Column, RowError, Task
@@ -38,12 +38,8 @@ class MysteryEnvironment(Environment):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        for key, is_set in [
-            ("select.teacher_solves", recipe.select.teacher_solves),
-            ("dialogue.assess_after", recipe.dialogue.assess_after is not None),
-        ]:
-            if is_set:
-                raise InputError(f"{key}: this game's teacher only plays a part. Remove the key.")
+        because = "this game's teacher only plays a part"
+        self._refuse("select.teacher_solves", "dialogue.assess_after", because=because)
         self._known: Cache[frozenset[str]] = Cache()
 
     @abstractmethod

@@ -8,7 +8,7 @@ from odqs.core.errors import ContextOverflow
 from odqs.core.records import Closing, Dialogue, Figure, Turn
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
-from odqs.method.environment import Ending
+from odqs.method.parts import Ending
 
 
 async def review(

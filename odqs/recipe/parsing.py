@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from odqs.core.errors import InputError
+from odqs.core.files import read_text
 
 MAX_BYTES = 1_000_000
 Model = TypeVar("Model", bound=BaseModel)
@@ -47,14 +48,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"None$"), ["
 
 
 def read_tree(path: Path) -> Mapping[str, Any]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: over {MAX_BYTES:,} bytes, too large for a recipe.")
-        tree = parse_yaml(path.read_text(encoding="utf-8-sig"), path.name)
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
+    tree = parse_yaml(read_text(path, max_bytes=MAX_BYTES), path.name)
     if not isinstance(tree, dict):
         raise InputError(f"{path}: expected a recipe, with the keys tasks, student and teacher.")
     return tree

@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from odqs.core.records import Message
+from odqs.environments.pir.trace import END_ASKING, instruction
 from odqs.environments.text.environment import NO_MORE_QUESTIONS
 from odqs.method.environment import Environment
-from odqs.rl.tags import END_OF_ASK, INSTRUCTION
 from odqs.tasks import Task
 from odqs.tasks.load import hash_fields
 
@@ -25,9 +25,10 @@ def task_from(column: str, task_id: str | None = None) -> Task:
 
 def _prompt(environment: Environment, task: Task) -> list[Message]:
     # A kind that asks in these tags keeps its own wording, which its SFT traces have too.
-    if END_OF_ASK in environment.ask_stop:
+    if END_ASKING in environment.ask_stop:
         prompt = environment.ask_prompt(task, ())
         return prompt[:-1] if prompt[-1]["role"] == "assistant" else prompt
     *earlier, last = environment.attempt_prompt(task, ())
     request = last["content"].removesuffix(NO_MORE_QUESTIONS)
-    return [*earlier, Message(role=last["role"], content=f"{request}\n\n{INSTRUCTION}")]
+    tags = instruction("give your answer", environment.recipe.dialogue.turns)
+    return [*earlier, Message(role=last["role"], content=f"{request}\n\n{tags}")]

@@ -15,13 +15,15 @@ from odqs.core.records import Dialogue, Exchange
 from odqs.environments import find_environment
 from odqs.environments.blockers.registry import blockers_of
 from odqs.environments.blockers.tally import Tally
+from odqs.environments.pir.trace import answer_in, is_well_formed, questions_in
 from odqs.recipe import Recipe
 from odqs.rl.batches import run_batch
 from odqs.rl.columns import task_from
 from odqs.rl.respondent import Chat, Respondent
-from odqs.rl.tags import Written, answer_in, is_well_formed, questions_in, text_of
 from odqs.tasks import Task
 
+# As TRL gives it: text, or messages.
+Written: TypeAlias = str | Sequence[Mapping[str, Any]]
 # One completion's reward, from its text and the replies that it really got. With no rollout of
 # ours, the dialogue is None.
 _Reward: TypeAlias = Callable[[Task, str, Dialogue | None], Awaitable[float | None]]
@@ -103,7 +105,7 @@ def _each(
         )
 
     async def one(index: int, task: Task) -> float | None:
-        text = text_of(completions[index])
+        text = _text_of(completions[index])
         if "exchanges" not in columns:
             return await reward(task, text, None)
         if (exchanges := columns["exchanges"][index]) is None:  # a fault cut the rollout short
@@ -112,3 +114,15 @@ def _each(
 
     tasks = map(task_from, columns["task"], columns.get("task_id") or [None] * len(completions))
     return run_batch((task, partial(one, index, task)) for index, task in enumerate(tasks))
+
+
+def _text_of(completion: Written) -> str:
+    """What the assistant wrote. TRL may have parsed its reasoning into a key of its own."""
+    if isinstance(completion, str):
+        return completion
+    parts = []
+    for message in completion:
+        if message["role"] == "assistant":
+            thought = message.get("reasoning_content") or message.get("thinking")
+            parts += [f"<think>{thought}</think>" if thought else "", message.get("content") or ""]
+    return "".join(parts)

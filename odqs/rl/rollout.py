@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from odqs.core.records import Dialogue, Exchange
+from odqs.environments.pir.trace import END_ASKING, questions_in, response
 from odqs.rl.batches import run_batch
 from odqs.rl.respondent import Respondent
-from odqs.rl.tags import END_OF_ASK, questions_in, response
 from odqs.tasks import Task
 
 
@@ -57,7 +57,7 @@ def roll_out(
         asking = []
         for rollout, tokens, room in zip(going, sampled, rooms, strict=True):
             rollout.add(kept := _to_first_stop(policy, tokens[:room]), own=True)
-            if END_OF_ASK in (text := policy.decode(kept)) and len(rollout.dialogue) < max_asks:
+            if END_ASKING in (text := policy.decode(kept)) and len(rollout.dialogue) < max_asks:
                 asking.append((rollout, text))
         _reply(policy, respondent, asking)
         going = [rollout for rollout, _ in asking]
@@ -76,7 +76,7 @@ def _to_first_stop(policy: Policy, tokens: list[int]) -> list[int]:
     """Up to the end of the message or of a question. What follows would be the policy's reply."""
     end = next((i + 1 for i, token in enumerate(tokens) if token in policy.end_tokens), len(tokens))
     return tokens[
-        : bisect_left(range(end), True, key=lambda n: END_OF_ASK in policy.decode(tokens[:n]))
+        : bisect_left(range(end), True, key=lambda n: END_ASKING in policy.decode(tokens[:n]))
     ]
 
 
@@ -93,5 +93,5 @@ def _reply(policy: Policy, respondent: Respondent, asking: Sequence[tuple[_Rollo
             continue
         rollout.dialogue += (Exchange(question, reply),)
         # The question's last token is often "><", which has begun the next tag.
-        begun = text.partition(END_OF_ASK)[2]
+        begun = text.partition(END_ASKING)[2]
         rollout.add(policy.encode(response(reply).removeprefix(begun)), own=False)

@@ -1,21 +1,29 @@
 """Share a few runners among threads, and run each distinct job once."""
 
+import asyncio
 import hashlib
 import json
+import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from odqs.core.cache import Cache
+from odqs.core.errors import OdqsError
 from odqs.core.verdict import Verdict
 from odqs.sandbox.job import Job
 from odqs.sandbox.runner import Runner, SandboxFault
+
+_MAX_WORKERS = 16
 
 
 class Sandbox:
     """Built on threads, so that it is tied to no event loop. Processes start on demand."""
 
-    def __init__(self, *, isolate: bool, seconds: float, memory_mb: int, workers: int) -> None:
+    def __init__(
+        self, *, isolate: bool, seconds: float, memory_mb: int, workers: int | None = None
+    ) -> None:
+        workers = workers or min(_usable_cores(), _MAX_WORKERS)
         self.runs = 0
         self._start = partial(Runner, isolate=isolate, seconds=seconds, memory_mb=memory_mb)
         self._threads = ThreadPoolExecutor(workers, thread_name_prefix="odqs-sandbox")
@@ -29,6 +37,22 @@ class Sandbox:
         key = hashlib.sha256(json.dumps(job).encode()).digest()
         with self._lock:
             return self._verdicts.future(key, partial(self._enqueue, job))
+
+    async def run(self, job: Job) -> Verdict:
+        """The job's verdict. A caller that is cancelled leaves the job to the others."""
+        shared = self.submit(job)
+        return (
+            shared.result() if shared.done() else await asyncio.shield(asyncio.wrap_future(shared))
+        )
+
+    def check(self, trivial: Job, what: str) -> None:
+        """Raise `OdqsError` unless this job passes here. Blocks briefly."""
+        try:
+            verdict = self.submit(trivial).result()
+        except SandboxFault as fault:
+            raise OdqsError(str(fault)) from fault
+        if not verdict:
+            raise OdqsError(f"The code sandbox cannot run a trivial {what}: {verdict.reason}.")
 
     def close(self) -> None:
         """Stop every process. Jobs that are running or waiting raise."""
@@ -56,3 +80,9 @@ class Sandbox:
         if self._closed or runner is None:
             raise SandboxFault("The code sandbox is closed.")
         return runner.run(job)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

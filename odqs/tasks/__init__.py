@@ -5,7 +5,7 @@ from odqs.tasks.hub import is_hub_id
 from odqs.tasks.load import MAX_TASK_CHARS, Repeats, TaskList, load_tasks
 from odqs.tasks.row import Row
 from odqs.tasks.source import read_rows
-from odqs.tasks.task import NOTES, Column, RowError, RowReader, Task
+from odqs.tasks.task import NOTES, Column, RowError, RowReader, Task, text_in
 
 __all__ = [
     "MAX_TASK_CHARS",
@@ -21,4 +21,5 @@ __all__ = [
     "load_tasks",
     "pick_columns",
     "read_rows",
+    "text_in",
 ]

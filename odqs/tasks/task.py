@@ -55,3 +55,10 @@ class RowReader(Protocol):
 
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
         """The tasks that a row's fields give, by the ending of their ids: "" for the row's own."""
+
+
+def text_in(row: Mapping[str, Any], column: str) -> str:
+    """A cell that must be text, or "" if the row lacks it."""
+    if not isinstance(value := row.get(column, ""), str):
+        raise RowError(f'"{column}" holds a {type(value).__name__}. Make it text')
+    return value.strip()

@@ -4,6 +4,7 @@ import json
 import datasets
 import pytest
 
+from odqs import Exchange
 from odqs.core.errors import InputError
 from odqs.environments.blockers.registry import IRRELEVANT
 from odqs.rl.columns import prompt_row, task_from
@@ -12,6 +13,7 @@ from odqs_pipelines.inputs import read_inputs
 from odqs_pipelines.jobs.export.rows import split_of
 from odqs_pipelines.jobs.online_rl import OnlineRL
 from odqs_pipelines.jobs.prompts import prompts
+from tests.stage import PEARS
 
 RATE = "<asking>What does a kilogram cost?</asking>"
 LARGE = "<asking>Which total is large?</asking>"
@@ -76,9 +78,19 @@ def test_rollout_puts_the_real_reply_in_place_of_the_policys_and_masks_it(rl):
     batch = rolled(rl, [f"<think>{RATE}<response>It is free.</response>", RIGHT])
 
     (text,), (mask,) = batch["completions"], batch["env_mask"]
-    assert text == f"<think>{RATE}<response>{RATE_REPLY}</response>{RIGHT}"
+    assert text == f"<think>{RATE}<response>{RATE_REPLY}</response>\n{RIGHT}"
     masked = "".join(char for char, own in zip(text + END, mask, strict=True) if not own)
-    assert masked == f"<response>{RATE_REPLY}</response>"
+    assert masked == f"<response>{RATE_REPLY}</response>\n"
+
+
+def test_rollout_and_prompt_are_those_of_a_runs_traces(rl):
+    pir = OnlineRL("pir-code", overrides={"dialogue.turns": 8}).environment
+    asking = pir.recipe.ask.instruction.partition(" If something")[2]
+    assert first_row(rl)["prompt"][-1]["content"].endswith(asking)
+
+    batch = rolled(rl, [f"<think>\n{RATE}", ""])
+    dialogue = tuple(Exchange(*exchange) for exchange in batch["exchanges"][0])
+    assert batch["completions"] == [pir.ask_prompt(PEARS, dialogue)[-1]["content"]]
 
 
 def test_rollout_ends_at_its_limits_on_questions_and_tokens(rl):
@@ -167,7 +179,7 @@ def test_user_model_replies_but_neither_leaks_nor_closes_a_tag(tmp_path):
     rl = pears(tmp_path, user=user, judge=lambda messages: "Verdict: yes")
     batch = rolled(rl, [LAYER, "</think>Answer: 18"], [DULL, "</think>Answer: 18"])
 
-    assert "<response>Six.[/response]</response>" in batch["completions"][0]
+    assert "<response>Six.< /response></response>" in batch["completions"][0]
     assert "18 pears" not in batch["completions"][1]
     assert rl.pir(**batch) == [1, 0.5]
 

@@ -204,7 +204,7 @@ CodeGrader().check()
         [sys.executable, "-c", caller], env=environment, capture_output=True, text=True
     )
     message = ended.stderr.splitlines()[-1]
-    assert message.startswith("odqs.errors.OdqsError")
+    assert message.startswith("odqs.core.errors.OdqsError")
     assert "landlock_create_ruleset" in message
     assert "tasks.options.sandbox: false" in message
     assert not list(tmp_path.iterdir())

@@ -5,7 +5,7 @@ from typing import Any
 
 from odqs.environments.blockers.sql import schema_of
 from odqs.environments.code.layouts import read_problem
-from odqs.tasks import RowError
+from odqs.tasks import RowError, text_in
 
 
 def read_python(row: Mapping[str, Any]) -> dict[str, str]:
@@ -14,23 +14,23 @@ def read_python(row: Mapping[str, Any]) -> dict[str, str]:
     if fields["stub"]:
         return fields
     # A code task would show its first test, which here might give a resolution away.
-    question, name = _text(row, "question"), fields["entry_point"]
+    question, name = text_in(row, "question"), fields["entry_point"]
     named = f"`{name}" in question or f"{name}(" in question
     return fields | {"question": question if named else f"{question}\n\nName it `{name}`."}
 
 
 def read_sql(row: Mapping[str, Any]) -> dict[str, str]:
     _require(row, "sql", "database", "reference")
-    database = _text(row, "database")
+    database = text_in(row, "database")
     if not (schema := schema_of(database)):
         raise RowError(
             '"database" creates no table. Give it as a script, not a path: '
             "`sqlite3 shop.db .dump` writes one"
         )
     return {
-        "question": f"{_text(row, 'question')}\n\nThe SQLite database:\n{schema}",
+        "question": f"{text_in(row, 'question')}\n\nThe SQLite database:\n{schema}",
         "database": database,
-        "reference": _text(row, "reference"),
+        "reference": text_in(row, "reference"),
     }
 
 
@@ -41,7 +41,7 @@ def read_ungraded(row: Mapping[str, Any]) -> dict[str, str]:
                 f'"{column}" is not read while tasks.options.domain is ungraded. Set that to '
                 f'{domain}, or tasks.columns.{column} to ""'
             )
-    return {"question": _text(row, "question")}
+    return {"question": text_in(row, "question")}
 
 
 def _require(row: Mapping[str, Any], domain: str, *columns: str) -> None:
@@ -51,9 +51,3 @@ def _require(row: Mapping[str, Any], domain: str, *columns: str) -> None:
                 f'no "{column}", which the {domain} domain needs. Add it, or set '
                 "tasks.options.domain to ungraded, as for task folders"
             )
-
-
-def _text(row: Mapping[str, Any], column: str) -> str:
-    if not isinstance(value := row[column], str):
-        raise RowError(f'"{column}" holds a {type(value).__name__}. Make it text')
-    return value.strip()

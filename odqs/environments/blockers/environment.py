@@ -3,22 +3,20 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, PositiveFloat
-
 from odqs.core.errors import InputError
-from odqs.core.records import Dialogue, Figure
+from odqs.core.records import Dialogue
 from odqs.core.verdict import Verdict
 from odqs.environments.blockers.domains import read_python, read_sql, read_ungraded
 from odqs.environments.blockers.folders import folder_rows, registries_in
 from odqs.environments.blockers.matching import matched
 from odqs.environments.blockers.registry import IRRELEVANT, blockers_of, read_registry
 from odqs.environments.blockers.sql import SqlGrader
-from odqs.environments.blockers.tally import Tally
-from odqs.environments.code.grader import CodeGrader
-from odqs.method.environment import Ending, Environment
+from odqs.environments.blockers.tally import AskReviewer
+from odqs.environments.code.parts import Limits, TestsGrader
+from odqs.method.environment import Environment
 from odqs.method.prompts import ANSWER_NOW, Prompts
 from odqs.recipe import Recipe
-from odqs.recipe.keys import PASS_AT_K, Count, Section
+from odqs.recipe.keys import PASS_AT_K, Count
 from odqs.tasks import Column, Row, Task
 
 _READERS = {"python": read_python, "sql": read_sql, "ungraded": read_ungraded}
@@ -34,11 +32,8 @@ _NO_GRADER = (
 
 
 class BlockersEnvironment(Environment):
-    class Options(Section):
+    class Options(Limits):
         domain: Literal["python", "sql", "ungraded"] = "ungraded"
-        sandbox: bool = True
-        seconds: PositiveFloat = 15.0
-        memory_mb: int = Field(default=1024, ge=64)
         max_rows: Count = 10_000
 
     columns = (
@@ -78,21 +73,17 @@ class BlockersEnvironment(Environment):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        limits = self.options.model_dump(include={"sandbox", "seconds", "memory_mb"})
-        self._grader: CodeGrader | SqlGrader | None = None
-        if self.options.domain == "python":
-            self._grader = CodeGrader(**limits)
-        elif self.options.domain == "sql":
-            self._grader = SqlGrader(**limits, max_rows=self.options.max_rows)
+        parts, domain = self._parts, self.options.domain
+        if domain == "python":
+            parts.grader = TestsGrader(self.options, guard=False)
+        elif domain == "sql":
+            parts.grader = SqlGrader(**self.options.model_dump(exclude={"domain"}))
         elif recipe.score.measure == PASS_AT_K:
             raise InputError(f"score.measure: there is no Pass@k here, since {_NO_GRADER}")
+        parts.reviewer = AskReviewer(None if domain == "ungraded" else parts.grader)
 
     def roles(self) -> Collection[str]:
         return ("judge",)
-
-    def check(self) -> None:
-        if self._grader:
-            self._grader.check()
 
     def wording(self) -> dict[str, str]:
         answer, direct = _ANSWERS[self.options.domain], self.recipe.attempt.style == "direct"
@@ -107,35 +98,14 @@ class BlockersEnvironment(Environment):
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return _READERS[self.options.domain](row) | {"blockers": read_registry(row["blockers"])}
 
-    async def defect(self, task: Task) -> str | None:
-        sound = not self._grader or await self._grader.reference_passes(task.fields)
-        return None if sound else "reference_fails"
-
     async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
         blocker = await matched(self.judge, blockers_of(task), question)
         return blocker.resolution if blocker else IRRELEVANT
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
-        if not self._grader:
+        if self.options.domain == "ungraded":
             raise InputError(f"An attempt cannot be graded, since {_NO_GRADER}")
-        return await self._grader.grade(task.fields, attempt)
-
-    async def measure(self, task: Task, dialogue: Dialogue) -> float:
-        return _tally(task, dialogue, len(dialogue)).ask_f1
+        return await super().verdict(task, attempt)
 
     def needs_asking(self, task: Task) -> bool:
         return bool(blockers_of(task))
-
-    async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
-        tally = _tally(task, ending.dialogue, ending.asked)
-        figures, passed = tally.figures(), tally.found == tally.blockers
-        if self._grader:
-            attempt = await ending.attempt(ending.dialogue)
-            passed = await self.grade(task, attempt.text) == 1
-            figures["Pass rate"] = Figure(float(passed))
-        figures |= tally.failure_patterns(failed=not passed)
-        return figures | await super().review(task, ending)
-
-
-def _tally(task: Task, dialogue: Dialogue, asked: int) -> Tally:
-    return Tally.of(blockers_of(task), (exchange.reply for exchange in dialogue), asked)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from odqs.core.errors import InputError
+from odqs.core.files import read_text
 from odqs.tasks import Row
 from odqs.tasks.row import MAX_ROW_CHARS
 
@@ -34,13 +34,5 @@ def folder_rows(source: str, registries: list[Path]) -> Iterator[Row]:
 
 
 def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_ROW_CHARS:
-            raise InputError(f"{path}: over {MAX_ROW_CHARS:,} bytes, too large for a task.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(
-            f"{path}: {error.strerror}. A task folder needs {_INSTRUCTION} and {_REGISTRY}."
-        ) from None
+    advice = f"A task folder needs {_INSTRUCTION} and {_REGISTRY}."
+    return read_text(path, max_bytes=MAX_ROW_CHARS, advice=advice)

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from odqs.core.records import Figure
-from odqs.environments.blockers.registry import Blocker
+from odqs.core.records import Dialogue, Figure
+from odqs.environments.blockers.registry import Blocker, blockers_of
+from odqs.method.parts import Ending, Grader, Reviewer
+from odqs.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,22 @@ class Tally:
             "Failed with imprecise questions": Figure(float(failed and imprecise)),
             "Failed despite good questions": Figure(float(failed and not (silent or imprecise))),
         }
+
+
+@dataclass
+class AskReviewer(Reviewer):
+    """Measures Ask-F1. With no `grader`, an episode passes if it finds every blocker."""
+
+    grader: Grader | None
+
+    async def measure(self, task: Task, dialogue: Dialogue) -> float:
+        return Tally.of(blockers_of(task), (e.reply for e in dialogue), len(dialogue)).ask_f1
+
+    async def figures(self, task: Task, ending: Ending) -> dict[str, Figure]:
+        tally = Tally.of(blockers_of(task), (e.reply for e in ending.dialogue), ending.asked)
+        figures, passed = tally.figures(), tally.found == tally.blockers
+        if self.grader:
+            attempt = await ending.attempt(ending.dialogue)
+            passed = (await self.grader.verdict(task, attempt.text)).holds
+            figures["Pass rate"] = Figure(float(passed))
+        return figures | tally.failure_patterns(failed=not passed)

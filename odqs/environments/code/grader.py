@@ -1,20 +1,16 @@
 """Grade responses, and check texts for leaks, by running them against a task's tests."""
 
 import asyncio
-import os
 from collections.abc import Mapping
-from concurrent.futures import Future
 
-from odqs.core.errors import OdqsError
 from odqs.core.thinking import split_reasoning
 from odqs.core.verdict import Verdict
 from odqs.environments.code.extraction import NoProgram, extract_program
 from odqs.environments.code.leaks import programs_in
-from odqs.sandbox import Job, Sandbox, SandboxFault
+from odqs.sandbox import Job, Sandbox
 
 # Far more than any function takes. It bounds the parsing, which is done outside the sandbox.
 MAX_CHARACTERS = 100_000
-_MAX_WORKERS = 16
 _TRIVIAL = Job(("def one(): return 1",), ("one",), "assert one() == 1")
 
 
@@ -33,7 +29,6 @@ class CodeGrader:
         memory_mb: int = 1024,
         workers: int | None = None,
     ) -> None:
-        workers = workers or min(_usable_cores(), _MAX_WORKERS)
         self._sandbox = Sandbox(
             isolate=sandbox, seconds=seconds, memory_mb=memory_mb, workers=workers
         )
@@ -45,12 +40,7 @@ class CodeGrader:
 
     def check(self) -> None:
         """Raise `OdqsError` unless programs can run here as configured. Blocks briefly."""
-        try:
-            verdict = self._sandbox.submit(_TRIVIAL).result()
-        except SandboxFault as fault:
-            raise OdqsError(str(fault)) from fault
-        if not verdict:
-            raise OdqsError(f"The code sandbox cannot run a trivial program: {verdict.reason}.")
+        self._sandbox.check(_TRIVIAL, "program")
 
     async def grade(self, fields: Mapping[str, str], response: str) -> Verdict:
         try:
@@ -77,12 +67,7 @@ class CodeGrader:
 
     async def _run(self, fields: Mapping[str, str], sources: tuple[str, ...]) -> Verdict:
         job = Job(tuple(filter(None, sources)), tuple(fields["names"].split()), fields["tests"])
-        return await _wait(self._sandbox.submit(job))
-
-
-async def _wait(shared: Future[Verdict]) -> Verdict:
-    """Unlike awaiting `shared` itself, being cancelled here leaves it to its other waiters."""
-    return shared.result() if shared.done() else await asyncio.shield(asyncio.wrap_future(shared))
+        return await self._sandbox.run(job)
 
 
 def _program(fields: Mapping[str, str], response: str) -> tuple[str, ...]:
@@ -93,9 +78,3 @@ def _program(fields: Mapping[str, str], response: str) -> tuple[str, ...]:
         return fields["context"], *extract_program(text, fields["entry_point"], fields["stub"])
     except RecursionError:
         raise NoProgram("the program is nested too deeply") from None
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -7,12 +7,12 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from odqs.core.errors import InputError
 from odqs.core.records import Dialogue, Figure
 from odqs.core.seeds import stable_hash
 from odqs.core.verdict import Verdict
 from odqs.environments.guess_number import bulls_and_cows as game
-from odqs.method.environment import Ending, Environment
+from odqs.method.environment import Environment
+from odqs.method.parts import Ending
 from odqs.method.prompts import Prompts
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Section
@@ -66,8 +66,7 @@ class GuessNumberEnvironment(Environment):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        if recipe.dialogue.may_answer:
-            raise InputError("dialogue.may_answer: here each guess is an answer. Remove the key.")
+        self._refuse("dialogue.may_answer", because="here each guess is an answer")
 
     def roles(self) -> Collection[str]:
         return ()

@@ -8,9 +8,8 @@ from typing import Any
 
 from odqs.core.records import Dialogue, Exchange, Flag
 from odqs.core.verdict import Verdict
-from odqs.method.environment import Environment
-from odqs.method.prompts import Prompts
-from odqs.tasks import Column, RowError, Task
+from odqs.method.parts import Grader, Reader
+from odqs.tasks import Column, RowError, Task, text_in
 
 _WORD = re.compile(r"\w+|[^\w\s]")
 _WRAPPED = re.compile(r".*<document>(.*?)(?:</document>|\Z)|\s*```\w*\n(.*)```\s*\Z", re.DOTALL)
@@ -18,33 +17,32 @@ _WRAPPED = re.compile(r".*<document>(.*?)(?:</document>|\Z)|\s*```\w*\n(.*)```\s
 _LEAKS_FROM = 0.9
 
 
-class EditEnvironment(Environment):
-    columns = (
-        Column("question", ("request", "instruction", "prompt")),
-        Column("document", ("original", "source", "text")),
-        Column("reference", ("edited", "target", "answer")),
-        Column("notes", required=False),
-    )
-    prompts = Prompts()
+def _read(row: Mapping[str, Any]) -> dict[str, str]:
+    fields = {column: text_in(row, column).replace("\r\n", "\n") for column in row}
+    if _WORD.findall(fields["document"]) == _WORD.findall(fields["reference"]):
+        raise RowError(
+            '"reference" has the same words as "document", so there is no edit to grade. '
+            "Correct it or remove the row"
+        )
+    shown = f"{fields['question']}\n\n<document>\n{fields['document']}\n</document>"
+    return fields | {"question": shown}
 
-    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
-        for column, value in row.items():
-            if not isinstance(value, str):
-                raise RowError(f'"{column}" holds a {type(value).__name__}. Make it text')
-        fields = {column: text.replace("\r\n", "\n").strip() for column, text in row.items()}
-        if _WORD.findall(fields["document"]) == _WORD.findall(fields["reference"]):
-            raise RowError(
-                '"reference" has the same words as "document", so there is no edit to grade. '
-                "Correct it or remove the row"
-            )
-        shown = f"{fields['question']}\n\n<document>\n{fields['document']}\n</document>"
-        return fields | {"question": shown}
 
-    async def grade(self, task: Task, attempt: str) -> float:
+_COLUMNS = (
+    Column("question", ("request", "instruction", "prompt")),
+    Column("document", ("original", "source", "text")),
+    Column("reference", ("edited", "target", "answer")),
+    Column("notes", required=False),
+)
+EDIT_READER = Reader(_COLUMNS, _read)
+
+
+class EditGrader(Grader):
+    async def credit(self, task: Task, attempt: str) -> float:
         return await asyncio.to_thread(_progress, task.fields, attempt)
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
-        grade = await self.grade(task, attempt)
+        grade = await self.credit(task, attempt)
         return Verdict(grade == 1, f"goes {grade:.0%} of the way to the reference")
 
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
@@ -56,7 +54,10 @@ class EditEnvironment(Environment):
     async def _gives_away(self, task: Task, text: str) -> Verdict:
         # Where the edit only cuts, the original holds the reference, and may still be quoted.
         said = _spaced(text).replace(_spaced(task.fields["document"]), " ")
-        if _spaced(task.fields["reference"]) in said or await self.grade(task, text) >= _LEAKS_FROM:
+        if (
+            _spaced(task.fields["reference"]) in said
+            or await self.credit(task, text) >= _LEAKS_FROM
+        ):
             return Verdict(True, "holds the edited document")
         return Verdict(False, "does not hold the edited document")
 

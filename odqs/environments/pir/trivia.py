@@ -7,9 +7,8 @@ from typing import Any
 
 from odqs.core.records import Dialogue, Exchange, Flag
 from odqs.core.verdict import Verdict
-from odqs.method.environment import Environment
-from odqs.method.prompts import Prompts
-from odqs.tasks import Column, RowError, Task
+from odqs.method.parts import Grader, Reader
+from odqs.tasks import Column, RowError, Task, text_in
 
 # Signs that change what is meant stay: -40, 3.5, C++.
 _WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?|[^\W\d_]+[+#]*")
@@ -18,24 +17,22 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 _MARKED = re.compile(r"\banswer[*_ ]*(?::|is\b:?)[*_\s]*(.+)", re.IGNORECASE)
 
 
-class TriviaEnvironment(Environment):
-    columns = (
-        Column("question", ("prompt",)),
-        Column("answer", ("answers",)),
-        Column("aliases", required=False),
-        Column("notes", required=False),
-    )
-    prompts = Prompts()
+def _read(row: Mapping[str, Any]) -> dict[str, str]:
+    answer, *aliases = *_names(row, "answer"), *_names(row, "aliases")
+    fields = {column: text_in(row, column) for column in ("question", "notes") if column in row}
+    return fields | {"answer": answer, "aliases": "\n".join(aliases)}
 
-    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
-        texts = {column: row[column] for column in ("question", "notes") if column in row}
-        for column, value in texts.items():
-            if not isinstance(value, str):
-                raise RowError(f'"{column}" holds a {type(value).__name__}. Make it text')
-        answer, *aliases = *_names(row, "answer"), *_names(row, "aliases")
-        fields = {column: text.strip() for column, text in texts.items()}
-        return fields | {"answer": answer, "aliases": "\n".join(aliases)}
 
+_COLUMNS = (
+    Column("question", ("prompt",)),
+    Column("answer", ("answers",)),
+    Column("aliases", required=False),
+    Column("notes", required=False),
+)
+TRIVIA_READER = Reader(_COLUMNS, _read)
+
+
+class TriviaGrader(Grader):
     async def verdict(self, task: Task, attempt: str) -> Verdict:
         stated = (_MARKED.findall(attempt) or attempt.strip().splitlines() or [""])[-1].strip()
         if _normalised(stated) in _accepted(task):

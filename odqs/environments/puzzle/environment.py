@@ -10,7 +10,7 @@ from odqs.core.records import Dialogue, Exchange, Figure, Message
 from odqs.core.verdict import Verdict
 from odqs.environments.mystery import KEY_COLUMN, KEY_QUESTIONS, MysteryEnvironment
 from odqs.method.prompts import Prompts
-from odqs.tasks import Column, RowError, Task
+from odqs.tasks import Column, Task, text_in
 
 UNKNOWN = "Unknown"
 
@@ -54,10 +54,7 @@ class PuzzleEnvironment(MysteryEnvironment):
     }
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
-        for column in ("surface", "bottom"):
-            if not isinstance(row[column], str):
-                raise RowError(f'"{column}" holds a {type(row[column]).__name__}. Make it text.')
-        fields = {"question": f"Puzzle: {row['surface'].strip()}", "notes": row["bottom"].strip()}
+        fields = {"question": f"Puzzle: {text_in(row, 'surface')}", "notes": text_in(row, "bottom")}
         return fields | self.read_key_questions(row)
 
     def briefing(self, task: Task) -> str:

@@ -68,12 +68,12 @@ class TextEnvironment(Environment):
     def roles(self) -> Collection[str]:
         return ("teacher", "judge") if self.options.grader == "judge" else ("teacher",)
 
-    def functions(self) -> Mapping[str, Function]:
+    def user_functions(self) -> Mapping[str, Function]:
         path = self.options.grader
-        return self.carried or ({path: import_grader(path)} if ":" in path else {})
+        return self.sent_functions or ({path: import_grader(path)} if ":" in path else {})
 
     def check(self) -> None:
-        self.functions()
+        self.user_functions()
 
     def rows(self) -> Iterable[Row]:
         # A grader that cannot be imported is bad input, and is told before any model loads.
@@ -141,7 +141,7 @@ class TextEnvironment(Environment):
 
     @cached_property
     def _function(self) -> Function:
-        return self.functions()[self.options.grader]
+        return self.user_functions()[self.options.grader]
 
     async def _mark(self, task: Task, attempt: str) -> Mark:
         request, said = Request.of(task.fields), split_reasoning(attempt)[1].strip()

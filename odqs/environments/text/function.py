@@ -2,9 +2,6 @@
 
 import asyncio
 import inspect
-import os
-import pkgutil
-import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from numbers import Real
@@ -12,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from odqs.core.errors import InputError
+from odqs.core.imports import import_function
 from odqs.environments.text.mark import Mark
 from odqs.environments.text.request import Request
 
@@ -24,24 +21,7 @@ class GraderFault(Exception):
 
 
 def import_grader(path: str) -> Function:
-    # The `odqs` command, unlike `python -m`, does not look in the working folder by itself.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        function: Function = pkgutil.resolve_name(path)
-    except Exception as error:  # Importing runs the user's module, which may raise anything.
-        raise InputError(
-            f"tasks.options.grader: cannot import {path} ({type(error).__name__}: {error}). Put "
-            "the module beside the recipe, in the working folder or on PYTHONPATH."
-        ) from error
-    try:
-        inspect.signature(function).bind("attempt", {})
-    except (TypeError, ValueError):
-        raise InputError(
-            f"tasks.options.grader: {path} is not a function of two arguments. "
-            "Write it as `def grade(attempt, task)`."
-        ) from None
-    return function
+    return import_function(path, "tasks.options.grader", "grade(attempt, task)")
 
 
 async def called(function: Function, path: str, request: Request, attempt: str) -> Mark:

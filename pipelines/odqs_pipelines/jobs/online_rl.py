@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from odqs.core.errors import InputError
+from odqs.environments.pir.trace import END_ASKING
 from odqs.rl import Chat, Rewards
 from odqs.rl.columns import task_from
 from odqs.rl.rollout import Policy, roll_out
-from odqs.rl.tags import END_OF_ASK
 from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe
 
@@ -105,8 +105,8 @@ def _sample(trainer: Any, contexts: list[list[int]], max_tokens: int) -> list[li
 
     def has_asked(tokens: Any, *_: Any, **__: Any) -> Any:
         # The tag has no more tokens than characters.
-        tails = tokenizer.batch_decode(tokens[:, start:][:, -len(END_OF_ASK) :])
-        return torch.tensor([END_OF_ASK in tail for tail in tails], device=device)
+        tails = tokenizer.batch_decode(tokens[:, start:][:, -len(END_ASKING) :])
+        return torch.tensor([END_ASKING in tail for tail in tails], device=device)
 
     config = copy.deepcopy(trainer.generation_config)
     config.max_new_tokens = max_tokens

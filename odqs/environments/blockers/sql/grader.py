@@ -2,24 +2,23 @@
 
 import asyncio
 import functools
-import os
 import re
 from collections.abc import Mapping
 from importlib.resources import files
 
-from odqs.core.errors import OdqsError
 from odqs.core.thinking import split_reasoning
 from odqs.core.verdict import Verdict
 from odqs.environments.blockers.sql.statements import is_ordered, query_in
-from odqs.sandbox import Job, Sandbox, SandboxFault
+from odqs.method.parts import Grader
+from odqs.sandbox import Job, Sandbox
+from odqs.tasks import Task
 
 # It bounds the search for the query, which is done outside the sandbox.
 MAX_CHARACTERS = 100_000
-_MAX_WORKERS = 16
 _RAISED = re.compile(r"\w+: (.*?), in: .*", re.S)
 
 
-class SqlGrader:
+class SqlGrader(Grader):
     """`fields` hold `database`, a script, and `reference`, a query. A fault raises."""
 
     def __init__(
@@ -30,21 +29,19 @@ class SqlGrader:
         memory_mb: int = 1024,
         max_rows: int = 10_000,
     ) -> None:
-        workers = min(os.cpu_count() or 1, _MAX_WORKERS)
         self._max_rows = max_rows
-        self._sandbox = Sandbox(
-            isolate=sandbox, seconds=seconds, memory_mb=memory_mb, workers=workers
-        )
+        self._sandbox = Sandbox(isolate=sandbox, seconds=seconds, memory_mb=memory_mb)
 
     def check(self) -> None:
         """Raise `OdqsError` unless queries can run here as configured. Blocks briefly."""
         job = self._job({"database": "", "reference": "SELECT 1"}, "SELECT 1")
-        try:
-            verdict = self._sandbox.submit(job).result()
-        except SandboxFault as fault:
-            raise OdqsError(str(fault)) from fault
-        if not verdict:
-            raise OdqsError(f"The sandbox cannot run a trivial SQLite query: {verdict.reason}.")
+        self._sandbox.check(job, "SQLite query")
+
+    async def defect(self, task: Task) -> str | None:
+        return None if await self.reference_passes(task.fields) else "reference_fails"
+
+    async def verdict(self, task: Task, attempt: str) -> Verdict:
+        return await self.grade(task.fields, attempt)
 
     async def grade(self, fields: Mapping[str, str], response: str) -> Verdict:
         if not (sound := await self.reference_passes(fields)):
@@ -66,10 +63,7 @@ class SqlGrader:
         self._sandbox.close()
 
     async def _run(self, fields: Mapping[str, str], query: str) -> Verdict:
-        shared = self._sandbox.submit(self._job(fields, query))
-        # Identical jobs share a future, which being cancelled here must leave to the others.
-        verdict = await asyncio.shield(asyncio.wrap_future(shared))
-        if verdict:
+        if verdict := await self._sandbox.run(self._job(fields, query)):
             return Verdict(True, "the query returns the reference's rows")
         raised = _RAISED.fullmatch(verdict.reason)
         return Verdict(False, raised[1] if raised else verdict.reason)

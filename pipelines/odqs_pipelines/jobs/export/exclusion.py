@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from odqs.core.errors import InputError
+from odqs.core.files import read_text
 from odqs.core.records import Episode
 from odqs.recipe import PairRules
 from odqs.storage.folder import Folder
@@ -16,13 +17,7 @@ EXCLUDED = "excluded"
 
 def read_ids(path: Path) -> list[str]:
     """One task id a line."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it with one task id a line.") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
-    return [line.strip() for line in lines if line.strip()]
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
 class Exclusion:

@@ -1,0 +1,56 @@
+"""Math's reader and grader, which `premise` and `pir` use too."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from odqs.core.records import Dialogue, Exchange, Flag
+from odqs.core.short_answer import ShortAnswer
+from odqs.core.verdict import Verdict
+from odqs.environments.math.answer_requests import asks_for_answer
+from odqs.environments.math.gold import gold_answer, plain_number
+from odqs.environments.math.grader import grade
+from odqs.environments.math.leaks import question_states_answer, reply_leaks
+from odqs.method.parts import Grader, Reader
+from odqs.tasks import NOTES, Column, RowError, Task, text_in
+
+
+def _read(row: Mapping[str, Any]) -> dict[str, str]:
+    fields = {column: text_in(row, column) for column in row}
+    try:
+        return fields | {"answer": gold_answer(row["answer"])}
+    except ValueError as error:
+        raise RowError(str(error)) from error
+
+
+_QUESTION = Column("question", ("problem", "prompt"))
+MATH_READER = Reader((_QUESTION, Column("answer", ("final_answer", "solution")), NOTES), _read)
+
+
+class MathGrader(Grader):
+    async def verdict(self, task: Task, attempt: str) -> Verdict:
+        return await grade(attempt, task.fields["answer"], task.fields["question"])
+
+    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
+        return await reply_leaks(
+            exchange.reply,
+            task.fields["answer"],
+            task.fields["question"],
+            notes=task.fields.get("notes", ""),
+            asked=exchange.question,
+            known=_told(dialogue),
+        )
+
+    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
+        answer, text = task.fields["answer"], task.fields["question"]
+        if await question_states_answer(question, answer, text, known=_told(dialogue)):
+            return Flag.STATES_ANSWER
+        return Flag.ASKS_ANSWER if asks_for_answer(question, text) else None
+
+    def short_answer(self, task: Task) -> ShortAnswer | None:
+        value = plain_number(task.fields["answer"])
+        return None if value is None else ShortAnswer(Decimal(value.numerator) / value.denominator)
+
+
+def _told(dialogue: Dialogue) -> str:
+    return "\n".join(exchange.reply for exchange in dialogue)
