@@ -1,1 +1,1 @@
-"""Benchmarks. Each figure is a ratio from one run; docs/performance.md has the methods."""
+"""Benchmarks. Each figure is a ratio from one run; docs/results.md has the methods."""
