@@ -1,7 +1,6 @@
 """One writer to a folder at a time, in a way that a killed writer does not keep up."""
 
 import fcntl
-import logging
 import os
 import threading
 import time
@@ -10,9 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
 from odqs.storage.folder import Folder
-
-log = logging.getLogger("odqs")
 
 _NAME = ".lease"
 BEAT_SECONDS = 2.0

@@ -6,19 +6,17 @@ a source that changes under it.
 
 import hashlib
 import json
-import logging
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.tasks.columns import check_renamed, match_columns, overlooked, pick_columns
 from odqs.tasks.row import Row
 from odqs.tasks.source import read_rows
 from odqs.tasks.spool import Spool
 from odqs.tasks.task import Column, RowError, RowReader, Task
-
-log = logging.getLogger("odqs")
 
 MAX_TASK_CHARS = 250_000
 

@@ -1,6 +1,5 @@
 """A job's inputs, read and checked before anything starts."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +7,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.environments import find_environment
 from odqs.loading import load_recipe
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
+from odqs.recipe.parsing import overridden, validated
 from odqs.tasks import Task, TaskList, load_tasks
-
-log = logging.getLogger("odqs")
 
 Location: TypeAlias = str | os.PathLike[str]
 RecipeSource: TypeAlias = Location | Mapping[str, Any]
@@ -36,6 +35,10 @@ def find_file(source: Location, folder: Path, what: str) -> Path:
     if (name := os.fspath(source).removesuffix(".yaml")) not in shipped:
         raise InputError(f"{source}: no such file. The shipped {what} are {', '.join(shipped)}.")
     return shipped[name]
+
+
+def with_overrides(recipe: Recipe, overrides: Mapping[str, Any], place: str = "--set") -> Recipe:
+    return validated(Recipe, overridden(recipe.model_dump(), overrides), place)
 
 
 def environment_of(recipe: Recipe) -> Environment:

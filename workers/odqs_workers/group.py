@@ -157,10 +157,11 @@ class ActorGroup(Generic[W]):
     def _start(self, kind: type, name: str, count: int, needs: Resources, *args: object) -> Pool:
         # Ray's dashboard and `ps` show the class, so each role gets one of its own name.
         titled = type(name.title().replace("+", ""), (kind,), {})
+        names = [f"{name}-{replica}-{self._job}" for replica in range(count)]
         actors: list[Any] = [
             ray.remote(titled)
             .options(
-                name=f"{name}-{replica}-{self._job}",
+                name=names[replica],
                 max_restarts=-1,
                 max_concurrency=10**6,
                 enable_task_events=False,
@@ -170,7 +171,6 @@ class ActorGroup(Generic[W]):
             for replica in range(count)
         ]
         self._health += [HealthCheck(f"{name}-{i}", actor) for i, actor in enumerate(actors)]
-        names = [f"{name}-{replica}-{self._job}" for replica in range(count)]
         return Pool(name, names, self._cluster.wait_seconds)
 
     async def _check(self, name: str, actor: Any) -> None:

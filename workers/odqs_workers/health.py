@@ -1,16 +1,14 @@
 """The driver's eye on one actor: what it has served, and whether its process still answers."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from typing import Any
 
 import ray
 
+from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs_workers.pool import DEATH
-
-log = logging.getLogger("odqs")
 
 
 class HealthCheck:

@@ -13,6 +13,7 @@ import typer
 
 import odqs_pipelines as jobs
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
 from odqs.recipe.parsing import parse_overrides
 from odqs_pipelines.cli import messages
 from odqs_pipelines.cli.example import example_pair
@@ -272,7 +273,6 @@ def _print(lines: Iterable[str]) -> None:
 
 
 def main() -> None:
-    log = logging.getLogger("odqs")
     log.addHandler(ConsoleLog())
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -1,24 +1,20 @@
 """One pair to show at the end of a run."""
 
-import pyarrow.parquet as pq
+from itertools import islice
 
 from odqs.storage.folder import Folder
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export.rows import Row
+from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
 
 
 def example_pair(run: Location) -> Row | None:
     """Of the first few pairs, a plain question from the earliest turn with the widest margin."""
     folder = Folder(run)
-    for name in folder.names("dpo", ".parquet")[-1:]:
-        with folder.open(name) as file:
-            # An Arrow thread that still holds a Python file as the process ends aborts it.
-            group = pq.ParquetFile(file, pre_buffer=False).read_row_group(0, use_threads=False)
-        rows: list[Row] = group.to_pylist()
-        return min(rows, key=_obscurity)
-    return None
+    rows = rows_in(folder, folder.names("dpo", ".parquet")[-1:])
+    return min(islice(rows, ROWS_PER_GROUP), key=_example_rank, default=None)
 
 
-def _obscurity(row: Row) -> tuple[bool, int, float]:
+def _example_rank(row: Row) -> tuple[bool, int, float]:
     asks = row["chosen"][0]["content"].endswith("?")
     return not asks, row["turn"], row["score_rejected"] - row["score_chosen"]

@@ -8,11 +8,11 @@ from rich.filesize import decimal
 
 from odqs.core.records import Usage
 from odqs.storage.run import Status
-from odqs_pipelines.jobs.export.audited import audit_figures
 from odqs_pipelines.jobs.plan import Plan
 from odqs_pipelines.jobs.publish import Publication
 from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.audit import audit_figures
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.terminal import dollars, duration
 
@@ -25,11 +25,7 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         for reason, count in (+reasons).most_common():
             yield f"{count:>16,} {verb}: {meaning(reason)}"
 
-    ends = {"played": summary.done, "skipped": summary.skipped}
-    ends |= {"failed": summary.failed, "left": summary.pending}
-    yield from stage(
-        "Tasks", f"{summary.tasks:,}: {_counted(ends)}", summary.why_skipped, "skipped"
-    )
+    yield from stage("Tasks", _task_counts(summary), summary.why_skipped, "skipped")
     for error, count in summary.why_failed.most_common(_ERRORS_SHOWN):
         yield f"{count:>16,} failed: {error}"
     turns = f"{summary.turns:,} (episodes: {_counted(summary.methods)})"
@@ -100,9 +96,7 @@ def training_lines(training: Training) -> Iterator[str]:
 
 def status_lines(status: Status) -> Iterator[str]:
     yield f"{'State':<11}{status.state}" + f": {status.reason}" * bool(status.reason)
-    ends = {"played": status.done, "skipped": status.skipped}
-    ends |= {"failed": status.failed, "left": status.pending}
-    yield f"{'Tasks':<11}{status.tasks:,}: {_counted(ends)}"
+    yield f"{'Tasks':<11}{_task_counts(status)}"
     yield f"{'Pairs':<11}{status.pairs:,}"
     pace = (
         f"{status.tasks_per_second * 60:,.1f} tasks/min, {status.tokens_per_second:,.0f} tokens/s"
@@ -124,6 +118,11 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     yield from (_labelled(role, _used(usage)) for role, usage in plan.most.items())
     if plan.most_usd:
         yield _labelled("cost", dollars(plan.most_usd))
+
+
+def _task_counts(run: Summary | Status) -> str:
+    ends = {"played": run.done, "skipped": run.skipped, "failed": run.failed, "left": run.pending}
+    return f"{run.tasks:,}: {_counted(ends)}"
 
 
 def _warned(warnings: Iterable[str]) -> Iterator[str]:

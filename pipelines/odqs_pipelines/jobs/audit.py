@@ -1,30 +1,27 @@
 """`odqs audit`: replay a sample of pairs, and report how often their order holds."""
 
 import heapq
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from odqs.core.errors import BudgetSpent, InputError, OdqsError
+from odqs.core.log import log
 from odqs.core.seeds import stable_hash
 from odqs.core.statistics import Estimate, mean, share
 from odqs.method.pairs import Pairing
 from odqs.method.replay import Replay, Trial
 from odqs.recipe import Recipe
-from odqs.recipe.parsing import overridden, validated
 from odqs.recipe.resume import changes_to_data
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.shards import EPISODES
-from odqs_pipelines.inputs import Location
+from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export import refresh
 from odqs_pipelines.jobs.export.exclusion import Exclusion
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.summary import Summary
 from odqs_workers.slots import Failed
-
-log = logging.getLogger("odqs")
 
 # At the default temperature of 0, a fresh reply would only repeat the stored one.
 _FRESH_REPLIES = {"reply.temperature": 0.8, "reply.samples": 1}
@@ -45,10 +42,10 @@ def audit(
         raise InputError(f"--pairs is {pairs}. Ask for 1 or more.")
     folder = Folder(run)
     stored = recipe_as_exported(folder)
-    recipe = validated(Recipe, overridden(stored.model_dump(), overrides or {}), "--set")
+    recipe = with_overrides(stored, overrides or {})
     if changes := changes_to_data(stored, recipe) or ["pairs.*"] * (recipe.pairs != stored.pairs):
         raise InputError(f"An audit replays the run as it was, and cannot change {changes[0]}.")
-    recipe = validated(Recipe, overridden(recipe.model_dump(), _FRESH_REPLIES), "recipe")
+    recipe = with_overrides(recipe, _FRESH_REPLIES, "recipe")
 
     with leased(folder):
         total, sample = _sample(folder, recipe, pairs)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
 from odqs.recipe import Recipe, Role
 from odqs.recipe.keys import Section
 from odqs.recipe.parsing import read_tree, validated
@@ -20,8 +20,6 @@ from odqs_pipelines.jobs.evaluate import evaluate
 from odqs_pipelines.jobs.evaluate.result import Evaluation
 from odqs_pipelines.jobs.run import generate
 from odqs_pipelines.jobs.train import train
-
-log = logging.getLogger("odqs")
 
 _OF_TRAINING = ("train", "pairs")
 # What an arm's student takes with it to the evaluation: which model it is, and how it asks.

@@ -1,10 +1,7 @@
 """Telling a few bad items from a fault that fails them all."""
 
-import logging
-
 from odqs.core.errors import OdqsError
-
-log = logging.getLogger("odqs")
+from odqs.core.log import log
 
 _HOPELESS = 50
 _LOGGED = 5

@@ -3,14 +3,14 @@
 Splits go by a task's hash, which merging keeps, so no task can be on both sides of one.
 """
 
-import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from typing import Any
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import check_types
@@ -20,22 +20,13 @@ from odqs.recipe.keys import Publish, Stop
 from odqs.recipe.resume import data_keys
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
-from odqs.storage.run import (
-    Status,
-    check_usable,
-    is_run,
-    read_status,
-    write_recipe,
-    write_status,
-)
+from odqs.storage.run import Status, check_usable, is_run, read_status, write_recipe, write_status
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export import derive, with_rules
 from odqs_pipelines.jobs.export.origins import is_merged, read_origins, write_origins
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.results.summary import Summary
-
-log = logging.getLogger("odqs")
 
 _EPISODES_A_SHARD = 500
 _KEYS_SHOWN = 4
@@ -64,7 +55,8 @@ def merge(
             merged.remove(name)
         write_origins(merged, [o for i, o in enumerate(origins) if o not in origins[:i]])
         for part in parts:
-            for batch in _batches(joiner.episodes(*part)):
+            episodes = joiner.episodes(*part)
+            while batch := list(islice(episodes, _EPISODES_A_SHARD)):
                 EPISODES.write(merged, batch)
         joiner.tell()
         _carry_labels(labelled, merged)
@@ -141,12 +133,6 @@ def _check_new(folder: Folder) -> None:
     check_usable(folder)
     if is_run(folder) and not (is_merged(folder) and not folder.exists("recipe.yaml")):
         raise InputError(f"{folder} already holds a run. Use another --out.")
-
-
-def _batches(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
-    rest = iter(episodes)
-    while batch := list(islice(rest, _EPISODES_A_SHARD)):
-        yield batch
 
 
 @dataclass

@@ -43,9 +43,8 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
 
 
 def _described(role: Role) -> str:
-    told = f"{role.model}, engine {role.engine}" + f", adapter {role.adapter}" * bool(role.adapter)
-    if role.engine != "openai":
-        return told
-    return (
-        f"{told}, {role.api_key_env} is {'set' if os.environ.get(role.api_key_env) else 'not set'}"
-    )
+    text = f"{role.model}, engine {role.engine}" + f", adapter {role.adapter}" * bool(role.adapter)
+    if role.engine == "openai":
+        state = "set" if os.environ.get(role.api_key_env) else "not set"
+        text += f", {role.api_key_env} is {state}"
+    return text

@@ -1,6 +1,5 @@
 """`odqs prompts`: a recipe's tasks as prompts for GRPO. No model is loaded."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +17,6 @@ from odqs_pipelines.jobs.export.writer import DatasetWriter
 
 _CONFIG, _CARD = "prompts", "README.md"
 _SCHEMA = pa.schema({"prompt": CHAT, "task_id": TEXT, "task": TEXT})
-_SHARD = re.compile(rf"{_CONFIG}/\w+-\d{{5}}-[0-9a-f]{{12}}\.parquet")
 _TITLE = "# Prompts for online RL"
 _WARNING = (
     "**Not for publishing.** The `task` column holds what the policy must not see, and the rewards "
@@ -47,8 +45,5 @@ def prompts(
     files = [{"split": split, "path": names} for split, names in sorted(shards.items())]
     header = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]})
     folder.write(_CARD, f"---\n{header}---\n\n{_TITLE}\n\n{_WARNING}\n".encode())
-    current = {name for names in shards.values() for name in names}
-    for name in folder.names(_CONFIG):
-        if _SHARD.fullmatch(name) and name not in current:
-            folder.remove(name)
+    writer.remove_stale()
     return dict(sorted(writer.rows[_CONFIG].items()))

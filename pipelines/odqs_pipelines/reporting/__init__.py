@@ -12,9 +12,8 @@ from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs_pipelines.reporting.checks import CHECKS
 from odqs_pipelines.reporting.curiosity import Types
-from odqs_pipelines.reporting.curve import Curve
+from odqs_pipelines.reporting.curve import Curve, Gains
 from odqs_pipelines.reporting.funnel import Funnel
-from odqs_pipelines.reporting.gains import Gains
 from odqs_pipelines.reporting.margins import Margins
 from odqs_pipelines.reporting.outcomes import Outcomes
 from odqs_pipelines.reporting.page import render

@@ -1,5 +1,6 @@
 """The score by turn, from scores that no choice has biased."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean
 from typing import TypeAlias
@@ -58,4 +59,27 @@ class Curve:
         return [
             Point(turn=turn, followed=followed.mean(), average=average.mean())
             for turn, (followed, average) in enumerate(played)
+        ]
+
+
+class Gains:
+    """An episode counts only at the turns that it played, so a game that is won is no plateau."""
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+        self._means: defaultdict[int, tuple[Ratio, Ratio]] = defaultdict(lambda: (Ratio(), Ratio()))
+
+    def add(self, episode: Episode) -> None:
+        for number, (turn, reached) in enumerate(
+            zip(episode.turns, episode.path[1:], strict=False), 1
+        ):
+            before, typical = self._value(turn.baseline), average_candidate(turn, self._value)
+            followed, average = self._means[number]
+            followed.add(episode.task_hash, self._value(reached) - before)
+            average.add(episode.task_hash, 0.0 if typical is None else typical - before)
+
+    def points(self) -> list[Point]:
+        return [
+            Point(turn=turn, followed=followed.mean(least=-1), average=average.mean(least=-1))
+            for turn, (followed, average) in sorted(self._means.items())
         ]

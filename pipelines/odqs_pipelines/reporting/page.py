@@ -10,11 +10,20 @@ from typing import Any
 
 import jinja2
 
-from odqs_pipelines.reporting.templates import templates
 from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.naming import public_name
 from odqs_pipelines.results.quality import Point, interval, number
 from odqs_pipelines.terminal import dollars, duration
+
+
+def templates(**options: Any) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("odqs_pipelines"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        **options,
+    )
 
 
 @cache

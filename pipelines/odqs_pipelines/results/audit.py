@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from odqs.core.statistics import Estimate
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
+from odqs_pipelines.results.quality import Basis, told
 
 AUDIT_FILE = "audit.json"
 
@@ -32,3 +33,25 @@ class Audit(BaseModel, frozen=True):
     gain: Estimate
     gain_without_reply: Estimate
     teacher_gain: Estimate
+
+
+def audit_doubt(audit: Audit) -> str | None:
+    if audit.holds.low > 0.5:
+        return None
+    return (
+        f"The audit cannot tell these pairs from noise: their order held in "
+        f"{told(audit.holds, 'share')} of {audit.pairs:,} replays, and chance gives 50%."
+    )
+
+
+def audit_figures(audit: Audit) -> list[tuple[str, str]]:
+    """Labels and formatted values."""
+    basis = Basis(count=audit.pairs, counted="pairs", tasks=audit.pairs)
+    return [
+        ("Order held, with a tie as half", basis.told(audit.holds, "share")),
+        ("Margin as stored", basis.told(audit.stored_margin, "change")),
+        ("Margin on replay", basis.told(audit.replayed_margin, "change")),
+        ("Gain of the chosen question", basis.told(audit.gain, "change")),
+        ("Gain with the reply withheld", basis.told(audit.gain_without_reply, "change")),
+        ("Gain owed to the reply", basis.told(audit.teacher_gain, "change")),
+    ]

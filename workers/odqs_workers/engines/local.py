@@ -1,7 +1,7 @@
 """What the engines that hold a model share: chat templates, reasoning, context and exact scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +14,8 @@ from odqs.rendering import render
 from odqs.scoring.exact import Branch, answer_probability
 from odqs_workers.engines import Setup
 
+# A generation config's `eos_token_id`.
+EndTokens: TypeAlias = int | list[int] | None
 # For a run of tokens after the prompt, the probability of each token that may follow it.
 Odds: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
 
@@ -32,9 +34,9 @@ class Output:
 class LocalEngine(ABC):
     """A subclass loads a model, and gives its samples and its next-token probabilities."""
 
-    def __init__(self, setup: Setup, tokenizer: Any, context: int, ends: Collection[int]) -> None:
+    def __init__(self, setup: Setup, tokenizer: Any, context: int, ends: EndTokens) -> None:
         self._setup, self._tokenizer, self._context = setup, tokenizer, context
-        self._ends = {tokenizer.eos_token_id, *ends}
+        self._ends = {tokenizer.eos_token_id, *([ends] if isinstance(ends, int) else ends or ())}
 
     @abstractmethod
     async def generate(

@@ -52,8 +52,7 @@ class TransformersEngine(LocalEngine):
 
         self._recent: deque[tuple[list[int], Any]] = deque(maxlen=_REMEMBERED_PROMPTS)
         context = context or self._model.config.get_text_config().max_position_embeddings
-        ends = self._model.generation_config.eos_token_id or []
-        super().__init__(setup, tokenizer, context, [ends] if isinstance(ends, int) else ends)
+        super().__init__(setup, tokenizer, context, self._model.generation_config.eos_token_id)
 
     async def generate(
         self, prompt: list[int], request: Request, max_tokens: int

@@ -82,8 +82,7 @@ class VllmEngine(LocalEngine):
         self._by_order = arguments.scheduling_policy == "priority"
         self._tempered = str(arguments.logprobs_mode).startswith("processed")
         config = self._llm.model_config
-        ends = config.try_get_generation_config().get("eos_token_id") or []
-        ends = [ends] if isinstance(ends, int) else ends
+        ends = config.try_get_generation_config().get("eos_token_id")
         super().__init__(setup, self._llm.get_tokenizer(), config.max_model_len, ends)
 
     async def check(self) -> Usage:

@@ -1,25 +1,27 @@
 """`odqs eval`: how well a student does on held-out tasks, asking one question a turn."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from odqs.core.errors import InputError
 from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe
-from odqs.recipe.parsing import overridden, validated
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable
-from odqs_pipelines.inputs import Inputs, Location, RecipeSource, environment_of, find_recipe
+from odqs_pipelines.inputs import (
+    Inputs,
+    Location,
+    RecipeSource,
+    environment_of,
+    find_recipe,
+    with_overrides,
+)
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.evaluate.comparing import Student, check_comparable, evaluation_of
 from odqs_pipelines.jobs.evaluate.held_out import check_no_others, check_unseen, held_out
-from odqs_pipelines.jobs.evaluate.plot import plot
-from odqs_pipelines.jobs.evaluate.result import EVAL_FILE, PLOT_FILE, Evaluation
+from odqs_pipelines.jobs.evaluate.result import EVAL_FILE, PLOT_FILE, Evaluation, plot
 from odqs_pipelines.jobs.run import play_all
-
-log = logging.getLogger("odqs")
 
 # Nothing is picked by its outcome: not a task, not a question, and not the moment to stop.
 _UNAIDED = {
@@ -84,4 +86,4 @@ def _unaided(recipe: Recipe) -> Recipe:
     keys = _UNAIDED | {"seed": stable_hash("eval", recipe.seed)}
     if recipe.score.method == "adaptive":
         keys["score.method"] = "fixed"
-    return validated(Recipe, overridden(recipe.model_dump(), keys), "recipe")
+    return with_overrides(recipe, keys, "recipe")

@@ -1,11 +1,11 @@
 """Setting an evaluation beside earlier ones."""
 
-import logging
 import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
 from odqs.core.records import family_of
 from odqs.recipe import Recipe
 from odqs.recipe.resume import changes_to_data
@@ -16,8 +16,6 @@ from odqs.tasks import Task
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.evaluate.result import EVAL_FILE, Comparison, Evaluation
 from odqs_pipelines.jobs.evaluate.tallies import Tallies, scores, tallied, tasks_of
-
-log = logging.getLogger("odqs")
 
 
 class Student(NamedTuple):

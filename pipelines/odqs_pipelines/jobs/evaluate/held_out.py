@@ -1,9 +1,9 @@
 """Which tasks an evaluation plays."""
 
-import logging
 from collections.abc import Sequence
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.core.records import family_of
 from odqs.recipe import Recipe, Role
 from odqs.storage.adapters import trained_on
@@ -13,8 +13,6 @@ from odqs.tasks import Task
 from odqs_pipelines.inputs import Location, read_inputs
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.rows import split_of
-
-log = logging.getLogger("odqs")
 
 
 def held_out(recipe: Recipe, run: Location | None, split: str) -> list[Task]:

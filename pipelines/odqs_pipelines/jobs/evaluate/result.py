@@ -1,9 +1,13 @@
 """What an evaluation found. It is stored as eval.json."""
 
+from itertools import pairwise
+
 from pydantic import BaseModel
 
 from odqs.core.statistics import Estimate
 from odqs.storage import FORMAT_VERSION
+from odqs_pipelines.reporting.page import templates
+from odqs_pipelines.terminal import printable
 
 EVAL_FILE, PLOT_FILE = "eval.json", "eval.svg"
 
@@ -48,3 +52,18 @@ class Evaluation(BaseModel, frozen=True):
     level: float
     turns_to_level: int | None
     comparisons: list[Comparison]
+
+
+def plot(evaluation: Evaluation) -> str:
+    students = [(evaluation.name, evaluation.scores)]
+    students += [(c.name, c.theirs) for c in evaluation.comparisons if c.theirs.tasks]
+    lines = [
+        {
+            "name": f"{printable(name)} ({scores.tasks:,} tasks)",
+            "points": scores.by_turn,
+            "gains": [after.value - before.value for before, after in pairwise(scores.by_turn)],
+        }
+        for name, scores in students
+    ]
+    pages = templates(autoescape=True)
+    return pages.get_template("eval.svg.jinja").render(measure=evaluation.measure, lines=lines)

@@ -5,16 +5,22 @@ from typing import Any, get_args
 
 from odqs.core.errors import InputError
 from odqs.recipe import Recipe
-from odqs.recipe.parsing import overridden, validated
+from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import read_recipe
-from odqs_pipelines.inputs import Location
+from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export.card import CARD_FILE, card
 from odqs_pipelines.jobs.export.lines import remove_stale_lines, write_lines
 from odqs_pipelines.jobs.export.origins import read_origins
-from odqs_pipelines.jobs.export.record import SUMMARY_FILE, Format, last_export, recipe_as_exported
-from odqs_pipelines.jobs.export.reverting import overrides_of, reverted
+from odqs_pipelines.jobs.export.record import (
+    SUMMARY_FILE,
+    Format,
+    last_export,
+    overrides_of,
+    recipe_as_exported,
+    reverted,
+)
 from odqs_pipelines.jobs.export.rows import SCHEMAS
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
@@ -60,7 +66,7 @@ def with_rules(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
         if key.partition(".")[0] not in ("pairs", "splits"):
             hint = "Set pairs.k" if key == "score.k" else "For anything else, start a new run"
             raise InputError(f"{key}: export can change only pairs.* and splits. {hint}.")
-    return validated(Recipe, overridden(recipe.model_dump(), overrides), "--set")
+    return with_overrides(recipe, overrides)
 
 
 def refresh(folder: Folder) -> Summary:
@@ -89,6 +95,7 @@ def derive(
     lines = write_lines(folder, shards) if format == "jsonl" else []
     for name, text in texts.items():
         folder.write(name, text.encode())
+    folder.sweep(*SCHEMAS)
     writer.remove_stale()
     remove_stale_lines(folder, lines)
     # This is news of one command and no fact about the data, so no file holds it.

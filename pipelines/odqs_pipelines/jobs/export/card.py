@@ -13,12 +13,12 @@ from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs.tasks import is_hub_id
 from odqs_pipelines.jobs.export.anonymous import shown_recipe
-from odqs_pipelines.jobs.export.audited import audit_doubt, audit_figures
 from odqs_pipelines.jobs.export.exclusion import EXCLUDED
 from odqs_pipelines.jobs.export.origins import Origin
 from odqs_pipelines.jobs.export.writer import Shards
-from odqs_pipelines.reporting.templates import templates
+from odqs_pipelines.reporting.page import templates
 from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.audit import audit_doubt, audit_figures
 from odqs_pipelines.results.naming import public_name
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.terminal import printable

@@ -1,20 +1,16 @@
 """A copy of the datasets as JSON Lines, for trainers that read no Parquet."""
 
 import json
-import logging
 import os
 import re
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 
-import pyarrow.parquet as pq
-
+from odqs.core.log import log
 from odqs.storage.folder import Folder
-from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
-from odqs_pipelines.jobs.export.writer import Shards
-
-log = logging.getLogger("odqs")
+from odqs_pipelines.jobs.export.rows import SCHEMAS
+from odqs_pipelines.jobs.export.writer import Shards, rows_in
 
 _FOLDER = "jsonl"
 _NAME = re.compile(rf"{_FOLDER}/({'|'.join(SCHEMAS)})-\w+\.jsonl")
@@ -26,8 +22,7 @@ def write_lines(folder: Folder, shards: Shards) -> list[str]:
     for config, splits in shards.items():
         for split, names in splits.items():
             with tempfile.TemporaryFile() as draft:
-                for name in names:
-                    draft.writelines(f"{json.dumps(row)}\n".encode() for row in _rows(folder, name))
+                draft.writelines(f"{json.dumps(row)}\n".encode() for row in rows_in(folder, names))
                 draft.seek(0)
                 written.append(f"{_FOLDER}/{config}-{split}.jsonl")
                 folder.write(written[-1], draft)
@@ -45,11 +40,3 @@ def remove_stale_lines(folder: Folder, current: Collection[str]) -> None:
             os.rmdir(os.path.join(folder.path, _FOLDER))
     if stale and not current:
         log.info("Removed the last export's JSON Lines. `odqs export --format jsonl` writes them.")
-
-
-def _rows(folder: Folder, name: str) -> Iterator[Row]:
-    with folder.open(name) as file:
-        # An Arrow thread that still holds a Python file as the process ends aborts it.
-        shard = pq.ParquetFile(file, pre_buffer=False)
-        for group in range(shard.num_row_groups):
-            yield from shard.read_row_group(group, use_threads=False).to_pylist()

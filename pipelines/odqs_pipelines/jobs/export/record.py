@@ -1,5 +1,6 @@
 """summary.json as the record of an export, so that later jobs keep to its rules."""
 
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, ValidationError
@@ -46,3 +47,34 @@ def recipe_as_exported(folder: Folder) -> Recipe:
         return recipe
     rules = {"pairs": last.pair_rules, "splits": last.splits or recipe.splits}
     return recipe.model_copy(update=rules)
+
+
+def overrides_of(folder: Folder, recipe: Recipe) -> dict[str, Any]:
+    """The rules in which `recipe` differs from the run's own, by dotted key."""
+    own = _rules(read_recipe(folder))
+    return {key: value for key, value in _rules(recipe).items() if value != own[key]}
+
+
+def reverted(folder: Folder, recipe: Recipe, given: Collection[str]) -> Iterator[str]:
+    """A key that is `given` now was changed on purpose."""
+    try:
+        last = last_export(folder)
+    except InputError:
+        return
+    now = _rules(recipe)
+    lost = [
+        f"{key} (was {value!r:.120})"
+        for key, value in (last.overrides if last else {}).items()
+        if value != now.get(key) and key not in given
+    ]
+    if lost:
+        yield (
+            f"The last export's rules no longer hold, and the recipe's do: {', '.join(lost)}. "
+            "To keep them, export with --set again, or put them in the recipe."
+        )
+
+
+def _rules(recipe: Recipe) -> dict[str, Any]:
+    # Tasks that come back have a warning of their own.
+    pairs = recipe.pairs.model_dump(mode="json", exclude={"exclude_tasks"})
+    return {f"pairs.{key}": value for key, value in pairs.items()} | {"splits": recipe.splits}

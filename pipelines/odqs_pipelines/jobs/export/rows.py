@@ -18,7 +18,11 @@ from odqs.recipe.keys import PASS_AT_K
 from odqs.storage.shards import BOOL, CHAT, FLOAT, INT, TEXT
 
 Row: TypeAlias = dict[str, Any]
+# A row with the name of its dataset.
+NamedRow: TypeAlias = tuple[str, Row]
 
+# The columns that can hold what the student is trained to write, or not to.
+SIDES = ("completion", "chosen", "rejected")
 _PLACE = {"task_id": TEXT, "play": INT, "turn": INT}
 _SCORES = ("baseline", "score_chosen", "score_rejected", "confidence")
 SCHEMAS = {
@@ -72,8 +76,7 @@ class Rows:
     def __init__(self, recipe: Recipe, pairing: Pairing) -> None:
         self._recipe, self._rules, self._value = recipe, recipe.pairs, pairing.value
 
-    def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
-        """Each row with the name of its dataset."""
+    def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
         traced = self._is_traced(episode)
         for index, turn in enumerate(episode.turns):
             place = {"task_id": episode.task_id, "play": episode.play, "turn": index}
@@ -121,7 +124,7 @@ class Rows:
                 said = _message(candidate.lead_in + candidate.completion)
                 yield {"prompt": prompt, "completion": said}
 
-    def _to_prefer(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[tuple[str, Row]]:
+    def _to_prefer(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
         if turn.best is None:
             return
         best, prompt = turn.candidates[turn.best], self._prompt(turn.prompt)

@@ -1,29 +1,31 @@
 """The one pass over episodes/ that gives every row, count and quality figure."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
+from pydantic import ValidationError
+
 from odqs.core.records import Episode
+from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import TypedPairing
 from odqs.curiosity.store import read_labeller, read_labels
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_status
 from odqs.storage.shards import EPISODES, FAILURES
-from odqs_pipelines.jobs.export.audited import attach_audit
 from odqs_pipelines.jobs.export.exclusion import Exclusion, as_skipped
 from odqs_pipelines.jobs.export.origins import is_merged
 from odqs_pipelines.jobs.export.record import Exported
-from odqs_pipelines.jobs.export.rows import Row, Rows, split_of
-from odqs_pipelines.jobs.export.typed import typed
+from odqs_pipelines.jobs.export.rows import NamedRow, Row, Rows, split_of
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.reporting import Report
 from odqs_pipelines.results import advice
-from odqs_pipelines.results.summary import Tally
+from odqs_pipelines.results.audit import AUDIT_FILE, Audit, audit_doubt
+from odqs_pipelines.results.summary import Summary, Tally
 
-# Takes an episode and its rows, each with the name of its dataset, and gives the rows to write.
-Screen: TypeAlias = Callable[[Episode, Iterable[tuple[str, Row]]], Iterable[tuple[str, Row]]]
+# A filter that takes an episode and its rows, and gives the rows to write.
+Screen: TypeAlias = Callable[[Episode, Iterable[NamedRow]], Iterable[NamedRow]]
 
 
 def stream(
@@ -46,9 +48,8 @@ def stream(
         pairs = tally.add(episode)
         report.add(episode, pairs)
         split = split_of(episode.family, recipe.splits)
-        for config, row in screen(
-            episode, typed(episode, rows.of(episode, pairs), labels, pairing)
-        ):
+        labelled = with_labels(episode, rows.of(episode, pairs), labels, pairing)
+        for config, row in screen(episode, labelled):
             writer.add(config, split, row)
 
     summary = Exported(**dict(tally.summary) | {"splits": recipe.splits})
@@ -66,3 +67,41 @@ def stream(
     ]
     attach_audit(folder, summary)
     return summary, report
+
+
+def with_labels(
+    episode: Episode, rows: Iterable[NamedRow], labels: Labels, pairing: TypedPairing
+) -> Iterator[NamedRow]:
+    """Candidates get their types, and SFT rows that rest on no pair keep to `pairs.types` too."""
+    for config, row in rows:
+        if config == "candidates":
+            label = labels.of(episode, episode.turns[row["turn"]].candidates[row["candidate"]])
+            yield config, row | label._asdict() if label else row
+        elif config != "sft" or not pairing.rules.types or _asks_wanted(episode, row, pairing):
+            yield config, row
+
+
+def _asks_wanted(episode: Episode, row: Row, pairing: TypedPairing) -> bool:
+    """A trace's closing comes after the last turn, and asks nothing."""
+    turns, said = episode.turns[row["turn"] :][:1], row["completion"][0]["content"]
+    asking = (c for turn in turns for c in turn.candidates if c.lead_in + c.completion == said)
+    return any(not pairing.unwanted(episode, candidate) for candidate in asking)
+
+
+def attach_audit(folder: Folder, summary: Summary) -> None:
+    if (content := folder.read(AUDIT_FILE)) is None:
+        return
+    try:
+        audit = Audit.model_validate_json(content)
+    except ValidationError:
+        summary.warnings.append(f"{AUDIT_FILE} is damaged. Run `odqs audit` again.")
+        return
+    if (audit.pair_rules, audit.of_pairs) != (summary.pair_rules, summary.pairs):
+        summary.warnings.append(
+            "The audit is stale and is not shown: the pairs or their rules have changed since. "
+            "Run `odqs audit` again."
+        )
+        return
+    summary.audit = audit
+    if doubt := audit_doubt(audit):
+        summary.warnings.append(doubt)

@@ -7,7 +7,7 @@ those of an earlier export.
 import hashlib
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import TypeAlias
 
@@ -21,9 +21,10 @@ from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
 Shards: TypeAlias = dict[str, dict[str, list[str]]]
 
 # Small enough for the Hub's viewer, which reads a row group at a time.
-_ROWS_A_GROUP = 1_000
+ROWS_PER_GROUP = 1_000
 SHARD_BYTES = 200_000_000
-SHARD_NAME = re.compile(rf"({'|'.join(SCHEMAS)})/\w+-\d{{5}}-[0-9a-f]{{12}}\.parquet")
+_FILE_NAME = r"\w+-\d{5}-[0-9a-f]{12}\.parquet"
+SHARD_NAME = re.compile(rf"({'|'.join(SCHEMAS)})/{_FILE_NAME}")
 
 
 class _Draft:
@@ -39,7 +40,7 @@ class _Draft:
 
     def add(self, row: Row) -> None:
         self._rows.append(row)
-        if len(self._rows) == _ROWS_A_GROUP:
+        if len(self._rows) == ROWS_PER_GROUP:
             self._flush()
 
     def seal(self) -> str:
@@ -72,7 +73,7 @@ class DatasetWriter(ExitStack):
             draft = self._drafts[config, split] = _Draft(self._schemas[config], self)
         draft.add(row)
         count = self.rows[config][split] = self.rows[config].get(split, 0) + 1
-        if count % _ROWS_A_GROUP == 0 and draft.file.tell() >= SHARD_BYTES:
+        if count % ROWS_PER_GROUP == 0 and draft.file.tell() >= SHARD_BYTES:
             self._store(config, split)
 
     def finish(self) -> Shards:
@@ -84,9 +85,8 @@ class DatasetWriter(ExitStack):
         """Remove the shards of earlier exports, and nothing else."""
         for config, splits in self._shards.items():
             current = {name for names in splits.values() for name in names}
-            self._folder.sweep(config)
             for name in self._folder.names(config):
-                if SHARD_NAME.fullmatch(name) and name not in current:
+                if re.fullmatch(f"{config}/{_FILE_NAME}", name) and name not in current:
                     self._folder.remove(name)
 
     def _store(self, config: str, split: str) -> None:
@@ -95,3 +95,12 @@ class DatasetWriter(ExitStack):
         names.append(f"{config}/{split}-{len(names):05d}-{draft.seal()}.parquet")
         self._folder.write(names[-1], draft.file)
         draft.file.close()
+
+
+def rows_in(folder: Folder, shards: Iterable[str]) -> Iterator[Row]:
+    for name in shards:
+        with folder.open(name) as file:
+            # An Arrow thread that still holds a Python file as the process ends aborts it.
+            shard = pq.ParquetFile(file, pre_buffer=False)
+            for group in range(shard.num_row_groups):
+                yield from shard.read_row_group(group, use_threads=False).to_pylist()

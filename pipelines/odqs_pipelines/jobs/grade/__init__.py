@@ -1,38 +1,60 @@
 """`odqs grade`: try a grader or the leak guard on rows of one's own."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeAlias
 
 from odqs.core.concurrency import run_interruptibly, together
 from odqs.core.engine import Request
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
+from odqs.core.records import Exchange
 from odqs.core.short_answer import ShortAnswer
+from odqs.core.thinking import split_reasoning
 from odqs.core.verdict import Verdict
 from odqs.environments import find_environment
 from odqs.loading import load_recipe
 from odqs.method.agents import Agents
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
-from odqs.tasks import Column, Row, read_rows
+from odqs.tasks import Column, Row, Task, read_rows
 from odqs.tasks.columns import match_columns, pick_columns
 from odqs.tasks.load import task_of
 from odqs.tasks.truth import truth_of
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.jobs.grade.case import FINDINGS, Case
 from odqs_workers.slots import Failed, outcome_of
-
-log = logging.getLogger("odqs")
 
 Outcome: TypeAlias = dict[str, Verdict] | Failed
 
+# What is found out about each text that a row may hold.
+FINDINGS = {"response": "correct", "teacher_reply": "leaks"}
 _TEXTS = tuple(Column(name, required=False) for name in (*FINDINGS, "student_question"))
 _LABELS = tuple(Column(name, required=False) for name in FINDINGS.values())
 _NOBODY = "none"
 _ROWS_AT_ONCE = 256
 _IDS_SHOWN = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`texts` are keyed by column. `labels` are the findings that the row expects."""
+
+    task: Task
+    texts: Mapping[str, str]
+    labels: Mapping[str, bool]
+
+    async def verdicts(self, agents: Agents) -> dict[str, Verdict]:
+        CURRENT_CONTEXT.set(EpisodeContext(self.task, agents.recipe.seed))
+        environment, verdicts = agents.environment, {}
+        if "response" in self.texts:
+            verdicts["correct"] = await environment.verdict(self.task, self.texts["response"])
+        if "teacher_reply" in self.texts:
+            _, reply = split_reasoning(self.texts["teacher_reply"])
+            asked = self.texts.get("student_question", "")
+            verdicts["leaks"] = await environment.leaks(self.task, (), Exchange(asked, reply))
+        return verdicts
 
 
 def grade(

@@ -1,11 +1,11 @@
 """`odqs label`: a judge model types each question that got a reply."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from odqs.core.errors import BudgetSpent, InputError, OdqsError
+from odqs.core.log import log
 from odqs.curiosity.judging import Labelling, Question
 from odqs.curiosity.labels import Labels, key_of, replied_to
 from odqs.curiosity.pairing import check_types
@@ -27,8 +27,6 @@ from odqs_pipelines.jobs.label.recipe import labelling_recipe
 from odqs_pipelines.jobs.label.recorder import LabelRecorder
 from odqs_pipelines.results.summary import Summary
 from odqs_workers.slots import Failed
-
-log = logging.getLogger("odqs")
 
 
 def label(

@@ -1,17 +1,15 @@
 """The recipe that a run is labelled under: by default, with its own judge or teacher."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.curiosity.store import LabelRecipe
 from odqs.loading import resolved_role
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import overridden, validated
-
-log = logging.getLogger("odqs")
 
 _SETTABLE = ("judge", "judging", "cluster", "stop")
 # What a role's keys say about its server. The others describe its model.

@@ -1,12 +1,12 @@
 """`odqs publish`: a run's datasets and card, as one commit on the Hugging Face Hub."""
 
-import logging
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
@@ -21,7 +21,6 @@ from odqs_pipelines.results.summary import Summary
 if TYPE_CHECKING:
     from odqs_pipelines.jobs.publish.hub import Repository
 
-log = logging.getLogger("odqs")
 
 _ALL_WITHHELD = "each one holds the gold answer. Train from the folder itself"
 

@@ -1,6 +1,5 @@
 """A dataset repository on the Hub, and the Hub's refusals in words that say what to do."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,10 +16,9 @@ from huggingface_hub import (
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
 from odqs_pipelines.jobs.export.writer import SHARD_NAME
 from odqs_pipelines.jobs.publish.target import Target
-
-log = logging.getLogger("odqs")
 
 _SECONDS = 30
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from odqs.core.records import Candidate, Episode, Flag, Turn
-from odqs_pipelines.jobs.export.rows import Row, shown_reply
+from odqs_pipelines.jobs.export.rows import SIDES, NamedRow, Row, shown_reply
 
 # Cut-off and duplicate questions are dropped before the check for answers, so they may hold one.
 _UNSAFE = frozenset({Flag.STATES_ANSWER, Flag.CUT_OFF, Flag.DUPLICATE})
@@ -17,9 +17,7 @@ class AnswerScreen:
         self.withheld_rows = 0
         self.with_notes = 0
 
-    def __call__(
-        self, episode: Episode, rows: Iterable[tuple[str, Row]]
-    ) -> Iterator[tuple[str, Row]]:
+    def __call__(self, episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
         self.with_notes += bool(episode.turns and episode.task.get("notes"))
         clean = _clean_turns(episode)
         for config, row in rows:
@@ -75,5 +73,5 @@ def _blanked(row: Row, candidate: Candidate, spoilt: bool) -> Row:
 def _states_answer(row: Row, turn: Turn) -> bool:
     flagged = [c for c in turn.candidates if Flag.STATES_ANSWER in c.flags]
     stating = {text for c in flagged for text in (c.completion, c.lead_in + c.completion)}
-    sides = (row[side] for side in ("chosen", "rejected", "completion") if side in row)
+    sides = (row[side] for side in SIDES if side in row)
     return any(message["content"] in stating for side in sides for message in side)

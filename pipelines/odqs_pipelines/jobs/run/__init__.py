@@ -1,11 +1,11 @@
 """`odqs run`: play every task that the folder does not have yet, then export."""
 
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from odqs.core.errors import BudgetSpent, InputError
+from odqs.core.log import log
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable, read_recipe, write_recipe
@@ -20,8 +20,6 @@ from odqs_pipelines.jobs.run.recorder import Recorder
 from odqs_pipelines.jobs.run.schedule import Schedule
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.terminal import progress_display
-
-log = logging.getLogger("odqs")
 
 
 def generate(

@@ -1,9 +1,9 @@
 """What a folder already holds, and what is left to play."""
 
-import logging
 from collections.abc import Iterator
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.core.records import Episode
 from odqs.recipe import Recipe
 from odqs.recipe.resume import changes_to_data, with_stored_engines
@@ -14,8 +14,6 @@ from odqs.tasks import Task
 from odqs_pipelines.inputs import Inputs, read_tasks
 from odqs_pipelines.jobs.export.exclusion import Exclusion, as_skipped
 from odqs_pipelines.results.summary import Tally
-
-log = logging.getLogger("odqs")
 
 
 class Backlog:

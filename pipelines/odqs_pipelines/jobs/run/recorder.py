@@ -1,20 +1,17 @@
 """The only writer of a run. It saves finished episodes, and keeps progress.json current."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
-from types import TracebackType
 from typing import Self
 
 from odqs.core.errors import StorageError
+from odqs.core.log import log
 from odqs.core.records import Episode, Failure, Usage
 from odqs.storage.folder import Folder
 from odqs.storage.run import State, Status, read_status, write_status
 from odqs.storage.shards import EPISODES, FAILURES
 from odqs_pipelines.jobs.run.backlog import Backlog
-
-log = logging.getLogger("odqs")
 
 # A kill loses the finished episodes of this long at most.
 SAVE_SECONDS = 10.0
@@ -54,9 +51,7 @@ class Recorder:
         self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """Save everything, and record how the run ended."""
         self._closing.set()
         self._ended = time.monotonic()

@@ -1,24 +1,21 @@
 """`odqs train`: SFT on a run's best questions, then DPO on its pairs, as a LoRA adapter."""
 
 import importlib.util
-import logging
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.recipe import Recipe
-from odqs.recipe.parsing import overridden, validated
 from odqs.storage.adapters import TRAINING_FILE
 from odqs.storage.folder import Folder
-from odqs_pipelines.inputs import Location
+from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.train.data import write_data
 from odqs_pipelines.jobs.train.record import WORK, Training
-
-log = logging.getLogger("odqs")
 
 
 def train(run: Location, *, out: Location, overrides: Mapping[str, Any] | None = None) -> Training:
@@ -27,7 +24,7 @@ def train(run: Location, *, out: Location, overrides: Mapping[str, Any] | None =
     The rows are those of the last export. `overrides` may set `train.*` and `pairs.*`.
     """
     source, adapter = Folder(run), Folder(out)
-    recipe = _with_overrides(recipe_as_exported(source), overrides or {})
+    recipe = _training_recipe(recipe_as_exported(source), overrides or {})
     if not adapter.is_local:
         raise InputError(f"{out}: checkpoints need a local folder. Copy the adapter afterwards.")
     if not importlib.util.find_spec("trl"):
@@ -44,11 +41,11 @@ def train(run: Location, *, out: Location, overrides: Mapping[str, Any] | None =
         return run_stages(training, recipe.student, Folder(data), adapter)
 
 
-def _with_overrides(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+def _training_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     for key in overrides:
         if key.partition(".")[0] not in ("train", "pairs"):
             raise InputError(f"{key}: training takes only train.* and pairs.* keys.")
-    changed = validated(Recipe, overridden(recipe.model_dump(), overrides), "--set")
+    changed = with_overrides(recipe, overrides)
     if changed.student.engine == "openai" and not changed.train.model:
         raise InputError(
             f'The student was "{changed.student.model}" on a server. '

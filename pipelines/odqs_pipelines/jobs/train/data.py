@@ -1,21 +1,19 @@
 """The rows to train on, derived from a run's episodes as an export derives them."""
 
-import logging
 import random
 from collections.abc import Iterable, Iterator
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.core.records import Episode
 from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe
 from odqs.storage.adapters import fingerprint, trained_on
 from odqs.storage.folder import Folder
-from odqs_pipelines.jobs.export.rows import SCHEMAS, Row, split_of
+from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, split_of
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.jobs.train.record import Training
-
-log = logging.getLogger("odqs")
 
 # Validation picks the checkpoint, so its tasks are no more held out than the training ones.
 SPLITS = ("train", "validation")
@@ -30,7 +28,7 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
     if student.adapter and fingerprint(student.adapter) != student.adapter_hash:
         raise InputError(f"{student.adapter} has changed since the run. Restore it.")
 
-    def screen(episode: Episode, rows: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, Row]]:
+    def screen(episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
         if split_of(episode.family, recipe.splits) not in SPLITS:
             return
         for config, row in rows:
@@ -71,5 +69,5 @@ def shuffled(row: Row, episode: Episode) -> Row:
         own = max((text for text in texts if said.endswith(text)), key=len, default=None)
         return said if own is None else said.removesuffix(own) + dealt[own]
 
-    sides = (side for side in ("completion", "chosen", "rejected") if side in row)
+    sides = (side for side in SIDES if side in row)
     return row | {s: [{**row[s][0], "content": swapped(row[s][0]["content"])}] for s in sides}

@@ -1,7 +1,6 @@
 """Each stage as one of TRL's trainers."""
 
 import gc
-import logging
 import math
 import shutil
 import tempfile
@@ -16,13 +15,13 @@ import trl
 from accelerate import PartialState
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.recipe import Role
 from odqs.rendering import render
 from odqs.storage.adapters import TRAINING_FILE, read_adapter
 from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.rows import SIDES
 from odqs_pipelines.jobs.train.record import WORK, Stage, Training
-
-log = logging.getLogger("odqs")
 
 # The paper's settings, besides those of `Train`.
 _LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "target_modules": "all-linear"}
@@ -34,7 +33,6 @@ _STAGES: dict[str, tuple[Any, Any, dict[str, Any]]] = {
         {"learning_rate": 1e-5, "beta": 0.2, "precompute_ref_log_probs": True},
     ),
 }
-_SIDES: tuple[str, ...] = ("completion", "chosen", "rejected")
 _ROWS_AT_ONCE = 4
 
 
@@ -144,7 +142,7 @@ def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
     added = tokenizer.bos_token if tokenizer.bos_token_id in tokenizer("").input_ids else ""
 
     def rendered(row: dict[str, Any]) -> dict[str, str]:
-        sides = {side: row[side][0]["content"] for side in _SIDES if side in row}
+        sides = {side: row[side][0]["content"] for side in SIDES if side in row}
         return {"prompt": render(tokenizer, row["prompt"], False).removeprefix(added), **sides}
 
     # All processes read one copy, beside which TRL caches the reference's probabilities.

@@ -90,7 +90,7 @@ def test_empty_splits_and_configs_are_left_out_and_the_rest_loads(run, tmp_path)
 
 
 def test_a_large_split_is_cut_into_shards_that_hold_every_row(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_ROWS_A_GROUP", 8)
+    monkeypatch.setattr(writer, "ROWS_PER_GROUP", 8)
     monkeypatch.setattr(writer, "SHARD_BYTES", 1)
     export(run, overrides={"splits": {"train": 1}})
     assert len(list(run.glob("dpo/train-*"))) == 5

@@ -1,0 +1,5 @@
+"""The one logger, which the `odqs` command and a user's program configure by name."""
+
+import logging
+
+log = logging.getLogger("odqs")
