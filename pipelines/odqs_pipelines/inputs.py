@@ -22,7 +22,7 @@ SHIPPED = Path(__file__).with_name("recipes")
 
 
 def find_recipe(source: RecipeSource, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """`source` is a file, the name of a shipped recipe, or a recipe's keys as a mapping."""
+    """Load a recipe from a file, a shipped recipe's name, or a mapping of its keys."""
     if isinstance(source, Mapping):
         return load_recipe(source, overrides or {})
     return load_recipe(find_file(source, SHIPPED, "recipes"), overrides or {})

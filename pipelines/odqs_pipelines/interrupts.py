@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, delivered where they can break nothing."""
+"""Treat SIGTERM like Ctrl-C, so that a job saves its work on either."""
 
 import signal
 import threading
@@ -10,7 +10,7 @@ from odqs.core.concurrency import sigterm_restored
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, which a job takes as it takes Ctrl-C."""
+    """Raised on SIGTERM. `happened` lets the command choose its exit status."""
 
     happened = False
 

@@ -7,7 +7,7 @@ from odqs.core.errors import BudgetSpent
 
 
 class Budget:
-    """A request holds its worst-case cost while it runs, so requests in flight cannot pass the cap.
+    """Caps spending. A request reserves its worst-case cost while it runs.
 
     When nothing is held, one request may start as long as any money is left. That lets a run use
     its whole budget, and is why it can pass the cap by at most one request.

@@ -1,4 +1,4 @@
-"""Calls that are made together travel together, since each trip between actors costs CPU."""
+"""Batch concurrent calls into one message, since each message between actors costs CPU."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence

@@ -137,13 +137,13 @@ class ActorGroup(Generic[W]):
         try:
             await together(self._check(check.name, check.actor) for check in self._health)
             loops += [
-                asyncio.create_task(check.keep(self._longest_request)) for check in self._health
+                asyncio.create_task(check.monitor(self._longest_request)) for check in self._health
             ]
             yield
         finally:
             for loop in loops:
                 loop.cancel()
-            await asyncio.gather(*(check.last_look() for check in self._health if loops))
+            await asyncio.gather(*(check.final_ping() for check in self._health if loops))
 
     def close(self) -> None:
         for actor in filter(None, [*(c.actor for c in reversed(self._health)), self._budget]):
@@ -205,7 +205,7 @@ def agents_of(recipe: Recipe) -> Callable[..., Agents]:
 
 
 def _portable(code: Any) -> Any:
-    """Have a user's class or function sent with its code, and not by its name."""
+    """Have a user's class or function pickled by value, since workers may lack its file."""
     package = sys.modules[code.__module__.partition(".")[0]]
     if package.__name__ != "odqs" and "site-packages" not in (package.__file__ or ""):
         cloudpickle.register_pickle_by_value(package)

@@ -1,4 +1,4 @@
-"""The driver's eye on one actor: what it has served, and whether its process still answers."""
+"""The driver's health check on one actor, which also collects the actor's usage."""
 
 import asyncio
 from contextlib import suppress
@@ -14,19 +14,19 @@ from odqs_workers.pool import DEATH
 class HealthCheck:
     def __init__(self, name: str, actor: Any) -> None:
         self.name, self.actor = name, actor
-        self._earlier_lives, self._this_life = Usage(), Usage()
+        self._before_restarts, self._since_restart = Usage(), Usage()
         self._life: str | None = None
         self._up = True
 
     @property
     def used(self) -> Usage:
-        return self._earlier_lives + self._this_life
+        return self._before_restarts + self._since_restart
 
-    async def keep(self, limit: float) -> None:
-        """Ray restarts an actor that dies, but not one that hangs. That takes `limit` seconds."""
+    async def monitor(self, limit: float) -> None:
+        """Ping the actor, and restart it after `limit` silent seconds. Ray does not see hangs."""
         while True:
             try:
-                await self._look(limit)
+                await self._ping(limit)
             except DEATH:
                 self._died()
             except TimeoutError:
@@ -36,17 +36,17 @@ class HealthCheck:
                 self._up = False
             await asyncio.sleep(1)
 
-    async def last_look(self) -> None:
+    async def final_ping(self) -> None:
         with suppress(*DEATH, TimeoutError):
-            await self._look(0.5)
+            await self._ping(0.5)
 
-    async def _look(self, limit: float) -> None:
+    async def _ping(self, limit: float) -> None:
         life, usage = await asyncio.wait_for(self.actor.ping.remote(), limit)
-        # An actor may die and be back between two looks.
+        # An actor may die and be back between two pings.
         if self._life not in (None, life):
             self._died()
-            self._earlier_lives += self._this_life
-        self._life, self._this_life, self._up = life, usage, True
+            self._before_restarts += self._since_restart
+        self._life, self._since_restart, self._up = life, usage, True
 
     def _died(self) -> None:
         if self._up:

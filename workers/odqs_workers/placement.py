@@ -84,7 +84,7 @@ class Deployment:
 def plan(
     roles: Mapping[str, Role], builds: Mapping[str, Installed], cluster_gpus: float
 ) -> list[Deployment]:
-    """`builds` holds what is installed for each role whose engine is local."""
+    """Group roles into deployments. `builds` has what is installed for each local role."""
     deployments: list[Deployment] = []
     for name, role in roles.items():
         _check_parallel(name, role)

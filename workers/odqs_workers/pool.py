@@ -12,7 +12,7 @@ from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, Ray
 from odqs.core.errors import OdqsError
 
 # A call that was in flight at this many deaths is taken to cause them, and fails its episode.
-_DEATHS = 4
+_MAX_DEATHS = 4
 # A large result can be lost with its node, and Ray reports its own kills for memory apart.
 DEATH = (RayActorError, ObjectLostError, OutOfMemoryError)
 
@@ -28,7 +28,7 @@ async def result_of(call: "ray.ObjectRef[Any]") -> Any:
         raise
 
 
-async def _answers(actor: Any) -> bool:
+async def _responds(actor: Any) -> bool:
     try:
         await asyncio.wait_for(actor.ping.remote(), 10)
     except (*DEATH, TimeoutError):
@@ -37,11 +37,11 @@ async def _answers(actor: Any) -> bool:
 
 
 class Pool:
-    """A slot stays on one replica, where its prefixes are cached, for as long as that one is up."""
+    """A role's replicas. A slot stays on one, where its prefixes are cached, while that is up."""
 
     def __init__(self, name: str, replicas: Sequence[str], wait_seconds: float) -> None:
         self.name, self._replicas, self._wait_seconds = name, replicas, wait_seconds
-        self._greeted: set[int] = set()
+        self._contacted: set[int] = set()
 
     @cached_property
     def actors(self) -> list[Any]:
@@ -51,19 +51,19 @@ class Pool:
     async def call(self, slot: int, method: str, *args: object) -> Any:
         home = slot % len(self.actors)
         actor = self.actors[home]
-        if home not in self._greeted:
+        if home not in self._contacted:
             # Ray refuses calls to an actor that is down, except a process's first ones. It holds
             # those until the actor is back, which may be never. So the first has a time limit.
-            await _answers(actor)
-            self._greeted.add(home)
-        for _ in range(1 + _DEATHS):
+            await _responds(actor)
+            self._contacted.add(home)
+        for _ in range(1 + _MAX_DEATHS):
             try:
                 return await result_of(getattr(actor, method).remote(*args))
             except DEATH:
-                actor = await self._living(slot)
-        raise RuntimeError(f"a {self.name} actor died {_DEATHS} times during one call")
+                actor = await self._live_replica(slot)
+        raise RuntimeError(f"a {self.name} actor died {_MAX_DEATHS} times during one call")
 
-    async def _living(self, slot: int) -> Any:
+    async def _live_replica(self, slot: int) -> Any:
         """A replica that answers. Ray restarts the others, which refuse calls until they are up."""
         home = slot % len(self.actors)
         others = [*self.actors[home + 1 :], *self.actors[:home]]
@@ -72,7 +72,7 @@ class Pool:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < self._wait_seconds:
             for actor in [self.actors[home], *others[spread:], *others[:spread]]:
-                if await _answers(actor):
+                if await _responds(actor):
                     return actor
             await asyncio.sleep(min(5.0, 0.2 + waited / 10))
         raise OdqsError(

@@ -31,7 +31,7 @@ class Failed:
 
 
 async def outcome_of(work: Awaitable[Result]) -> Result | Failed:
-    """Only an `OdqsError` is raised, since it ends the whole job."""
+    """Await `work`, and return an error as `Failed`. Only an `OdqsError` ends the job."""
     try:
         return await work
     except OdqsError:

@@ -9,7 +9,7 @@ from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
 
 
 def example_pair(run: Location) -> Row | None:
-    """Of the first few pairs, a plain question from the earliest turn with the widest margin."""
+    """Pick, among the first rows, an early turn's question with the widest margin."""
     folder = Folder(run)
     rows = rows_in(folder, folder.names("dpo", ".parquet")[-1:])
     return min(islice(rows, ROWS_PER_GROUP), key=_example_rank, default=None)

@@ -110,7 +110,7 @@ def status_lines(status: Status) -> Iterator[str]:
 
 def plan_lines(plan: Plan) -> Iterator[str]:
     yield f"{plan.tasks:,} tasks" + f", each played {plan.plays} times" * (plan.plays > 1)
-    yield from (_labelled(name, told) for name, told in plan.roles.items())
+    yield from (_labelled(name, text) for name, text in plan.roles.items())
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
         yield from (_labelled(message["role"], message["content"]) for message in chat)

@@ -29,15 +29,15 @@ def table_lines(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _cells(scores: Scores, measure: str, *, signed: bool = False) -> dict[str, str]:
-    def told(estimate: Estimate) -> str:
+    def cell(estimate: Estimate) -> str:
         value, low, high = (f"{n:{'+' * signed}z.2f}" for _, n in estimate)
         return f"{value} ({low} to {high})"
 
     estimates = {f"{measure}, turn {turn}": at for turn, at in enumerate(scores.by_turn)}
     if scores.with_leaks:
         estimates["Last turn, leaks included"] = scores.with_leaks[-1]
-    told_all = {label: told(e) for label, e in (estimates | scores.figures).items()}
-    return {"Tasks": f"{scores.tasks:,}", **told_all}
+    cells = {label: cell(e) for label, e in (estimates | scores.figures).items()}
+    return {"Tasks": f"{scores.tasks:,}", **cells}
 
 
 def _turns(turns: int | None) -> str:

@@ -27,7 +27,7 @@ _OF_STUDENT = ("student", "ask")
 
 
 class Experiment(Section):
-    """`run` and `eval` each hold a `recipe` and dotted keys. An arm that is null is untrained."""
+    """An experiment. `run` and `eval` hold a `recipe` and dotted keys. A null arm is untrained."""
 
     run: dict[str, Any]
     eval: dict[str, Any] = Field(default_factory=dict)

@@ -1,10 +1,10 @@
-"""Telling a few bad items from a fault that fails them all."""
+"""Log failed items, and stop a job in which every item fails."""
 
 from odqs.core.errors import OdqsError
 from odqs.core.log import log
 
-_HOPELESS = 50
-_LOGGED = 5
+_MAX_IN_A_ROW = 50
+_MAX_LOGGED = 5
 
 
 class FailureLog:
@@ -18,7 +18,7 @@ class FailureLog:
 
     def failed(self, what: str, error: str, *, expected: bool = False) -> None:
         self._failed, self._in_a_row = self._failed + 1, self._in_a_row + (not expected)
-        if self._failed <= _LOGGED:
+        if self._failed <= _MAX_LOGGED:
             log.warning("%s: %s", what, error)
-        if self._in_a_row >= _HOPELESS:
-            raise OdqsError(f"{_HOPELESS} {self._items} failed in a row: {error}")
+        if self._in_a_row >= _MAX_IN_A_ROW:
+            raise OdqsError(f"{_MAX_IN_A_ROW} {self._items} failed in a row: {error}")

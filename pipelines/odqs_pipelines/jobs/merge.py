@@ -58,7 +58,7 @@ def merge(
             episodes = joiner.episodes(*part)
             while batch := list(islice(episodes, _EPISODES_A_SHARD)):
                 EPISODES.write(merged, batch)
-        joiner.tell()
+        joiner.log_changes()
         _carry_labels(labelled, merged)
         write_status(merged, joiner.status)
         excluded = sorted({*recipe.pairs.exclude_tasks, *joiner.excluded})
@@ -115,7 +115,7 @@ def _labelled(folders: Sequence[Folder]) -> list[tuple[Folder, Labeller]]:
 
 
 def _carry_labels(parts: Sequence[tuple[Folder, Labeller]], merged: Folder) -> None:
-    """A question that two runs have keeps the first one's label."""
+    """Copy the runs' labels into the merge. A question that two runs have keeps the first."""
     remove_labels(merged)
     if not parts:
         return
@@ -129,7 +129,7 @@ def _carry_labels(parts: Sequence[tuple[Folder, Labeller]], merged: Folder) -> N
 
 
 def _check_new(folder: Folder) -> None:
-    """A merge that was cut short may be done again."""
+    """Refuse a folder that holds a run, unless that is an interrupted merge."""
     check_usable(folder)
     if is_run(folder) and not (is_merged(folder) and not folder.exists("recipe.yaml")):
         raise InputError(f"{folder} already holds a run. Use another --out.")
@@ -150,22 +150,22 @@ class _Joiner:
 
     def episodes(self, folder: Folder, recipe: Recipe) -> Iterator[Episode]:
         theirs, total = read_status(folder), self.status
-        listed, marks, read = set(recipe.pairs.exclude_tasks), set(), 0
+        listed, fingerprints, read = set(recipe.pairs.exclude_tasks), set(), 0
         for episode in EPISODES.read(folder):
             read += 1
             task_id = self._id(episode)
             if episode.task_id in listed:
                 self.excluded.add(task_id)
-            if (mark := _mark(episode, recipe.seed)) in self._seen:
+            if (fingerprint := _fingerprint(episode, recipe.seed)) in self._seen:
                 self._repeats += 1
                 continue
-            marks.add(mark)
+            fingerprints.add(fingerprint)
             total.tasks += 1
             total.done += episode.status == "done"
             total.skipped += episode.status == "skipped"
             yield replace(episode, task_id=task_id, play=self._plays[task_id])
             self._plays[task_id] += 1
-        self._seen |= marks
+        self._seen |= fingerprints
         total.seconds += theirs.seconds
         total.tokens += theirs.tokens
         total.usd += theirs.usd
@@ -174,7 +174,7 @@ class _Joiner:
             total.tasks += theirs.tasks - read
             total.state, total.reason = "incomplete", "a merged run was unfinished"
 
-    def tell(self) -> None:
+    def log_changes(self) -> None:
         if self._repeats:
             log.info("%d episode(s) repeat those of an earlier run, and count once.", self._repeats)
         if self._renamed:
@@ -191,8 +191,8 @@ class _Joiner:
         return task_id
 
 
-def _mark(episode: Episode, seed: int) -> int:
-    """What copies of an episode have in common, and two plays under one seed too.
+def _fingerprint(episode: Episode, seed: int) -> int:
+    """A hash that is equal for copies of an episode, and for two plays under one seed.
 
     Only the first questions count, since batching can make such plays drift apart later.
     """

@@ -60,7 +60,7 @@ class OnlineRL(Rewards):
 
 
 def _tasks_by_prompt(trainer: Any) -> dict[str, Task]:
-    """TRL gives a rollout the prompts alone, without their columns."""
+    """Index the trainer's tasks by prompt, since TRL gives a rollout only the prompts."""
     held_out = trainer.eval_dataset
     others = held_out.values() if isinstance(held_out, Mapping) else [held_out]
     tasks: dict[str, Task] = {}

@@ -13,7 +13,7 @@ from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
 
 @dataclass(frozen=True)
 class Plan:
-    """`prompts` are the first task's, by step. `most` is an upper bound by role."""
+    """What a run would do. `prompts` are the first task's, and `most` bounds each role's use."""
 
     tasks: int
     plays: int
@@ -24,7 +24,7 @@ class Plan:
 
 
 def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
-    """Loads no model, starts no Ray and writes nothing."""
+    """Check a recipe and its tasks. This loads no model, starts no Ray and writes nothing."""
     inputs = read_inputs(find_recipe(recipe, overrides))
     environment, plays = inputs.environment, inputs.recipe.tasks.plays
     most = dict.fromkeys(inputs.recipe.roles, Usage())

@@ -24,7 +24,7 @@ from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
 
 
 class Report:
-    """`recipe.pairs` holds the rules of this export."""
+    """Collects a run's quality figures by episode. `recipe.pairs` holds this export's rules."""
 
     def __init__(
         self, recipe: Recipe, labeller: Labeller | None = None, labels: Labels | None = None

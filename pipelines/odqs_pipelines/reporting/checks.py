@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from odqs.core.statistics import Estimate
 from odqs_pipelines.reporting.wording import OPENING_WORDS, REWORDED
-from odqs_pipelines.results.quality import MIN_TASKS, Finding, Sign, Unit, told
+from odqs_pipelines.results.quality import MIN_TASKS, Finding, Sign, Unit, with_interval
 
 
 @dataclass(frozen=True)
 class Check:
-    """A sign warns only when its whole interval lies below `least` or above `most`."""
+    """A test for bad data. It warns if the whole interval is below `least` or above `most`."""
 
     label: str
     measure: str
@@ -34,7 +34,7 @@ class Check:
         )
 
     def warning(self, estimate: Estimate) -> str:
-        return f"{self.symptom.format(told(estimate, self.unit))}. {self.remedy}."
+        return f"{self.symptom.format(with_interval(estimate, self.unit))}. {self.remedy}."
 
     def _finding(self, estimate: Estimate) -> Finding:
         least = -1 if self.least is None else self.least

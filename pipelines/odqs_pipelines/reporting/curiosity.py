@@ -75,19 +75,19 @@ class Types:
 
     def add(self, episode: Episode) -> None:
         task, found = episode.task_hash, []
-        said = content_words(episode.task.get("question", ""))
+        seen = content_words(episode.task.get("question", ""))
         for number, turn in enumerate(episode.turns, 1):
             if turn.assessment:
-                said |= content_words(f"{turn.assessment.question} {turn.assessment.reply}")
+                seen |= content_words(f"{turn.assessment.question} {turn.assessment.reply}")
             for candidate in filter(got_reply, turn.candidates):
                 if (label := self._labels.of(episode, candidate)) is None:
                     self._unlabelled += 1
                 elif candidate.origin == "student":
                     found.append(label)
                     self._turns[number].add(task, label)
-                    self._add_effects(task, label, candidate, self._value(turn.baseline), said)
+                    self._add_effects(task, label, candidate, self._value(turn.baseline), seen)
             for exchange in turn.taken.exchanges[:1] if turn.taken else ():
-                said |= content_words(f"{exchange.question} {exchange.reply}")
+                seen |= content_words(f"{exchange.question} {exchange.reply}")
         self._questions.add(task, 0, len(found))
         _count(task, self._curiosity, [{label.curiosity, label.group} for label in found])
         _count(task, self._question_types, [{label.question_type} for label in found])
@@ -118,13 +118,13 @@ class Types:
             )
 
     def _add_effects(
-        self, task: str, label: Label, candidate: Candidate, baseline: float, said: frozenset[str]
+        self, task: str, label: Label, candidate: Candidate, baseline: float, seen: frozenset[str]
     ) -> None:
         if not (candidate.score and candidate.exchanges):
             return
         # Every question costs the same, so the cost would only shift all types alike.
         gain = self._value(candidate.score) + candidate.score.cost - baseline
-        new = content_words(candidate.exchanges[0].reply) - said - content_words(candidate.question)
+        new = content_words(candidate.exchanges[0].reply) - seen - content_words(candidate.question)
         kinds = [self._curiosity[name] for name in {label.curiosity, label.group}]
         for kind in (*kinds, self._question_types[label.question_type]):
             kind.gain.add(task, gain)
@@ -132,7 +132,7 @@ class Types:
 
 
 def _count(task: str, types: dict[str, _Type], questions: Sequence[set[str]]) -> None:
-    """Each of `questions` is the names that one goes by."""
+    """Count a task's questions by type. Each question is the set of its type names."""
     counts = Counter(name for names in questions for name in names)
     for name, kind in types.items():
         kind.questions += counts[name]

@@ -1,4 +1,4 @@
-"""The score by turn, from scores that no choice has biased."""
+"""The score by turn, and each turn's gain, in which a plateau shows much sooner."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,19 +13,19 @@ Value: TypeAlias = Callable[[Score], float]
 
 
 def unbiased(episode: Episode) -> bool:
-    """Adaptive scoring stops sampling by what it has seen, which biases its counts."""
+    """Whether an episode's scores are unbiased. Adaptive ones are not, as they stop early."""
     return episode.method in ("fixed", "exact")
 
 
 def average_candidate(turn: Turn, value: Value) -> float | None:
-    """Of the student's own candidates, before the cost of asking."""
+    """The mean score of the student's own candidates, before the cost of asking."""
     scores = [c.score for c in turn.candidates if c.score and c.origin == "student"]
     values = [value(score) + score.cost for score in scores]
     return fmean(values) if values else None
 
 
 class Curve:
-    """Every episode counts at every turn: one that has ended keeps its last score.
+    """The mean score by turn. An episode that has ended keeps its last score.
 
     Otherwise the solved episodes would leave, and the curve would fall as they did.
     """
@@ -63,7 +63,7 @@ class Curve:
 
 
 class Gains:
-    """An episode counts only at the turns that it played, so a game that is won is no plateau."""
+    """The mean gain by turn, over episodes that played it, so that a won game is no plateau."""
 
     def __init__(self, value: Value) -> None:
         self._value = value

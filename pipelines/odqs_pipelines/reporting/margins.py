@@ -9,7 +9,7 @@ BINS = 10
 
 
 class Margins:
-    """Counts by tenths: every comparison in `compared`, and those that gave a pair in `paired`."""
+    """Histograms of margins, by tenths: `compared` has all, `paired` those that gave a pair."""
 
     def __init__(self, pairing: Pairing) -> None:
         self._pairing = pairing

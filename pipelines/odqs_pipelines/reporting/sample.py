@@ -18,7 +18,7 @@ MAX_CHARACTERS = 2_000
 
 
 class Sample:
-    """The same episodes are kept in whatever order they come."""
+    """A sample of episodes that does not depend on the order in which they are added."""
 
     def __init__(self, value: Value, labels: Labels) -> None:
         self._value, self._labels = value, labels

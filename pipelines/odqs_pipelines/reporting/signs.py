@@ -21,7 +21,7 @@ class Signs:
         self.openings = Openings()
 
     def add(self, episode: Episode, pairs: Sequence[Pair]) -> None:
-        self._add_echoes(episode)
+        self._add_repeats(episode)
         self._add_opening(episode)
         self._add_decay(episode)
         self._add_leaks(episode)
@@ -50,7 +50,7 @@ class Signs:
             estimate = ratio.share() if check.unit == "share" else ratio.mean(least=-1)
         return check.sign(estimate, count=round(ratio.count), tasks=ratio.tasks)
 
-    def _add_echoes(self, episode: Episode) -> None:
+    def _add_repeats(self, episode: Episode) -> None:
         asked: list[frozenset[str]] = []
         later = repeats = circles = 0
         for turn in episode.turns:

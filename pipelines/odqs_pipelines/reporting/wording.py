@@ -34,7 +34,7 @@ class Openings:
         self.questions += 1
         self._counts[" ".join(_NUMBER.sub("#", gist(question)).split()[:OPENING_WORDS])[:80]] += 1
         if len(self._counts) > _OPENINGS_KEPT:
-            self._counts = Counter({said: n - 1 for said, n in self._counts.items() if n > 1})
+            self._counts = Counter({opening: n - 1 for opening, n in self._counts.items() if n > 1})
 
     def commonest(self) -> tuple[str, int]:
         return max(sorted(self._counts.items()), key=lambda item: item[1], default=("", 0))

@@ -9,7 +9,7 @@ from odqs_pipelines.results.summary import Projection, Summary
 
 
 class Reason(NamedTuple):
-    """`without_teacher` is the remedy where no teacher model replies, if it differs."""
+    """What a reason means, and its remedy. `without_teacher` is for kinds with no teacher."""
 
     meaning: str
     remedy: str = ""
@@ -125,7 +125,7 @@ def warnings(summary: Summary, recipe: Recipe, *, merged: bool = False) -> list[
 
 
 def projection(summary: Summary, recipe: Recipe) -> Projection | None:
-    """Towards `stop.pairs` if that is ahead, else a round number that is."""
+    """Project the time and cost to `stop.pairs` or, once that is reached, to a round number."""
     if not summary.pairs:
         return None
     target = recipe.stop.pairs or 0
@@ -151,7 +151,7 @@ def why_no_pairs(summary: Summary, recipe: Recipe) -> str:
     if not counts:
         return "no task has finished"
     ((reason, count),) = counts.most_common(1)
-    told = REASONS.get(reason, Reason(reason))
-    cause = f"{counts.total()} {what}, {count} of them as {reason} ({told.meaning})"
-    remedy = told.remedy if recipe.teacher else told.without_teacher or told.remedy
+    advice = REASONS.get(reason, Reason(reason))
+    cause = f"{counts.total()} {what}, {count} of them as {reason} ({advice.meaning})"
+    remedy = advice.remedy if recipe.teacher else advice.without_teacher or advice.remedy
     return f"{cause}. {remedy}".strip(". ")

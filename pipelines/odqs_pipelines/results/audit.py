@@ -5,13 +5,13 @@ from pydantic import BaseModel
 from odqs.core.statistics import Estimate
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
-from odqs_pipelines.results.quality import Basis, told
+from odqs_pipelines.results.quality import Basis, with_interval
 
 AUDIT_FILE = "audit.json"
 
 
 class Audit(BaseModel, frozen=True):
-    """`pairs` were replayed, one a task, of the `of_pairs` that `pair_rules` gave at the time.
+    """An audit's result: `pairs` were replayed, one a task, of `of_pairs` under `pair_rules`.
 
     `held`, `tied` and `flipped` add up to `pairs`. `holds` is the share that held, with a tie as
     half, so that pairs made of noise come to 0.5. `unscored` more could not be replayed, mostly
@@ -40,7 +40,7 @@ def audit_doubt(audit: Audit) -> str | None:
         return None
     return (
         f"The audit cannot tell these pairs from noise: their order held in "
-        f"{told(audit.holds, 'share')} of {audit.pairs:,} replays, and chance gives 50%."
+        f"{with_interval(audit.holds, 'share')} of {audit.pairs:,} replays, and chance gives 50%."
     )
 
 
@@ -48,10 +48,10 @@ def audit_figures(audit: Audit) -> list[tuple[str, str]]:
     """Labels and formatted values."""
     basis = Basis(count=audit.pairs, counted="pairs", tasks=audit.pairs)
     return [
-        ("Order held, with a tie as half", basis.told(audit.holds, "share")),
-        ("Margin as stored", basis.told(audit.stored_margin, "change")),
-        ("Margin on replay", basis.told(audit.replayed_margin, "change")),
-        ("Gain of the chosen question", basis.told(audit.gain, "change")),
-        ("Gain with the reply withheld", basis.told(audit.gain_without_reply, "change")),
-        ("Gain owed to the reply", basis.told(audit.teacher_gain, "change")),
+        ("Order held, with a tie as half", basis.describe(audit.holds, "share")),
+        ("Margin as stored", basis.describe(audit.stored_margin, "change")),
+        ("Margin on replay", basis.describe(audit.replayed_margin, "change")),
+        ("Gain of the chosen question", basis.describe(audit.gain, "change")),
+        ("Gain with the reply withheld", basis.describe(audit.gain_without_reply, "change")),
+        ("Gain owed to the reply", basis.describe(audit.teacher_gain, "change")),
     ]

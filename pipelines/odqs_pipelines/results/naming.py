@@ -1,4 +1,4 @@
-"""What a card or a page may call a model or a source."""
+"""Names for models and sources that reveal no host or path, for the card and the report."""
 
 import re
 

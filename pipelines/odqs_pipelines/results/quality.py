@@ -25,7 +25,7 @@ def interval(estimate: Estimate, unit: Unit) -> str:
     return f"{number(estimate.low, unit)} to {number(estimate.high, unit)}"
 
 
-def told(estimate: Estimate, unit: Unit) -> str:
+def with_interval(estimate: Estimate, unit: Unit) -> str:
     return f"{number(estimate.value, unit)} (95% interval {interval(estimate, unit)})"
 
 
@@ -36,11 +36,11 @@ class Basis(BaseModel, frozen=True):
     counted: str = ""
     tasks: int = 0
 
-    def told(self, estimate: Estimate, unit: Unit) -> str:
+    def describe(self, estimate: Estimate, unit: Unit) -> str:
         size = f"n = {self.count:,} {self.counted}"
         if self.tasks < MIN_TASKS:
             return f"{number(estimate.value, unit)}, {size} (too few tasks for an interval)"
-        return f"{told(estimate, unit)}, {size}"
+        return f"{with_interval(estimate, unit)}, {size}"
 
 
 class Sign(Basis, frozen=True):
@@ -105,11 +105,14 @@ class Curiosity(BaseModel, frozen=True):
             basis = Basis(count=readable, counted="questions", tasks=self.tasks)
             for name in names:
                 if share := types[name].share:
-                    yield f"{name.title()} questions, model-labelled", basis.told(share, "share")
+                    yield (
+                        f"{name.title()} questions, model-labelled",
+                        basis.describe(share, "share"),
+                    )
 
 
 class Quality(BaseModel, frozen=True):
-    """`curve` is over `curve_episodes`: those with fixed or exact scores.
+    """A run's quality figures. `curve` is over the `curve_episodes` with fixed or exact scores.
 
     `measure` is what the scores are called, and `outcomes` are the environment's own figures.
     Under an environment's own measure, `gains` has what each turn added.
@@ -134,12 +137,14 @@ class Quality(BaseModel, frozen=True):
             first, last = self.curve[0], self.curve[-1]
             basis = Basis(count=self.curve_episodes, counted="episodes", tasks=self.curve_tasks)
             after = f"{self.measure} after turn {last.turn}, as followed"
-            found.append((f"{self.measure} with no dialogue", basis.told(first.followed, "score")))
-            found.append((after, basis.told(last.followed, "score")))
+            found.append(
+                (f"{self.measure} with no dialogue", basis.describe(first.followed, "score"))
+            )
+            found.append((after, basis.describe(last.followed, "score")))
         for label, estimate in self.outcomes.items():
             basis = self.outcome_bases.get(label, Basis())
-            found.append((f"{label}, as followed", basis.told(estimate, "score")))
+            found.append((f"{label}, as followed", basis.describe(estimate, "score")))
         # Stopping when solved inflates a change over turns, so out of context it would flatter.
         signs = [s for s in self.signs.values() if s.unit != "change" or s.finding == "warning"]
-        found += [(s.label, s.told(s.estimate, s.unit)) for s in signs if s.estimate]
+        found += [(s.label, s.describe(s.estimate, s.unit)) for s in signs if s.estimate]
         return [*found, *(self.curiosity.figures() if self.curiosity else ())]

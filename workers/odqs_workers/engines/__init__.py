@@ -24,7 +24,7 @@ class EngineDead(Exception):
 
 @dataclass(frozen=True)
 class Setup:
-    """What one replica is given. `neighbours` counts the replicas that may share its CPUs."""
+    """One replica's settings. `neighbours` counts the replicas that may share its CPUs."""
 
     name: str
     role: Role

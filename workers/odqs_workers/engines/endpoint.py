@@ -30,11 +30,11 @@ _NO_QUOTA = re.compile(
 
 
 class Refused(Exception):
-    """The server rejected this request's content. `said` is its message, if it gave a reason."""
+    """The server rejected this request's content. `detail` is its message, if it gave a reason."""
 
-    def __init__(self, message: str, said: str = "") -> None:
+    def __init__(self, message: str, detail: str = "") -> None:
         super().__init__(message)
-        self.said = said
+        self.detail = detail
 
 
 class _Denied(OdqsError):
@@ -42,8 +42,8 @@ class _Denied(OdqsError):
 
 
 @dataclass(frozen=True)
-class _Setback:
-    """A try that may succeed later. `throttled` means that the server asked to slow down."""
+class _Retry:
+    """A failed try that is worth repeating. `throttled` means the server asked to slow down."""
 
     cause: str
     throttled: bool = False
@@ -81,7 +81,7 @@ class Endpoint:
         )
 
     async def post(self, body: dict[str, Any], *, patient: bool = True) -> dict[str, Any]:
-        """The server's answer. Unless `patient`, a server that is down is not waited for."""
+        """Send a request, with retries. Only if `patient` is a server that is down waited for."""
         try:
             return await self._retried(body, patient=patient)
         except _Denied as denial:
@@ -91,7 +91,7 @@ class Endpoint:
 
     async def _retried(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any]:
         began, tries, server_is_up = time.monotonic(), 0, False
-        while isinstance(outcome := await self._try(body, patient=patient), _Setback):
+        while isinstance(outcome := await self._try(body, patient=patient), _Retry):
             tries += 1
             if not outcome.throttled:
                 if server_is_up:
@@ -114,16 +114,16 @@ class Endpoint:
         return outcome
 
     async def _serves_others(self, body: dict[str, Any]) -> bool:
-        """Tell an outage from a request that the server chokes on, with a trivial one."""
+        """Whether a trivial request succeeds, which tells an outage from one bad request."""
         short = {key: 16 for key in ("max_tokens", "max_completion_tokens") if key in body}
         hello = body | short | {"messages": [{"role": "user", "content": "Say OK."}]}
         hello.pop("n", None)
         try:
-            return not isinstance(await self._try(hello, patient=False), _Setback)
+            return not isinstance(await self._try(hello, patient=False), _Retry)
         except _Denied as denial:
             raise OdqsError(str(denial)) from None
 
-    async def _try(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any] | _Setback:
+    async def _try(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any] | _Retry:
         await self._pace()
         try:
             async with (
@@ -132,25 +132,25 @@ class Endpoint:
             ):
                 text = await response.text(errors="replace")
         except TimeoutError:
-            return _Setback("timed out")
+            return _Retry("timed out")
         except aiohttp.ClientError as error:
             # Only its text goes on: the error itself holds the request's headers.
-            return _Setback(self._scrubbed(f"{type(error).__name__}: {error}"))
+            return _Retry(self._scrubbed(f"{type(error).__name__}: {error}"))
         if not response.ok:
-            return self._sort(response.status, text, response.headers.get("Retry-After"))
+            return self._classify(response.status, text, response.headers.get("Retry-After"))
         with suppress(ValueError):
             if isinstance(answer := json.loads(text), dict) and answer.get("choices"):
                 self._served_at = time.monotonic()
                 return answer
-        return _Setback(f"not a chat completion: {self._scrubbed(text)}")
+        return _Retry(f"not a chat completion: {self._scrubbed(text)}")
 
-    def _sort(self, status: int, text: str, retry_after: str | None) -> _Setback:
-        """Raise if trying again is of no use."""
-        said = self._scrubbed(text)
-        cause = f"HTTP {status}: {said}"
+    def _classify(self, status: int, text: str, retry_after: str | None) -> _Retry:
+        """Turn an HTTP error into a retry, or raise if trying again is of no use."""
+        detail = self._scrubbed(text)
+        cause = f"HTTP {status}: {detail}"
         # Some servers call a limit by the minute a quota too, but then say when to come back.
         passing = retry_after or re.search(r"retry.?(in|after|delay)", text, re.I)
-        if status == 402 or (_NO_QUOTA.search(said) and not passing):
+        if status == 402 or (_NO_QUOTA.search(detail) and not passing):
             raise BudgetSpent(f"{self._place}: the quota is exhausted ({cause}).")
         if status in (401, 403):
             fix = "Check the key in" if self._key else "Set"
@@ -163,10 +163,10 @@ class Endpoint:
                 "Check the model's name, and that base_url ends as the server's does, often in /v1."
             )
         if status < 500 and status not in (408, 409, 429):
-            raise Refused(f"{self._place} refused the request ({cause}).", said)
+            raise Refused(f"{self._place} refused the request ({cause}).", detail)
         pause = min(_retry_after(retry_after), self._wait_seconds)
         self._paused_until = max(self._paused_until, time.monotonic() + pause)
-        return _Setback(cause, throttled=status == 429)
+        return _Retry(cause, throttled=status == 429)
 
     async def _pace(self) -> None:
         async with self._queue:
@@ -175,7 +175,7 @@ class Endpoint:
             self._next_slot = time.monotonic() + self._spacing
 
     def _scrubbed(self, text: str) -> str:
-        """Servers quote the key that they refuse, some of them with its middle starred out."""
+        """Remove the key from a server's text, also where its middle is starred out."""
         # A placeholder such as "x" is no secret, and blanking it would garble the message.
         text = text.replace(self._key, "[key]") if len(self._key) > 5 else text
         return re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", " ".join(text[:600].split()))

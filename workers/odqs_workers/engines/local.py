@@ -17,12 +17,12 @@ from odqs_workers.engines import Setup
 # A generation config's `eos_token_id`.
 EndTokens: TypeAlias = int | list[int] | None
 # For a run of tokens after the prompt, the probability of each token that may follow it.
-Odds: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
+NextTokens: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
 
 
 @dataclass(frozen=True)
 class Output:
-    """`text` ends before `stop`. `entropies` has one for each token, if they were asked for."""
+    """One raw sample. `text` ends before `stop`. `entropies`, if asked for, has one a token."""
 
     text: str
     tokens: Sequence[int]
@@ -32,7 +32,7 @@ class Output:
 
 
 class LocalEngine(ABC):
-    """A subclass loads a model, and gives its samples and its next-token probabilities."""
+    """An engine that holds its model. A subclass gives samples and next-token probabilities."""
 
     def __init__(self, setup: Setup, tokenizer: Any, context: int, ends: EndTokens) -> None:
         self._setup, self._tokenizer, self._context = setup, tokenizer, context
@@ -45,7 +45,7 @@ class LocalEngine(ABC):
         """Sample, up to a stop or a lead's newline. Also return the cached prompt tokens."""
 
     @abstractmethod
-    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[Odds, int]:
+    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[NextTokens, int]:
         """The likeliest next tokens at the request's temperature, and the cached prompt tokens.
 
         They are keyed by `()`, and by any further run of tokens that the engine looked past.
@@ -68,9 +68,9 @@ class LocalEngine(ABC):
             raise ContextOverflow
         completions = []
         for output in outputs:
-            said = request.lead + output.text.partition("\n")[0] if request.lead else output.text
+            decoded = request.lead + output.text.partition("\n")[0] if request.lead else output.text
             reasoning, text = (
-                ("", said) if request.verbatim else split_reasoning(said, opened=opened)
+                ("", decoded) if request.verbatim else split_reasoning(decoded, opened=opened)
             )
             starts = self._starts(prompt, output.tokens, len(request.lead))
             # `starts` is lazy, so a request that asks for no entropy decodes nothing here.
@@ -92,7 +92,7 @@ class LocalEngine(ABC):
         prompt, _ = self._encode(request)
         # Some tokenizers drop the space before a first token, so decode after the prompt's last.
         anchor = len(self._tokenizer.decode(prompt[-1:]))
-        known: Odds = {}
+        known: NextTokens = {}
         used = []
 
         async def branches(tokens: tuple[int, ...]) -> Sequence[Branch]:
@@ -101,14 +101,14 @@ class LocalEngine(ABC):
             if len(tokens) == request.max_tokens:  # where a sample would be cut off
                 known[tokens] = {self._tokenizer.eos_token_id: 1.0}
             elif tokens not in known:
-                odds, cached = await self.next_tokens([*prompt, *tokens], request)
-                known.update({tokens + run: chances for run, chances in odds.items()})
-                used.append(Usage(1, len(prompt) + len(tokens), cached, len(odds)))
+                top_tokens, cached = await self.next_tokens([*prompt, *tokens], request)
+                known.update({tokens + run: chances for run, chances in top_tokens.items()})
+                used.append(Usage(1, len(prompt) + len(tokens), cached, len(top_tokens)))
 
             def text(token: int) -> str:
                 ends = token in self._ends
-                said = self._tokenizer.decode([prompt[-1], *tokens, *[token] * (not ends)])
-                return str(said[anchor:]) + "\n" * ends
+                decoded = self._tokenizer.decode([prompt[-1], *tokens, *[token] * (not ends)])
+                return str(decoded[anchor:]) + "\n" * ends
 
             return [Branch(token, text(token), chance) for token, chance in known[tokens].items()]
 
@@ -124,7 +124,7 @@ class LocalEngine(ABC):
         return prompt, opened
 
     def _text_after(self, earlier: Sequence[int], tokens: Sequence[int]) -> str:
-        """Some tokenizers drop the space before a first token, so decode after `earlier`."""
+        """Decode `tokens` after `earlier`, since some tokenizers drop a first token's space."""
         before, whole = (
             self._tokenizer.decode(ids, skip_special_tokens=True)
             for ids in ([*earlier], [*earlier, *tokens])

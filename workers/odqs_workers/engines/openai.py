@@ -53,7 +53,7 @@ class OpenAIEngine:
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         completions: list[Completion] = []
-        usage, barren = Usage(), 0
+        usage, empty_rounds = Usage(), 0
         probes = await self._ensure_continuing() if request.continues else Usage()
         while missing := request.n - len(completions):
             # Without `n`, one request goes ahead, so that the others find its prompt cached.
@@ -66,14 +66,16 @@ class OpenAIEngine:
             usage = sum((used for _, used in results), usage)
             drawn = [completion for batch, _ in results for completion in batch]
             completions += drawn[:missing]
-            barren = 0 if drawn else barren + 1
-            if barren > _NULL_RETRIES:
-                raise RuntimeError(f"{self._role.model} sent null content {barren} times in a row")
+            empty_rounds = 0 if drawn else empty_rounds + 1
+            if empty_rounds > _NULL_RETRIES:
+                raise RuntimeError(
+                    f"{self._role.model} sent null content {empty_rounds} times in a row"
+                )
         cut_off = sum(completion.cut_off for completion in completions)
         return completions, replace(usage + probes, samples=request.n, cut_off=cut_off)
 
     async def _ensure_continuing(self) -> Usage:
-        """A server that ignores `continue_final_message` starts a new message and says nothing."""
+        """Check once that the server can continue a message. One that can't gives no error."""
         async with self._probing:
             if self._continues:
                 return Usage()
@@ -85,14 +87,14 @@ class OpenAIEngine:
                     await self._endpoint.post(probe)
                     for probe in (body | {"return_prompt_text": True}, closed)
                 ]
-                obstacle = _obstacle(*answers)
+                problem = _why_cannot_continue(*answers)
             except Refused as refusal:
-                if not refusal.said:
+                if not refusal.detail:
                     raise  # a failure, which may pass
-                obstacle = f"it refuses the request ({refusal.said})"
-            if obstacle:
+                problem = f"it refuses the request ({refusal.detail})"
+            if problem:
                 raise OdqsError(
-                    f"{self._place} cannot continue an unfinished message: {obstacle}. "
+                    f"{self._place} cannot continue an unfinished message: {problem}. "
                     "Use the vllm or transformers engine, or a vLLM server whose chat template "
                     "leaves the last message as it is."
                 )
@@ -108,10 +110,10 @@ class OpenAIEngine:
                 answer = await self._endpoint.post(body, patient=patient)
                 break
             except Refused as refusal:
-                if _TOO_LONG.search(refusal.said):
+                if _TOO_LONG.search(refusal.detail):
                     raise ContextOverflow from None
-                suspects = _suspects(body, refusal.said, guess=not patient)
-                if request.entropy and "logprobs" in refusal.said:
+                suspects = _refused_keys(body, refusal.detail, guess=not patient)
+                if request.entropy and "logprobs" in refusal.detail:
                     raise self._no_entropy() from None
                 if not (suspects := suspects - self._role.engine_args.keys()):
                     raise
@@ -164,28 +166,28 @@ class OpenAIEngine:
 
     def _usage(self, body: dict[str, Any], answer: dict[str, Any]) -> Usage:
         # A server that reports no usage is taken to spend a token on every three characters.
-        told = answer.get("usage") or {}
-        prompt = told.get("prompt_tokens", len(str(body["messages"])) // 3)
-        output = told.get("completion_tokens", len(str(answer["choices"])) // 3)
-        cached = (told.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        usage = answer.get("usage") or {}
+        prompt = usage.get("prompt_tokens", len(str(body["messages"])) // 3)
+        output = usage.get("completion_tokens", len(str(answer["choices"])) // 3)
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         return Usage(1, prompt, cached, output)
 
 
-def _suspects(body: dict[str, Any], said: str, *, guess: bool) -> set[str]:
+def _refused_keys(body: dict[str, Any], detail: str, *, guess: bool) -> set[str]:
     """The parameters that a refusal names; if it names none, the next one to try without.
 
     In mid-run that can only be `n`, which the first request lacked. Any other guess would change
     the sampling of the rest of the run because of one bad prompt.
     """
-    if "max_tokens" in body and "max_completion_tokens" in said:
+    if "max_tokens" in body and "max_completion_tokens" in detail:
         return {"max_tokens"}
     sent = [key for key in _OPTIONAL if key in body]
-    named = {key for key in sent if re.search(rf"(?<![\w\\]){key}\b", said)}
-    return named or (set(sent[:1]) if guess else {"n"} & set(sent) if said else set())
+    named = {key for key in sent if re.search(rf"(?<![\w\\]){key}\b", detail)}
+    return named or (set(sent[:1]) if guess else {"n"} & set(sent) if detail else set())
 
 
-def _obstacle(continued: dict[str, Any], closed: dict[str, Any]) -> str | None:
-    """What is amiss in the answers to one chat, with its last message continued and closed."""
+def _why_cannot_continue(continued: dict[str, Any], closed: dict[str, Any]) -> str | None:
+    """Why the server cannot continue a message, from one chat sent continued and closed."""
     short, long = (
         (answer.get("usage") or {}).get("prompt_tokens") for answer in (continued, closed)
     )
@@ -203,24 +205,24 @@ def _obstacle(continued: dict[str, Any], closed: dict[str, Any]) -> str | None:
 
 
 def _completion(choice: dict[str, Any], request: Request, tokens: int) -> Completion | None:
-    """None where the server sent no text and gave no reason: that is its fault, not an answer."""
+    """Read one choice. None if it has no text and no reason for that: a server's fault."""
     message = choice.get("message") or {}
     content = message.get("content")
-    apart = message.get("reasoning") or message.get("reasoning_content")
+    thought = message.get("reasoning") or message.get("reasoning_content")
     cut_off = choice.get("finish_reason") == "length"
-    told = next((choice[key] for key in _STOP_KEYS if choice.get(key) in request.stop), "")
-    if content is None and not (cut_off or told or (apart and request.verbatim)):
+    matched = next((choice[key] for key in _STOP_KEYS if choice.get(key) in request.stop), "")
+    if content is None and not (cut_off or matched or (thought and request.verbatim)):
         return None
-    if apart and request.verbatim:
+    if thought and request.verbatim:
         # The server has parted the reasoning from the rest, and dropped the tag between them.
-        content = apart if content is None else f"{apart}</think>{content}"
+        content = thought if content is None else f"{thought}</think>{content}"
     # Some servers ignore `stop`.
-    said, found = up_to_stop(_whole(content or ""), request.stop)
-    reasoning, text = ("", said) if request.verbatim else split_reasoning(said)
-    if apart and not request.verbatim:
-        reasoning = _whole(apart)
+    output, found = up_to_stop(_valid_utf8(content or ""), request.stop)
+    reasoning, text = ("", output) if request.verbatim else split_reasoning(output)
+    if thought and not request.verbatim:
+        reasoning = _valid_utf8(thought)
     entropies = tuple(entropy for entropy in _entropies(choice) if entropy.start < len(text))
-    return Completion(text, reasoning, cut_off and not found, found or told, tokens, entropies)
+    return Completion(text, reasoning, cut_off and not found, found or matched, tokens, entropies)
 
 
 def _entropies(choice: dict[str, Any]) -> Iterator[Entropy]:
@@ -232,6 +234,6 @@ def _entropies(choice: dict[str, Any]) -> Iterator[Entropy]:
         start += len(characters.decode(written))
 
 
-def _whole(text: str) -> str:
-    """JSON can hold half of a character that was cut off, and Parquet cannot."""
+def _valid_utf8(text: str) -> str:
+    """Replace any half of a character that was cut off. JSON can hold one, and Parquet cannot."""
     return text.encode(errors="replace").decode()

@@ -14,7 +14,7 @@ def up_to_stop(text: str, stops: Iterable[str]) -> tuple[str, str]:
 
 
 def entropy_of(logits: Collection[float]) -> float:
-    """In nats, as if these tokens were the only ones. Log probabilities serve as logits."""
+    """The entropy over these tokens alone, in nats. Log probabilities serve as logits."""
     most = max(logits)
     weights = [weight for logit in logits if (weight := math.exp(logit - most))]
     total = sum(weights)

@@ -19,7 +19,7 @@ import transformers
 from odqs.core.engine import Request
 from odqs_workers.engines import Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
-from odqs_workers.engines.local import LocalEngine, Odds, Output
+from odqs_workers.engines.local import LocalEngine, NextTokens, Output
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop
 
 _REMEMBERED_PROMPTS = 8
@@ -59,20 +59,20 @@ class TransformersEngine(LocalEngine):
     ) -> tuple[list[Output], int]:
         def run() -> tuple[list[Output], int]:
             logits, cache, cached = self._prefill(prompt)
-            dice = torch.Generator().manual_seed(request.seed)
+            rng = torch.Generator().manual_seed(request.seed)
             outputs = []
             for start in range(0, request.n, _BATCH):
                 n = min(_BATCH, request.n - start)
-                outputs += self._decode(prompt, logits, cache, n, request, max_tokens, dice)
+                outputs += self._decode(prompt, logits, cache, n, request, max_tokens, rng)
             return outputs, cached
 
         return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
 
-    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[Odds, int]:
-        def run() -> tuple[Odds, int]:
+    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[NextTokens, int]:
+        def run() -> tuple[NextTokens, int]:
             logits, _, cached = self._prefill(prompt)
-            chances, tokens = _chances(logits, request.temperature)[0].topk(TOP_TOKENS)
-            return {(): dict(zip(tokens.tolist(), chances.tolist(), strict=True))}, cached
+            probabilities, tokens = _probabilities(logits, request.temperature)[0].topk(TOP_TOKENS)
+            return {(): dict(zip(tokens.tolist(), probabilities.tolist(), strict=True))}, cached
 
         return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
 
@@ -101,33 +101,35 @@ class TransformersEngine(LocalEngine):
         n: int,
         request: Request,
         max_tokens: int,
-        dice: Any,
+        rng: Any,
     ) -> list[Output]:
         written: list[list[int]] = [[] for _ in range(n)]
         entropies: list[list[float]] = [[] for _ in range(n)]
-        going = list(range(n))
+        active = list(range(n))
         rows = [0] * n  # where in `cache` each sample that is going on stands
         cache, logits = copy.deepcopy(cache), logits.expand(n, -1)
         for step in range(1, max_tokens + 1):
-            drawn = _chances(logits, request.temperature).multinomial(1, generator=dice)
-            for sample, (token,) in zip(going, drawn.tolist(), strict=True):
+            drawn = _probabilities(logits, request.temperature).multinomial(1, generator=rng)
+            for sample, (token,) in zip(active, drawn.tolist(), strict=True):
                 written[sample].append(token)
             if request.entropy:
-                for sample, top in zip(going, logits.topk(TOP_TOKENS).values.tolist(), strict=True):
+                for sample, top in zip(
+                    active, logits.topk(TOP_TOKENS).values.tolist(), strict=True
+                ):
                     entropies[sample].append(entropy_of(top))
-            kept = [i for i, s in enumerate(going) if not self._ended(written[s], request)]
-            reshaped = step == 1 or len(kept) < len(going)
-            going, rows = [going[i] for i in kept], [rows[i] for i in kept]
-            if not going or step == max_tokens:
+            kept = [i for i, s in enumerate(active) if not self._ended(written[s], request)]
+            reshaped = step == 1 or len(kept) < len(active)
+            active, rows = [active[i] for i in kept], [rows[i] for i in kept]
+            if not active or step == max_tokens:
                 break
             if reshaped:
                 cache.reorder_cache(torch.tensor(rows))
-                rows = list(range(len(going)))
-            logits, cache = self._forward([written[sample][-1:] for sample in going], cache)
+                rows = list(range(len(active)))
+            logits, cache = self._forward([written[sample][-1:] for sample in active], cache)
         outputs = []
         for i, tokens in enumerate(written):
             text, stop = up_to_stop(self._text_after(prompt[-1:], tokens), request.stop)
-            outputs.append(Output(text, tokens, i in going and not stop, stop, entropies[i]))
+            outputs.append(Output(text, tokens, i in active and not stop, stop, entropies[i]))
         return outputs
 
     def _ended(self, tokens: list[int], request: Request) -> bool:
@@ -146,7 +148,7 @@ class TransformersEngine(LocalEngine):
         return result.logits[:, -1].float().cpu(), result.past_key_values
 
 
-def _chances(logits: Any, temperature: float) -> Any:
+def _probabilities(logits: Any, temperature: float) -> Any:
     if temperature:
         return (logits / temperature).softmax(dim=-1)
     return torch.nn.functional.one_hot(logits.argmax(dim=-1), logits.shape[-1]).float()

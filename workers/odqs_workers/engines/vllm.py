@@ -13,7 +13,7 @@ from odqs.core.errors import InputError
 from odqs.core.records import Usage
 from odqs_workers.engines import EngineDead, Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype, one_at_a_time
-from odqs_workers.engines.local import LocalEngine, Odds, Output
+from odqs_workers.engines.local import LocalEngine, NextTokens, Output
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of
 
 # The share of a GPU that vLLM may fill. The rest is for each process's CUDA context.
@@ -124,18 +124,20 @@ class VllmEngine(LocalEngine):
         ]
         return outputs, result.num_cached_tokens or 0
 
-    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[Odds, int]:
+    async def next_tokens(self, prompt: list[int], request: Request) -> tuple[NextTokens, int]:
         ahead = min(_LOOK_AHEAD, self._context - len(prompt))
         result = await self._run(
             prompt, request, max_tokens=ahead, logprobs=TOP_TOKENS, detokenize=False
         )
         (output,) = result.outputs
-        odds: Odds = {}
+        top_tokens: NextTokens = {}
         for i, (drawn, top) in enumerate(zip(output.token_ids, output.logprobs, strict=True)):
             # vLLM adds the token that it drew to the top ones, and a score must not depend on luck.
             chances = {t: math.exp(p.logprob) for t, p in top.items() if p.rank <= TOP_TOKENS}
-            odds[tuple(output.token_ids[:i])] = chances if request.temperature else {drawn: 1.0}
-        return odds, result.num_cached_tokens or 0
+            top_tokens[tuple(output.token_ids[:i])] = (
+                chances if request.temperature else {drawn: 1.0}
+            )
+        return top_tokens, result.num_cached_tokens or 0
 
     async def _run(self, prompt: list[int], request: Request, **sampling: Any) -> Any:
         from vllm import SamplingParams

@@ -1,4 +1,4 @@
-"""Setting an evaluation beside earlier ones."""
+"""Compare an evaluation with earlier ones."""
 
 import posixpath
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Student(NamedTuple):
 
 
 def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> None:
-    """Refuse before any model loads."""
+    """Refuse an earlier evaluation that has another scale or none of these tasks."""
     if not other.exists(EVAL_FILE):
         raise InputError(f"--compare: {other} is no evaluation. Give what `odqs eval --out` wrote.")
     theirs = read_recipe(other)
@@ -80,7 +80,7 @@ def _tallies(folder: Folder) -> Tallies:
 
 
 def _measure(recipe: Recipe) -> str:
-    """At `score.k`, since an evaluation has no pairs."""
+    """The measure's name, at `score.k`: an evaluation has no pairs, so `pairs.k` is ignored."""
     return recipe.model_copy(update={"pairs": type(recipe.pairs)()}).measure_name
 
 

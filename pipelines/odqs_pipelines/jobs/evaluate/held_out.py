@@ -45,7 +45,7 @@ def held_out(recipe: Recipe, run: Location | None, split: str) -> list[Task]:
 
 
 def check_no_others(out: Folder, tasks: Sequence[Task]) -> None:
-    """Every stored episode counts in the scores, so none may be from another split."""
+    """Refuse a folder that holds other tasks' episodes, which would count in the scores."""
     ids = {task.id for task in tasks}
     if other := next((e for e in EPISODES.read(out) if e.task_id not in ids), None):
         raise InputError(

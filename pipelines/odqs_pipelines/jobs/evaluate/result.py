@@ -1,4 +1,4 @@
-"""What an evaluation found. It is stored as eval.json."""
+"""An evaluation's result, which is stored as eval.json and plotted as eval.svg."""
 
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ EVAL_FILE, PLOT_FILE = "eval.json", "eval.svg"
 
 
 class Scores(BaseModel, frozen=True):
-    """`by_turn` starts at turn 0, with no dialogue, and gains nothing from a leak.
+    """A student's estimates. `by_turn` starts at turn 0, with no dialogue, and ignores leaks.
 
     `with_leaks` is there if any episode followed one. `figures` are keyed by their labels.
     """
@@ -42,7 +42,7 @@ class Comparison(BaseModel, frozen=True):
 
 
 class Evaluation(BaseModel, frozen=True):
-    """It is not `complete` if tasks failed or the budget ran out, here or in a comparison."""
+    """An evaluation's result. It is `complete` if it and its comparisons played every task."""
 
     format_version: int = FORMAT_VERSION
     name: str

@@ -52,7 +52,7 @@ def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtT
 
 
 def _may_leak(turn: Turn, rules: DialogueRules) -> bool:
-    """Where leaks are kept, an assessment may show a right attempt, and nothing records it."""
+    """Whether a turn may have leaked. With leaks kept, an assessment can do so unrecorded."""
     if turn.assessment and rules.leaks == "keep":
         return True
     return bool(turn.taken and LEAKS.intersection(turn.taken.flags))
@@ -82,15 +82,15 @@ def scores(tallies: Tallies, tasks: set[str], less: Tallies | None = None) -> Sc
 
 
 def _estimate(sides: Sequence[Mapping[str, Figure]], tasks: set[str]) -> Estimate | None:
-    """Of one side's ratio, or of the first's lead over the second's."""
+    """Estimate one side's ratio or, given two sides, the first's lead over the second."""
     # A task that counts on no side, such as one with no reply to judge, tells nothing.
-    telling = [t for t in sorted(tasks) if any(side.get(t, _NOTHING).count for side in sides)]
-    figures = [[side.get(task, _NOTHING) for task in telling] for side in sides]
+    counted = [t for t in sorted(tasks) if any(side.get(t, _NOTHING).count for side in sides)]
+    figures = [[side.get(task, _NOTHING) for task in counted] for side in sides]
     if not all(any(figure.count for figure in side) for side in figures):
         return None
     paired, every = len(sides) > 1, list(chain(*figures))
-    spreads = list(map(_spread, figures))
-    values = list(map(sub, *spreads)) if paired else spreads[0]
+    linearized = list(map(_linearized, figures))
+    values = list(map(sub, *linearized)) if paired else linearized[0]
 
     if all(figure.is_share for figure in every):
         return _bounded(values, least=-1.0 if paired else 0.0)
@@ -100,7 +100,7 @@ def _estimate(sides: Sequence[Mapping[str, Figure]], tasks: set[str]) -> Estimat
     return mean(values, least=-most if signed else 0.0, most=most)
 
 
-def _spread(figures: Sequence[Figure]) -> list[float]:
+def _linearized(figures: Sequence[Figure]) -> list[float]:
     """A value for each task, whose mean is the pooled ratio and whose scatter is its error."""
     counts = sum(figure.count for figure in figures)
     ratio = sum(figure.total for figure in figures) / counts

@@ -78,9 +78,9 @@ def refresh(folder: Folder) -> Summary:
 def derive(
     folder: Folder, recipe: Recipe, format: Format = "parquet", *, given: Collection[str] = ()
 ) -> Summary:
-    """The caller holds the lease. Until the card is replaced, the last export stays whole.
+    """Write the datasets, report, summary and card. The caller holds the lease.
 
-    `given` are the rules that the user has just set.
+    Until the card is replaced, the last export stays whole. `given` are the rules just set.
     """
     with DatasetWriter(folder, SCHEMAS) as writer:
         summary, measured = stream(folder, recipe, writer)

@@ -29,15 +29,15 @@ def shown_recipe(recipe: Recipe, origins: Sequence[Origin]) -> dict[str, Any]:
     if len(origins) > 1:
         del tree["seed"]
         tree["tasks"] = {key: tree["tasks"][key] for key in ("kind", "options")}
-    shown: dict[str, Any] = _unlocated(tree)
+    shown: dict[str, Any] = _without_locations(tree)
     return shown
 
 
-def _unlocated(value: Any) -> Any:
+def _without_locations(value: Any) -> Any:
     if isinstance(value, dict):
-        return {_unlocated(key): _unlocated(inner) for key, inner in value.items()}
+        return {_without_locations(key): _without_locations(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_unlocated(inner) for inner in value]
+        return [_without_locations(inner) for inner in value]
     if not isinstance(value, str):
         return value
     if _WHOLE_PATH.fullmatch(value):

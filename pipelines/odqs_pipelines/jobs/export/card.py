@@ -1,4 +1,4 @@
-"""The dataset card. Whatever a recipe or an environment put in it stays text."""
+"""The dataset card. Text from a recipe or an environment is escaped, so it is never markup."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ CARD_FILE = "README.md"
 
 @dataclass(frozen=True)
 class Release:
-    """What only a published card says. `withheld_rows` are training rows that held an answer."""
+    """What a published card adds. `withheld_rows` are training rows that held an answer."""
 
     repo_id: str
     license: str | None
@@ -96,7 +96,7 @@ def _yaml(value: object) -> str:
 
 
 def _ticks(text: str, least: int) -> str:
-    """More backticks than the text has in a row, so that it cannot close its own quoting."""
+    """A fence longer than any run of backticks in the text, so that the text cannot close it."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -106,7 +106,7 @@ def _code(text: str) -> str:
 
 
 def _cell(text: str) -> str:
-    """A bar ends a table's cell even inside backticks."""
+    """Inline code for a table's cell. Bars are escaped, since they end it even in backticks."""
     return _code(text).replace("|", "\\|")
 
 

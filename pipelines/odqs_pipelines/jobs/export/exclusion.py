@@ -16,23 +16,23 @@ EXCLUDED = "excluded"
 
 
 def read_ids(path: Path) -> list[str]:
-    """One task id a line."""
+    """Read a file with one task id on each line."""
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
 class Exclusion:
     def __init__(self, rules: PairRules) -> None:
         self._listed = frozenset(rules.exclude_tasks)
-        self._unmet = set(self._listed)
+        self._unmatched = set(self._listed)
 
     def covers(self, episode: Episode) -> bool:
-        self._unmet.discard(episode.task_id)
+        self._unmatched.discard(episode.task_id)
         return episode.task_id in self._listed
 
     def warnings(self, folder: Folder) -> Iterator[str]:
-        """The two ways for a task to be in a dataset while its user believes that it is not."""
-        if self._unmet:
-            yield f"{_counted(self._unmet)} to exclude match no finished task of this run."
+        """Warn of ids that match no task, and of tasks that are no longer excluded."""
+        if self._unmatched:
+            yield f"{_counted(self._unmatched)} to exclude match no finished task of this run."
         with suppress(InputError):
             last = last_export(folder)
             if last and (back := set(last.pair_rules.exclude_tasks) - self._listed):
@@ -43,7 +43,7 @@ class Exclusion:
 
 
 def as_skipped(episode: Episode) -> Episode:
-    """How an excluded episode is counted, so that the counts still add up to the input."""
+    """An excluded episode as a skipped one, so that the counts still add up to the input."""
     return replace(episode, status="skipped", reason=EXCLUDED, turns=(), final=None)
 
 

@@ -17,7 +17,7 @@ _NAME = re.compile(rf"{_FOLDER}/({'|'.join(SCHEMAS)})-\w+\.jsonl")
 
 
 def write_lines(folder: Folder, shards: Shards) -> list[str]:
-    """One file for each config and split, under a name that a trainer's settings can keep."""
+    """Write one file for each config and split, under a name that stays the same."""
     written = []
     for config, splits in shards.items():
         for split, names in splits.items():
@@ -30,7 +30,7 @@ def write_lines(folder: Folder, shards: Shards) -> list[str]:
 
 
 def remove_stale_lines(folder: Folder, current: Collection[str]) -> None:
-    """A copy from an earlier export may hold tasks that have been excluded since."""
+    """Remove an earlier export's files, which may hold tasks that have been excluded since."""
     folder.sweep(_FOLDER)
     stale = [n for n in folder.names(_FOLDER) if _NAME.fullmatch(n) and n not in current]
     for name in stale:

@@ -17,7 +17,7 @@ Format: TypeAlias = Literal["parquet", "jsonl"]
 
 
 class Exported(Summary):
-    """The counts, with what it takes besides `pair_rules` to derive the same files again.
+    """A summary, with the other settings that are needed to repeat its export.
 
     `overrides` are the rules in which the export differed from the run's recipe.
     """
@@ -56,7 +56,7 @@ def overrides_of(folder: Folder, recipe: Recipe) -> dict[str, Any]:
 
 
 def reverted(folder: Folder, recipe: Recipe, given: Collection[str]) -> Iterator[str]:
-    """A key that is `given` now was changed on purpose."""
+    """Warn of the last export's overrides that no longer apply, except those `given` now."""
     try:
         last = last_export(folder)
     except InputError:

@@ -58,7 +58,7 @@ SCHEMAS = {
 
 
 def split_of(family: str, splits: Mapping[str, float]) -> str:
-    """By the task alone, so that no seed, play or later run puts it on the other side."""
+    """A task's split. It depends on the task alone, so no seed, play or later run moves it."""
     point, names = stable_hash("split", family) / 2**31, sorted(splits)
     for name in names:
         if (point := point - splits[name]) < 0:
@@ -77,21 +77,21 @@ class Rows:
         self._recipe, self._rules, self._value = recipe, recipe.pairs, pairing.value
 
     def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
-        traced = self._is_traced(episode)
+        traced = self._imitates_whole_trace(episode)
         for index, turn in enumerate(episode.turns):
             place = {"task_id": episode.task_id, "play": episode.play, "turn": index}
             own = [pair for pair in pairs if pair.turn == index]
             for row in self._candidates(turn):
                 yield "candidates", place | row | {"method": episode.method}
-            for row in self._to_imitate(turn, bool(own), traced):
+            for row in self._sft_rows(turn, bool(own), traced):
                 yield "sft", place | row
-            for config, row in self._to_prefer(turn, own):
+            for config, row in self._preference_rows(turn, own):
                 yield config, place | row
         if traced:
             place = {"task_id": episode.task_id, "play": episode.play, "turn": len(episode.turns)}
             yield "sft", place | self._closing(episode)
 
-    def _is_traced(self, episode: Episode) -> bool:
+    def _imitates_whole_trace(self, episode: Episode) -> bool:
         """Whether the whole of the student's message is worth imitating, up to its answer."""
         if not (episode.closing and episode.final and _followed_to_the_end(episode)):
             return False
@@ -107,8 +107,8 @@ class Rows:
         prompt = episode.closing.prompt if last.asks else last.prompt
         return {"prompt": self._prompt(prompt), "completion": _message(episode.closing.text)}
 
-    def _to_imitate(self, turn: Turn, paired: bool, traced: bool) -> Iterator[Row]:
-        """The best candidate if it is good enough, and the followed one of a whole trace."""
+    def _sft_rows(self, turn: Turn, paired: bool, traced: bool) -> Iterator[Row]:
+        """Rows for the best candidate if it is good enough, and a whole trace's followed one."""
         if turn.best is None:
             return
         score, floor = turn.candidates[turn.best].score, self._rules.sft_min_score
@@ -121,18 +121,21 @@ class Rows:
             if (good and index == turn.best) or (traced and index == turn.followed):
                 # The lead-in moves to the completion, so that the student learns where to ask.
                 prompt = self._prompt(_without(candidate.lead_in, turn.prompt))
-                said = _message(candidate.lead_in + candidate.completion)
-                yield {"prompt": prompt, "completion": said}
+                text = _message(candidate.lead_in + candidate.completion)
+                yield {"prompt": prompt, "completion": text}
 
-    def _to_prefer(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
+    def _preference_rows(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
         if turn.best is None:
             return
         best, prompt = turn.candidates[turn.best], self._prompt(turn.prompt)
         if pairs:
-            yield "kto", {"prompt": prompt, "completion": _said(best), "label": True}
+            yield "kto", {"prompt": prompt, "completion": _completion(best), "label": True}
         for pair in pairs:
-            yield "kto", {"prompt": prompt, "completion": _said(pair.rejected), "label": False}
-            sides = {"chosen": _said(best), "rejected": _said(pair.rejected)}
+            yield (
+                "kto",
+                {"prompt": prompt, "completion": _completion(pair.rejected), "label": False},
+            )
+            sides = {"chosen": _completion(best), "rejected": _completion(pair.rejected)}
             scores = {name: getattr(pair, name) for name in _SCORES}
             yield "dpo", {"prompt": prompt} | sides | scores
 
@@ -165,8 +168,8 @@ class Rows:
         if self._rules.instruction is not None:
             last = max(i for i, message in enumerate(chat) if message["role"] == "user")
             asking = self._recipe.ask.instruction or ""
-            said = chat[last]["content"].removesuffix(f"\n\n{asking}" if asking else "")
-            content = "\n\n".join(filter(None, (said, self._rules.instruction)))
+            text = chat[last]["content"].removesuffix(f"\n\n{asking}" if asking else "")
+            content = "\n\n".join(filter(None, (text, self._rules.instruction)))
             chat[last] = Message(role="user", content=content)
         if (system := self._rules.system) is not None:
             opening = [Message(role="system", content=system)] if system else []
@@ -175,7 +178,7 @@ class Rows:
 
 
 def _followed_to_the_end(episode: Episode) -> bool:
-    """Otherwise the student meant to ask again, and its closing is not what it would write."""
+    """Whether the last turn was followed. If not, the student meant to ask again, not answer."""
     return bool(episode.turns and episode.turns[-1].taken)
 
 
@@ -186,7 +189,7 @@ def _without(lead_in: str, prompt: Sequence[Message]) -> Sequence[Message]:
     return [*prompt[:-1], *(_message(begun) if begun else ())]
 
 
-def _said(candidate: Candidate) -> list[Message]:
+def _completion(candidate: Candidate) -> list[Message]:
     return _message(candidate.completion)
 
 

@@ -72,23 +72,24 @@ def stream(
 def with_labels(
     episode: Episode, rows: Iterable[NamedRow], labels: Labels, pairing: TypedPairing
 ) -> Iterator[NamedRow]:
-    """Candidates get their types, and SFT rows that rest on no pair keep to `pairs.types` too."""
+    """Add types to candidate rows, and drop the SFT rows that `pairs.types` rules out."""
     for config, row in rows:
         if config == "candidates":
             label = labels.of(episode, episode.turns[row["turn"]].candidates[row["candidate"]])
             yield config, row | label._asdict() if label else row
-        elif config != "sft" or not pairing.rules.types or _asks_wanted(episode, row, pairing):
+        elif config != "sft" or not pairing.rules.types or _asks_wanted_type(episode, row, pairing):
             yield config, row
 
 
-def _asks_wanted(episode: Episode, row: Row, pairing: TypedPairing) -> bool:
-    """A trace's closing comes after the last turn, and asks nothing."""
-    turns, said = episode.turns[row["turn"] :][:1], row["completion"][0]["content"]
-    asking = (c for turn in turns for c in turn.candidates if c.lead_in + c.completion == said)
+def _asks_wanted_type(episode: Episode, row: Row, pairing: TypedPairing) -> bool:
+    """Whether an SFT row asks a question of a wanted type. A trace's closing asks none."""
+    turns, text = episode.turns[row["turn"] :][:1], row["completion"][0]["content"]
+    asking = (c for turn in turns for c in turn.candidates if c.lead_in + c.completion == text)
     return any(not pairing.unwanted(episode, candidate) for candidate in asking)
 
 
 def attach_audit(folder: Folder, summary: Summary) -> None:
+    """Add the stored audit to the summary, if it sampled these same pairs."""
     if (content := folder.read(AUDIT_FILE)) is None:
         return
     try:

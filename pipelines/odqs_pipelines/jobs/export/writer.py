@@ -28,7 +28,7 @@ SHARD_NAME = re.compile(rf"({'|'.join(SCHEMAS)})/{_FILE_NAME}")
 
 
 class _Draft:
-    """A shard on its way, in a temporary file that vanishes with the process."""
+    """A shard being written, in a temporary file that vanishes with the process."""
 
     def __init__(self, schema: pa.Schema, cleanup: ExitStack) -> None:
         self.file = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -59,7 +59,7 @@ class _Draft:
 
 
 class DatasetWriter(ExitStack):
-    """A split with no rows gets no file, since an empty one breaks loading."""
+    """Writes shards by config and split. An empty split gets no file, which would not load."""
 
     def __init__(self, folder: Folder, schemas: Mapping[str, pa.Schema]) -> None:
         super().__init__()

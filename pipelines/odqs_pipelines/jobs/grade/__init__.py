@@ -39,7 +39,7 @@ _IDS_SHOWN = 50
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`texts` are keyed by column. `labels` are the findings that the row expects."""
+    """One row to grade. `texts` are keyed by column, and `labels` are the expected findings."""
 
     task: Task
     texts: Mapping[str, str]
@@ -64,7 +64,7 @@ def grade(
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """For each row in order: `id`, then `correct` or `leaks`, and `reason`.
+    """Grade each row in order, and yield its `id`, `correct` or `leaks`, and `reason`.
 
     `overrides` may set `tasks.columns`, `tasks.options`, `judge` and `judging`. Every row is read
     before any is graded. A row that the grader fails on has None for its verdict, and `OdqsError`
@@ -125,7 +125,7 @@ def _case(row: Row, number: int, environment: Environment) -> Case:
 
 
 class _NoJudge:
-    """Many rows need no judge, so the lack of one is an error only once it is asked."""
+    """Stands in for a missing judge, and fails only when called, since many rows need none."""
 
     async def sample(self, request: Request) -> NoReturn:
         raise InputError(
@@ -174,7 +174,7 @@ def _results(cases: Sequence[Case], outcomes: Iterable[Outcome]) -> Iterator[dic
 
 
 def _log_agreement(name: str, rows: Sequence[tuple[str, bool, bool]]) -> None:
-    """`rows` are each an id, its label and its verdict."""
+    """Log how the verdicts agree with the labels. Each row is an id, a label and a verdict."""
     if rows:
         agreed = sum(label == found for _, label, found in rows)
         log.info('%d of %d verdicts agree with the "%s" column.', agreed, len(rows), name)

@@ -70,7 +70,7 @@ def _resumed(folder: Folder, recipe: LabelRecipe) -> Labeller:
 
 
 def _questions(folder: Folder, rules: PairRules) -> Iterator[Question]:
-    """The judge gets no excluded task, and none of a task's fields but what the student saw."""
+    """The questions to label: none of an excluded task, and with only what the student saw."""
     exclusion = Exclusion(rules)
     for episode in EPISODES.read(folder):
         if not exclusion.covers(episode):

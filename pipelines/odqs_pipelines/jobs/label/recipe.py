@@ -44,7 +44,7 @@ def labelling_recipe(run: Recipe, overrides: Mapping[str, Any]) -> LabelRecipe:
 
 
 def _judge(run: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys that `given` are set over."""
+    """The judge's default keys, from the run's judge or teacher. `given` override them."""
     if (role := run.judge or run.teacher) is None:
         if "model" not in given:
             raise InputError(

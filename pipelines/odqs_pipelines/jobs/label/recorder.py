@@ -29,7 +29,7 @@ class LabelRecorder:
     _swept: bool = False
 
     def claim(self, key: int) -> bool:
-        """Whether a question is still to be judged. It is true once, however often it was asked."""
+        """Claim a question for judging. False if it has a label or is already claimed."""
         if key in self._claimed or self.labels.get(key):
             return False
         self._claimed.add(key)

@@ -27,7 +27,7 @@ _ALL_WITHHELD = "each one holds the gold answer. Train from the folder itself"
 
 @dataclass(frozen=True)
 class Publication:
-    """What went up, or would. `files` maps names to bytes. A dry run has no `url`."""
+    """What was uploaded, or would be. `files` maps names to bytes. A dry run has no `url`."""
 
     repo_id: str
     url: str | None
@@ -56,7 +56,7 @@ def publish(
     folder = Folder(run)
     recipe = recipe_as_exported(folder)
     target = checked_target(repo_id, license or recipe.publish.license, public)
-    repository = None if dry_run else _reach(target)
+    repository = None if dry_run else _connect(target)
     with tempfile.TemporaryDirectory(prefix="odqs-publish-") as into:
         staged = stage(folder, recipe, target, Path(into))
         summary, warnings = staged.summary, staged.warnings
@@ -66,7 +66,7 @@ def publish(
                 f"{folder} is unfinished: {summary.failed + summary.pending:,} of its "
                 f"{summary.tasks:,} tasks are missing. {finish}, or pass --unfinished."
             )
-        if not _trains(summary):
+        if not _has_training_rows(summary):
             why = _ALL_WITHHELD if summary.pairs else why_no_pairs(summary, recipe)
             raise InputError(f"{folder} has no pairs to publish: {why}.")
         sizes = {name: path.stat().st_size for name, path in staged.files.items()}
@@ -97,14 +97,14 @@ def publish(
 def check_publishing(recipe: Recipe) -> None:
     """Refuse, before any model loads, a `publish` section that would fail when the run ends."""
     if (wanted := recipe.publish).repo_id:
-        _reach(checked_target(wanted.repo_id, wanted.license, wanted.public))
+        _connect(checked_target(wanted.repo_id, wanted.license, wanted.public))
 
 
 def publish_if_complete(folder: Folder, summary: Summary) -> Publication | None:
     """Publish a run that has just been exported, if its recipe names a repository."""
     if not (wanted := read_recipe(folder).publish).repo_id:
         return None
-    if not (summary.complete and _trains(summary)):
+    if not (summary.complete and _has_training_rows(summary)):
         why = "has no pairs" if summary.complete else "is incomplete"
         log.warning("The run %s, so it was not published to %s.", why, wanted.repo_id)
         return None
@@ -116,11 +116,11 @@ def publish_if_complete(folder: Folder, summary: Summary) -> Publication | None:
     return published
 
 
-def _trains(summary: Summary) -> bool:
+def _has_training_rows(summary: Summary) -> bool:
     return bool(summary.rows["dpo"] or summary.rows["sft"])
 
 
-def _reach(target: Target) -> "Repository":
+def _connect(target: Target) -> "Repository":
     # The Hub's client is slow to import, which no other command should pay.
     from odqs_pipelines.jobs.publish.hub import Repository
 

@@ -24,7 +24,7 @@ _SECONDS = 30
 
 
 class Repository:
-    """Building one checks all that can be checked without changing anything on the Hub."""
+    """A dataset repository. The constructor checks token, licence and access, and only reads."""
 
     def __init__(self, target: Target) -> None:
         if not (token := get_token()):
@@ -33,7 +33,7 @@ class Repository:
             )
         self._target, self._token, self._api = target, token, HfApi(token=token)
         self.url = f"{self._api.endpoint}/datasets/{target.repo_id}"
-        with self._asking():
+        with self._explaining_errors():
             user = self._api.whoami()
             if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
                 raise self._denied("the token can only read")
@@ -59,7 +59,7 @@ class Repository:
     def replace(self, files: Mapping[str, Path], message: str) -> list[str]:
         """Add `files` and remove stale shards in one commit. Returns what was removed."""
         api, repo_id = self._api, self._target.repo_id
-        with self._asking():
+        with self._explaining_errors():
             if not self._exists:
                 api.create_repo(repo_id, repo_type="dataset", private=not self.public)
             there = api.list_repo_files(repo_id, repo_type="dataset")
@@ -70,7 +70,7 @@ class Repository:
         return stale
 
     def _check_license(self) -> None:
-        """The Hub keeps the list of licences, and otherwise objects only at the commit."""
+        """Ask the Hub whether it knows the licence. Otherwise it objects only at the commit."""
         license = self._target.license
         try:
             DatasetCard(f'---\nlicense: "{license}"\n---\n').validate()
@@ -87,7 +87,7 @@ class Repository:
         )
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OdqsError:

@@ -11,7 +11,7 @@ _UNSAFE = frozenset({Flag.STATES_ANSWER, Flag.CUT_OFF, Flag.DUPLICATE})
 
 
 class AnswerScreen:
-    """Counts the training rows that it withholds, and the episodes whose task has notes."""
+    """Filters answers out of rows. It counts withheld rows, and episodes whose task has notes."""
 
     def __init__(self) -> None:
         self.withheld_rows = 0
@@ -24,10 +24,10 @@ class AnswerScreen:
             if row["turn"] == len(episode.turns):  # a trace's closing, which gives the answer
                 self.withheld_rows += 1
                 continue
-            turn, spoilt = episode.turns[row["turn"]], row["turn"] >= clean
+            turn, after_leak = episode.turns[row["turn"]], row["turn"] >= clean
             if config == "candidates":
-                yield config, _blanked(row, turn.candidates[row["candidate"]], spoilt)
-            elif spoilt or _states_answer(row, turn):
+                yield config, _blanked(row, turn.candidates[row["candidate"]], after_leak)
+            elif after_leak or _states_answer(row, turn):
                 # A training row with its text blanked would teach nothing.
                 self.withheld_rows += 1
             else:
@@ -51,7 +51,7 @@ def _clean_turns(episode: Episode) -> int:
 
 
 def _holds_gold(lead_in: str, episode: Episode) -> bool:
-    """A lead-in works towards the answer, so a mention that the leak guard forgives counts here."""
+    """Whether a lead-in has the gold answer. Any mention counts, as it works towards that."""
     gold = (episode.task.get("answer") or episode.task.get("reference") or "").split()
     if not (lead_in and gold):
         return False
@@ -64,8 +64,8 @@ def _leaked(candidate: Candidate) -> bool:
     return (reply := shown_reply(candidate)) is not None and reply.leak is not None
 
 
-def _blanked(row: Row, candidate: Candidate, spoilt: bool) -> Row:
-    if spoilt or not _UNSAFE.isdisjoint(candidate.flags):
+def _blanked(row: Row, candidate: Candidate, after_leak: bool) -> Row:
+    if after_leak or not _UNSAFE.isdisjoint(candidate.flags):
         return row | {"question": None, "reply": None}
     return row | {"reply": None} if _leaked(candidate) else row
 

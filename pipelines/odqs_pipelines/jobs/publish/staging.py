@@ -1,4 +1,4 @@
-"""The files that go up, derived afresh from episodes/ into a local folder.
+"""The files to upload, derived afresh from episodes/ into a local folder.
 
 The run's own shards are never uploaded: they hold leaked answers, may be older than its episodes,
 and may be behind a URL.
@@ -23,7 +23,7 @@ from odqs_pipelines.results.summary import Summary
 
 @dataclass(frozen=True)
 class Staged:
-    """`files` maps names in the repository to local paths."""
+    """The files to upload, from their names in the repository to local paths."""
 
     files: dict[str, Path]
     summary: Summary
@@ -39,13 +39,13 @@ def stage(folder: Folder, recipe: Recipe, target: Target, into: Path) -> Staged:
     (into / CARD_FILE).write_bytes(card(recipe, origins, summary, shards, release).encode())
     names = [name for splits in shards.values() for split in splits.values() for name in split]
 
-    warnings = [*summary.warnings, *_cautions(folder, summary, screen)]
+    warnings = [*summary.warnings, *_warnings(folder, summary, screen)]
     if not all(origin.tasks.license for origin in origins):
         warnings.append("The card does not state the source data's licence. Set tasks.license.")
     return Staged({name: into / name for name in (CARD_FILE, *names)}, summary, warnings)
 
 
-def _cautions(folder: Folder, summary: Summary, screen: AnswerScreen) -> Iterator[str]:
+def _warnings(folder: Folder, summary: Summary, screen: AnswerScreen) -> Iterator[str]:
     last = last_export(folder) or Summary()
     if (newer := summary.done + summary.skipped - last.done - last.skipped) > 0:
         yield (

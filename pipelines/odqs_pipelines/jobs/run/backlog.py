@@ -17,7 +17,7 @@ from odqs_pipelines.results.summary import Tally
 
 
 class Backlog:
-    """Refuses to go on if new episodes would not be of one kind with the stored ones."""
+    """The plays left to run. It refuses to resume if the recipe or a stored task has changed."""
 
     def __init__(self, folder: Folder, inputs: Inputs) -> None:
         self.inputs, self._folder = inputs, folder
@@ -39,12 +39,12 @@ class Backlog:
             log.info("Resuming: %d task(s) are stored, %d to go", len(self._stored), self.left)
 
     def __iter__(self) -> Iterator[tuple[Task, int]]:
-        """Every task's first play comes before any second, so a run that stops early is varied."""
+        """Yield (task, play), first plays first, so that a run that stops early is varied."""
         for play in range(self.recipe.tasks.plays):
             yield from ((t, play) for t in self.inputs.tasks if (t.id, play) not in self._stored)
 
     def count(self, episode: Episode) -> None:
-        """An excluded task's pairs must not count towards `stop.pairs`."""
+        """Tally an episode. An excluded task's pairs do not count towards `stop.pairs`."""
         self.tally.add(as_skipped(episode) if self._exclusion.covers(episode) else episode)
 
     def _resumed(self) -> Recipe:
@@ -55,7 +55,7 @@ class Backlog:
         return recipe
 
     def _check_tasks(self, unseen: dict[str, str]) -> None:
-        """Every stored task must still be in the source, word for word."""
+        """Check that every stored task is still in the source, word for word."""
 
         def look_in(tasks: Iterator[Task]) -> None:
             for task in tasks:

@@ -20,7 +20,7 @@ _EPISODES_A_SHARD = 500
 
 
 class Recorder:
-    """Writes from a thread of its own, so that slow storage does not hold up the engines.
+    """Saves episodes from its own thread, so that slow storage does not hold up the engines.
 
     `counts` covers all that has finished, saved or not. If a write fails, the next `add` raises.
     """
@@ -38,7 +38,7 @@ class Recorder:
         self._ended: float | None = None
         self._used: Callable[[], Usage] = Usage
         self._saved_at = time.monotonic()
-        self._trouble: Exception | None = None
+        self._save_error: Exception | None = None
         self._closing = threading.Event()
         self._writing = threading.Lock()
         self._thread = threading.Thread(target=self._keep_saving, daemon=True)
@@ -64,7 +64,7 @@ class Recorder:
             write_status(self._folder, self.status().model_copy(update=ending))
 
     def start_clock(self, used: Callable[[], Usage]) -> None:
-        """The engines are up. `used` tells what they have served since."""
+        """Start timing, once the engines are up. `used` gives their usage since."""
         self._began, self._used = time.monotonic(), used
 
     def add(self, outcome: Episode | Failure) -> None:
@@ -74,8 +74,8 @@ class Recorder:
         else:
             self._backlog.count(outcome)
             self._episodes.append(outcome)
-        if self._trouble:
-            raise self._trouble
+        if self._save_error:
+            raise self._save_error
 
     def has_enough_pairs(self) -> bool:
         target = self._backlog.recipe.stop.pairs
@@ -123,7 +123,7 @@ class Recorder:
                     write_status(self._folder, self.status())
             except Exception as error:
                 if not isinstance(error, StorageError) or unsaved > patience:
-                    self._trouble = error
+                    self._save_error = error
                     return
                 log.warning("Saving failed, and is tried again: %s", error.__cause__)
 

@@ -1,4 +1,4 @@
-"""Keeping the engines full, with no more work in flight than the run's limits have use for."""
+"""Schedule episodes: enough to keep the engines full, and no more than `stop.*` needs."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Schedule:
             yield EpisodeContext(task, self._recipe.seed, play)
 
     def _wants_more(self, in_flight: int) -> bool:
-        """Start no episode that those in flight will probably make needless or unaffordable."""
+        """Whether to start an episode: not if those in flight will probably reach `stop.*`."""
         counts, stop = self._counts, self._recipe.stop
         if stop.pairs:
             # Until episodes come in, one full turn of pairs is expected of each.

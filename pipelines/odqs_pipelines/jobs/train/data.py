@@ -57,17 +57,17 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
 
 
 def shuffled(row: Row, episode: Episode) -> Row:
-    """The control's row: the same turn, with its scored candidates dealt out at random."""
+    """A row for the control arm: the same turn, with its scored candidates shuffled."""
     if row["turn"] >= len(episode.turns):
         return row
     texts = [c.completion for c in episode.turns[row["turn"]].candidates if c.score]
-    dice = random.Random(stable_hash("control", episode.task_hash, episode.play, row["turn"]))
-    dealt = dict(zip(texts, dice.sample(texts, len(texts)), strict=True))
+    rng = random.Random(stable_hash("control", episode.task_hash, episode.play, row["turn"]))
+    permuted = dict(zip(texts, rng.sample(texts, len(texts)), strict=True))
 
-    def swapped(said: str) -> str:
+    def swapped(completion: str) -> str:
         # A completion may open with the reasoning that led to the question.
-        own = max((text for text in texts if said.endswith(text)), key=len, default=None)
-        return said if own is None else said.removesuffix(own) + dealt[own]
+        own = max((text for text in texts if completion.endswith(text)), key=len, default=None)
+        return completion if own is None else completion.removesuffix(own) + permuted[own]
 
     sides = (side for side in SIDES if side in row)
     return row | {s: [{**row[s][0], "content": swapped(row[s][0]["content"])}] for s in sides}

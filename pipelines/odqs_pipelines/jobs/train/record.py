@@ -10,11 +10,19 @@ from odqs.storage import FORMAT_VERSION
 
 WORK = "checkpoints"
 # What may be lowered after running out of memory, or changed at will, without changing the result.
-_FREE = ("per_device_", "gradient_", "activation_", "logging_", "report_to", "dataloader_", "save_")
+_MAY_CHANGE = (
+    "per_device_",
+    "gradient_",
+    "activation_",
+    "logging_",
+    "report_to",
+    "dataloader_",
+    "save_",
+)
 
 
 class Stage(BaseModel, frozen=True):
-    """`too_long` rows were left out, which happens only if the settings have a `max_length`."""
+    """A finished stage. `too_long` counts the rows left out for exceeding `max_length`."""
 
     rows: int
     too_long: int
@@ -23,7 +31,7 @@ class Stage(BaseModel, frozen=True):
 
 
 class Training(BaseModel, frozen=True):
-    """`data` names the rows' shards by content. `tasks` are the families of all that it has seen.
+    """An adapter's record. `data` names shards by content, and `tasks` the families it saw.
 
     `starts_from` is the hash of the student's own adapter, in a second round.
     """
@@ -38,18 +46,20 @@ class Training(BaseModel, frozen=True):
     tasks: list[str]
 
     def changes(self, wanted: Self, begun: Collection[str]) -> list[str]:
-        """Those that would alter what the `begun` stages have done."""
-        before, after = self._binding(begun), wanted._binding(begun)
+        """The settings in `wanted` that would alter what the `begun` stages have done."""
+        before, after = self._fixed_settings(begun), wanted._fixed_settings(begun)
         return [key for key in {**before, **after} if before.get(key) != after.get(key)]
 
-    def _binding(self, begun: Collection[str]) -> dict[str, Any]:
+    def _fixed_settings(self, begun: Collection[str]) -> dict[str, Any]:
         keys = {"the model": (self.model, self.starts_from), "the run's rows": self.data}
         for name, value in self.settings.model_dump(mode="json").items():
             if name in self.settings.stages and name not in begun:
                 continue
             if isinstance(value, dict):
                 keys |= {
-                    f"train.{name}.{k}": v for k, v in value.items() if not k.startswith(_FREE)
+                    f"train.{name}.{k}": v
+                    for k, v in value.items()
+                    if not k.startswith(_MAY_CHANGE)
                 }
             else:
                 keys[f"train.{name}"] = value

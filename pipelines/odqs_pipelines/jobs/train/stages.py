@@ -37,7 +37,7 @@ _ROWS_AT_ONCE = 4
 
 
 def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> Training:
-    """Every process of a launcher runs this. Only the main one writes."""
+    """Train the remaining stages. Under a launcher all processes run this, and one writes."""
     processes = PartialState(cpu=not torch.accelerator.is_available())
     configs = {name: _config(name, training, Path(out.path, WORK, name)) for name in _STAGES}
     lora = _built(
@@ -137,7 +137,7 @@ def _loaded(name: str, student: Role, adapter: str | None, lora: Any, seed: int)
 
 
 def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
-    """Prompts as the engines render them, which TRL's own rendering is not for every model."""
+    """Render prompts as the engines do. For some models, TRL's own rendering differs."""
     # TRL's tokenizing puts back the opening token that a template has already written.
     added = tokenizer.bos_token if tokenizer.bos_token_id in tokenizer("").input_ids else ""
 
