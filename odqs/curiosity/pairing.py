@@ -1,19 +1,21 @@
 """`pairs.types`: only the pairs whose chosen question is of a wanted type."""
 
+import difflib
+
 from odqs.core.errors import InputError
 from odqs.core.records import Candidate, Episode
 from odqs.curiosity.labels import Labels, got_reply
-from odqs.curiosity.taxonomy import known_type
+from odqs.curiosity.taxonomy import CURIOSITY, GROUPS, QUESTION_TYPES
 from odqs.method.pairs import Pair, Pairing
 from odqs.recipe import PairRules
 
 
 def check_types(rules: PairRules, *, labelled: bool) -> None:
-    try:
-        for name in rules.types:
-            known_type(name)
-    except ValueError as error:
-        raise InputError(f"pairs.types: {error}.") from None
+    known = [*GROUPS, *CURIOSITY, *QUESTION_TYPES]
+    if unknown := [name for name in rules.types if name not in known]:
+        close = difflib.get_close_matches(unknown[0], known, n=1, cutoff=0.7)
+        way_out = f"{close[0]}, if that is what you meant" if close else ", ".join(known)
+        raise InputError(f'pairs.types: there is no type "{unknown[0]:.40}". Use {way_out}.')
     if rules.types and not labelled:
         raise InputError(
             "pairs.types: the run's questions have no labels yet. Its episodes are safe: run "

@@ -4,23 +4,20 @@ Only the shards that bear the id in judge.json count. Replacing that one file th
 judges, and no crash can leave the labels of two mixed.
 """
 
-import io
-import time
 import uuid
 from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from odqs.core.errors import InputError, OdqsError
+from odqs.core.errors import InputError
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN, Label
 from odqs.recipe.keys import Judging, Models, Role
 from odqs.recipe.resume import changes_to_data
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
-from odqs.storage.shards import INT, TEXT
+from odqs.storage.shards import INT, TEXT, encode_shard, new_shard_stem, open_shard
 
 _FOLDER = "labels"
 _LABELLER = f"{_FOLDER}/judge.json"
@@ -83,32 +80,19 @@ def read_labels(folder: Folder, labeller: Labeller | None) -> Labels:
 
 def read_shards(folder: Folder, labeller: Labeller) -> Iterator[dict[int, Label]]:
     for name in folder.names(_FOLDER, f"-{labeller.id}.parquet"):
-        try:
-            shard = pq.ParquetFile(
-                io.BytesIO(folder.read(name) or b""),
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
+        with open_shard(folder, name, "run `odqs label` again") as shard:
             _check_version(folder, int((shard.schema_arrow.metadata or {})[b"format_version"]))
             columns = shard.read(use_threads=False).to_pydict()
             labels = map(_known, columns["curiosity"], columns["question_type"])
             yield dict(zip(columns["key"], labels, strict=True))
-        except (OSError, ValueError, KeyError) as error:
-            raise OdqsError(
-                f"{folder}/{name} is damaged ({str(error).splitlines()[0]}). "
-                "Restore it, or delete it and run `odqs label` again."
-            ) from None
 
 
 def write_labels(folder: Folder, labeller: Labeller, labels: Mapping[int, Label]) -> None:
     """Add a shard, and make `labeller` the folder's. The caller holds the lease."""
     if labels:
         rows = [{"key": key, **label._asdict()} for key, label in labels.items()]
-        content = io.BytesIO()
-        table = pa.Table.from_pylist(rows, _SCHEMA)
-        pq.write_table(table, content, compression="zstd", write_page_checksum=True)
-        name = f"{time.time_ns() // 1000}-{uuid.uuid4().hex[:8]}-{labeller.id}.parquet"
-        folder.write(f"{_FOLDER}/{name}", content.getvalue())
+        name = f"{_FOLDER}/{new_shard_stem()}-{labeller.id}.parquet"
+        folder.write(name, encode_shard(rows, _SCHEMA))
     folder.write(_LABELLER, labeller.model_dump_json(indent=2).encode())
 
 

@@ -1,6 +1,5 @@
 """The types that a question can have. Each one's meaning is what the judge is told."""
 
-import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -50,13 +49,3 @@ class Label(NamedTuple):
 
     def is_any(self, names: Iterable[str]) -> bool:
         return not {*self, self.group}.isdisjoint(names)
-
-
-def known_type(name: str) -> str:
-    """`name` if it is a type or a group. Anything else is a `ValueError` that says what to use."""
-    known = [*GROUPS, *CURIOSITY, *QUESTION_TYPES]
-    if name in known:
-        return name
-    close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
-    way_out = f"Use {close[0]}, if that is what you meant" if close else f"Use {', '.join(known)}"
-    raise ValueError(f'there is no type "{name:.40}". {way_out}')

@@ -38,10 +38,6 @@ def _named_tuple(fields: tuple[str, ...], items: list[Any]) -> Any:
     return collections.namedtuple("Record", fields, rename=True)(*items)
 
 
-def _default_dict(factory: Any, items: list[Any]) -> Any:
-    return collections.defaultdict(factory, items)
-
-
 _BUILD: dict[str, Callable[..., Any]] = {
     **{kind.__name__: lambda *items, kind=kind: kind(items) for kind in _COLLECTIONS},
     **{kind.__name__: lambda *items, kind=kind: kind(dict(items)) for kind in _MAPPINGS},
@@ -55,7 +51,7 @@ _BUILD: dict[str, Callable[..., Any]] = {
     "keys": lambda *keys: dict.fromkeys(keys).keys(),
     "items": lambda *items: dict(items).items(),
     "namedtuple": _named_tuple,
-    "defaultdict": _default_dict,
+    "defaultdict": collections.defaultdict,
     "ndarray": lambda items: importlib.import_module("numpy").array(items),
     "type": {kind.__name__: kind for kind in _TYPES}.__getitem__,
 }

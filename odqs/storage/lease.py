@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
@@ -18,11 +18,9 @@ BEAT_SECONDS = 2.0
 _BEATS = 6
 
 
-@contextmanager
-def leased(folder: Folder) -> Iterator[Callable[[], None]]:
+def leased(folder: Folder) -> AbstractContextManager[Callable[[], None]]:
     """Hold the folder. Yields a check to call before writing, which raises if it has been lost."""
-    with (_locked if folder.is_local else _beating)(folder) as check:
-        yield check
+    return _locked(folder) if folder.is_local else _beating(folder)
 
 
 def _in_use(folder: Folder) -> InputError:

@@ -4,7 +4,8 @@ import io
 import time
 import uuid
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -91,15 +92,10 @@ class Shards(Generic[Record]):
         self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
     def encoded(self, records: list[Record]) -> bytes:
-        table = pa.Table.from_pylist(self._records.dump_python(records), self._schema)
-        content = io.BytesIO()
-        pq.write_table(table, content, compression="zstd", write_page_checksum=True)
-        return content.getvalue()
+        return encode_shard(self._records.dump_python(records), self._schema)
 
     def write(self, folder: Folder, records: list[Record]) -> None:
-        # Names sort by age, so a run is always read in one order.
-        name = f"{self.name}/{time.time_ns() // 1000}-{uuid.uuid4().hex[:8]}.parquet"
-        folder.write(name, self.encoded(records))
+        folder.write(f"{self.name}/{new_shard_stem()}.parquet", self.encoded(records))
 
     def read(self, folder: Folder) -> Iterator[Record]:
         """Each play's first record. A second exists only if two jobs overlapped in a takeover."""
@@ -111,24 +107,36 @@ class Shards(Generic[Record]):
                     yield record
 
     def _of_shard(self, folder: Folder, name: str) -> Iterator[Record]:
-        try:
-            shard = pq.ParquetFile(
-                io.BytesIO(folder.read(name) or b""),
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
-            version = int(
-                (shard.schema_arrow.metadata or {}).get(b"format_version", FORMAT_VERSION)
-            )
-            if version > FORMAT_VERSION:
+        with open_shard(folder, name, "run again to redo its tasks") as shard:
+            metadata = shard.schema_arrow.metadata or {}
+            if (version := int(metadata.get(b"format_version", FORMAT_VERSION))) > FORMAT_VERSION:
                 raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
             for batch in shard.iter_batches(batch_size=64, use_threads=False):
                 yield from self._records.validate_python(batch.to_pylist(maps_as_pydicts="strict"))
-        except (OSError, ValueError) as error:
-            raise OdqsError(
-                f"{folder}/{name} is damaged ({str(error).splitlines()[0]}). "
-                "Restore it, or delete it and run again to redo its tasks."
-            ) from None
+
+
+def new_shard_stem() -> str:
+    """A unique name that sorts by age, so that a run is always read in one order."""
+    return f"{time.time_ns() // 1000}-{uuid.uuid4().hex[:8]}"
+
+
+def encode_shard(rows: list[dict[str, Any]], schema: pa.Schema) -> bytes:
+    content, table = io.BytesIO(), pa.Table.from_pylist(rows, schema)
+    pq.write_table(table, content, compression="zstd", write_page_checksum=True)
+    return content.getvalue()
+
+
+@contextmanager
+def open_shard(folder: Folder, name: str, redo: str) -> Iterator[pq.ParquetFile]:
+    """Open a shard, and report any failure to read it as damage. `redo` says how to replace it."""
+    try:
+        content = io.BytesIO(folder.read(name) or b"")
+        yield pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
+    except (OSError, ValueError, KeyError) as error:
+        raise OdqsError(
+            f"{folder}/{name} is damaged ({str(error).splitlines()[0]}). "
+            f"Restore it, or delete it and {redo}."
+        ) from None
 
 
 EPISODES = Shards("episodes", Episode, _EPISODE)

@@ -2,19 +2,16 @@
 
 from odqs.tasks.columns import pick_columns
 from odqs.tasks.hub import is_hub_id
-from odqs.tasks.load import MAX_TASK_CHARS, Repeats, TaskList, load_tasks
+from odqs.tasks.load import TaskList, load_tasks
 from odqs.tasks.row import Row
 from odqs.tasks.source import read_rows
-from odqs.tasks.task import NOTES, Column, RowError, RowReader, Task, text_in
+from odqs.tasks.task import NOTES, Column, RowError, Task, text_in
 
 __all__ = [
-    "MAX_TASK_CHARS",
     "NOTES",
     "Column",
-    "Repeats",
     "Row",
     "RowError",
-    "RowReader",
     "Task",
     "TaskList",
     "is_hub_id",

@@ -5,6 +5,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), False)
+
 
 def unpacked(cell: Any) -> Any:
     """From JSON, or from Python's spelling, which pandas and `datasets` write to CSV files.
@@ -20,3 +23,8 @@ def unpacked(cell: Any) -> Any:
         if isinstance(value := ast.literal_eval(text), list | dict) and repr(value) == text:
             return value
     return cell
+
+
+def truth_of(cell: object) -> bool | None:
+    """None if the cell is neither."""
+    return _TRUTHS.get(str(cell).strip().casefold())

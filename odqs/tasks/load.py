@@ -51,8 +51,6 @@ def load_tasks(
     source: str,
     reader: RowReader,
     *,
-    subset: str | None = None,
-    split: str = "train",
     columns: Mapping[str, str] = {},
     limit: int | None = None,
     shuffle_seed: int | None = None,
@@ -74,7 +72,7 @@ def load_tasks(
     renames = tuple(columns.items())
     warned: set[str] = set()
     tasks = _DistinctTasks()
-    for row in read_rows(source, subset=subset, split=split) if rows is None else rows:
+    for row in read_rows(source) if rows is None else rows:
         if not isinstance(row, Row):
             raise InputError("tasks.kind: `rows` must give each row as Row(place, values).")
         for task in _forms(task_of(row, reader, columns), reader):

@@ -4,7 +4,8 @@ import tracemalloc
 import pytest
 
 from odqs.core.errors import InputError
-from odqs.tasks import MAX_TASK_CHARS, Column, Repeats, load_tasks
+from odqs.tasks import Column
+from odqs.tasks.load import MAX_TASK_CHARS, Repeats, load_tasks
 
 
 def lines(*rows):

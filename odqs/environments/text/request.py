@@ -9,8 +9,7 @@ from typing import Any, Self
 from odqs.core.records import Message
 from odqs.environments.text.conversation import conversation_of, holds_messages, messages_in
 from odqs.tasks import Column, RowError
-from odqs.tasks.literals import unpacked
-from odqs.tasks.truth import truth_of
+from odqs.tasks.literals import truth_of, unpacked
 
 COLUMNS = (
     Column("question", ("request", "prompt"), required=False),

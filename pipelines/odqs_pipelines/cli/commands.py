@@ -16,7 +16,7 @@ from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.recipe.parsing import parse_overrides
 from odqs_pipelines.cli import messages
-from odqs_pipelines.cli.example import example_pair
+from odqs_pipelines.cli.messages import example_pair
 from odqs_pipelines.cli.table import table_lines
 from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE

@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from rich.filesize import decimal
 
 from odqs.core.records import Usage
+from odqs.storage.folder import Folder
 from odqs.storage.run import Status
+from odqs_pipelines.inputs import Location
+from odqs_pipelines.jobs.export.rows import Row
+from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
 from odqs_pipelines.jobs.plan import Plan
 from odqs_pipelines.jobs.publish import Publication
 from odqs_pipelines.jobs.train.record import Training
@@ -145,3 +150,15 @@ def _used(usage: Usage) -> str:
 
 def _labelled(label: str, text: str) -> str:
     return f"  {label:<11}" + text.replace("\n", "\n" + " " * 13)
+
+
+def example_pair(run: Location) -> Row | None:
+    """Pick, among the first rows, an early turn's question with the widest margin."""
+    folder = Folder(run)
+    rows = rows_in(folder, folder.names("dpo", ".parquet")[-1:])
+    return min(islice(rows, ROWS_PER_GROUP), key=_example_rank, default=None)
+
+
+def _example_rank(row: Row) -> tuple[bool, int, float]:
+    asks = row["chosen"][0]["content"].endswith("?")
+    return not asks, row["turn"], row["score_rejected"] - row["score_chosen"]

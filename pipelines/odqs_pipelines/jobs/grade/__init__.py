@@ -21,8 +21,8 @@ from odqs.method.environment import Environment
 from odqs.recipe import Recipe
 from odqs.tasks import Column, Row, Task, read_rows
 from odqs.tasks.columns import match_columns, pick_columns
+from odqs.tasks.literals import truth_of
 from odqs.tasks.load import task_of
-from odqs.tasks.truth import truth_of
 from odqs_pipelines.inputs import Location
 from odqs_workers.slots import Failed, outcome_of
 

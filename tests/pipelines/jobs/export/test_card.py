@@ -12,7 +12,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES, FAILURES
 from odqs_pipelines import export
 from odqs_pipelines.cli import messages as telling
-from odqs_pipelines.cli.example import example_pair
+from odqs_pipelines.cli.messages import example_pair
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.naming import public_name
 from odqs_pipelines.terminal import printable
