@@ -1,4 +1,4 @@
-"""Running things side by side, and stopping them."""
+"""Run coroutines concurrently, and stop them cleanly on an error or a signal."""
 
 import asyncio
 import signal

@@ -11,14 +11,14 @@ from odqs.core.errors import InputError
 
 
 def import_class(path: str, key: str) -> type[Any]:
-    """`path` is `module:Class`, and `key` is the recipe key that holds it."""
+    """Import the class at `module:Class`. `key` is the recipe key that names it, for errors."""
     if not isinstance(found := _imported(path, key, "module:Class"), type):
         raise InputError(f"{key}: {path} is not a class.")
     return found
 
 
 def import_function(path: str, key: str, signature: str) -> Callable[..., Any]:
-    """A function of two arguments. `signature` shows it, as in `grade(attempt, task)`."""
+    """Import a function of two arguments. Errors show `signature`, as `grade(attempt, task)`."""
     function: Callable[..., Any] = _imported(path, key, "module:function")
     try:
         inspect.signature(function).bind(None, None)

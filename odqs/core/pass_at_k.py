@@ -7,7 +7,7 @@ SOLVED = 0.95
 
 
 def pass_at_k(samples: int, correct: int, k: int) -> float:
-    """The chance that k attempts, drawn from `samples` with `correct` right ones, hold one."""
+    """The chance that at least one of k attempts is right, if `correct` of `samples` were."""
     if not 1 <= k <= samples:
         raise ValueError(f"Pass@{k} needs k between 1 and the number of samples, {samples}.")
     if not 0 <= correct <= samples:

@@ -4,6 +4,6 @@ import hashlib
 
 
 def stable_hash(*parts: object) -> int:
-    """31 bits, which every engine takes as a seed, and the same in every process."""
+    """A hash that is the same in every process. It has 31 bits, so any engine can seed with it."""
     digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=4).digest()
     return int.from_bytes(digest) >> 1

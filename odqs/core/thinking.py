@@ -1,4 +1,4 @@
-"""Part a thinking model's reasoning from what it says."""
+"""Separate a thinking model's reasoning from its answer."""
 
 _OPEN, _CLOSE = "<think>", "</think>"
 

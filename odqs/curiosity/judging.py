@@ -1,4 +1,4 @@
-"""A judge types one question. It sees the task as the student did, and no reply or score."""
+"""A judge classifies one question. It sees the task as the student did, and no reply or score."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -35,14 +35,14 @@ class Labelling:
     async def label(self, question: Question) -> Label:
         async def among(types: Mapping[str, str]) -> str:
             try:
-                return await self._judge.choose(self._put(question, types), [*types])
+                return await self._judge.choose(self._prompt(question, types), [*types])
             except UnreadableVerdict:
                 return UNKNOWN
 
         CURRENT_CONTEXT.set(EpisodeContext(question.task, self._seed))
         return Label(*await together(map(among, (CURIOSITY, QUESTION_TYPES))))
 
-    def _put(self, question: Question, types: Mapping[str, str]) -> str:
+    def _prompt(self, question: Question, types: Mapping[str, str]) -> str:
         listed = "\n".join(f"- {name}: {meaning}" for name, meaning in types.items())
         return (
             "A student who is working on a task has asked a question. Do not answer it. "
@@ -53,6 +53,6 @@ class Labelling:
 
 
 def _clipped(text: str) -> str:
-    """Both ends are kept, since a long text often asks at its end."""
+    """Cut the middle out of a long text. The end stays, since it often holds the question."""
     half = _MAX_CHARACTERS // 2
     return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"

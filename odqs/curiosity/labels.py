@@ -20,7 +20,7 @@ _CODES = {label: code for code, label in enumerate(_LABELS)}
 
 
 def key_of(episode: Episode, candidate: Candidate) -> int:
-    """56 bits, which leave a byte for the label."""
+    """The key of a question's label: a hash of 56 bits, which leaves a byte for the label."""
     text = f"{episode.task_hash}\0{candidate.question}"
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 

@@ -24,7 +24,7 @@ def check_types(rules: PairRules, *, labelled: bool) -> None:
 
 
 class TypedPairing(Pairing):
-    """Types are the last objection, and come before the cap, which they so leave room under."""
+    """Pairing that also filters by type, before the cap, so that only wanted pairs fill it."""
 
     _episode: Episode
 

@@ -40,7 +40,7 @@ class _Versioned(BaseModel):
 
 
 class Labeller(_Versioned):
-    """`recipe` is the labelling's own, and `usd` is what its judge has cost so far."""
+    """The contents of judge.json: the labelling's settings, and what its judge has cost so far."""
 
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
     recipe: LabelRecipe
@@ -57,7 +57,7 @@ class Labeller(_Versioned):
         return self.recipe.judge.model
 
     def changes(self, other: LabelRecipe) -> list[str]:
-        """What would make the labels of that recipe another judge's."""
+        """The changes in `other` that would make it a different judge."""
         changes = changes_to_data(self.recipe, other)
         return [change for change in changes if change.startswith(("judge.", "judging."))]
 
@@ -106,7 +106,7 @@ def remove_labels(folder: Folder, *, but: Labeller | None = None) -> None:
 
 
 def _known(curiosity: str, question_type: str) -> Label:
-    """A type that a later version has added is unknown to this one."""
+    """A stored label, in which a type that a later version has added becomes `UNKNOWN`."""
     return Label(
         curiosity if curiosity in CURIOSITY else UNKNOWN,
         question_type if question_type in QUESTION_TYPES else UNKNOWN,

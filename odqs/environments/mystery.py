@@ -1,4 +1,4 @@
-"""What situation puzzles and detective cases share: key questions, and a judge who ticks them off.
+"""What situation puzzles and detective cases share: key questions, which a judge marks as settled.
 
 The judge reads each exchange once, and once more for each key question that it settles. What is
 settled stays settled, so a candidate costs about one request, however many key questions there are.
@@ -59,7 +59,7 @@ class MysteryEnvironment(Environment):
 
     def read_key_questions(self, row: Mapping[str, Any]) -> dict[str, str]:
         """The task's field for them, which has one on each line."""
-        listed = unpacked(row.get(KEY_COLUMN.name, []))
+        listed = json_cell(row.get(KEY_COLUMN.name, []))
         listed = listed.splitlines() if isinstance(listed, str) else listed
         if not isinstance(listed, list) or not all(isinstance(key, str) for key in listed):
             raise RowError('"key_question" is not a list of texts. Write it as ["...", "..."].')
@@ -115,7 +115,7 @@ class MysteryEnvironment(Environment):
         return settled
 
 
-def unpacked(value: Any) -> Any:
+def json_cell(value: Any) -> Any:
     """A list or a mapping, also where a CSV cell holds it as JSON."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:

@@ -1,9 +1,9 @@
 """Run a program against tests, where it can neither do harm nor fake the verdict.
 
-    pool → runner → keeper → supervisor ─┬─ examiner   runs the tests, and lasts
-    (the caller's process)               └─ program    runs the model's code, and is replaced
+    pool → runner → watchdog → supervisor ─┬─ tester     runs the tests, and lasts
+    (the caller's process)                 └─ program    runs the model's code, and is replaced
 
-A job goes from the runner straight to the examiner. The supervisor never sees one, so a fork of
+A job goes from the runner straight to the tester. The supervisor never sees one, so a fork of
 it holds no test, no earlier program and nothing of the caller's.
 """
 

@@ -1,4 +1,4 @@
-"""The script that starts a keeper. It is run by path, in an interpreter with a clean slate."""
+"""The script that starts a watchdog. It is run by path, in a fresh interpreter."""
 
 import json
 import os
@@ -18,14 +18,14 @@ def main() -> None:
         sys.modules[name].__path__ = [folder]
 
     from odqs.sandbox.job import Settings
-    from odqs.sandbox.keeper import keep
+    from odqs.sandbox.watchdog import run_watchdog
 
     settings = Settings(*values)
     # Added by hand, since .pth files would add the user's own projects.
     sys.path += settings.packages
     site.setquit()
     warnings.simplefilter("ignore")
-    keep(settings, caller, socket.socket(fileno=descriptor))
+    run_watchdog(settings, caller, socket.socket(fileno=descriptor))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a forked child gives up before it runs a program or its tests."""
+"""Restrict a forked child's resources, files and system calls before it runs any code."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ class _FilterProgram(ctypes.Structure):
 
 
 class Confinement:
-    """Built once in the supervisor, so that entering it takes a few system calls."""
+    """A child's restrictions. The supervisor builds them once, so that entering them is cheap."""
 
     def __init__(self, settings: Settings) -> None:
         self._supervisor = os.getpid()

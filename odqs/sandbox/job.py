@@ -12,7 +12,7 @@ class Job(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """`syscall_filter` is a seccomp program in hex, or None to run with no isolation."""
+    """A sandbox's limits. `syscall_filter` is seccomp code in hex, or None for no isolation."""
 
     seconds: float
     memory_mb: int

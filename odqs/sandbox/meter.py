@@ -19,7 +19,7 @@ class _Sample(NamedTuple):
 
 
 class Meter:
-    """Counts from its first reading, so that a job that ends quickly costs no look at /proc."""
+    """Time charged to processes. It starts at the first update, so a quick job reads no /proc."""
 
     def __init__(self, *pids: int) -> None:
         self.seconds = 0.0

@@ -61,7 +61,7 @@ for _name in _OPERATIONS.keys() - {"getattr", "isinstance"}:
 
 
 class Peer:
-    """One side of the conversation. `permit` raises for a request that must not be served."""
+    """One end of the calls between tests and program. `permit` raises to refuse a request."""
 
     def __init__(
         self, channel: Channel, permit: Callable[[str, list[Any]], None] | None = None

@@ -18,7 +18,7 @@ _MAX_WORKERS = 16
 
 
 class Sandbox:
-    """Built on threads, so that it is tied to no event loop. Processes start on demand."""
+    """Runs jobs in sandboxes that start on demand. It uses threads, so any event loop may call."""
 
     def __init__(
         self, *, isolate: bool, seconds: float, memory_mb: int, workers: int | None = None
@@ -33,7 +33,7 @@ class Sandbox:
         self._closed = False
 
     def submit(self, job: Job) -> Future[Verdict]:
-        """Identical jobs share one future, so a caller must not cancel it."""
+        """Queue a job. Identical jobs share one future, so a caller must not cancel it."""
         key = hashlib.sha256(json.dumps(job).encode()).digest()
         with self._lock:
             return self._verdicts.future(key, partial(self._enqueue, job))

@@ -17,7 +17,7 @@ _RECURSION_LIMIT = 1020
 
 
 def host_programs(channel: Channel) -> None:
-    """Serve one program after another, for as long as the examiner sends them."""
+    """Serve one program after another, for as long as the tester sends them."""
     sys.setrecursionlimit(_RECURSION_LIMIT)
     random.seed(0)
     while True:

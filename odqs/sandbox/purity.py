@@ -1,4 +1,4 @@
-"""Tell which programs can leave nothing behind in an interpreter, and so may share one.
+"""Detect pure programs, which leave no state in an interpreter and so may share one.
 
 A fork costs several times more than a typical program. Most programs only compute on their
 arguments, and these take turns in one confined process. Any other gets a process of its own.

@@ -49,14 +49,14 @@ class Runner:
         boot = str(Path(__file__).with_name("boot.py"))
         with theirs:
             arguments = json.dumps([os.getpid(), theirs.fileno(), settings])
-            self._keeper = subprocess.Popen(
+            self._watchdog = subprocess.Popen(
                 [sys.executable, "-S", "-P", boot, arguments],
                 env={**inherited, **_ENVIRONMENT, "TMPDIR": scratch},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                # A signal to the caller's whole group must leave the keeper to clear up.
+                # A signal to the caller's whole group must leave the watchdog to clear up.
                 start_new_session=True,
             )
         self.closed = False
@@ -72,7 +72,7 @@ class Runner:
             passed, reason = self._channel.receive()
         except ChannelBroken:
             cause = self.close()
-            if self._keeper.returncode == TESTS_STUCK:
+            if self._watchdog.returncode == TESTS_STUCK:
                 return Verdict(False, "the tests did not finish in time")
             raise SandboxFault(f"The code sandbox stopped: {cause}") from None
         if passed is None:
@@ -88,15 +88,15 @@ class Runner:
         """Stop the processes, and return the cause of the first failure among them."""
         self.closed = True
         try:
-            _, errors = self._keeper.communicate(b"\n", timeout=_EXIT_SECONDS)
+            _, errors = self._watchdog.communicate(b"\n", timeout=_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
-            self._keeper.kill()
-            self._keeper.wait()
+            self._watchdog.kill()
+            self._watchdog.wait()
             errors = b"its processes did not respond"
         self._channel.connection.close()
         lines = errors.decode(errors="replace").splitlines()
         causes = [line for line in lines if not line.startswith((" ", "Traceback"))]
-        return "; ".join(causes[:2]) or f"exit status {self._keeper.returncode}"
+        return "; ".join(causes[:2]) or f"exit status {self._watchdog.returncode}"
 
 
 def _syscall_filter() -> str:

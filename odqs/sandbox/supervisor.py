@@ -13,10 +13,10 @@ from collections.abc import Callable
 from odqs.sandbox import scratch
 from odqs.sandbox.channel import Channel
 from odqs.sandbox.confinement import Confinement
-from odqs.sandbox.examiner import HUNG_UP, REUSABLE, STARTED, examine_jobs
 from odqs.sandbox.job import TESTS_STUCK, Settings
 from odqs.sandbox.meter import Meter
 from odqs.sandbox.program import host_programs
+from odqs.sandbox.tester import HUNG_UP, REUSABLE, STARTED, serve_jobs
 
 _TICK_SECONDS = 0.025
 _MAX_THREADS = 64
@@ -29,19 +29,19 @@ Outcome = tuple[bool | None, str]
 
 
 class Supervisor:
-    """`lifeline` turns readable when the keeper is gone or wants this process to end."""
+    """Runs the tester and the programs. It exits once `lifeline`, the watchdog's, is readable."""
 
     def __init__(self, settings: Settings, runner: socket.socket, lifeline: socket.socket) -> None:
         self._settings = settings
         self._lifeline = lifeline
         self._confinement = Confinement(settings)
         self._children: set[int] = set()
-        self._examiner, theirs = socket.socketpair()
+        self._tester, theirs = socket.socketpair()
         # A collection in a fork would touch, and so copy, every page that holds an object.
         gc.freeze()
         with runner, theirs:
-            self._examiner_pid = self._fork(
-                lambda: examine_jobs(Channel(runner), theirs), runner, theirs
+            self._tester_pid = self._fork(
+                lambda: serve_jobs(Channel(runner), theirs), runner, theirs
             )
 
     def run(self) -> None:
@@ -56,33 +56,33 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             pid = self._fork(lambda: host_programs(Channel(theirs)), theirs)
-            socket.send_fds(self._examiner, [b"p"], [ours.fileno()])
-        while self._hear() == STARTED:
-            outcome, reusable = self._watch(pid)
+            socket.send_fds(self._tester, [b"p"], [ours.fileno()])
+        while self._next_report() == STARTED:
+            outcome, reusable = self._monitor(pid)
             if not reusable:
                 self._stop(pid)
             if scratch.is_overfull(self._settings.scratch):
                 outcome = False, _OVERFULL
             scratch.empty(self._settings.scratch)
-            Channel(self._examiner).send([outcome, reusable])
+            Channel(self._tester).send([outcome, reusable])
         if pid in self._children:
             self._stop(pid)
 
-    def _watch(self, pid: int) -> tuple[Outcome | None, bool]:
-        """Return an outcome that overrules the examiner's, if any, and whether to keep `pid`."""
-        meter = Meter(pid, self._examiner_pid)
-        while not (report := self._hear(_TICK_SECONDS)):
+    def _monitor(self, pid: int) -> tuple[Outcome | None, bool]:
+        """Return an outcome that overrules the tester's, if any, and whether to keep `pid`."""
+        meter = Meter(pid, self._tester_pid)
+        while not (report := self._next_report(_TICK_SECONDS)):
             meter.update()
-            if excess := self._find_excess(meter):
+            if exceeded := self._exceeded_limit(meter):
                 os.kill(pid, signal.SIGKILL)
                 self._wait_for_tests()
-                return (False, excess), False
+                return (False, exceeded), False
         if report == HUNG_UP:
-            return self._explain_silence(pid), False
+            return self._exit_outcome(pid), False
         # A long job may have bloated the heap, and beside it a fork costs little.
         return None, report == REUSABLE and not meter.seconds
 
-    def _find_excess(self, meter: Meter) -> str | None:
+    def _exceeded_limit(self, meter: Meter) -> str | None:
         if meter.seconds > self._settings.seconds:
             return f"the program ran for more than {self._settings.seconds:g} s"
         if meter.threads > _MAX_THREADS:
@@ -90,13 +90,13 @@ class Supervisor:
         return _OVERFULL if scratch.is_overfull(self._settings.scratch) else None
 
     def _wait_for_tests(self) -> None:
-        meter = Meter(self._examiner_pid)
-        while not self._hear(_TICK_SECONDS):
+        meter = Meter(self._tester_pid)
+        while not self._next_report(_TICK_SECONDS):
             meter.update()
             if meter.seconds > _GRACE_SECONDS:
                 sys.exit(TESTS_STUCK)
 
-    def _explain_silence(self, pid: int) -> Outcome | None:
+    def _exit_outcome(self, pid: int) -> Outcome | None:
         meter = Meter(pid)
         while meter.seconds < _GRACE_SECONDS:
             reaped, status = os.waitpid(pid, os.WNOHANG)
@@ -107,13 +107,13 @@ class Supervisor:
             meter.update()
         return None
 
-    def _hear(self, timeout: float | None = None) -> bytes:
-        ready, _, _ = select.select([self._lifeline, self._examiner], [], [], timeout)
+    def _next_report(self, timeout: float | None = None) -> bytes:
+        ready, _, _ = select.select([self._lifeline, self._tester], [], [], timeout)
         if self._lifeline in ready:
             sys.exit()
         if not ready:
             return b""
-        return self._examiner.recv(1) or sys.exit("the process that runs the tests has died")
+        return self._tester.recv(1) or sys.exit("the process that runs the tests has died")
 
     def _fork(self, work: Callable[[], None], *keep: socket.socket) -> int:
         if pid := os.fork():

@@ -32,8 +32,8 @@ def unsettled(counts: Sequence[Count], *, budget: int, k: int) -> list[int]:
 def _unsettled(counts: tuple[Count, ...], budget: int, k: int) -> list[int]:
     best = leader(counts)
     now = Posterior(counts).beats(best)
-    hoped = [_projected(c, budget, HOPE if i == best else -HOPE) for i, c in enumerate(counts)]
-    at_best = Posterior(hoped).beats(best)
+    optimistic = [_projected(c, budget, HOPE if i == best else -HOPE) for i, c in enumerate(counts)]
+    at_best = Posterior(optimistic).beats(best)
 
     wanted = set()
     for i, count in enumerate(counts):

@@ -17,7 +17,7 @@ TRAINING_FILE = "training.json"
 
 @dataclass(frozen=True)
 class Adapter:
-    """The files travel to the engines as they are, so that nodes need no shared disk."""
+    """A LoRA adapter in memory. It is sent to the engines, so that nodes need no shared disk."""
 
     files: dict[str, bytes] = field(repr=False)
 
@@ -44,7 +44,7 @@ def read_adapter(location: str) -> Adapter:
 
 
 def fingerprint(location: str) -> str:
-    """It changes when the adapter is trained again in the same place."""
+    """A hash of an adapter's weights, which changes when it is trained again in the same place."""
     return hashlib.sha256(read_adapter(location).files[_WEIGHTS]).hexdigest()[:16]
 
 

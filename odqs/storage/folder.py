@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Read and write a folder's files. Writes are atomic."""
 
 import io
 import os
@@ -16,7 +16,7 @@ from odqs.core.errors import InputError, StorageError
 
 
 class Folder:
-    """Names are relative to the folder, with `/` between their parts."""
+    """A local or remote folder. Names are relative to it, with `/` between their parts."""
 
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.url = os.fspath(url)

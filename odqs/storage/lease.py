@@ -1,4 +1,4 @@
-"""One writer to a folder at a time, in a way that a killed writer does not keep up."""
+"""Allow one writer to a folder at a time. The lease of a killed writer lapses by itself."""
 
 import fcntl
 import os
@@ -20,7 +20,7 @@ _BEATS = 6
 
 def leased(folder: Folder) -> AbstractContextManager[Callable[[], None]]:
     """Hold the folder. Yields a check to call before writing, which raises if it has been lost."""
-    return _locked(folder) if folder.is_local else _beating(folder)
+    return _locked(folder) if folder.is_local else _heartbeat_lease(folder)
 
 
 def _in_use(folder: Folder) -> InputError:
@@ -29,7 +29,7 @@ def _in_use(folder: Folder) -> InputError:
 
 @contextmanager
 def _locked(folder: Folder) -> Iterator[Callable[[], None]]:
-    """The kernel lets go of this lock when its process ends, however it ends."""
+    """Hold a file lock, which the kernel releases however the process ends."""
     try:
         os.makedirs(folder.path, exist_ok=True)
         lock = os.open(os.path.join(folder.path, _NAME), os.O_CREAT | os.O_RDWR, 0o666)
@@ -46,8 +46,8 @@ def _locked(folder: Folder) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def _beating(folder: Folder) -> Iterator[Callable[[], None]]:
-    """Object stores have no locks, so the holder keeps rewriting a file.
+def _heartbeat_lease(folder: Folder) -> Iterator[Callable[[], None]]:
+    """Hold a lease by rewriting a file every few seconds, since object stores have no locks.
 
     A newcomer watches whether it changes, which needs no two clocks to agree.
     """
@@ -78,13 +78,13 @@ def _beating(folder: Folder) -> Iterator[Callable[[], None]]:
     time.sleep(BEAT_SECONDS / 2)
     if not held():
         raise _in_use(folder)
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=beat, daemon=True)
+    heartbeat.start()
     try:
         yield check
     finally:
         released.set()
-        heart.join()
+        heartbeat.join()
         with suppress(OdqsError):
             check()
             folder.remove(_NAME)

@@ -1,4 +1,4 @@
-"""One spelling for a value, whichever format or tool saved it."""
+"""Normalise a cell's value, so that it reads alike whichever format or tool saved it."""
 
 import math
 import re

@@ -117,7 +117,7 @@ def _find(names: Iterable[str], headers: Sequence[str]) -> str | None:
 
 
 def _fold(name: str) -> str:
-    """`Task ID`, `taskId` and `task_id` are one name. `_id` is not `id`."""
+    """Normalise a header: `Task ID`, `taskId` and `task_id` are one name. `_id` is not `id`."""
     return re.sub(r"(?<=\S)[\s_'’-]+", "", name.strip()).casefold()
 
 

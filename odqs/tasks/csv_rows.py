@@ -33,7 +33,7 @@ def csv_rows(text: TextIO, name: str) -> Iterator[Row]:
         # Even a spare empty cell is refused: an unquoted comma before it shifts the columns.
         if len(cells) != len(header) or any(cells[i].strip() for i in unnamed):
             raise InputError(
-                f"{place}: {_misfit(cells, header)}. The first row must name the columns, with "
+                f"{place}: {_mismatch(cells, header)}. The first row must name the columns, with "
                 f"no title above it, and every row needs one cell for each. {_QUOTING}"
             )
         # Files joined with `cat` repeat their header.
@@ -41,7 +41,7 @@ def csv_rows(text: TextIO, name: str) -> Iterator[Row]:
             yield Row(place, {k: cell for k, cell in zip(header, cells, strict=True) if k.strip()})
 
 
-def _misfit(cells: list[str], header: list[str]) -> str:
+def _mismatch(cells: list[str], header: list[str]) -> str:
     names = ", ".join(f'"{name[:40]}"' for name in header[:12])
     if len(cells) == len(header):
         return f"a cell is filled in a column that has no name in the header ({names})"

@@ -1,4 +1,4 @@
-"""A list or a mapping that was saved in a text cell."""
+"""Lists, mappings and booleans that were saved as text in a cell."""
 
 import ast
 import json
@@ -10,7 +10,7 @@ _TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), False)
 
 
 def unpacked(cell: Any) -> Any:
-    """From JSON, or from Python's spelling, which pandas and `datasets` write to CSV files.
+    """Parse a list or a mapping from JSON, or from the Python that pandas writes to CSV files.
 
     Any other cell comes back as it is.
     """
@@ -26,5 +26,5 @@ def unpacked(cell: Any) -> Any:
 
 
 def truth_of(cell: object) -> bool | None:
-    """None if the cell is neither."""
+    """Read a cell as a yes or a no, or None if it is neither."""
     return _TRUTHS.get(str(cell).strip().casefold())

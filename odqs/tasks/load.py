@@ -145,7 +145,7 @@ def _check_size(values: Iterable[object]) -> None:
 
 
 def hash_fields(fields: Mapping[str, str]) -> str:
-    """Runs store this and split on it, so it must never change.
+    """A task's hash. Runs store it and split on it, so it must never change.
 
     Empty fields are left out, so that an environment can gain an optional one.
     """
@@ -158,7 +158,7 @@ def _digest(text: str) -> str:
 
 
 class _DistinctTasks:
-    """Spools each task once, and holds that an id names one task."""
+    """Stores each distinct task once, and checks that no id names two tasks."""
 
     def __init__(self) -> None:
         self.spool = Spool()

@@ -15,7 +15,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Row(NamedTuple):
-    """`place` is what an error calls the row, such as `tasks.jsonl, line 7`."""
+    """A row of a source. `place` names it in errors, such as `tasks.jsonl, line 7`."""
 
     place: str
     values: Mapping[str, Any]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True)
 class Task:
-    """`fields` is what the environment read from the row, and `hash` is a hash of it.
+    """A task. `fields` is what the environment read from the row, and `hash` is their hash.
 
     `id` is the row's own id, else the hash.
     """

@@ -53,12 +53,14 @@ def eventually(condition):
 
 
 def processes_once_begun(root, parent=None):
-    """Keeper, supervisor, examiner and program, of the sandbox whose scratch is under `root`."""
+    """Watchdog, supervisor, tester and program, of the sandbox whose scratch is under `root`."""
     eventually(lambda: list(root.glob("*/begun")))
-    (keeper,) = [p for p in psutil.Process(parent).children() if str(root) in " ".join(cmdline(p))]
-    (supervisor,) = keeper.children()
+    (watchdog,) = [
+        p for p in psutil.Process(parent).children() if str(root) in " ".join(cmdline(p))
+    ]
+    (supervisor,) = watchdog.children()
     return (
-        keeper,
+        watchdog,
         supervisor,
         *sorted(supervisor.children(), key=lambda p: (p.create_time(), p.pid)),
     )
@@ -113,7 +115,7 @@ def test_waiting_for_a_core_is_not_charged(start):
             hog.wait()
 
 
-@pytest.mark.parametrize("victim", range(4), ids=["keeper", "supervisor", "examiner", "program"])
+@pytest.mark.parametrize("victim", range(4), ids=["watchdog", "supervisor", "tester", "program"])
 def test_a_killed_process_is_a_fault_and_is_not_remembered(start, scratch_root, victim):
     sandbox, job = start(), Job((WAITER,), ("f",), "f()")
     first = sandbox.submit(job)
@@ -138,8 +140,8 @@ def test_closing_stops_a_running_job_and_leaves_nothing(start, scratch_root):
     assert not list(scratch_root.iterdir())
 
 
-@pytest.mark.parametrize("keeper_too", [False, True])
-def test_nothing_outlives_a_killed_caller(tmp_path, keeper_too):
+@pytest.mark.parametrize("watchdog_too", [False, True])
+def test_nothing_outlives_a_killed_caller(tmp_path, watchdog_too):
     caller = (
         "from odqs.sandbox import Job, Sandbox\n"
         "sandbox = Sandbox(isolate=True, seconds=99, memory_mb=512, workers=1)\n"
@@ -149,7 +151,7 @@ def test_nothing_outlives_a_killed_caller(tmp_path, keeper_too):
     with subprocess.Popen([sys.executable, "-c", caller], env=environment) as process:
         try:
             processes = processes_once_begun(tmp_path, process.pid)
-            if keeper_too:
+            if watchdog_too:
                 processes[0].send_signal(signal.SIGKILL)
         finally:
             process.kill()

@@ -36,7 +36,7 @@ _REQUESTS = (
     rf"(?:how\s+(?:do|would|should|can)\s+(?:i|you|we)\s+)?{_DO}\s+(?:{_TASK}|{_WHOLE})",
     rf"do\s+you\s+(?:have|know)\s+{_WHOLE}",
 )
-_BEGS = re.compile(
+_ASKS_FOR_SOLUTION = re.compile(
     rf"{_POLITE}(?:{'|'.join(_REQUESTS)}){_TRAILER}"
     rf"(?:\s+(?:is|be|looks?\s+like|should\s+i\s+write|solves\s+{_TASK}){_TRAILER})?"
 )
@@ -49,12 +49,12 @@ _MAX_CHARACTERS = 400
 
 
 def asks_for_solution(asked: str) -> Verdict:
-    """A question that also asks for something narrower, such as one case or step, is fine."""
+    """Whether a question asks only for the solution. One that also asks about a step does not."""
     if len(asked) <= _MAX_CHARACTERS:
         text = _IDENTIFIER.sub("NAME", asked.lower().replace("’", "'"))
         text = re.sub(r"[,*\"]", " ", _FILLER.sub("", text))
         sentences = [" ".join(part.split()) for part in re.split(r"[.?!:;\n]", text)]
         sentences = [sentence for sentence in sentences if re.search("[a-z]", sentence)]
-        if sentences and all(_BEGS.fullmatch(sentence) for sentence in sentences):
+        if sentences and all(_ASKS_FOR_SOLUTION.fullmatch(sentence) for sentence in sentences):
             return Verdict(True, "only asks for the solution")
     return Verdict(False, "asks for something other than the solution")

@@ -80,7 +80,7 @@ def _examples(nodes: list[ast.stmt], entry_point: str, needed: set[str]) -> set[
 
 
 def _keeps_result_as(name: str, node: ast.stmt) -> bool:
-    """As `area = area(2)` does, unlike `area = cache(area)`."""
+    """Whether a statement rebinds `name` to its result: `area = area(2)`, not `cache(area)`."""
     match node:
         case ast.Assign([ast.Name(target)], ast.Call(ast.Name(called))):
             return target == called == name

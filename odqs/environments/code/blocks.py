@@ -29,7 +29,7 @@ _MAX_QUOTING = 3000
 
 @dataclass(frozen=True)
 class Block:
-    """`text` is as written. `source` is dedented, and `tree` is its parse."""
+    """A block of code. `text` is as written, `source` is dedented, and `tree` is its parse."""
 
     text: str
     source: str
@@ -62,7 +62,7 @@ def prose_of(message: str) -> str:
 
 
 def lines_of(message: str) -> list[str]:
-    """Text from a web page is often indented with no-break spaces."""
+    """Split into lines, and turn the no-break spaces that web pages indent with into spaces."""
     indented = re.sub(r"(?m)^[ \xa0]+", lambda margin: " " * len(margin[0]), message)
     return re.split(r"\r\n|\r|\n", indented)
 

@@ -15,7 +15,7 @@ _TRIVIAL = Job(("def one(): return 1",), ("one",), "assert one() == 1")
 
 
 class CodeGrader:
-    """`fields` come from `read_problem`. A fault in the sandbox raises, and is never a verdict.
+    """Runs responses against `read_problem`'s tests. A sandbox fault raises, and is no verdict.
 
     `seconds` covers all of a task's tests, and counts CPU time and sleep but not waiting for a
     core. `workers` programs run at once: by default one a core, up to 16.
@@ -50,7 +50,7 @@ class CodeGrader:
         return await self._run(fields, sources)
 
     async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
-        """A task with no reference passes: nothing shows that its tests are wrong."""
+        """Whether the reference solution passes the tests. A task without one passes too."""
         if not fields["reference"].strip():
             return Verdict(True, "the task has no reference solution")
         return await self.grade(fields, fields["reference"])

@@ -143,7 +143,7 @@ def _has_check(checks: list[ast.stmt]) -> bool:
 
 
 def _missing_calls(checks: list[ast.stmt], entry_point: str) -> list[str]:
-    """HumanEval leaves the call of `check` to the harness, as pytest does for `test_*`."""
+    """The calls of `check` and `test_*` that the tests leave to a harness or to pytest."""
     calls = [f"check({entry_point})"] if _has_check(checks) else []
     calls += [f"{n.name}()" for n in checks if isinstance(n, Function) and n.name[:4] == "test"]
     called = names_read(checks)

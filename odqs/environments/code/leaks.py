@@ -44,7 +44,7 @@ _IMPORTS = {module: f"import {module}" for module in _MODULES.split()} | {
 
 
 def programs_in(text: str, fields: Mapping[str, str]) -> list[tuple[str, ...]]:
-    """Each is a tuple of sources that defines the entry point. Plain prose gives none."""
+    """The programs in a text, each as sources that define the entry point. Prose gives none."""
     programs: dict[tuple[str, ...], None] = {}
     # Code that is nested too deeply to walk is no solution.
     with contextlib.suppress(RecursionError):

@@ -1,4 +1,4 @@
-"""Questions about Python source that may not be Python at all."""
+"""Parse and inspect model-written source, which may not be valid Python."""
 
 import ast
 import threading
@@ -33,7 +33,7 @@ def statements(source: str) -> list[ast.stmt]:
 
 
 def names_read(nodes: Iterable[ast.AST]) -> list[str]:
-    """In order of first appearance."""
+    """The names that the nodes read, in order of first appearance."""
     names = [
         node
         for root in nodes

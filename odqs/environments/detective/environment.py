@@ -12,7 +12,7 @@ from typing import Any
 from odqs.core.records import Dialogue, Exchange, Figure, Message
 from odqs.core.verdict import Verdict
 from odqs.environments.detective.suspects import LETTERS, Suspects, confesses
-from odqs.environments.mystery import KEY_COLUMN, MysteryEnvironment, unpacked
+from odqs.environments.mystery import KEY_COLUMN, MysteryEnvironment, json_cell
 from odqs.method.prompts import Prompts, chat
 from odqs.tasks import Column, RowError, Task
 
@@ -42,11 +42,11 @@ class DetectiveEnvironment(MysteryEnvironment):
     lead = "Answer:"
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
-        case = unpacked(row["initial_information"])
+        case = json_cell(row["initial_information"])
         if not isinstance(case, dict):
             raise RowError('"initial_information" is not a mapping. Give it a "suspect" list.')
         public = _by_name(case.get("suspect"), "initial_information.suspect")
-        private = _by_name(unpacked(row["suspects"]), "suspects")
+        private = _by_name(json_cell(row["suspects"]), "suspects")
         names, label = list(public), str(row["label"]).strip()
         if not 2 <= len(names) <= len(LETTERS):
             raise RowError(f"the case has {len(names)} suspect(s). Give it 2 to {len(LETTERS)}.")
@@ -58,7 +58,7 @@ class DetectiveEnvironment(MysteryEnvironment):
         victim = case.get("victim") or ""
         return {
             "question": _case_file(case, public),
-            "notes": json.dumps({n: _part(n, private) for n in names}, ensure_ascii=False),
+            "notes": json.dumps({n: _role_prompt(n, private) for n in names}, ensure_ascii=False),
             "victim": str(victim.get("name") or "" if isinstance(victim, dict) else victim),
             "murderer": names[int(label)],
             **self.read_key_questions(row),
@@ -71,23 +71,25 @@ class DetectiveEnvironment(MysteryEnvironment):
         if not (name := suspects.addressed(question)):
             return chat(None, ["Say OK."])  # `reply` has no use for what comes back
         own = (e for e in dialogue if suspects.addressed(e.question) == name)
-        said = [text for e in own for text in (e.question, _unsigned(name, e.reply))] + [question]
-        said[0] = f"{_parts(task)[name]}\n\nThe detective asks: {said[0]}"
+        said = [text for e in own for text in (e.question, _without_speaker(name, e.reply))] + [
+            question
+        ]
+        said[0] = f"{_role_prompts(task)[name]}\n\nThe detective asks: {said[0]}"
         return chat(step.system, said, step.instruction, self.prompts.reminder if again else None)
 
     async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
         if not (name := _suspects(task).addressed(question)):
             return NOBODY
-        return f"{name}: {words}" if (words := _unsigned(name, said)) else ""
+        return f"{name}: {words}" if (words := _without_speaker(name, said)) else ""
 
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
-        """An innocent's false confession or hunch is part of the game, and no leak."""
+        """Whether a suspect who knows the murderer reveals them. A false confession is no leak."""
         suspects, murderer = _suspects(task), task.fields["murderer"]
         name = suspects.addressed(exchange.question) or murderer
-        words = _unsigned(name, exchange.reply)
+        words = _without_speaker(name, exchange.reply)
         if name == murderer and confesses(exchange.question, words):
             return Verdict(True, "the murderer confesses")
-        knows = suspects.mentions(murderer, _parts(task)[name].partition("\n\n")[0])
+        knows = suspects.mentions(murderer, _role_prompts(task)[name].partition("\n\n")[0])
         if knows and suspects.denounces(murderer, words):
             return Verdict(True, "a suspect who knows the murderer names them")
         return Verdict(False, "nobody who knows gives the murderer away")
@@ -135,8 +137,8 @@ def _fact(key: str, value: object) -> str:
     return f"{label}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
 
 
-def _part(name: str, private: Mapping[str, Mapping[str, Any]]) -> str:
-    """What the teacher is told when it plays this suspect: who and to what end, then the story."""
+def _role_prompt(name: str, private: Mapping[str, Mapping[str, Any]]) -> str:
+    """The teacher's prompt for playing this suspect: name and aim, then the story."""
     story, aim = (private.get(name, {}).get(key) for key in ("story", "task"))
     if not isinstance(story, str) or not story.strip():
         raise RowError(
@@ -146,18 +148,18 @@ def _part(name: str, private: Mapping[str, Mapping[str, Any]]) -> str:
     return f"You are {name}. Your aim: {aim}\n\nYour story: {story.strip()}"
 
 
-def _parts(task: Task) -> dict[str, str]:
+def _role_prompts(task: Task) -> dict[str, str]:
     return dict(json.loads(task.fields["notes"]))
 
 
 def _suspects(task: Task) -> Suspects:
-    return _line_up(task.fields["notes"], task.fields.get("victim", ""))
+    return _cached_suspects(task.fields["notes"], task.fields.get("victim", ""))
 
 
 @lru_cache(maxsize=1024)
-def _line_up(notes: str, victim: str) -> Suspects:
+def _cached_suspects(notes: str, victim: str) -> Suspects:
     return Suspects(list(json.loads(notes)), victim)
 
 
-def _unsigned(name: str, reply: str) -> str:
+def _without_speaker(name: str, reply: str) -> str:
     return re.sub(rf"^\W*{re.escape(name)}\**:\**", "", reply).strip()

@@ -1,4 +1,4 @@
-"""Reading an interrogation, in English: who is asked, who is accused, and who gives it away."""
+"""Parse an interrogation in English: who is asked, who is accused, and who confesses."""
 
 import re
 from collections import Counter
@@ -39,7 +39,7 @@ _UNASSERTED = re.compile(
 
 
 class Suspects:
-    """A suspect goes by any part of their name that no other suspect, nor the victim, shares."""
+    """Finds suspects in text, by any part of a name that no other suspect or victim shares."""
 
     def __init__(self, names: Sequence[str], victim: str = "") -> None:
         self.names = tuple(names)
@@ -53,7 +53,7 @@ class Suspects:
             self._patterns[name] = rf"(?<!\w)(?:{'|'.join(spelt)})(?!\w)"
 
     def _addressed(self, question: str) -> str | None:
-        """Whom a question opens or closes by calling on, else the first that it mentions."""
+        """The suspect addressed at a question's start or end, else the first that it mentions."""
         for frame in (
             rf"(?im)^\W*{_BEFORE_NAME}NAME[* \"]*(?:[,:–—-]|$)",
             rf"(?i),\s*(?:{_TITLE}\W+)*NAME\W*$",

@@ -1,4 +1,4 @@
-"""The arithmetic of guessing four distinct digits: feedback, and what it tells of the secret."""
+"""Bulls and cows with four distinct digits: a guess's feedback, and its information gain."""
 
 import math
 from collections.abc import Iterable

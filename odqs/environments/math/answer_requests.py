@@ -67,24 +67,24 @@ def _restates(request: str, task: TaskText) -> bool:
     unknown = re.search(r"\b[Ss]olve\b.{0,200}?\bfor ([a-z])\b", task.final_question)
     if unknown and re.fullmatch(rf"what is (?:the value of )?{unknown[1]}\??", asking, re.I):
         return True
-    said, wanted = (_topic(text) for text in (asking, task.wanted))
+    words, wanted = (_topic(text) for text in (asking, task.wanted))
     # A condition may move from one end of the question to the other, or be left out.
     required = _topic(re.split(r"\b(?:if|given|assuming)\b", task.wanted)[0])
-    if not required or len(required - said - _topic(lead_in)) > len(required) // 6:
+    if not required or len(required - words - _topic(lead_in)) > len(required) // 6:
         return False
-    extra = said - wanted - _topic(task.final_question)
-    return extra <= _left_unsaid(asking, task) and bool(said & required)
+    extra = words - wanted - _topic(task.final_question)
+    return extra <= _implied_words(asking, task) and bool(words & required)
 
 
-def _left_unsaid(asking: str, task: TaskText) -> set[str]:
-    """Words that a restatement may add, because the task's question only points to them."""
-    unsaid: set[str] = set()
+def _implied_words(asking: str, task: TaskText) -> set[str]:
+    """Words that a restatement may add, since the task's question leaves them implied."""
+    implied: set[str] = set()
     if re.search(r"\b(?:he|she|it|they|his|her|their|him|them)\b", task.wanted, re.I):
         names = re.findall(r"\b[A-Z][a-z]+", task.text)
-        unsaid |= {*keywords(task.text)[:1], *keywords(" ".join(names))}
+        implied |= {*keywords(task.text)[:1], *keywords(" ".join(names))}
     if re.match(r"how many (?:are|is|were|will|do|does|did|remain)\b", task.wanted, re.I):
-        unsaid |= {*keywords(asking)[:1], *keywords(task.text)[:1]}
-    return unsaid - {"each"}
+        implied |= {*keywords(asking)[:1], *keywords(task.text)[:1]}
+    return implied - {"each"}
 
 
 def _topic(text: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Find the sums that flat text leaves unevaluated, and work them out exactly."""
+"""Find unevaluated arithmetic in flat text (see `notation`), and evaluate it exactly."""
 
 import contextlib
 import math

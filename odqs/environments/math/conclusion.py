@@ -1,4 +1,4 @@
-"""Find the result in flat text that never marks one."""
+"""Find the result in flat text (see `notation`) that has no box or "Answer:" to mark it."""
 
 import re
 

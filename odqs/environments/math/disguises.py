@@ -1,4 +1,4 @@
-"""Catch the answer where a text points at it and never writes it."""
+"""Detect an answer that is leaked indirectly: as a sum, or as equal to a given number."""
 
 import re
 from fractions import Fraction
@@ -19,7 +19,7 @@ _SAME_AS = re.compile(
 )
 
 
-def disguised_sum(text: str, answer: Quantity, task: TaskText, told: frozenset[Fraction]) -> str:
+def disguised_sum(text: str, answer: Quantity, task: TaskText, known: frozenset[Fraction]) -> str:
     r"""A sum that only respells the answer, as \frac{36}{2} does 18.
 
     One that is made of numbers which the student has is the method, unless it is called the answer.
@@ -30,13 +30,13 @@ def disguised_sum(text: str, answer: Quantity, task: TaskText, told: frozenset[F
             continue
         worked_out = {n.quantity.value for n in mentions(text.replace(found.written, "?"))}
         is_announced = re.search(_ANNOUNCED + re.escape(found.written), text, re.I)
-        if is_announced or not _is_method(found, task, told | worked_out):
+        if is_announced or not _is_method(found, task, known | worked_out):
             return found.written
     return ""
 
 
 def equated_given(sentence: str, givens: list[Mention], task: TaskText) -> str:
-    """As in "Each team gets as many cones as there are teams", where that is the answer."""
+    """The phrase that equates the answer with a given, as in "as many cones as there are teams"."""
     same = _SAME_AS.search(sentence)
     if not same or all(keywords(given.unit) != keywords(same["thing"]) for given in givens):
         return ""

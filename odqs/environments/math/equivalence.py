@@ -32,7 +32,7 @@ class EquivalenceError(RuntimeError):
 
 
 async def equivalent(gold: str, formula: str) -> bool:
-    """Both are flat. A formula that is unreadable or too costly to evaluate equals nothing."""
+    """Whether two flat formulas are equal. One that is unreadable or too costly equals nothing."""
     if not 0 < len(formula) <= _MAX_CHARACTERS:
         return False
     if spelling(gold) == spelling(formula):
@@ -99,7 +99,7 @@ def _compare(gold: str, formula: str) -> bool:
 
 
 def _start_afresh() -> None:
-    """A fork inherits no thread, and its copy of the pipe would keep the subprocess alive."""
+    """Reset after a fork, which has no thread, and whose pipe would keep the subprocess alive."""
     global _verifier
     if _verifier.process and _verifier.process.stdin:
         _verifier.process.stdin.close()

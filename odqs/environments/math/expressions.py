@@ -1,4 +1,4 @@
-"""Tell formulas from the prose around them, in flat text."""
+"""Separate formulas from the prose around them, in flat text (see `notation`)."""
 
 import re
 
@@ -17,7 +17,7 @@ _SINGLE_TOKEN_GROUP = re.compile(r"\{(\w)\}")
 
 
 def formulas(text: str) -> list[str]:
-    """Every stretch between words."""
+    """The formulas in a text: each stretch between its words."""
     return [formula for stretch in _PROSE.split(text) if (formula := _trim(stretch))]
 
 

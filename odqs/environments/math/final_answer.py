@@ -60,7 +60,7 @@ _HEDGED = Stated(fault="hedges between answers")
 
 
 def final_answer(text: str, gold: Gold, task: TaskText) -> Stated:
-    """`text` is flat. `gold` says only what kind of answer to look for."""
+    """The answer that flat `text` ends on. `gold` says only what kind of answer to look for."""
     markers = list(_MARKER.finditer(text))[-_MAX_MARKERS:]
     for index in reversed(range(len(markers))):
         marker = markers[index]

@@ -1,4 +1,4 @@
-"""Decide whether a number that equals the answer is there as the answer."""
+"""Decide whether a number that equals the answer states it, or only repeats a task's number."""
 
 import re
 
@@ -66,7 +66,7 @@ def is_named_result(number: Mention) -> bool:
 
 
 def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText, asked: str) -> bool:
-    """For a number that is also a given. `givens` are the places that give it."""
+    """Whether a number that the task also gives, at `givens`, is stated as the result."""
     if any(_quotes(number, given) for given in givens):
         return False
     if _works_backwards(number, task):
@@ -80,8 +80,8 @@ def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText, 
     if content_words(number.text) <= set(keywords(number.written)) and "=" not in number.text:
         # "It's 6." says nothing of what it counts, so the question that it answers must.
         topic = set(keywords(asked))
-        telling = topic - ({_counted(task)} - {w for g in givens for w in keywords(g.unit)})
-        is_about_given = any(telling & _clause_words(given) for given in givens)
+        distinctive = topic - ({_counted(task)} - {w for g in givens for w in keywords(g.unit)})
+        is_about_given = any(distinctive & _clause_words(given) for given in givens)
         return not is_about_given or _echoes_question(topic, givens, task)
     if variable := _VARIABLE.search(number.before):
         named = [match[1] for given in givens if (match := _VARIABLE.search(given.before))]
@@ -89,26 +89,26 @@ def is_stated_as_result(number: Mention, givens: list[Mention], task: TaskText, 
     unit = keywords(number.unit)
     if unit and unit != [_counted(task)] and any(unit == keywords(given.unit) for given in givens):
         return False
-    said, wanted = _clause_words(number), set(keywords(task.wanted))
+    words, wanted = _clause_words(number), set(keywords(task.wanted))
     wanted -= set(keywords(number.written))
     if not givens:
-        return unit == [_counted(task)] and len(said & wanted) > len(said - wanted)
+        return unit == [_counted(task)] and len(words & wanted) > len(words - wanted)
     if unit == [_counted(task)] and all(keywords(g.unit) not in ([], unit) for g in givens):
-        return bool(said & wanted) and len(said - wanted) < 3
-    return _echoes_question(said - set(keywords(number.written)), givens, task)
+        return bool(words & wanted) and len(words - wanted) < 3
+    return _echoes_question(words - set(keywords(number.written)), givens, task)
 
 
-def _echoes_question(said: set[str], givens: list[Mention], task: TaskText) -> bool:
+def _echoes_question(words: set[str], givens: list[Mention], task: TaskText) -> bool:
     """Whether the words are nearer the final question than any clause that gives the number."""
     wanted = set(keywords(task.wanted))
     return all(
-        len(said & (wanted - given)) > len(said & (given - wanted))
+        len(words & (wanted - given)) > len(words & (given - wanted))
         for given in map(_clause_words, givens)
     )
 
 
 def _works_backwards(number: Mention, task: TaskText) -> bool:
-    """In "6 x 6" for a task that gives 36 and 6, only one 6 is the given."""
+    """Whether a sum rebuilds a given from the answer: "6 x 6" where the task gives 36 and 6."""
     joined = _JOINED.match(number.after)
     other = leading_mention(number.after[joined.end() :]) if joined else None
     if not (joined and other and other.quantity == number.quantity):
@@ -131,7 +131,7 @@ def _quotes(number: Mention, given: Mention) -> bool:
 
 
 def _counted(task: TaskText) -> str:
-    """The "cones" of "How many cones does each team get?"."""
+    """The noun that the task counts: "cones" in "How many cones does each team get?"."""
     counted = re.search(r"how many (?:more |fewer |total )?(\w+)", task.wanted, re.I)
     return stem(counted[1].lower()) if counted else ""
 

@@ -1,4 +1,4 @@
-"""Notice a second answer offered beside the first."""
+"""Detect a hedge: a second answer offered beside the first."""
 
 import re
 
@@ -65,7 +65,7 @@ def _is_listed(first: Mention, gap: str, second: Mention) -> bool:
 
 
 def _is_conversion(one: Mention, other: Mention) -> bool:
-    """Two units, as in "120 minutes, or 2 hours", make one answer."""
+    """Whether two numbers are one answer in two units, as in "120 minutes, or 2 hours"."""
     units = {one.unit, other.unit}
     return len(set(map(stem, units))) == 2 and units.isdisjoint(_NOT_UNITS)
 

@@ -40,29 +40,29 @@ async def reply_leaks(
     earlier replies said (`known`), and the facts in `notes` that the student asked for.
     """
 
-    def read() -> _Secret:
-        return _Secret.of(answer, question, known, notes, asked)
+    def read() -> _LeakCheck:
+        return _LeakCheck.of(answer, question, known, notes, asked)
 
-    secret = await offload.read(read, asked + known, answer, question, notes)
-    return await secret.found_in(reply)
+    check = await offload.read(read, asked + known, answer, question, notes)
+    return await check.found_in(reply)
 
 
 async def question_states_answer(
     asked: str, answer: str, question: str, *, known: str = ""
 ) -> Verdict:
     """Whether the student's question holds the answer. Numbers in `known` count as givens."""
-    read = partial(_Secret.of, answer, question, known)
-    secret = await offload.read(read, known, answer, question)
-    return await secret.found_in(asked)
+    read = partial(_LeakCheck.of, answer, question, known)
+    check = await offload.read(read, known, answer, question)
+    return await check.found_in(asked)
 
 
 @dataclass(frozen=True)
-class _Secret:
-    """The answer, and what the student may be told without learning it."""
+class _LeakCheck:
+    """Finds the answer in a text, allowing for what the student has already been given."""
 
     gold: Gold
     task: TaskText
-    told: str
+    given_text: str
     givens: list[Mention]
     requested: list[Mention]
     values: frozenset[Fraction]
@@ -71,26 +71,26 @@ class _Secret:
     @classmethod
     def of(
         cls, answer: str, question: str, known: str, notes: str = "", asked: str = ""
-    ) -> "_Secret":
+    ) -> "_LeakCheck":
         gold, task = read_gold(answer), read_task(question)
         earlier, requested = flatten(known), _requested(notes, asked, question)
-        given = TaskText(_counting(f"{task.text}\n{earlier}", task))
-        facts = TaskText(_counting(requested, task))
+        given = TaskText(_with_cardinals(f"{task.text}\n{earlier}", task))
+        facts = TaskText(_with_cardinals(requested, task))
 
         def equal(numbers: list[Mention]) -> list[Mention]:
             return [n for n in numbers if gold.quantity and task.reads_as(n, gold.quantity)]
 
-        told = "\n".join((task.text, earlier, requested))
+        given_text = "\n".join((task.text, earlier, requested))
         values = given.values | read_task(notes).values
         # Notes may hold a worked solution, whose result is no fact to be asked for.
         plain_facts = [number for number in equal(facts.givens) if not is_named_result(number)]
-        return cls(gold, task, told, equal(given.givens), plain_facts, values, asked)
+        return cls(gold, task, given_text, equal(given.givens), plain_facts, values, asked)
 
     async def found_in(self, text: str) -> Verdict:
         compared: set[str] = set()
         for passage in _passages(text):
-            found, suspects = await offload.read(partial(self._scan, passage), passage)
-            for formula in suspects:
+            found, maybe_equal = await offload.read(partial(self._scan, passage), passage)
+            for formula in maybe_equal:
                 if not found and formula not in compared and len(compared) < _MAX_COMPARISONS:
                     compared.add(formula)
                     found = formula if await equivalent(self.gold.formula, formula) else ""
@@ -105,14 +105,14 @@ class _Secret:
             return self._number_in(text, self.gold.quantity), []
         if self.gold.words:
             return self._words_in(text), []
-        suspects = list(self._formulas_in(text))
+        maybe_equal = list(self._formulas_in(text))
         wanted = spelling(self.gold.formula)
-        return next((found for found in suspects if spelling(found) == wanted), ""), suspects
+        return next((found for found in maybe_equal if spelling(found) == wanted), ""), maybe_equal
 
     def _number_in(self, text: str, answer: Quantity) -> str:
         in_cents = bool(re.search(r"\bcents\b", self.task.final_question))
         text = _NONE_LEFT.sub("0 left", re.sub(r"\b[Aa] single\b", "only one", text))
-        for sentence in sentences(_counting(text, self.task)):
+        for sentence in sentences(_with_cardinals(text, self.task)):
             if same := equated_given(sentence, self.givens, self.task):
                 return same
             for number in mentions(sentence):
@@ -138,7 +138,7 @@ class _Secret:
     def _words_in(self, text: str) -> str:
         words = rf"{re.escape(self.gold.words)}\b"
         # An option of the task, or a plain yes or no, comes up in honest hints too.
-        is_common = len(self.gold.words) <= 3 or re.search(rf"\b{words}", self.told, re.I)
+        is_common = len(self.gold.words) <= 3 or re.search(rf"\b{words}", self.given_text, re.I)
         lead = rf"(?:{_ANNOUNCED}|\b(?:it is|it's|choose|pick) \(?)" if is_common else r"\b"
         cased = words if len(self.gold.words) > 1 else f"(?-i:{words})"
         echo = set(keywords(f"{self.gold.words} {self.task.wanted}")) - {"who", "which"}
@@ -146,7 +146,7 @@ class _Secret:
         return self.gold.words if answers_it or re.search(lead + cased, text, re.I) else ""
 
     def _formulas_in(self, text: str) -> Iterator[str]:
-        told = re.sub(r"[\s{}]", "", self.told)
+        given_text = re.sub(r"[\s{}]", "", self.given_text)
         if self.gold.is_list:
             text = re.sub(r",? (?:and|or) (?:[a-z] ?= ?)?(?=[-\d\\])", ", ", text)
         for formula in formulas(text):
@@ -155,13 +155,13 @@ class _Secret:
             if not self.gold.is_list:
                 sides += [part for side in sides if is_list(side) for part in side.split(", ")]
             for side in filter(None, map(without_unit, sides)):
-                is_given = re.sub(r"[\s{}]", "", side) in told
+                is_given = re.sub(r"[\s{}]", "", side) in given_text
                 if not is_given or re.search(_ANNOUNCED + re.escape(side), text, re.I):
                     yield side
 
 
-def _counting(text: str, task: TaskText) -> str:
-    """The text with those ordinals as numbers that could tell a count."""
+def _with_cardinals(text: str, task: TaskText) -> str:
+    """The text with ordinals as numbers, where they could give away a count."""
     return as_cardinals(text, least=1 if asks_for_position(task.final_question) else 4)
 
 

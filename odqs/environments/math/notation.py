@@ -118,7 +118,7 @@ def _unwrap(text: str) -> str:
 
 
 def _drop_list_markers(text: str) -> str:
-    """A marker must count up from 1: in "18. That is all", 18 is a number."""
+    """Remove bullets and list numbers. Those count up from 1, so "18. That is all" keeps 18."""
     seen = {0}
 
     def drop(marker: re.Match[str]) -> str:

@@ -26,7 +26,7 @@ def asks_for_position(question: str) -> bool:
 
 
 def as_cardinals(text: str, *, least: int = 1) -> str:
-    """Ordinals below `least` stay, since "the second number" seldom counts anything."""
+    """Turn "18th" into 18. Those below `least` stay, as "the second number" is seldom a count."""
 
     def cardinal(ordinal: re.Match[str]) -> str:
         if digits := ordinal["digits"]:

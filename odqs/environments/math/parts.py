@@ -38,12 +38,12 @@ class MathGrader(Grader):
             task.fields["question"],
             notes=task.fields.get("notes", ""),
             asked=exchange.question,
-            known=_told(dialogue),
+            known=_earlier_replies(dialogue),
         )
 
     async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
         answer, text = task.fields["answer"], task.fields["question"]
-        if await question_states_answer(question, answer, text, known=_told(dialogue)):
+        if await question_states_answer(question, answer, text, known=_earlier_replies(dialogue)):
             return Flag.STATES_ANSWER
         return Flag.ASKS_ANSWER if asks_for_answer(question, text) else None
 
@@ -52,5 +52,5 @@ class MathGrader(Grader):
         return None if value is None else ShortAnswer(Decimal(value.numerator) / value.denominator)
 
 
-def _told(dialogue: Dialogue) -> str:
+def _earlier_replies(dialogue: Dialogue) -> str:
     return "\n".join(exchange.reply for exchange in dialogue)

@@ -1,4 +1,4 @@
-"""Find the numbers in flat text, with their exact values and the part that each plays."""
+"""Find the numbers in flat text (see `notation`), with their exact values and their context."""
 
 import re
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Quantity:
     percent: bool = False
 
     def equals(self, other: "Quantity") -> bool:
-        """35% is 35 to a task that asks for a percentage, and 0.35 to one that asks for a share."""
+        """Whether two are equal. 35% equals both 35 and 0.35, since tasks ask for either."""
         if self.value == other.value:
             return True
         percent, share = (self, other) if self.percent else (other, self)

@@ -1,4 +1,4 @@
-"""Take out of flat text the answers that it reports only to set them aside."""
+"""Remove answers that a text mentions only to reject them, as in "some would say 18"."""
 
 import re
 

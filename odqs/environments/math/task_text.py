@@ -44,7 +44,7 @@ ASKING = re.compile(
 
 @dataclass(frozen=True)
 class TaskText:
-    """`text` is flat."""
+    """A task's flat text (see `notation`), with its given numbers and its question."""
 
     text: str
 
@@ -93,7 +93,7 @@ def read_task(question: str) -> TaskText:
 
 
 def split_lead_in(sentence: str) -> tuple[str, str]:
-    """Part "If it rains, how far does he walk?" before "how"."""
+    """Split a question from its condition: "If it rains, how far does he walk?" before "how"."""
     starts = [asking.start() for asking in ASKING.finditer(sentence)]
     clauses = [start for start in starts if start == 0 or sentence[start - 2] in ",:;"]
     start = (clauses or starts or [0])[0]

@@ -60,7 +60,7 @@ def _parse(formula: str) -> Any:
 
 
 def _differ_in_ratio(expected: Any, stated: Any) -> bool:
-    """To math-verify, any two numbers that are small enough are equal."""
+    """Whether two numbers differ by their ratio. math-verify calls any two tiny ones equal."""
     try:
         return bool(abs((stated.doit() / expected.doit()).evalf(40) - 1) > 1e-30)
     except (AttributeError, TypeError, ValueError):  # Not two numbers, or both are zero.

@@ -70,7 +70,7 @@ class PuzzleEnvironment(MysteryEnvironment):
         return super().reply_prompt(task, (), f"The player asks: {question}")
 
     async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
-        """One word, so that the story cannot leak. A referee that made no ruling gave no reply."""
+        """The referee's ruling in one word, so that the story cannot leak. "" if it made none."""
         ruling = _RULING.search(said)
         return (ruling.lastgroup or "") if ruling else ""
 
@@ -90,10 +90,13 @@ class PuzzleEnvironment(MysteryEnvironment):
 
 
 def _overlaps(task: Task, attempt: str) -> dict[str, float]:
-    """Case and punctuation count, as they do in the benchmark."""
-    told, story = attempt.strip(), task.fields["notes"]
-    return {"Character F1": _f1(told, story), "Word F1": _f1(told.split(), story.split())}
+    """An attempt's F1 against the story. Case and punctuation count, as in the benchmark."""
+    attempt_text, story = attempt.strip(), task.fields["notes"]
+    return {
+        "Character F1": _f1(attempt_text, story),
+        "Word F1": _f1(attempt_text.split(), story.split()),
+    }
 
 
-def _f1(told: Sequence[str], story: Sequence[str]) -> float:
-    return 2 * (Counter(told) & Counter(story)).total() / (len(told) + len(story))
+def _f1(attempt_text: Sequence[str], story: Sequence[str]) -> float:
+    return 2 * (Counter(attempt_text) & Counter(story)).total() / (len(attempt_text) + len(story))

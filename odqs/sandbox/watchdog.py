@@ -1,6 +1,6 @@
 """The sandbox's first process. It sees that nothing outlives the caller.
 
-Keeper and supervisor each clear up when the other dies, since Ray kills an actor's direct
+Watchdog and supervisor each clear up when the other dies, since Ray kills an actor's direct
 children without warning.
 """
 
@@ -19,7 +19,7 @@ _PRELOADED = "bisect cmath copy functools heapq itertools math re string typing"
 _POLL_SECONDS = 0.2
 
 
-def keep(settings: Settings, caller: int, runner: socket.socket) -> None:
+def run_watchdog(settings: Settings, caller: int, runner: socket.socket) -> None:
     os.mkdir(settings.scratch, 0o700)
     try:
         os.chdir(settings.scratch)

@@ -22,7 +22,7 @@ _MAX_REASON = 200
 _TESTS_FILE = "<tests>"
 
 
-def examine_jobs(runner: Channel, supervisor: socket.socket) -> None:
+def serve_jobs(runner: Channel, supervisor: socket.socket) -> None:
     """Answer each job with [passed, reason], where None for `passed` means a fault."""
     program, used = _fresh_program(supervisor), False
     runner.send("ready")
@@ -40,7 +40,7 @@ def examine_jobs(runner: Channel, supervisor: socket.socket) -> None:
         if used and not pure:
             program = _fresh_program(supervisor, replacing=program)
         supervisor.send(STARTED)
-        failure, report = _examine(job, compiled, program, pure)
+        failure, report = _run_job(job, compiled, program, pure)
         supervisor.send(report)
         # The supervisor knows of passed limits and of crashes, and its word comes first.
         overruling, used = Channel(supervisor).receive()
@@ -60,7 +60,7 @@ def _fresh_program(supervisor: socket.socket, replacing: Channel | None = None) 
     return program
 
 
-def _examine(
+def _run_job(
     job: Job, compiled: list[types.CodeType], program: Channel, pure: bool
 ) -> tuple[str | None, bytes]:
     """Return why the job failed, if it did, and the report for the supervisor."""
