@@ -5,7 +5,6 @@ import os
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 from scipy.stats import binomtest
@@ -53,11 +52,16 @@ def engine(request, tmp_path_factory):
         (model / "chat_template.jinja").write_text(GPT2_TEMPLATE)
     # In bfloat16 the probabilities would differ a little from one batch shape to the next.
     role = Role(model=str(model), engine_args={"max_model_len": 256, "dtype": "float32"})
-    with patch.dict(os.environ), asyncio.Runner() as runner:
+    environment = dict(os.environ)
+    with asyncio.Runner() as runner:
         loaded = engine_class(kind)(Setup("student", role, 8))
         yield loaded, runner.run
         if kind == "vllm":
             loaded._llm.shutdown()
+    # An engine sets variables for the process that it expects to have to itself.
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
 
 
 @pytest.mark.parametrize(("answer", "other"), [("1350", "1275"), ("4.5", "4.25"), ("-17", "17")])

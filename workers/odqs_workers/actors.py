@@ -143,9 +143,10 @@ class EngineActor(Actor):
 
 def _logged_errors() -> str:
     """vLLM raises a bare "initialization failed", and has its child process log the cause."""
-    worker = ray._private.worker.global_worker
-    files = [Path(name) for name in (worker.get_out_file_path(), worker.get_err_file_path())]
-    text = "".join(file.read_text(errors="replace") for file in files if file.is_file())
+    here = ray.get_runtime_context()
+    logs = Path(here.get_temp_dir(), here.get_session_name(), "logs")
+    files = sorted(logs.glob(f"worker-{here.get_worker_id()}-*"), reverse=True)
+    text = "".join(file.read_text(errors="replace") for file in files)
     return "".join(f"\n{line}" for line in dict.fromkeys(re.findall(r"\b\w+Error: .*", text)))
 
 

@@ -2,19 +2,17 @@
 
 import logging
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from subprocess import PIPE, Popen
 from typing import Any
-from unittest.mock import patch
 
-import psutil
 import ray
 
 from odqs.core.concurrency import sigterm_restored
 from odqs.core.errors import OdqsError
-from odqs_workers import reaper
+from odqs_workers import head
 
 log = logging.getLogger("odqs")
 
@@ -35,7 +33,7 @@ def connected(address: str | None = None) -> Iterator[None]:
                 if address := address or os.environ.get("RAY_ADDRESS"):
                     _join(address)
                 else:
-                    cleanup.enter_context(_embed())
+                    ray.init(address=cleanup.enter_context(_embedded()), **_QUIET)
             yield
         finally:
             ray.shutdown()
@@ -43,7 +41,7 @@ def connected(address: str | None = None) -> Iterator[None]:
 
 def is_embedded() -> bool:
     """An embedded Ray never gains a node, so there is no use in waiting for one."""
-    return "odqs_embedded" in ray.cluster_resources()
+    return head.EMBEDDED in ray.cluster_resources()
 
 
 def _join(address: str) -> None:
@@ -59,24 +57,17 @@ def _join(address: str) -> None:
         raise OdqsError(f"Cannot join Ray at {address}: {error}") from None
 
 
-def _embed() -> subprocess.Popen[bytes]:
-    """Start Ray, and return the process that clears up after it."""
+@contextmanager
+def _embedded() -> Iterator[str]:
+    """Start Ray, and give its address."""
     log.info("Starting Ray on this machine")
-    before = set(psutil.Process().children())
-    # Ray has no argument for either of these. One machine needs nothing but loopback; and even
-    # with the dashboard off, its process would start and query cloud metadata servers.
-    with (
-        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),
-    ):
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            resources={"odqs_embedded": 1},
-            **_QUIET,
-        )
-    started = [str(process.pid) for process in set(psutil.Process().children()) - before]
-    return subprocess.Popen(
-        [sys.executable, "-m", reaper.__name__, *started], stdin=subprocess.PIPE
-    )
+    # This keeps Ray on loopback. Ray reads it only as it is imported, hence a new process.
+    env = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    command = [sys.executable, "-m", head.__name__]
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=env, start_new_session=True) as own:
+        for line in own.stdout or ():
+            if line.startswith("127.0.0.1:"):
+                # Ray would swap the plain spelling for the machine's outward address.
+                yield line.strip().replace("127.0.0.1", "[::ffff:127.0.0.1]")
+                return
+    raise OdqsError("Ray cannot start on this machine. Its own error is above.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 from ray.autoscaler.sdk import request_resources
+from ray.autoscaler.v2.sdk import get_cluster_status
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.recipe import Models, Role
@@ -70,13 +71,17 @@ def _installed_for(deployment: Deployment, settings: Models) -> Installed:
     return found
 
 
-def _wait_for_room(deployments: list[Deployment], settings: Models) -> None:
-    def lack() -> str | None:
-        # What is free, not what exists: another job may hold it.
-        free = ray._private.state.available_resources_per_node()
-        return shortfall(deployments, list(free.values()))
+def _free_by_node() -> list[Resources]:
+    """What is free, not what exists: another job may hold it."""
+    if is_embedded():
+        return [ray.available_resources()]
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    nodes = [node.resource_usage for node in (*status.active_nodes, *status.idle_nodes)]
+    return [{r.resource_name: r.total - r.used for r in node.usage} for node in nodes if node]
 
-    if not (missing := lack()):
+
+def _wait_for_room(deployments: list[Deployment], settings: Models) -> None:
+    if not (missing := shortfall(deployments, _free_by_node())):
         return
     advice = "Lower the role's replicas or resources, or use a cluster that has them."
     if is_embedded():
@@ -89,7 +94,7 @@ def _wait_for_room(deployments: list[Deployment], settings: Models) -> None:
     request_resources(bundles=bundles)
     try:
         deadline = time.monotonic() + limit
-        while missing := lack():
+        while missing := shortfall(deployments, _free_by_node()):
             if time.monotonic() > deadline:
                 raise OdqsError(f"{missing}, after {limit:g} s of waiting. {advice}")
             time.sleep(1)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ray._private.utils import get_num_cpus
+import ray
 
 from odqs_workers.engines import Setup
 
@@ -22,7 +22,11 @@ def cpu_dtype() -> str:
 
 def claim_cpus(setup: Setup) -> int:
     """Ray limits an actor to one thread. Give a model its share of the machine instead."""
-    threads = max(1, int(setup.role.resources.get("CPU") or get_num_cpus() / setup.neighbours))
+    cpus = os.cpu_count() or 1
+    if ray.is_initialized():  # Ray's count heeds a container's limit
+        here = ray.get_runtime_context().get_node_id()
+        cpus = next(n["Resources"].get("CPU", cpus) for n in ray.nodes() if n["NodeID"] == here)
+    threads = max(1, int(setup.role.resources.get("CPU") or cpus / setup.neighbours))
     os.environ["OMP_NUM_THREADS"] = str(threads)
     return threads
 

@@ -1,0 +1,69 @@
+"""The Ray that a job starts for itself."""
+
+import ipaddress
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+from odqs.recipe import Role
+from odqs_workers.actors import EngineActor
+from odqs_workers.engines import Setup
+from odqs_workers.engines.hardware import claim_cpus
+from tests.jobs import titled, until
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
+
+SETUP = Setup("student", Role(model="m"), 1)
+
+
+def listening(process):
+    with suppress(psutil.NoSuchProcess):
+        sockets = process.net_connections("tcp")
+        return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
+    return set()
+
+
+def test_every_process_listens_on_loopback_only():
+    # A task's worker stays, and by then Ray's agents have begun to start.
+    worker = psutil.Process(ray.get(ray.remote(lambda: os.getpid()).remote()))
+    (node,) = ray.nodes()
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+    def sockets():
+        return {socket for process in processes for socket in listening(process)}
+
+    # The agent's HTTP, gRPC and metrics servers are the last to open.
+    (agent,) = until(lambda: titled("ray::DashboardAgent"))
+    until(lambda: len(listening(agent)) >= 3)
+    assert listening(worker)
+    assert node["NodeManagerPort"] in {socket.port for socket in sockets()}
+    hosts = {socket.ip.removeprefix("::ffff:") for socket in sockets()}
+    assert [host for host in hosts if not ipaddress.ip_address(host).is_loopback] == []
+
+
+def test_process_that_queries_cloud_metadata_never_starts():
+    here = ray.get_runtime_context()
+    logs = {path.name for path in Path(here.get_temp_dir(), here.get_session_name()).glob("logs/*")}
+    assert "raylet.out" in logs
+    assert "dashboard.log" not in logs
+    assert not titled(r".*dashboard/dashboard\.py")
+
+
+def test_model_gets_the_cpus_of_its_node():
+    claimed = ray.get(ray.remote(max_calls=1)(claim_cpus).remote(SETUP))
+    assert claimed == ray.cluster_resources()["CPU"]
+
+
+def test_engine_that_cannot_load_is_reported_with_what_it_logged():
+    class Failing:
+        def __init__(self, setup):
+            os.system("echo 'MemoryError: no room' >&2")
+            raise RuntimeError("initialization failed")
+
+    actor = ray.remote(num_cpus=0)(EngineActor).remote("student-0", SETUP, Failing)
+    with pytest.raises(Exception, match=r"initialization failed\nMemoryError: no room"):
+        ray.get(actor.check.remote())
