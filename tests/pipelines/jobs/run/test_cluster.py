@@ -61,7 +61,7 @@ class Cluster(ExitStack):
         (self.home / "ray_bootstrap_config.yaml").write_text("max_workers: 0")
         self.environment = os.environ | {
             "HOME": str(self.home),
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "workers", ROOT / "pipelines"])),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -108,6 +108,7 @@ class Cluster(ExitStack):
         return node
 
 
+@pytest.mark.timeout(600)
 def test_submitted_job_waits_for_nodes_and_outlives_one(tmp_path, s3):
     (tmp_path / "mine.py").write_text(OWN_ENVIRONMENT)
     keys = {
