@@ -44,6 +44,8 @@ def test_lease_of_a_killed_job_blocks_no_rerun(folder):
     folder.write(".lease", b"left behind")
     with leased(folder) as check:
         check()
+        with pytest.raises(InputError, match="in use"), leased(folder):
+            pass
 
 
 def test_job_that_lost_its_lease_may_not_write(s3):
