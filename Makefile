@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # Installing compiles nothing, so Python must cache what it imports, or each Ray worker starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint format bench
+.PHONY: install demo test test-slow lint format bench
 
 install: .venv/installed
 
@@ -28,7 +28,10 @@ demo: install
 	$(BIN)/odqs run quickstart --out runs/quickstart
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 -m "not slow" $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,9 +1,8 @@
-import atexit
 import logging
 import os
 import signal
-import sys
 import uuid
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,28 +14,24 @@ os.environ.pop("RAY_ADDRESS", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # TRL would report each trainer that is built to the Hub.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Idle OpenMP threads would spin on the core that the other worker needs.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
+# Even in eager mode vLLM compiles its sampler, which takes longer than these tests sample for.
+os.environ["TORCH_COMPILE_DISABLE"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_cmdline_main():
-    """End with pytest's status once the exit handlers have run, before native libraries unload.
-
-    This one process holds Ray, vLLM, torch and Arrow, whose threads outlive the tests, and it can
-    crash as they are torn down. Tests that run `odqs` as a command still check its real exit.
-    """
-    status = None
-
-    @atexit.register  # before the libraries register theirs, so it runs after them
-    def leave():
-        if status is not None:
-            sys.stdout.flush()
-            os._exit(status)
-
-    status = yield
-    return status
+def pytest_collection_modifyitems(items):
+    """Files of slow tests go first, so that the workers finish together."""
+    weights = Counter()
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        weights[item.path] = max(weights[item.path], 2 * ("model" in marks) + ("ray" in marks))
+        if "model" in marks:  # it may have to be downloaded
+            item.add_marker(pytest.mark.timeout(900))
+    items.sort(key=lambda item: -weights[item.path])
 
 
 @pytest.fixture(scope="session")
@@ -48,9 +43,9 @@ def shared_data():
     return path
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def embedded_ray():
-    """One Ray for a module's jobs, which saves each the seconds that it takes to start."""
+    """One Ray for all jobs, which saves each the seconds that it takes to start."""
     from odqs_workers.cluster import connected
 
     with connected():

@@ -60,7 +60,7 @@ def test_example_beside_its_recipe_prefers_the_question_that_is_needed(tmp_path)
         "tasks": {"kind": "cupboard:Cupboard", "limit": 6},
         "student": {
             "model": "none",
-            "engine": "tests.pipelines.test_own_environment:AsksAboutBoth",
+            "engine": "tests.environments.test_own_environment:AsksAboutBoth",
         },
         "ask": {"candidates": 2},
         "dialogue": {"turns": 1},

@@ -33,7 +33,10 @@ def chat(text):
     return ({"role": "user", "content": text},)
 
 
-@pytest.fixture(scope="module", params=["transformers", "transformers-gpt2", "vllm"])
+@pytest.fixture(
+    scope="module",
+    params=["transformers", "transformers-gpt2", pytest.param("vllm", marks=pytest.mark.slow)],
+)
 def engine(request, tmp_path_factory):
     """An engine, and a way to run coroutines on the one event loop that it must stay on."""
     kind, _, gpt2 = request.param.partition("-")

@@ -193,6 +193,7 @@ def test_transformers_engine_samples_from_the_adapter(adapter, tiny_model):
     assert odds(None) == odds(None) != odds(read_adapter(str(adapter)))
 
 
+@pytest.mark.slow
 def test_two_processes_of_a_launcher_train_one_adapter(run, adapter, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

@@ -9,7 +9,7 @@ import pytest
 from odqs_workers.placement import installed
 from tests.jobs import ODQS, alive, finished, odqs, started, stored_ids, titled, until
 
-pytestmark = [pytest.mark.ray, pytest.mark.model]
+pytestmark = [pytest.mark.ray, pytest.mark.model, pytest.mark.slow]
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEYS = {
