@@ -287,5 +287,5 @@ def test_real_grpo_steps_move_the_weights_with_all_three_rewards(rl, tmp_path):
         for batch in batches
         for tokens, mask in zip(batch["completion_ids"], batch["env_mask"], strict=True)
     ]
-    assert f"<response>{RATE_REPLY}</response>" in masked
+    assert f"<response>{RATE_REPLY}</response>\n" in masked
     assert not torch.equal(before, model.model.layers[0].mlp.up_proj.weight)
