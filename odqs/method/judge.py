@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from odqs.core.cache import Cache
 from odqs.core.engine import Engine
-from odqs.core.records import Message
 from odqs.method.context import CURRENT_CONTEXT, Sampler
+from odqs.method.prompts import chat
 from odqs.recipe import Step
 
 _LEAD = "Verdict:"
@@ -39,31 +39,23 @@ class Judge:
 
     async def write(self, request: str) -> str:
         """Free text, without the judge's reasoning."""
-        (said,) = await self._texts.sample(
-            CURRENT_CONTEXT.get(), self._chat(request), 1, (request,)
-        )
+        messages = chat(self._step.system, [request], self._step.instruction)
+        (said,) = await self._texts.sample(CURRENT_CONTEXT.get(), messages, 1, (request,))
         return said.text.strip()
 
     async def _chosen(self, text: str, options: Sequence[str], several: bool) -> str:
+        context = CURRENT_CONTEXT.get()
+        messages = chat(self._step.system, [text], self._step.instruction)
         for again in range(_TRIES):
             # At temperature 0 another try would only repeat the first.
             warmer = {"temperature": max(0.7, self._step.temperature)} if again else {}
-            (said,) = await self._verdicts.sample(
-                CURRENT_CONTEXT.get(), self._chat(text), 1, (text, again), **warmer
-            )
+            (said,) = await self._verdicts.sample(context, messages, 1, (text, again), **warmer)
             if (option := named_option(said.text, options, several=several)) is not None:
                 return option
         raise UnreadableVerdict(
             f"the judge named none of {', '.join(options):.80} in {_TRIES} tries. It last said "
             f"{said.text!r:.80}. Use a stronger judge, or raise judging.max_tokens"
         )
-
-    def _chat(self, text: str) -> list[Message]:
-        said = Message(
-            role="user", content="\n\n".join(filter(None, (text, self._step.instruction)))
-        )
-        system = self._step.system
-        return [Message(role="system", content=system), said] if system else [said]
 
 
 def named_option(said: str, options: Sequence[str], *, several: bool = False) -> str | None:
