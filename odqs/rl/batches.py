@@ -1,16 +1,14 @@
 """Async graders and judges, behind the plain functions that a trainer calls."""
 
-import logging
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from odqs.core.concurrency import run_interruptibly, together
+from odqs.core.log import log
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.judge import UnreadableVerdict
 from odqs.sandbox import SandboxFault
 from odqs.tasks import Task
-
-log = logging.getLogger("odqs")
 
 T = TypeVar("T")
 Work = tuple[Task, Callable[[], Awaitable[T]]]

@@ -12,9 +12,8 @@ import ray
 
 from odqs.core.concurrency import sigterm_restored
 from odqs.core.errors import OdqsError
+from odqs.core.log import log
 from odqs_workers import head
-
-log = logging.getLogger("odqs")
 
 # What the engines print stays in Ray's log files.
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}

@@ -1,6 +1,5 @@
 """Looking at the cluster before a job starts: which engines it has, and whether it has room."""
 
-import logging
 import time
 from typing import Any
 
@@ -9,6 +8,7 @@ from ray.autoscaler.sdk import request_resources
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
 from odqs.recipe import Models, Role
 from odqs_workers.cluster import is_embedded
 from odqs_workers.placement import (
@@ -21,8 +21,6 @@ from odqs_workers.placement import (
     plan,
     shortfall,
 )
-
-log = logging.getLogger("odqs")
 
 
 def ray_options(needs: Resources) -> dict[str, Any]:
