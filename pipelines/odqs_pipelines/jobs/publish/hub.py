@@ -5,14 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import (
-    CommitOperation,
-    CommitOperationAdd,
-    CommitOperationDelete,
-    DatasetCard,
-    HfApi,
-    get_token,
-)
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, DatasetCard, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
 from odqs.core.errors import InputError, OdqsError
@@ -64,9 +57,11 @@ class Repository:
                 api.create_repo(repo_id, repo_type="dataset", private=not self.public)
             there = api.list_repo_files(repo_id, repo_type="dataset")
             stale = [name for name in there if SHARD_NAME.fullmatch(name) and name not in files]
-            changes: list[CommitOperation] = [CommitOperationDelete(name) for name in stale]
-            changes += [CommitOperationAdd(name, path) for name, path in files.items()]
-            api.create_commit(repo_id, changes, commit_message=message, repo_type="dataset")
+            removals = [CommitOperationDelete(name) for name in stale]
+            additions = [CommitOperationAdd(name, path) for name, path in files.items()]
+            api.create_commit(
+                repo_id, removals + additions, commit_message=message, repo_type="dataset"
+            )
         return stale
 
     def _check_license(self) -> None:
