@@ -42,9 +42,9 @@ class MysteryEnvironment(Environment):
         self._refuse("select.teacher_solves", "dialogue.assess_after", because=because)
         self._known: Cache[frozenset[str]] = Cache()
 
-    @abstractmethod
     def background(self, task: Task) -> str:
         """What the judge is told of the task."""
+        return task.fields["question"]
 
     @abstractmethod
     def informs(self, task: Task, exchange: Exchange) -> bool:

@@ -70,7 +70,8 @@ def _sequence(scanner: "_Scanner") -> Iterator[Row]:
     first = True
     while scanner.peek():
         row = scanner.row()
-        if first and row.values and _all_nested(row) and not scanner.peek():
+        nested = (isinstance(value, list | dict) for value in row.values.values())
+        if first and row.values and all(nested) and not scanner.peek():
             # pandas writes this by default, and it would pass for a single task.
             raise InputError(
                 f"{row.place}: the file is one object of lists or columns, not of rows. {_LAYOUT} "
@@ -78,10 +79,6 @@ def _sequence(scanner: "_Scanner") -> Iterator[Row]:
             )
         first = False
         yield row
-
-
-def _all_nested(row: Row) -> bool:
-    return all(isinstance(value, list | dict) for value in row.values.values())
 
 
 class _Scanner:

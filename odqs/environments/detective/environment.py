@@ -71,10 +71,10 @@ class DetectiveEnvironment(MysteryEnvironment):
         if not (name := suspects.addressed(question)):
             return chat(None, ["Say OK."])  # `reply` has no use for what comes back
         own = (e for e in dialogue if suspects.addressed(e.question) == name)
-        said = [text for e in own for text in (e.question, _without_speaker(name, e.reply))] + [
-            question
-        ]
-        said[0] = f"{_role_prompts(task)[name]}\n\nThe detective asks: {said[0]}"
+        said = [text for e in own for text in (e.question, _without_speaker(name, e.reply))]
+        said.append(question)
+        role = json.loads(task.fields["notes"])[name]
+        said[0] = f"{role}\n\nThe detective asks: {said[0]}"
         return chat(step.system, said, step.instruction, self.prompts.reminder if again else None)
 
     async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
@@ -89,7 +89,8 @@ class DetectiveEnvironment(MysteryEnvironment):
         words = _without_speaker(name, exchange.reply)
         if name == murderer and confesses(exchange.question, words):
             return Verdict(True, "the murderer confesses")
-        knows = suspects.mentions(murderer, _role_prompts(task)[name].partition("\n\n")[0])
+        role = json.loads(task.fields["notes"])[name]
+        knows = suspects.mentions(murderer, role.partition("\n\n")[0])
         if knows and suspects.denounces(murderer, words):
             return Verdict(True, "a suspect who knows the murderer names them")
         return Verdict(False, "nobody who knows gives the murderer away")
@@ -100,9 +101,6 @@ class DetectiveEnvironment(MysteryEnvironment):
 
     async def outcome(self, task: Task, attempt: str) -> dict[str, Figure]:
         return {"Accuracy": Figure(await self.grade(task, attempt))}
-
-    def background(self, task: Task) -> str:
-        return task.fields["question"]
 
     def informs(self, task: Task, exchange: Exchange) -> bool:
         return exchange.reply != NOBODY
@@ -146,10 +144,6 @@ def _role_prompt(name: str, private: Mapping[str, Mapping[str, Any]]) -> str:
         )
     aim = " ".join(str(aim or "Answer truthfully.").split())
     return f"You are {name}. Your aim: {aim}\n\nYour story: {story.strip()}"
-
-
-def _role_prompts(task: Task) -> dict[str, str]:
-    return dict(json.loads(task.fields["notes"]))
 
 
 def _suspects(task: Task) -> Suspects:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 # "I" would be read as a letter in every other sentence.
@@ -104,14 +104,13 @@ def _asserts(claim: re.Pattern[str], text: str) -> bool:
 
 
 def _forms(name: str) -> set[str]:
-    def shortened(words: list[str]) -> Iterator[str]:
-        proper = [word for word in words if not re.fullmatch(rf"(?i){_TITLE}\.?", word)]
-        yield from (word for word in proper if len(word.strip(".")) > 2 and not word.islower())
-        if proper:
-            yield " ".join(proper)
-            yield from (f"{title} {proper[-1]}" for title in words if title not in proper)
-
-    return set(shortened(name.split()))
+    words = name.split()
+    proper = [word for word in words if not re.fullmatch(rf"(?i){_TITLE}\.?", word)]
+    if not proper:
+        return set()
+    alone = (word for word in proper if len(word.strip(".")) > 2 and not word.islower())
+    titled = (f"{title} {proper[-1]}" for title in words if title not in proper)
+    return {" ".join(proper), *alone, *titled}
 
 
 def _spelt(form: str) -> str:

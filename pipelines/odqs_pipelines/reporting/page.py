@@ -44,7 +44,8 @@ def _template() -> jinja2.Template:
 
 
 def render(**context: Any) -> str:
-    style, script = _asset("report.css"), _asset("report.js")
+    assets = files("odqs_pipelines") / "templates"
+    style, script = ((assets / name).read_text("utf-8") for name in ("report.css", "report.js"))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "base-uri 'none'; form-action 'none'"
@@ -64,10 +65,6 @@ def gain_ticks(points: Sequence[Point]) -> list[float]:
     least, most = min(values), max(*values, 0.01)
     step = axis_top(math.ceil(1000 * (most - least))) / 4000
     return [i * step for i in range(math.floor(least / step), math.ceil(most / step) + 1)]
-
-
-def _asset(name: str) -> str:
-    return (files("odqs_pipelines") / "templates" / name).read_text("utf-8")
 
 
 def _digest(text: str) -> str:

@@ -48,8 +48,10 @@ def export(
     ids = [exclude_tasks] if isinstance(exclude_tasks, str) else exclude_tasks
     listed = list(dict.fromkeys([*recipe.pairs.exclude_tasks, *ids]))
     recipe = with_rules(recipe, {"pairs.exclude_tasks": listed})
+    tree = overridden({}, overrides or {})
+    given = {*tree, *(f"pairs.{key}" for key in tree.get("pairs") or ())}
     with leased(folder):
-        return derive(folder, recipe, format, given=_keys(overrides or {}))
+        return derive(folder, recipe, format, given=given)
 
 
 def report(run: Location) -> Summary:
@@ -101,8 +103,3 @@ def derive(
     # This is news of one command and no fact about the data, so no file holds it.
     summary.warnings += dropped
     return summary
-
-
-def _keys(overrides: Mapping[str, Any]) -> set[str]:
-    tree = overridden({}, overrides)
-    return {*tree, *(f"pairs.{key}" for key in tree.get("pairs") or ())}
