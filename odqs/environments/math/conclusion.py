@@ -43,7 +43,6 @@ _GIVES_UP = re.compile(
 )
 _QUESTION = re.compile(r"(?:is|are|do|does|did|was|were|should|could|what|how)\b.*\?", re.I)
 _WHAT_IF = re.compile(r"(?:even if|had|if (?:\w+ ){1,3}(?:were|had been|instead))\b", re.I)
-_PRONOUN_ONE = re.compile(r"\b(?:no|each|every|any|the|this|that|which|another|by) $", re.I)
 
 
 def conclusion(text: str, task: TaskText) -> Mention | None:
@@ -78,13 +77,6 @@ def reads_as_result(mention: Mention) -> bool:
     return bool(_RESULT.search(mention.before[-24:]))
 
 
-def is_pronoun(mention: Mention) -> bool:
-    """Whether this is the "one" of "no one" or "one of them"."""
-    return mention.written.lower() == "one" and bool(
-        _PRONOUN_ONE.search(mention.before) or mention.unit in ("of", "by", "at", "can", "must")
-    )
-
-
 def _last_result(parts: list[str], task: TaskText) -> Mention | None:
     last_resort = None
     for sentence in reversed(parts):
@@ -92,7 +84,7 @@ def _last_result(parts: list[str], task: TaskText) -> Mention | None:
             return None
         if _QUESTION.fullmatch(sentence) or _OFFERS_HELP.match(sentence):
             continue
-        numbers = [number for number in mentions(sentence) if not is_pronoun(number)]
+        numbers = [number for number in mentions(sentence) if not number.pronoun]
         claims = [number for number in numbers if number.alone and not is_denied(number)]
         if not claims:
             if numbers and numbers[-1].operand:

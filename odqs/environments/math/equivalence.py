@@ -48,13 +48,6 @@ class _Verifier:
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="math-verify")
         self.process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, gold: str, formula: str) -> bool:
-        try:
-            return self._ask(gold, formula)
-        except EquivalenceError:
-            # It may have been killed from outside, so a fresh one gets one try.
-            return self._ask(gold, formula)
-
     def close(self) -> None:
         """Close its input, at which it exits. The same happens when this process is killed."""
         process, self.process = self.process, None
@@ -64,7 +57,7 @@ class _Verifier:
             process.kill()
             process.wait()
 
-    def _ask(self, gold: str, formula: str) -> bool:
+    def ask(self, gold: str, formula: str) -> bool:
         try:
             reply = self._exchange(json.dumps([gold, formula]))
         except OSError as error:
@@ -95,7 +88,11 @@ class _Verifier:
 
 @lru_cache(maxsize=4096)
 def _compare(gold: str, formula: str) -> bool:
-    return _verifier.ask(gold, formula)
+    try:
+        return _verifier.ask(gold, formula)
+    except EquivalenceError:
+        # It may have been killed from outside, so a fresh one gets one try.
+        return _verifier.ask(gold, formula)
 
 
 def _start_afresh() -> None:

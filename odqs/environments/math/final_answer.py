@@ -4,13 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from odqs.environments.math.conclusion import (
-    conclusion,
-    is_denied,
-    is_pronoun,
-    is_ruled_out,
-    reads_as_result,
-)
+from odqs.environments.math.conclusion import conclusion, is_denied, is_ruled_out, reads_as_result
 from odqs.environments.math.expressions import formulas, leading_formula, spelling, without_unit
 from odqs.environments.math.gold import Gold
 from odqs.environments.math.hedges import is_hedged, offers_alternative
@@ -84,9 +78,8 @@ def _revised(stated: Stated, rest: str, gold: Gold, task: TaskText) -> Stated:
             return _unmarked(rest[retraction.end() :], gold, task)
     if doubt and not _CONFIRMATION.search(rest):
         revised = _unmarked(rest[doubt.end() :], gold, task)
-        if revised.number and reads_as_result(revised.number):
-            return revised
-        if revised.number and revised.number.quantity.value not in task.values:
+        number = revised.number
+        if number and (reads_as_result(number) or number.quantity.value not in task.values):
             return revised
         if revised.formulas and not gold.words:
             return revised
@@ -142,7 +135,7 @@ def _read_statement(marker: re.Match[str], gold: Gold, task: TaskText) -> Stated
         return Stated(formulas=listed) if listed else None
     number, formula = leading_mention(rest), leading_formula(sentence)
     is_working = "=" in formula or (number and _leads_into_working(number, sentence, task))
-    if number and number.alone and not is_pronoun(number) and not is_working:
+    if number and number.alone and not number.pronoun and not is_working:
         # Read in place, so that "The answer is 17, or the answer is 18" shows as a hedge.
         start, end = marker.end(), marker.end() + number.end
         return _claim(replace(number, text=marker.string, start=start, end=end))

@@ -2,7 +2,7 @@
 
 import re
 
-from odqs.environments.math.conclusion import is_pronoun, reads_as_result
+from odqs.environments.math.conclusion import reads_as_result
 from odqs.environments.math.quantities import Mention, leading_mention
 from odqs.environments.math.task_text import TaskText, content_words, keywords, stem
 
@@ -39,7 +39,7 @@ _ABOUT_METHOD = re.compile(
 
 def is_figure_of_speech(number: Mention, task: TaskText) -> bool:
     """Whether it counts nothing in the task, as in "no one", "the two numbers" or "3 steps"."""
-    if is_pronoun(number):
+    if number.pronoun:
         return True
     method = _ABOUT_METHOD.match(number.after)
     if method and number.quantity.value <= 5 and method[1].lower() not in task.wanted.lower():
@@ -48,7 +48,8 @@ def is_figure_of_speech(number: Mention, task: TaskText) -> bool:
         return False
     if re.search(r"\b(?:the|these|those) $", number.before, re.I):
         return True
-    if number.quantity.value == 2 or is_named_result(number) or _is_bare(number):
+    is_bare = number.text.strip(" .!?") == number.written
+    if number.quantity.value == 2 or is_named_result(number) or is_bare:
         return False
     unit = keywords(number.unit)
     if unit in (["left"], [_counted(task)]):
@@ -115,10 +116,6 @@ def _works_backwards(number: Mention, task: TaskText) -> bool:
         return False
     value = number.quantity.value
     return (value + value if joined["plus"] else value * value) in task.values - {value}
-
-
-def _is_bare(number: Mention) -> bool:
-    return number.text.strip(" .!?") == number.written
 
 
 def _quotes(number: Mention, given: Mention) -> bool:

@@ -47,7 +47,8 @@ def gold_answer(text: str) -> str:
         answer = (delimited[1] or delimited[2] or delimited[3]).strip()
     if len(answer) > MAX_DIGITS and not _WORD.search(answer):
         raise ValueError(f"the answer is too long: the limit is {MAX_DIGITS} characters")
-    if len(answer) > MAX_DIGITS or len(_WORD.findall(answer)) > _MAX_WORDS or _is_working(answer):
+    is_working = "\n" in answer and r"\begin" not in answer
+    if len(answer) > MAX_DIGITS or len(_WORD.findall(answer)) > _MAX_WORDS or is_working:
         raise ValueError(
             "the answer reads as a worked solution with no marked result. "
             'Give the result alone, or mark it with "#### " or \\boxed{}'
@@ -108,10 +109,6 @@ def _marked_answer(text: str) -> str:
 def _value(formula: str) -> Quantity | None:
     number = leading_mention(flatten(formula[:MAX_DIGITS]))
     return number.quantity if number and not number.after else None
-
-
-def _is_working(answer: str) -> bool:
-    return "\n" in answer and r"\begin" not in answer
 
 
 def _canonical(number: str) -> str:

@@ -39,10 +39,7 @@ async def reply_leaks(
     A given is no leak unless it is stated as the result. Givens are what the task says, what
     earlier replies said (`known`), and the facts in `notes` that the student asked for.
     """
-
-    def read() -> _LeakCheck:
-        return _LeakCheck.of(answer, question, known, notes, asked)
-
+    read = partial(_LeakCheck.of, answer, question, known, notes, asked)
     check = await offload.read(read, asked + known, answer, question, notes)
     return await check.found_in(reply)
 

@@ -42,6 +42,7 @@ _EMBEDDED_AFTER = re.compile(
     r" ?(?:\^|\\(?!times|cdot|div|pm|\\|[lg]eq?\b|neq?\b|[Rr]ightarrow|implies|to\b))"
     r"|[_(]|[abein-rx-z]\b|:(?!00)\d|\.\d|!(?= ?[⟧=/*)])|(?:st|nd|rd|th)\b"
 )
+_PRONOUN_ONE = re.compile(r"\b(?:no|each|every|any|the|this|that|which|another|by) $", re.I)
 _LABEL = re.compile(
     r"(?:\b(?:step|part|hint|tip|option|method|question|problem|case) "
     r"|\bsteps \d (?:and|to) |(?<!#)#)$",
@@ -100,6 +101,13 @@ class Mention:
             _EMBEDDED_BEFORE.search(before)
             or _EMBEDDED_AFTER.match(self.after)
             or _LABEL.search(before)
+        )
+
+    @property
+    def pronoun(self) -> bool:
+        """Whether this is the "one" of "no one" or "one of them"."""
+        return self.written.lower() == "one" and bool(
+            _PRONOUN_ONE.search(self.before) or self.unit in ("of", "by", "at", "can", "must")
         )
 
     @property
