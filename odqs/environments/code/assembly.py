@@ -50,8 +50,9 @@ def _reachable(nodes: list[ast.stmt], entry_point: str) -> set[str]:
     reads: dict[str, set[str]] = {}
     for node in nodes:
         used = set(names_read([node]))
-        if isinstance(node, Definition) and not _declares_globals(node):
-            used -= _locals(node)
+        if isinstance(node, Definition) and ast.Global not in map(type, ast.walk(node)):
+            parameters = [] if isinstance(node, ast.ClassDef) else [node.args]
+            used -= names_bound([*parameters, *node.body])
         for name in _changes(node):
             reads.setdefault(name, set()).update(used)
     needed, pending = set(), [entry_point]
@@ -64,11 +65,12 @@ def _reachable(nodes: list[ast.stmt], entry_point: str) -> set[str]:
 
 def _examples(nodes: list[ast.stmt], entry_point: str, needed: set[str]) -> set[ast.stmt]:
     examples: set[ast.stmt] = set()
+    is_defined = any(isinstance(node, Definition) and node.name == entry_point for node in nodes)
     tainted = {entry_point, *_STARTS_EXAMPLE}
     for node in nodes:
         if isinstance(node, Import):
             # As in "from solution import triple".
-            if entry_point in names_bound([node]) and _is_defined(entry_point, nodes):
+            if entry_point in names_bound([node]) and is_defined:
                 examples.add(node)
         elif _keeps_result_as(entry_point, node):
             examples.add(node)
@@ -96,19 +98,6 @@ def _changes(node: ast.stmt) -> set[str]:
         if isinstance(child, ast.Subscript | ast.Attribute) and isinstance(child.ctx, ast.Store):
             names.update(names_read([child.value]))
     return names
-
-
-def _locals(function: Definition) -> set[str]:
-    parameters = [function.args] if not isinstance(function, ast.ClassDef) else []
-    return names_bound([*parameters, *function.body])
-
-
-def _declares_globals(node: ast.stmt) -> bool:
-    return any(isinstance(child, ast.Global) for child in ast.walk(node))
-
-
-def _is_defined(name: str, nodes: list[ast.stmt]) -> bool:
-    return any(isinstance(node, Definition) and node.name == name for node in nodes)
 
 
 def _imports_all(node: ast.stmt) -> bool:

@@ -117,15 +117,12 @@ def _find_entry_point(
         return tested[0]
     if _has_check(checks) and offered:
         return offered[-1]
+    calls = (node for check in checks for node in ast.walk(check) if isinstance(node, ast.Call))
+    called = {call.func.id for call in calls if isinstance(call.func, ast.Name)}
     for name in used:
-        if not hasattr(builtins, name) and _is_called(name, checks):
+        if name in called and not hasattr(builtins, name):
             return name
     raise RowError('cannot tell which function the tests are for. Add an "entry_point" column')
-
-
-def _is_called(name: str, checks: list[ast.stmt]) -> bool:
-    calls = (node for check in checks for node in ast.walk(check) if isinstance(node, ast.Call))
-    return any(isinstance(call.func, ast.Name) and call.func.id == name for call in calls)
 
 
 def _split_prompt(statement: str, entry_point: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 import ast
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
@@ -46,9 +46,8 @@ def names_read(nodes: Iterable[ast.AST]) -> list[str]:
 
 def names_bound(nodes: Iterable[ast.AST], *, nested: bool = False) -> set[str]:
     """What the nodes define in their own scope or, with `nested`, in any scope."""
-    names, pending = set(), list(nodes)
-    while pending:
-        node = pending.pop()
+    names = set()
+    for node in _walk(nodes, nested=nested):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names.add(node.id)
         elif isinstance(node, ast.alias):
@@ -57,8 +56,6 @@ def names_bound(nodes: Iterable[ast.AST], *, nested: bool = False) -> set[str]:
             names.add(node.arg)
         elif isinstance(node, Definition | ast.ExceptHandler) and node.name:
             names.add(node.name)
-        if nested or not isinstance(node, Definition | ast.Lambda):
-            pending.extend(ast.iter_child_nodes(node))
     return names
 
 
@@ -69,14 +66,15 @@ def names_free(nodes: list[ast.stmt]) -> list[str]:
 
 def returns(nodes: Iterable[ast.AST]) -> bool:
     """Whether the nodes return or yield outside any function, as a bare body does."""
+    return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) for node in _walk(nodes))
+
+
+def _walk(nodes: Iterable[ast.AST], *, nested: bool = False) -> Iterator[ast.AST]:
     pending = list(nodes)
     while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
-            return True
-        if not isinstance(node, Definition | ast.Lambda):
+        yield (node := pending.pop())
+        if nested or not isinstance(node, Definition | ast.Lambda):
             pending.extend(ast.iter_child_nodes(node))
-    return False
 
 
 def is_stub(node: ast.stmt) -> bool:
