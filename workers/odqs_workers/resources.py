@@ -10,17 +10,9 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.recipe import Models, Role
+from odqs_workers import placement
 from odqs_workers.cluster import is_embedded
-from odqs_workers.placement import (
-    LOCAL,
-    Deployment,
-    Installed,
-    Resources,
-    choose_engine,
-    installed,
-    plan,
-    shortfall,
-)
+from odqs_workers.placement import Deployment, Installed, Resources
 
 
 def ray_options(needs: Resources) -> dict[str, Any]:
@@ -39,15 +31,15 @@ def plan_resources(settings: Models) -> tuple[dict[str, Role], list[Deployment]]
     builds, roles = {}, dict(settings.roles)
     for deployment in named:
         name, role = deployment.name, deployment.role
-        if role.engine not in ("auto", *LOCAL):
+        if role.engine not in ("auto", *placement.LOCAL):
             continue
         builds[name] = _installed_for(deployment, settings)
         gpus = role.resources.get("GPU", ray.cluster_resources().get("GPU", 0)) > 0
-        engine, why = choose_engine(name, role, builds[name], gpus)
+        engine, why = placement.choose_engine(name, role, builds[name], gpus)
         roles[name] = role.model_copy(update={"engine": engine})
         if role.engine == "auto":
             log.info("%s: engine auto takes %s, since %s", name, engine, why)
-    deployments = plan(roles, builds, ray.cluster_resources().get("GPU", 0))
+    deployments = placement.plan(roles, builds, ray.cluster_resources().get("GPU", 0))
     _wait_for_room(deployments, settings)
     return roles, deployments
 
@@ -55,7 +47,7 @@ def plan_resources(settings: Models) -> tuple[dict[str, Role], list[Deployment]]
 def _installed_for(deployment: Deployment, settings: Models) -> Installed:
     """Ask a node of the kind that the role will run on. A head node may have a smaller image."""
     if is_embedded():
-        return installed()
+        return placement.installed()
     needs = {"GPU": 0.01} if ray.cluster_resources().get("GPU") else {}
     probe = Deployment(
         deployment.roles,
@@ -64,7 +56,7 @@ def _installed_for(deployment: Deployment, settings: Models) -> Installed:
     )
     _wait_for_room([probe], settings)
     found: Installed = ray.get(
-        ray.remote(installed).options(**ray_options(probe.resources)).remote()
+        ray.remote(placement.installed).options(**ray_options(probe.resources)).remote()
     )
     return found
 
@@ -79,7 +71,7 @@ def _free_by_node() -> list[Resources]:
 
 
 def _wait_for_room(deployments: list[Deployment], settings: Models) -> None:
-    if not (missing := shortfall(deployments, _free_by_node())):
+    if not (missing := placement.shortfall(deployments, _free_by_node())):
         return
     advice = "Lower the role's replicas or resources, or use a cluster that has them."
     if is_embedded():
@@ -92,7 +84,7 @@ def _wait_for_room(deployments: list[Deployment], settings: Models) -> None:
     request_resources(bundles=bundles)
     try:
         deadline = time.monotonic() + limit
-        while missing := shortfall(deployments, _free_by_node()):
+        while missing := placement.shortfall(deployments, _free_by_node()):
             if time.monotonic() > deadline:
                 raise OdqsError(f"{missing}, after {limit:g} s of waiting. {advice}")
             time.sleep(1)
