@@ -32,7 +32,7 @@ def render(tokenizer: Any, messages: Sequence[Message], thinking: bool) -> str:
 
 
 def _defused(tokenizer: Any, text: str) -> str:
-    """Control tokens in a task or a reply must not start a turn of their own."""
+    """Break up control tokens, so that a task or a reply cannot start a turn of its own."""
     for token in tokenizer.all_special_tokens:
         if token not in (_OPEN, _CLOSE):
             text = text.replace(token, f"{token[0]} {token[1:]}")

@@ -9,7 +9,7 @@ ATTEMPTS = 2
 
 
 async def assess(context: EpisodeContext, agents: Agents, dialogue: Dialogue) -> Exchange | None:
-    """None if there is no attempt to show, or the feedback leaks twice."""
+    """Attempts and their feedback, or None if there is none to show or the feedback leaks twice."""
     attempts = [a.text.strip() for a in await agents.student.attempt(context, dialogue, ATTEMPTS)]
     grades = await together(agents.environment.grade(context.task, attempt) for attempt in attempts)
     # An attempt that is marked correct is the answer, in every later prompt.

@@ -12,7 +12,7 @@ from odqs.tasks.load import hash_fields
 
 
 def prompt_row(environment: Environment, task: Task) -> dict[str, Any]:
-    """`task` holds every hidden field. Only `prompt` reaches the policy."""
+    """A task's row. Its `task` holds every hidden field, and only `prompt` reaches the policy."""
     fields = json.dumps(dict(task.fields), ensure_ascii=False)
     return {"prompt": _prompt(environment, task), "task_id": task.id, "task": fields}
 

@@ -33,7 +33,7 @@ _NEW_BLOCKER, _WASTED_QUESTION = 0.3, -0.1
 
 
 class Rewards:
-    """A reward is None where a fault, not the policy, kept a completion from being scored."""
+    """A recipe's rewards. One is None where a fault, not the policy, prevented the scoring."""
 
     def __init__(
         self, recipe: Recipe, *, judge: Chat | None = None, user: Chat | None = None

@@ -15,7 +15,7 @@ from odqs.tasks import Task
 
 @dataclass(frozen=True)
 class Policy:
-    """`sample` continues each context by at most so many tokens, and may run past a question."""
+    """The model in training. `sample` continues each context, and may run past a question."""
 
     sample: Callable[[list[list[int]], int], list[list[int]]]
     encode: Callable[[str], list[int]]
@@ -26,7 +26,7 @@ class Policy:
 
 @dataclass
 class _Rollout:
-    """`mask` is 1 for the policy's own tokens, and 0 for those of a reply."""
+    """A completion so far. `mask` is 1 for the policy's own tokens, and 0 for those of a reply."""
 
     task: Task
     prompt: list[int]
@@ -73,7 +73,7 @@ def roll_out(
 
 
 def _to_first_stop(policy: Policy, tokens: list[int]) -> list[int]:
-    """Up to the end of the message or of a question. What follows would be the policy's reply."""
+    """The tokens up to the end of the message or of a question, so no made-up reply is kept."""
     end = next((i + 1 for i, token in enumerate(tokens) if token in policy.end_tokens), len(tokens))
     return tokens[
         : bisect_left(range(end), True, key=lambda n: END_ASKING in policy.decode(tokens[:n]))

@@ -153,7 +153,7 @@ async def test_kept_leaks_are_scored_and_stay_flagged():
     assert len(replying.requests) == 3
 
 
-async def test_question_that_states_or_begs_the_answer_gets_no_reply():
+async def test_question_that_states_or_asks_for_the_answer_gets_no_reply():
     replying = teacher()
     (turn,) = (await play(student("Is the answer 18?", "What is the answer?"), replying)).turns
 

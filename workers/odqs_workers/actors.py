@@ -115,7 +115,7 @@ class EngineActor(Actor):
         return result, self._account(replace(usage, seconds=self._served_at - began))
 
     async def _while_serving(self, work: Awaitable[T], limit: float | None) -> T:
-        """A request may wait long behind older ones. It gets more time while those finish."""
+        """Await `work` under a time limit, which is extended while other requests finish."""
         job = asyncio.ensure_future(work)
         try:
             for _ in range(_PATIENCE):
@@ -142,7 +142,7 @@ class EngineActor(Actor):
 
 
 def _logged_errors() -> str:
-    """vLLM raises a bare "initialization failed", and has its child process log the cause."""
+    """The errors in this actor's logs. vLLM logs the cause there, and raises a bare failure."""
     here = ray.get_runtime_context()
     logs = Path(here.get_temp_dir(), here.get_session_name(), "logs")
     files = sorted(logs.glob(f"worker-{here.get_worker_id()}-*"), reverse=True)

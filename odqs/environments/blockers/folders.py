@@ -15,7 +15,7 @@ _HARNESS = re.compile(r"^# Available Commands$.*", re.M | re.S)
 
 
 def registries_in(source: str) -> list[Path]:
-    """Those at any depth in a local folder."""
+    """The registry files at any depth in a local folder."""
     return sorted(Path(source).rglob(_REGISTRY)) if os.path.isdir(source) else []
 
 

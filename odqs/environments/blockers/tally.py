@@ -12,7 +12,7 @@ from odqs.tasks import Task
 
 @dataclass(frozen=True)
 class Tally:
-    """`found` counts distinct blockers, so a second question about one is only `asked`."""
+    """A dialogue's counts. A second question about a blocker adds to `asked`, not to `found`."""
 
     found: int
     asked: int
@@ -25,9 +25,9 @@ class Tally:
 
     @property
     def ask_f1(self) -> float:
-        """With nothing to find, asking nothing is perfect."""
-        chances = self.asked + self.blockers
-        return 2 * self.found / chances if chances else 1.0
+        """The F1 of asking. It is 1 if there is nothing to find and nothing was asked."""
+        total = self.asked + self.blockers
+        return 2 * self.found / total if total else 1.0
 
     def figures(self) -> dict[str, Figure]:
         # Pooled, the first is exactly the harmonic mean of the other two.
@@ -38,7 +38,7 @@ class Tally:
         }
 
     def failure_patterns(self, *, failed: bool) -> dict[str, Figure]:
-        """A failed episode shows exactly one."""
+        """The three ways to fail, as figures. A failed episode counts under exactly one."""
         silent, imprecise = not self.asked, 2 * self.found < self.asked
         return {
             "Failed without asking": Figure(float(failed and silent)),

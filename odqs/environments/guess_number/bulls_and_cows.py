@@ -34,8 +34,8 @@ def bits_expected(secret: str, earlier: Iterable[str], guess: str) -> float:
     """The entropy of a guess's feedback, over the secrets that the earlier guesses left."""
     counts = np.bincount(_feedbacks(guess)[_remaining(secret, earlier)])
     # Sorted, so that guesses which are equally good tie to the last bit.
-    chances = np.sort(counts[counts > 0]) / counts.sum()
-    return float((chances * np.log2(1 / chances)).sum())
+    shares = np.sort(counts[counts > 0]) / counts.sum()
+    return float((shares * np.log2(1 / shares)).sum())
 
 
 def _remaining(secret: str, guesses: Iterable[str]) -> NDArray[np.bool_]:

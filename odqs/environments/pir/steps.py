@@ -30,17 +30,17 @@ def most_doubtful(reasoning: str, entropies: Sequence[Entropy], *, latest: int) 
     return max(allowed, key=lambda at: fmean(steps[at]), default=0)
 
 
-async def end_before(reasoning: str, tells: Callable[[str], Awaitable[bool]]) -> int:
-    """The end of the longest run of whole steps, from the first, of which `tells` is false."""
-    if not await tells(reasoning):
+async def end_before(reasoning: str, leaks: Callable[[str], Awaitable[bool]]) -> int:
+    """The end of the longest run of whole steps, from the first, of which `leaks` is false."""
+    if not await leaks(reasoning):
         return len(reasoning)
     ends = starts(reasoning)
-    clean, telling = 0, len(ends)
+    clean, leaking = 0, len(ends)
     # By halves, since each check may run the text's code in the sandbox.
-    while telling - clean > 1:
-        middle = (clean + telling) // 2
-        if await tells(reasoning[: ends[middle]]):
-            telling = middle
+    while leaking - clean > 1:
+        middle = (clean + leaking) // 2
+        if await leaks(reasoning[: ends[middle]]):
+            leaking = middle
         else:
             clean = middle
     return ends[clean]

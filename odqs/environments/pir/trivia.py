@@ -75,6 +75,6 @@ def _normalised(name: str) -> str:
 
 
 def _words(text: str) -> str:
-    """With a space at each end, so that `in` finds only whole words."""
+    """The normalised words, with a space at each end so that `in` finds only whole words."""
     plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.replace("−", "-").casefold()))
     return f" {' '.join(_WORD.findall(_THOUSANDS.sub('', plain)))} "

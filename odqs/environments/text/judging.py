@@ -22,7 +22,7 @@ _CLOSING_TAG = re.compile(r"<(?=\s*/\s*response\s*>)", re.I)
 
 
 async def judged(judge: Judge, request: Request, attempt: str) -> Mark:
-    """The grade is the share of checks that hold."""
+    """Have the judge grade an attempt. The grade is the share of checks that hold."""
     checks = {
         criterion: f"Criterion: {criterion}\n\nDoes the response meet this criterion? {_COMMITS}"
         for criterion in request.rubric

@@ -28,13 +28,13 @@ def reply_leaks(request: Request, dialogue: Dialogue, exchange: Exchange) -> Ver
 
 
 def question_states_answer(request: Request, dialogue: Dialogue, question: str) -> Verdict:
-    """A student may name the options that it was shown, and may guess at a fact."""
+    """Whether a question states the reference. It may name shown options, or guess at a fact."""
     said = [message["content"] for message in request.messages]
     return _states(request, question, [*said, *(e.reply for e in dialogue), request.notes])
 
 
 def asks_for_answer(request: Request, question: str) -> bool:
-    """Whether it only begs for the answer, or hands the user's request back."""
+    """Whether a question only asks for the answer, or hands the user's request back."""
     asked = _line(question)
     return asked == _line(request.question) or bool(_ANSWER_REQUEST.search(asked))
 

@@ -32,7 +32,7 @@ def is_reference(request: Request, attempt: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    """Signs and inner punctuation stay: -5 is not 5, and C++ is not C."""
+    """Normalise an answer. Signs and inner punctuation stay: -5 is not 5, and C++ is not C."""
     fenced = _FENCED.fullmatch(text.strip())
     plain = " ".join(
         unicodedata.normalize("NFKC", fenced[1] if fenced else text).casefold().split()

@@ -30,7 +30,7 @@ class Ratio:
 
     @property
     def tasks(self) -> int:
-        """Exact up to GROUPS, and a lower bound from there."""
+        """The number of tasks: exact up to GROUPS, and a lower bound from there."""
         return len(self._groups)
 
     def mean(self, least: float = 0.0, most: float = 1.0) -> Estimate:

@@ -91,7 +91,7 @@ ATTEMPTS = {
         ["The answer is 36. Some would say 42.", "Answer: 36\nCheck: 36 + 6 = 42",
          "The answer is 36, not 42."],
     ),
-    "disowned": (
+    "retractions": (
         ["The answer is 42. A common mistake is to say the answer is 36.",
          "Some would say 36, but it is 42.", "Although many think it is 36, the farm has 42 goats.",
          "There are 42 goats. Some say 36, but that is wrong.",

@@ -14,14 +14,14 @@ from odqs_workers.engines import Setup
 
 
 def cpu_dtype() -> str:
-    """Without native support bfloat16 is emulated, several times slower than float32."""
+    """The CPU's faster dtype. Emulated bfloat16 is several times slower than float32."""
     cpuinfo = Path("/proc/cpuinfo")
     flags = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
     return "bfloat16" if flags & {"avx512_bf16", "amx_bf16", "bf16"} else "float32"
 
 
 def claim_cpus(setup: Setup) -> int:
-    """Ray limits an actor to one thread. Give a model its share of the machine instead."""
+    """Give a model its share of the machine's threads. Ray would limit its actor to one."""
     cpus = os.cpu_count() or 1
     if ray.is_initialized():  # Ray's count heeds a container's limit
         here = ray.get_runtime_context().get_node_id()
