@@ -32,17 +32,15 @@ def _locked(folder: Folder) -> Iterator[Callable[[], None]]:
     """Hold a file lock, which the kernel releases however the process ends."""
     try:
         os.makedirs(folder.path, exist_ok=True)
-        lock = os.open(os.path.join(folder.path, _NAME), os.O_CREAT | os.O_RDWR, 0o666)
+        lock = open(os.path.join(folder.path, _NAME), "ab+")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
-    try:
+    with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _in_use(folder) from None
         yield lambda: None
-    finally:
-        os.close(lock)
 
 
 @contextmanager
