@@ -81,7 +81,7 @@ def _records(lines: "_Lines") -> Iterator[tuple[str, list[str]]]:
         ) from None
 
 
-class _Lines:
+class _Lines(Iterator[str]):
     """Numbered lines, cut off once a row and the blank lines before it use up `room`."""
 
     def __init__(self, text: TextIO, name: str) -> None:
@@ -94,9 +94,6 @@ class _Lines:
     @property
     def place(self) -> str:
         return f"{self._name}, line {self.row_start}"
-
-    def __iter__(self) -> Iterator[str]:
-        return self
 
     def __next__(self) -> str:
         line = self._text.readline(self.room + 1)

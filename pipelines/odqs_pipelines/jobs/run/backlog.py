@@ -1,6 +1,6 @@
 """What a folder already holds, and what is left to play."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
@@ -57,14 +57,14 @@ class Backlog:
     def _check_tasks(self, unseen: dict[str, str]) -> None:
         """Check that every stored task is still in the source, word for word."""
 
-        def look_in(tasks: Iterator[Task]) -> None:
+        def look_in(tasks: Iterable[Task]) -> None:
             for task in tasks:
                 if unseen.pop(task.id, task.hash) != task.hash:
                     raise self._refusal(f'the text of task "{task.id}" has changed')
 
-        look_in(iter(self.inputs.tasks))
+        look_in(self.inputs.tasks)
         if unseen and self.recipe.tasks.limit:
-            look_in(iter(read_tasks(self.recipe, self.inputs.environment, limit=None)))
+            look_in(read_tasks(self.recipe, self.inputs.environment, limit=None))
         if unseen:
             # A task with no id of its own is known by its text, so an edit looks like this too.
             gone = next(e for e in EPISODES.read(self._folder) if e.task_id in unseen)
