@@ -35,7 +35,6 @@ class _Draft:
         self._parquet = cleanup.enter_context(
             pq.ParquetWriter(self.file, schema, compression="zstd", write_page_index=True)
         )
-        self._schema = schema
         self._rows: list[Row] = []
 
     def add(self, row: Row) -> None:
@@ -54,7 +53,7 @@ class _Draft:
 
     def _flush(self) -> None:
         if self._rows:
-            self._parquet.write_table(pa.Table.from_pylist(self._rows, self._schema))
+            self._parquet.write_table(pa.Table.from_pylist(self._rows, self._parquet.schema))
             self._rows = []
 
 
