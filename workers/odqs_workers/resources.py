@@ -27,13 +27,11 @@ def ray_options(needs: Resources) -> dict[str, Any]:
 
 def plan_resources(settings: Models) -> tuple[dict[str, Role], list[Deployment]]:
     """The roles with `auto` resolved, and their engines, once the cluster has room for them."""
-    named = [Deployment((name,), role, role.resources) for name, role in settings.roles.items()]
     builds, roles = {}, dict(settings.roles)
-    for deployment in named:
-        name, role = deployment.name, deployment.role
+    for name, role in settings.roles.items():
         if role.engine not in ("auto", *placement.LOCAL):
             continue
-        builds[name] = _installed_for(deployment, settings)
+        builds[name] = _installed_for(name, role, settings)
         gpus = role.resources.get("GPU", ray.cluster_resources().get("GPU", 0)) > 0
         engine, why = placement.choose_engine(name, role, builds[name], gpus)
         roles[name] = role.model_copy(update={"engine": engine})
@@ -44,16 +42,12 @@ def plan_resources(settings: Models) -> tuple[dict[str, Role], list[Deployment]]
     return roles, deployments
 
 
-def _installed_for(deployment: Deployment, settings: Models) -> Installed:
+def _installed_for(name: str, role: Role, settings: Models) -> Installed:
     """Ask a node of the kind that the role will run on. A head node may have a smaller image."""
     if is_embedded():
         return placement.installed()
     needs = {"GPU": 0.01} if ray.cluster_resources().get("GPU") else {}
-    probe = Deployment(
-        deployment.roles,
-        deployment.role.model_copy(update={"replicas": 1}),
-        needs | {**deployment.resources},
-    )
+    probe = Deployment((name,), role.model_copy(update={"replicas": 1}), needs | role.resources)
     _wait_for_room([probe], settings)
     found: Installed = ray.get(
         ray.remote(placement.installed).options(**ray_options(probe.resources)).remote()
