@@ -2,8 +2,6 @@
 
 import re
 
-from odqs.core.verdict import Verdict
-
 _WHOLE = (
     r"(?:(?:the|a|an|your|some|this|that|my)\s+)?"
     r"(?:(?:full|complete|whole|entire|correct|right|final|exact|actual|working|finished|reference"
@@ -48,13 +46,12 @@ _IDENTIFIER = re.compile(r"`[^`]*`|\b\w+\([^()]*\)|\b[a-z]+(?:_[a-z0-9]+)+\b")
 _MAX_CHARACTERS = 400
 
 
-def asks_for_solution(asked: str) -> Verdict:
+def asks_for_solution(asked: str) -> bool:
     """Whether a question asks only for the solution. One that also asks about a step does not."""
-    if len(asked) <= _MAX_CHARACTERS:
-        text = _IDENTIFIER.sub("NAME", asked.lower().replace("’", "'"))
-        text = re.sub(r"[,*\"]", " ", _FILLER.sub("", text))
-        sentences = [" ".join(part.split()) for part in re.split(r"[.?!:;\n]", text)]
-        sentences = [sentence for sentence in sentences if re.search("[a-z]", sentence)]
-        if sentences and all(_ASKS_FOR_SOLUTION.fullmatch(sentence) for sentence in sentences):
-            return Verdict(True, "only asks for the solution")
-    return Verdict(False, "asks for something other than the solution")
+    if len(asked) > _MAX_CHARACTERS:
+        return False
+    text = _IDENTIFIER.sub("NAME", asked.lower().replace("’", "'"))
+    text = re.sub(r"[,*\"]", " ", _FILLER.sub("", text))
+    sentences = [" ".join(part.split()) for part in re.split(r"[.?!:;\n]", text)]
+    sentences = [sentence for sentence in sentences if re.search("[a-z]", sentence)]
+    return bool(sentences) and all(map(_ASKS_FOR_SOLUTION.fullmatch, sentences))
