@@ -1,12 +1,16 @@
 """From a recipe's file to a recipe with nothing left implicit but the engines."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.environments import find_environment
+from odqs.method.columns import TaskReader
+from odqs.method.environment import Environment
 from odqs.recipe.keys import Recipe, Role, Section, Tasks
 from odqs.recipe.parsing import overridden, read_tree, validated
 from odqs.storage.adapters import fingerprint
@@ -19,20 +23,33 @@ _MAY_ANSWER = {
     "dialogue.stop_when_solved": False,
     "select.student_score_below": None,
     "score.k": 1,
+    "pairs.max_answer_share": 0.3,
 }
+# These defaults have changed since a release, so a stored run keeps the values that it has.
+_KEPT = (
+    *("reply.matcher", "reply.system", "reply.max_tokens", "ask.instruction"),
+    *("dialogue.may_answer", "pairs.max_answer_share"),
+)
+_OF_WRITTEN_REPLIES = ("system", "instruction", "samples")
+NOBODY = "none"
 
 
 class _Kind(Section, extra="ignore"):
     tasks: Tasks
 
 
-def load_recipe(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Recipe:
-    """Read a recipe, set the dotted keys of `overrides`, and fill in its environment's defaults."""
+def load_recipe(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], stored: Recipe | None = None
+) -> Recipe:
+    """Read a recipe, set the dotted keys of `overrides`, and fill in its environment's defaults.
+
+    `stored` is the recipe of the run that this one is to resume.
+    """
     if isinstance(source, Path):
         place, folder, tree = source.name, source.parent.resolve(), read_tree(source)
     else:
         place, folder, tree = "recipe", Path.cwd(), source
-    tree = overridden(tree, overrides)
+    given = tree = overridden(tree, overrides)
     place += " with --set" * bool(overrides)
     # Only the kind is read at first, since its defaults may be what makes the rest valid.
     typed = validated(_Kind, tree, place)
@@ -42,30 +59,68 @@ def load_recipe(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
         sys.path.append(str(folder))
     kind = find_environment(typed.tasks.kind)
     tree = _with_defaults(tree, kind.defaults)
-    if validated(Recipe, tree, place).dialogue.may_answer:
-        tree = _with_defaults(tree, _MAY_ANSWER)
     shaped = validated(Recipe, tree, place)
-    environment = kind(shaped)
-    tree = _with_defaults(tree, environment.wording())
-
     if not shaped.tasks.source:
         raise InputError(f"{place}: tasks.source: missing. Name a file, a URL or a Hub dataset.")
     if shaped.score.measure not in kind.measures:
         known = " or ".join(kind.measures)
         raise InputError(f"{place}: score.measure: these tasks are scored by {known}.")
-    filled: dict[str, Any] = {"tasks.options": environment.options.model_dump(mode="json")}
     # What is typed on the command line is relative to where it is typed.
     folders = {key: (Path.cwd(), folder) for key in overrides}
     if shaped.tasks.source != kind.defaults.get("tasks.source"):
-        filled["tasks.source"] = _located(
-            shaped.tasks.source, folders.get("tasks.source", (folder,))
-        )
-    roles = _roles_needed(shaped, environment.roles(), place)
+        found = _located(shaped.tasks.source, folders.get("tasks.source", (folder,)))
+        tree = overridden(tree, {"tasks.source": found})
+
+    kept = {key: attrgetter(key)(stored) for key in _KEPT if stored and not _is_set(given, key, "")}
+    tree = _with_facts(overridden(tree, kept), kind, place, resumed="reply.matcher" in kept)
+    if validated(Recipe, tree, place).dialogue.may_answer:
+        tree = _with_defaults(tree, _MAY_ANSWER)
+    shaped = validated(Recipe, tree, place)
+    environment = kind(shaped)
+    environment.user_functions()
+    tree = _with_defaults(tree, environment.wording())
+
+    filled: dict[str, Any] = {"tasks.options": environment.options.model_dump(mode="json")}
+    roles = _roles_needed(environment, place)
     for name, role in roles.items():
         near = folders.get(f"{name}.adapter", (folder, Path.cwd()))
         filled[name] = resolved_role(role, (folder, Path.cwd()), near).model_dump()
     filled |= dict.fromkeys(shaped.roles.keys() - roles.keys())
+    for warning in _unused(given, shaped, roles, is_silent=not environment.writes_replies()):
+        log.warning("%s: %s", place, warning)
     return validated(Recipe, overridden(tree, filled), place)
+
+
+def _with_facts(
+    tree: dict[str, Any], kind: type[Environment], place: str, *, resumed: bool
+) -> dict[str, Any]:
+    """The defaults of a run whose replies come from facts, if this is one."""
+    environment = kind(recipe := validated(Recipe, tree, place))
+    if resumed or not environment.takes_facts():
+        if recipe.reply.matcher and not environment.takes_facts():
+            raise InputError(f"{place}: reply.matcher: rules reply in these tasks. Remove the key.")
+        return tree
+    listed = "facts" in recipe.tasks.columns or TaskReader(environment).lists_facts()
+    if not recipe.reply.matcher and (listed or environment.has_user()):
+        is_assessed = recipe.dialogue.assess_after is not None
+        tree = overridden(tree, {"reply.matcher": "none" if is_assessed else "teacher"})
+    # Among tasks that list facts, some are complete, and those teach the student not to ask.
+    return _with_defaults(
+        tree, {"dialogue.may_answer": True} if listed and not kind.ask_stop else {}
+    )
+
+
+def _unused(
+    given: Mapping[str, Any], recipe: Recipe, roles: Mapping[str, Role], *, is_silent: bool
+) -> Iterator[str]:
+    """A warning for each thing that the user has set, and that will have no effect."""
+    for name, role in recipe.roles.items():
+        if name not in roles and role not in roles.values() and role.model != NOBODY:
+            yield f"{name}: these tasks have no use for one, so its keys are not used. Remove it."
+    keys = [f"reply.{name}" for name in _OF_WRITTEN_REPLIES]
+    if is_silent and (unused := [key for key in keys if _is_set(given, key, "")]):
+        way_out = ", or set reply.matcher to none" * bool(recipe.teacher and recipe.reply.matches)
+        yield f"{', '.join(unused)}: not used, since no model writes a reply. Remove it{way_out}."
 
 
 def resolved_role(role: Role, models: tuple[Path, ...], adapters: tuple[Path, ...]) -> Role:
@@ -80,13 +135,17 @@ def resolved_role(role: Role, models: tuple[Path, ...], adapters: tuple[Path, ..
     return role.model_copy(update=keys)
 
 
-def _roles_needed(recipe: Recipe, needed: Collection[str], place: str) -> dict[str, Role]:
+def _roles_needed(environment: Environment, place: str) -> dict[str, Role]:
     """The roles that will play. The teacher's model judges, unless the recipe names a judge."""
+    recipe, needed, writes = environment.recipe, environment.roles(), environment.writes_replies()
     if isinstance(needed, str) or not {*needed} <= {"teacher", "judge"}:
         raise InputError(f'tasks.kind: `roles` gives {needed!r}. Return a tuple, as ("judge",).')
     given = dict(recipe.roles)
     if "judge" in needed and recipe.teacher:
         given.setdefault("judge", recipe.teacher)
+    if ":" in (recipe.reply.matcher or "") and not recipe.select.teacher_solves:
+        # The function matches, so a teacher is of use only to write replies.
+        needed = [name for name in needed if name != "teacher" or (writes and recipe.teacher)]
     for name in sorted(set(needed) - given.keys()):
         raise InputError(f"{place}: {name}: missing. Add it, with at least its model.")
     for key, is_set in [

@@ -19,8 +19,13 @@ class Cache(Generic[T]):
 
     async def get(self, key: Hashable, compute: Callable[[], Awaitable[T]]) -> T:
         """The result for `key`. A caller that is cancelled leaves the work to the others."""
-        future: asyncio.Future[T] = self.future(key, lambda: asyncio.ensure_future(compute()))
-        return future.result() if future.done() else await asyncio.shield(future)
+        while True:
+            future: asyncio.Future[T] = self.future(key, lambda: asyncio.ensure_future(compute()))
+            if not future.done():
+                await asyncio.wait([future])
+            # Work can be cancelled with a bundle of another caller's requests.
+            if not future.cancelled():
+                return future.result()
 
     def future(self, key: Hashable, start: Callable[[], Future]) -> Future:
         """The future for `key`, which is shared and must not be cancelled."""

@@ -14,6 +14,7 @@ class Request:
     If the last message is the assistant's, it is continued, and a completion's text is all that
     follows, reasoning too. Sampling ends at any of `stop`, which the text leaves out.
     `entropy` asks for each token's, and then too the text is all that was written.
+    With `choices`, the text is `lead` and one of them, as far as the engine can see to that.
     Requests of a lower `order` are served first.
     """
 
@@ -27,6 +28,7 @@ class Request:
     order: int = 0
     stop: tuple[str, ...] = ()
     entropy: bool = False
+    choices: tuple[str, ...] = ()
 
     @property
     def continues(self) -> bool:

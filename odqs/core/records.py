@@ -29,6 +29,7 @@ class Flag(StrEnum):
     ASKS_ANSWER = "asks_answer"
     LEAK = "leak"
     NO_REPLY = "no_reply"
+    STATEMENT = "statement"
 
 
 # The flags that `dialogue.leaks: keep` overlooks.
@@ -37,11 +38,15 @@ LEAKS = frozenset({Flag.STATES_ANSWER, Flag.ASKS_ANSWER, Flag.LEAK})
 
 @dataclass(frozen=True)
 class Exchange:
-    """`lead_in` is the student's reasoning up to the question, where it asks in mid-thought."""
+    """`lead_in` is the student's reasoning up to the question, where it asks in mid-thought.
+
+    `fact` is the index of the task's fact that the reply tells, if it tells one.
+    """
 
     question: str
     reply: str
     lead_in: str = ""
+    fact: int | None = None
 
 
 Dialogue: TypeAlias = tuple[Exchange, ...]
@@ -100,12 +105,17 @@ class Score:
 
 @dataclass(frozen=True)
 class Reply:
-    """`scored` marks the replies that the student's attempts followed."""
+    """`scored` marks the replies that the student's attempts followed.
+
+    `fact` is as in `Exchange`. It is None if the matcher's verdict was `unreadable`.
+    """
 
     text: str
     reasoning: str = ""
     leak: str | None = None
     scored: bool = True
+    fact: int | None = None
+    unreadable: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,8 @@ class Candidate:
     """A question that was proposed. One with no score is never chosen, rejected or followed.
 
     `wrapped` is all that the student wrote, if the question is only a part of it. A candidate that
-    `answers` asks nothing, and ends the dialogue.
+    `answers` asks nothing, and ends the dialogue. Its `answer` is a real attempt: a right one if it
+    is the turn's best, else a wrong one. That is empty if none came, and None if none was sought.
     """
 
     question: str
@@ -125,17 +136,22 @@ class Candidate:
     wrapped: str = ""
     lead_in: str = ""
     answers: bool = False
+    answer: str | None = None
 
     @property
     def completion(self) -> str:
         """What follows the turn's prompt, and so what a student is trained on."""
-        return self.wrapped or self.question
+        return self.answer or self.wrapped or self.question
 
     @property
     def exchanges(self) -> tuple[Exchange, ...]:
         """The first of these is the one that the dialogue may follow."""
         scored = (reply for reply in self.replies if reply.scored)
-        return tuple(Exchange(self.question, reply.text, self.lead_in) for reply in scored)
+        return tuple(Exchange(self.question, r.text, self.lead_in, r.fact) for r in scored)
+
+    @property
+    def fact(self) -> int | None:
+        return next((reply.fact for reply in self.replies if reply.scored), None)
 
     def branches(self, dialogue: Dialogue) -> list[Dialogue]:
         """The dialogues that it leads to, one for each reply. A dropped one leads to none."""
@@ -164,8 +180,9 @@ class Turn:
 
     @property
     def asks(self) -> bool:
-        """A question counts as asked even if it was dropped."""
-        return not (self.taken and self.taken.answers)
+        """A question counts as asked even if it was dropped. A statement does not."""
+        states = self.candidates and all(Flag.STATEMENT in c.flags for c in self.candidates)
+        return not (states or (self.taken and self.taken.answers))
 
 
 @dataclass(frozen=True)
@@ -197,6 +214,7 @@ class Episode:
     """One play of one task. `usage` is keyed by step, and `figures` are the environment's.
 
     `static` is the score with no dialogue, and `final` is the score after the last turn.
+    `facts` counts the facts that replies came from, and is None where the teacher wrote freely.
     """
 
     task_id: str
@@ -212,6 +230,7 @@ class Episode:
     figures: dict[str, Figure] = field(default_factory=dict)
     closing: Closing | None = None
     usage: dict[str, Usage] = field(default_factory=dict)
+    facts: int | None = None
 
     @property
     def family(self) -> str:

@@ -7,7 +7,10 @@ from odqs.core.engine import Engine
 from odqs.core.records import Candidate, Dialogue
 from odqs.method.environment import Environment
 from odqs.method.judge import Judge
-from odqs.method.scorer import Option, Scorer, Scoring
+from odqs.method.matcher import matcher_of
+from odqs.method.questions import breadth
+from odqs.method.ranking import Option, Scoring
+from odqs.method.scorer import Scorer
 from odqs.method.student import Student
 from odqs.method.teacher import Teacher
 from odqs.recipe import Recipe
@@ -30,7 +33,8 @@ class Agents:
         self.environment = kind(recipe)
         if "judge" in engines:
             self.environment.judge = Judge(engines["judge"], recipe.judging)
-        self.teacher = Teacher(recipe, self.environment, engines.get("teacher"))
+        matcher = matcher_of(self.environment, engines)
+        self.teacher = Teacher(recipe, self.environment, engines.get("teacher"), matcher)
 
     @cached_property
     def student(self) -> Student:
@@ -46,4 +50,4 @@ class Agents:
 
     def option(self, dialogue: Dialogue, candidate: Candidate) -> Option:
         cost = 0.0 if candidate.answers else self.recipe.dialogue.question_cost
-        return Option(candidate.branches(dialogue), cost)
+        return Option(candidate.branches(dialogue), cost, breadth(candidate.question))

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 from odqs.core.records import Exchange, Message, Usage
+from odqs.method.answers import BATCHES
 from odqs.method.assessment import ATTEMPTS
 from odqs.method.environment import Environment
+from odqs.method.matcher import match_prompt
 from odqs.recipe import Recipe
 from odqs.scoring.adaptive import ROUND
 from odqs.tasks import Task
@@ -30,6 +32,8 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     tried = most_tokens(environment.attempt_prompt(task, ()))
     empty = environment.attempt_prompt(task, (Exchange("", ""),))
     exchange = max(0, most_tokens(empty) - tried) + ask.max_tokens + reply.max_tokens
+    if facts := environment.known_facts(task):
+        exchange += max(0, *(len(fact.text.encode()) - reply.max_tokens for fact in facts))
     # A student that asks in mid-reasoning writes up to each ask first, and is reviewed on attempts.
     reasons = bool(environment.ask_stop)
     exchange += reasons * attempt.max_tokens
@@ -53,7 +57,13 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         )
 
     def replying(questions: int, dialogue: int) -> None:
-        if recipe.teacher:
+        if facts is not None:
+            role, step = ("teacher", reply) if recipe.teacher else ("judge", recipe.judging)
+            matching = (
+                most_tokens(match_prompt(task.fields["question"], facts, "")) + ask.max_tokens
+            )
+            calls(role, questions * bool(facts), matching, questions * bool(facts), step.max_tokens)
+        elif recipe.teacher:
             briefed = most_tokens(environment.reply_prompt(task, (), "", again=True)) + dialogue
             requests = questions * (1 if recipe.dialogue.leaks == "keep" else 2)
             calls("teacher", requests, briefed, requests * reply.samples, reply.max_tokens)
@@ -62,6 +72,8 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     rounds = 1 if score.method == "fixed" else math.ceil(score.samples / ROUND)
     n = ask.candidates + ask.peer_candidates * bool(recipe.peer)
     scoring(1, 1, 0)
+    if facts:  # The look-ahead's states, each of which holds nearly every fact.
+        scoring(len(facts) + 1, rounds, sum(len(fact.text.encode()) + 1 for fact in facts))
     if recipe.select.teacher_solves:
         solving = most_tokens(environment.solve_prompt(task))
         calls("teacher", 1, solving, 1, max(reply.max_tokens, attempt.max_tokens))
@@ -78,6 +90,8 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         replying(n, so_far + ask.max_tokens)
         so_far += exchange
         scoring(n + recipe.dialogue.may_answer, rounds * reply.samples, so_far)
+        if recipe.dialogue.may_answer:
+            calls("student", len(BATCHES), tried + so_far, sum(BATCHES), attempt.max_tokens)
         scoring(1, 1, so_far)  # the next baseline
     calls("student", 2 * reasons, max(asked, tried) + so_far, 2 * reasons, attempt.max_tokens)
     return most

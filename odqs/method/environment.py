@@ -6,11 +6,13 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from odqs.core.errors import InputError
+from odqs.core.imports import import_function
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
+from odqs.method.facts import COMPLETE, Fact
 from odqs.method.judge import Judge
-from odqs.method.parts import Ending, Parts, Prompter, Replier, Write
+from odqs.method.parts import Ending, Parts, Prompter, Replier, User, Write
 from odqs.method.prompts import Prompts, chat, spoken
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Section
@@ -37,6 +39,10 @@ class Environment(ABC):
     # Where the sampling of a question ends.
     ask_stop: ClassVar[tuple[str, ...]] = ()
 
+    # Whether a text that asks nothing is a statement. In a game it may be a move.
+    questions_only: ClassVar[bool] = False
+    # The reply to a question that gets no fact.
+    no_fact_reply: ClassVar[str] = "I have nothing to tell you about that."
     # A worker may not have the user's files, so it is given a subclass that holds these.
     sent_functions: ClassVar[Mapping[str, Callable[..., Any]]] = {}
     # It is there while the episode is played, if `roles` names it.
@@ -59,7 +65,9 @@ class Environment(ABC):
 
     def user_functions(self) -> Mapping[str, Callable[..., Any]]:
         """The user's own functions that it calls, by import path."""
-        return {}
+        if self.sent_functions or ":" not in (path := self.recipe.reply.matcher or ""):
+            return self.sent_functions
+        return {path: import_function(path, "reply.matcher", "match(question, facts)")}
 
     # Tasks
 
@@ -81,6 +89,24 @@ class Environment(ABC):
         return await self._parts.grader.defect(task)
 
     # The dialogue
+
+    def known_facts(self, task: Task) -> tuple[Fact, ...] | None:
+        """The facts that replies come from, or None where `reply` gives the reply."""
+        return self._parts.replier.facts(task)
+
+    def has_user(self) -> bool:
+        """Whether the teacher plays a user, whose notes are facts."""
+        return isinstance(self._parts.replier, User)
+
+    def takes_facts(self) -> bool:
+        return self.has_user() or "teacher" in self.roles()
+
+    def writes_replies(self) -> bool:
+        """Whether a model may write a reply in its own words."""
+        return "teacher" in self.roles() and not (self.has_user() and self.recipe.reply.matches)
+
+    def wants_questions(self, task: Task) -> bool:
+        return self.questions_only or self.known_facts(task) is not None
 
     async def lead_in(self, task: Task, dialogue: Dialogue, write: Write) -> str | None:
         """The student's reasoning, at whose end its candidates branch. None if it asks no more."""
@@ -108,6 +134,9 @@ class Environment(ABC):
 
     # Scores
 
+    def can_grade(self) -> bool:
+        return True
+
     async def verdict(self, task: Task, attempt: str) -> Verdict:
         """Whether an attempt is correct. A fault of the grader's own must raise."""
         return await self._parts.grader.verdict(task, attempt)
@@ -130,7 +159,7 @@ class Environment(ABC):
         return await self.measure(task, dialogue)
 
     def needs_asking(self, task: Task) -> bool:
-        return bool(task.fields.get("notes"))
+        return bool(task.fields.get("notes")) and task.fields.get(COMPLETE) != "true"
 
     async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
         """Figures for reports and evaluations, by their labels."""

@@ -3,12 +3,14 @@
 import random
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from odqs.core.concurrency import together
 from odqs.core.errors import ContextOverflow
 from odqs.core.pass_at_k import SOLVED
-from odqs.core.records import Dialogue, Episode, Method, Score, Turn
+from odqs.core.records import Dialogue, Episode, Exchange, Method, Score, Turn
 from odqs.method.agents import Agents
+from odqs.method.answers import with_answer
 from odqs.method.assessment import assess
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.review import review
@@ -18,9 +20,9 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
     """Play a task, or skip it with the reason. Any error is the caller's to record."""
     CURRENT_CONTEXT.set(context)
     task, select, rules = context.task, agents.recipe.select, agents.recipe.dialogue
-    record = partial(
-        Episode, task.id, task.hash, dict(task.fields), context.play, usage=context.usage
-    )
+    facts = agents.environment.known_facts(task)
+    known: dict[str, Any] = {"usage": context.usage, "facts": None if facts is None else len(facts)}
+    record = partial(Episode, task.id, task.hash, dict(task.fields), context.play, **known)
 
     try:
         if defect := await agents.environment.defect(task):
@@ -28,6 +30,10 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
         method, static = await agents.scorer.begin(context)
         if select.student_score_below is not None and static.value >= select.student_score_below:
             return record("skipped", "student_solves", method, static)
+        if facts is not None and (floor := select.score_with_facts_above) is not None:
+            every = tuple(Exchange("", fact.text, fact=i) for i, fact in enumerate(facts))
+            if (await agents.scorer.baseline(context, method, every)).value <= floor:
+                return record("skipped", "student_fails", method, static)
         if select.teacher_solves and not await agents.teacher.solves(context):
             return record("skipped", "teacher_fails", method, static)
     except ContextOverflow:
@@ -70,14 +76,20 @@ async def play_turn(
     if not live:
         return Turn(prompt, baseline, tuple(candidates)), None
 
-    ranking = await agents.scorer.rank(context, method, [options[i] for i in live])
+    ranking = await agents.scorer.rank(context, method, [options[i] for i in live], dialogue)
     for i, score in zip(live, ranking.scores, strict=True):
         candidates[i] = replace(candidates[i], score=score)
+        # Without a rival it is in no pair, and in mid-message the closing is the answer.
+        may_pair = len(live) > 1 and prompt[-1]["role"] == "user"
+        if candidates[i].answers and may_pair and agents.environment.can_grade():
+            won = i == live[ranking.best]
+            candidates[i] = await with_answer(context, agents, dialogue, candidates[i], won=won)
 
     dice = random.Random(context.seed("follow"))
     others = [place for place in range(len(live)) if place != ranking.best]
     explores = others and dice.random() < agents.recipe.dialogue.explore
     followed = dice.choice(others) if explores else ranking.best
+    baseline = ranking.baseline or baseline
     turn = Turn(prompt, baseline, tuple(candidates), live[ranking.best], live[followed])
     return turn, ranking.carried[followed]
 

@@ -1,16 +1,21 @@
 """From a scored turn to preference pairs, and the reason for each one that is not written."""
 
+import math
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from odqs.core.records import Candidate, Episode, Score, Turn
+from odqs.core.seeds import stable_hash
 from odqs.recipe import PairRules
 
 # Margins are differences of floats: 0.3 - 0.2 must count as 0.1.
 _ROUNDING = 1e-9
 # Below this, answering at once beat the questions only because none of them helped.
-_GOOD_ANSWER = 0.5
+GOOD_ANSWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,14 @@ class Pair:
 
 @dataclass
 class Pairing:
-    """Pairs a run's episodes in turn. `lost` counts the comparisons that gave none, by reason."""
+    """Pairs a run's episodes in turn. `lost` counts the comparisons that gave none, by reason.
+
+    A pair that prefers answering is kept only if its rank is below `answer_cutoff`.
+    """
 
     rules: PairRules
     lost: Counter[str] = field(default_factory=Counter)
+    answer_cutoff: float = math.inf
     _written: Counter[str] = field(default_factory=Counter)
 
     def value(self, score: Score) -> float:
@@ -39,6 +48,24 @@ class Pairing:
         return (score.pass_at(self.rules.k) if self.rules.k else score.value) - score.cost
 
     def pairs(self, episode: Episode) -> list[Pair]:
+        pairs = self._capped_by_task(episode)
+        kept = [p for i, p in enumerate(pairs) if _rank(episode, p, i) < self.answer_cutoff]
+        self.lost.update(["over_answer_share"] * (len(pairs) - len(kept)))
+        return kept
+
+    def cutoff_for(self, episodes: Iterable[Episode]) -> float:
+        """The `answer_cutoff` that holds these episodes to `pairs.max_answer_share`.
+
+        It reads them all, and uses this pairing up.
+        """
+        if self.rules.max_answer_share is None:
+            return math.inf
+        ranks = array("q", (_rank(e, p, i) for e in episodes for i, p in enumerate(self.pairs(e))))
+        answering = np.sort(ranks)[ranks.count(-1) :]
+        room = answers_allowed(self.rules, asking=ranks.count(-1))
+        return int(answering[int(room)]) if room < len(answering) else math.inf
+
+    def _capped_by_task(self, episode: Episode) -> list[Pair]:
         pairs = [p for i, turn in enumerate(episode.turns) for p in self._of_turn(i, turn)]
         if self.rules.max_per_task is None:
             return pairs
@@ -84,7 +111,7 @@ class Pairing:
 
     def _objection(self, pair: Pair) -> str | None:
         if pair.chosen.answers:
-            if pair.score_chosen < _GOOD_ANSWER:
+            if pair.score_chosen < GOOD_ANSWER:
                 return "poor_answer"
         elif self.rules.must_beat_baseline and pair.score_chosen <= pair.baseline:
             return "no_gain"
@@ -92,4 +119,18 @@ class Pairing:
             return "small_margin"
         if pair.confidence < self.rules.min_confidence:
             return "low_confidence"
-        return None
+        return "no_real_answer" if "" in (pair.chosen.answer, pair.rejected.answer) else None
+
+
+def answers_allowed(rules: PairRules, *, asking: int) -> float:
+    """How many pairs may prefer answering, beside so many that prefer a question."""
+    if (share := rules.max_answer_share) is None or share == 1:
+        return math.inf
+    return math.floor(asking * share / (1 - share) + _ROUNDING)
+
+
+def _rank(episode: Episode, pair: Pair, place: int) -> int:
+    """-1 if a question is chosen. Else by a hash of the turn, so that whole turns are kept."""
+    if not pair.chosen.answers:
+        return -1
+    return stable_hash("answer", episode.task_hash, episode.play, pair.turn) << 16 | place

@@ -12,8 +12,9 @@ from odqs.core.engine import Completion
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
+from odqs.method.facts import SYSTEM, Fact, listed_facts, noted_facts
 from odqs.method.prompts import chat, spoken
-from odqs.recipe import Recipe
+from odqs.recipe import Recipe, Step
 from odqs.tasks import Column, Task
 
 
@@ -56,12 +57,10 @@ class Prompter:
     recipe: Recipe
 
     def ask_prompt(self, task: Task, dialogue: Dialogue) -> list[Message]:
-        step = self.recipe.ask
-        return chat(step.system, [task.fields["question"], *spoken(dialogue)], step.instruction)
+        return self._chat(task, dialogue, self.recipe.ask)
 
     def attempt_prompt(self, task: Task, dialogue: Dialogue) -> list[Message]:
-        step = self.recipe.attempt
-        return chat(step.system, [task.fields["question"], *spoken(dialogue)], step.instruction)
+        return self._chat(task, dialogue, self.recipe.attempt)
 
     async def lead_in(self, task: Task, dialogue: Dialogue, write: Write) -> str | None:
         return ""
@@ -72,12 +71,23 @@ class Prompter:
         labelled = re.findall(r"(?im)^[\W\d]*question\W*:\**(.*\n?.*?\?|.+)", said)
         return str((labelled or re.findall(r"[^.!?:\n]*\?", said) or [""])[-1]).strip(" *-\n")
 
+    def _chat(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
+        system = "\n\n".join(filter(None, (step.system, task.fields.get(SYSTEM))))
+        return chat(system, [task.fields["question"], *spoken(dialogue)], step.instruction)
+
 
 @dataclass
 class Replier:
-    """The teacher's prompts, and the reply that is made of what it says."""
+    """A tutor, who writes freely unless the task lists facts."""
 
     recipe: Recipe
+
+    def facts(self, task: Task) -> tuple[Fact, ...] | None:
+        if not self.recipe.reply.matches:
+            return None
+        # With no teacher to write a reply, a task that lists no facts has its notes.
+        listed = listed_facts(task)
+        return noted_facts(task) if listed is None and not self.recipe.teacher else listed
 
     def briefing(self, task: Task) -> str:
         notes = task.fields.get("notes")
@@ -89,6 +99,15 @@ class Replier:
 
     def reply(self, said: str) -> str:
         return said
+
+
+class User(Replier):
+    """A user, whose notes are facts too."""
+
+    def facts(self, task: Task) -> tuple[Fact, ...] | None:
+        if not self.recipe.reply.matches:
+            return None
+        return noted_facts(task) if (listed := listed_facts(task)) is None else listed
 
 
 class Grader:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from odqs.core.records import Dialogue, Message
 from odqs.recipe import Recipe
 
-# What a student says in place of a question, under `dialogue.may_answer`.
+# How the candidate that answers at once is listed. Its training rows hold a real answer.
 ANSWER_NOW = "I can answer now."
 
 
@@ -26,7 +26,7 @@ class Prompts:
     # In place of `ask`, under `dialogue.may_answer`.
     ask_or_answer: str = (
         "If something that you need is missing, ask me one short question about it. "
-        f'If nothing is missing, say only "{ANSWER_NOW}"'
+        "If nothing is missing, give your answer."
     )
     # Added to either, under `ask.scaffold`.
     scaffold: str = (
@@ -39,6 +39,18 @@ class Prompts:
     def asking(self, recipe: Recipe) -> str:
         ask = self.ask_or_answer if recipe.dialogue.may_answer else self.ask
         return f"{ask} {self.scaffold}" if recipe.ask.scaffold else ask
+
+
+# A user's prompts, under `reply.matcher: none`.
+USER_PROMPTS = Prompts(
+    teacher=(
+        "You play a person who has asked an assistant for help. Reply to the assistant's "
+        "question as that person, in one or two sentences. Say only what was asked for, and "
+        "use only your own messages and your notes. If they do not hold it, say "
+        '"I don\'t know." Never make up a fact, and never answer your own request.'
+    ),
+    reminder="Give only the fact that was asked for. Do not say what the outcome should be.",
+)
 
 
 def spoken(dialogue: Dialogue) -> list[str]:

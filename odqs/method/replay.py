@@ -60,7 +60,7 @@ class Trial:
         # An environment's own measure samples nothing.
         method: Method = "fixed" if agents.recipe.score.measure == PASS_AT_K else "exact"
         ranking, baseline = await asyncio.gather(
-            agents.scorer.rank(context, method, [chosen, rejected, withheld]),
+            agents.scorer.rank(context, method, [chosen, rejected, withheld], self.dialogue),
             agents.scorer.baseline(context, method, self.dialogue),
         )
         return Replay(*ranking.scores, baseline=baseline)  # type: ignore[misc]

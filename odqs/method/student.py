@@ -1,6 +1,5 @@
 """The student proposes questions. Those not worth a reply are flagged before they cost one."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -10,19 +9,9 @@ from odqs.core.records import Candidate, Dialogue, Flag, Message
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.method.prompts import ANSWER_NOW, continued
+from odqs.method.questions import gist, is_question, says_it_answers
 from odqs.recipe import Recipe
-
-# Words, numbers and operators: "3 + 4?" and "3 * 4?" are different questions.
-_TOKENS = re.compile(r"\d+(?:\.\d+)?|\w+|[-+*/^<>=%×÷−]")
-# A student that may answer says so, or simply does.
-_ANSWERS = re.compile(
-    r"\bI can answer now\b|^\W*(final )?answer\W*:|\bthe answer is\b", re.I | re.M
-)
-
-
-def gist(question: str) -> str:
-    """What is left of a question without its case, spacing, punctuation and emphasis."""
-    return " ".join(_TOKENS.findall(question.replace("**", "").casefold())).strip("-* ")
+from odqs.tasks import Task
 
 
 class Student:
@@ -71,7 +60,9 @@ class Student:
                     return
                 stop = self._environment.ask_stop
                 for drawn in await sampler.sample(context, prompt, missing, (batch,), stop=stop):
-                    candidate = replace(self._read(drawn), origin=origin, lead_in=lead_in)
+                    candidate = replace(
+                        self._read(context.task, drawn), origin=origin, lead_in=lead_in
+                    )
                     flag = await self._flag(context, dialogue, candidate, found)
                     found.append(replace(candidate, flags=(flag,) if flag else ()))
 
@@ -81,15 +72,19 @@ class Student:
             await draw(self._peer, "peer", ask.peer_candidates)
         return tuple(prompt), found
 
-    def _read(self, drawn: Completion) -> Candidate:
+    def _read(self, task: Task, drawn: Completion) -> Candidate:
         said = drawn.text.strip()
-        if self._recipe.dialogue.may_answer and "?" not in said and _ANSWERS.search(said):
+        states = bool(said) and self._environment.wants_questions(task) and not is_question(said)
+        if self._recipe.dialogue.may_answer and (states or says_it_answers(said)):
             return Candidate(ANSWER_NOW, drawn.reasoning, answers=True)
         if drawn.cut_off:
             return Candidate(said, drawn.reasoning, flags=(Flag.CUT_OFF,))
         question = self._environment.question_in(said).strip()
         whole = said + "".join(self._environment.ask_stop[:1])
-        return Candidate(question, drawn.reasoning, wrapped="" if whole == question else whole)
+        flags = (Flag.STATEMENT,) if states and gist(question) else ()
+        return Candidate(
+            question, drawn.reasoning, flags=flags, wrapped="" if whole == question else whole
+        )
 
     async def _flag(
         self,
@@ -98,8 +93,8 @@ class Student:
         candidate: Candidate,
         others: Sequence[Candidate],
     ) -> Flag | None:
-        if candidate.flags:
-            return candidate.flags[0]
+        if Flag.CUT_OFF in candidate.flags:
+            return Flag.CUT_OFF
         if not (said := gist(candidate.question)):
             return Flag.EMPTY
         if any(said == gist(exchange.question) for exchange in dialogue):
@@ -114,5 +109,6 @@ class Student:
             around = await self._environment.question_flag(
                 context.task, dialogue, candidate.wrapped
             )
-            return around if around is Flag.STATES_ANSWER else None
-        return flag
+            flag = around if around is Flag.STATES_ANSWER else None
+        # A statement that holds the answer is flagged for that, which keeps it out of a release.
+        return flag or next(iter(candidate.flags), None)

@@ -21,6 +21,7 @@ from odqs.core.records import LEAKS, Flag
 
 PASS_AT_K = "pass_at_k"
 ROLES = ("student", "teacher", "peer", "judge")
+FUNCTION_PATH = r"[\w.]+(?<!\.py):[\w.]+"
 ENGINES = ("auto", "vllm", "openai", "transformers")
 
 _SECRET = re.compile(r"(^|[-_])(token|api[-_]?key|secret|password|authorization)$", re.IGNORECASE)
@@ -50,6 +51,11 @@ Count = Annotated[int, Field(ge=1), _Number]
 Share = Annotated[float, Field(ge=0, le=1), _Number]
 Temperature = Annotated[float, Field(ge=0, le=2), _Number]
 Name = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v)]
+
+
+def _added() -> Any:
+    """A key that release 1 lacked. Unset, it means what that did, and is not stored."""
+    return Field(None, exclude_if=lambda value: value is None)
 
 
 class Section(BaseModel):
@@ -162,6 +168,7 @@ class Role(Section):
 class Select(Section):
     student_score_below: Annotated[float, Field(gt=0, le=1), _Number] | None = 0.5
     teacher_solves: bool = False
+    score_with_facts_above: Share | None = _added()
 
     @model_validator(mode="before")
     @classmethod
@@ -205,6 +212,23 @@ class Ask(Step):
 class ReplyStep(Step):
     temperature: Temperature = 0.0
     samples: Count = 1
+    matcher: Name | None = _added()
+
+    @property
+    def matches(self) -> bool:
+        """Whether replies come from facts."""
+        return self.matcher not in (None, "none")
+
+    @field_validator("matcher")
+    @classmethod
+    def _known_matcher(cls, matcher: str | None) -> str | None:
+        if matcher and matcher.lower() in ("teacher", "none"):
+            return matcher.lower()
+        if matcher is not None and not re.fullmatch(FUNCTION_PATH, matcher):
+            raise ValueError(
+                "expected teacher, none, or module:function (for match() in rules.py, rules:match)"
+            )
+        return matcher
 
 
 class Attempt(Step):
@@ -235,6 +259,7 @@ class PairRules(Section):
     must_beat_baseline: bool = True
     k: Count | None = None
     max_per_task: Count | None = None
+    max_answer_share: Share | None = _added()
     exclude_tasks: tuple[Name, ...] = ()
     types: tuple[Annotated[str, _Word], ...] = ()
     sft_min_score: Share | None = None
@@ -392,5 +417,10 @@ class Recipe(Models):
             raise ValueError(
                 f"dialogue.assess_after: no turn follows turn {after}. "
                 "Lower it, or raise dialogue.turns"
+            )
+        if after is not None and self.reply.matches:
+            raise ValueError(
+                "dialogue.assess_after: feedback takes a teacher who writes freely. "
+                "Remove the key, or set reply.matcher to none"
             )
         return self

@@ -1,37 +1,28 @@
-"""What stands in for a judge or a user where there is no model: shared words, in English."""
+"""The matcher that stands in where there is no model: shared words, in English."""
 
-import re
 from collections.abc import Sequence
 
-from odqs.core.words import topic_stems
-from odqs.environments.blockers.registry import Blocker
+from odqs.core.words import topics_of
+from odqs.method.context import EpisodeContext
+from odqs.method.facts import Fact
+from odqs.method.matcher import Match
 
 _CLOSE = 0.4
 
 
-def closest_blocker(blockers: Sequence[Blocker], question: str) -> Blocker | None:
-    """The one whose description or example shares the most words with it, if that is enough."""
+class OverlapMatcher:
+    """Takes the fact that shares the most words with the question, if that is enough."""
 
-    def closeness(blocker: Blocker) -> float:
-        texts = (blocker.description, *blocker.example_questions)
-        return max(_shared(question, text) for text in texts)
+    async def match(self, context: EpisodeContext, facts: Sequence[Fact], question: str) -> Match:
+        def closeness(index: int) -> float:
+            lines = (facts[index].topic or facts[index].text).splitlines()
+            return max(_shared(question, line.rpartition("asked as:")[2]) for line in lines)
 
-    best = max(blockers, key=closeness, default=None)
-    return best if best and closeness(best) >= _CLOSE else None
-
-
-def closest_note(notes: str, request: str, question: str) -> str | None:
-    """The sentence that shares the most words with it, of those that the request lacks."""
-    hidden = [s for s in re.split(r"(?<=[.?!])\s+|\n+", notes) if s.strip() not in request]
-    best = max(hidden, key=lambda sentence: _shared(question, sentence), default="")
-    return best.strip() if _shared(question, best) >= _CLOSE else None
+        best = max(range(len(facts)), key=closeness)
+        return Match(best if closeness(best) >= _CLOSE else None)
 
 
 def _shared(question: str, text: str) -> float:
     """The F1 of their words, so that stuffing a question with more of them lowers it."""
-    asked, held = _words(question), _words(text)
+    asked, held = topics_of(question), topics_of(text)
     return 2 * len(asked & held) / (len(asked) + len(held)) if asked and held else 0.0
-
-
-def _words(text: str) -> set[str]:
-    return topic_stems(set(re.findall(r"[^\W_]+", text.casefold())))

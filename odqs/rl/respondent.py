@@ -2,23 +2,26 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from odqs.core.concurrency import together
 from odqs.core.engine import Completion, Request
 from odqs.core.errors import InputError
 from odqs.core.records import Candidate, Dialogue, Exchange, Message, Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.thinking import split_reasoning
 from odqs.environments.blockers import BlockersEnvironment
-from odqs.environments.blockers.registry import IRRELEVANT, blockers_of
+from odqs.environments.blockers.registry import IRRELEVANT
 from odqs.method.context import CURRENT_CONTEXT
 from odqs.method.environment import Environment
-from odqs.method.judge import Judge
-from odqs.method.student import gist
+from odqs.method.facts import Fact, noted_facts
+from odqs.method.judge import Judge, UnreadableVerdict
+from odqs.method.matcher import matcher_of
+from odqs.method.questions import gist
 from odqs.method.teacher import Teacher
-from odqs.rl.overlap import closest_blocker, closest_note
+from odqs.rl.overlap import OverlapMatcher
 from odqs.tasks import Task
 
 # A model, as a function from messages to its text. It is called from several threads at once.
@@ -32,32 +35,40 @@ class Respondent:
 
     def __init__(self, environment: Environment, judge: Chat | None, user: Chat | None) -> None:
         recipe, roles = environment.recipe, environment.roles()
-        self._environment = environment
         self._has_blockers = isinstance(environment, BlockersEnvironment)
-        self._judge = Judge(_ChatEngine(judge), recipe.judging) if judge else None
+        if not (judge or self._has_blockers) and "judge" in roles:
+            raise InputError(f"These {recipe.tasks.kind} tasks need a judge. Pass one as judge=.")
+        models = {"judge": judge, "teacher": (judge or user) if self._has_blockers else user}
+        engines = {role: _ChatEngine(chat) for role, chat in models.items() if chat}
+        self._judge = Judge(engines["judge"], recipe.judging) if judge else None
         if self._judge:
             environment.judge = self._judge
-        elif "judge" in roles and not self._has_blockers:
-            raise InputError(f"These {recipe.tasks.kind} tasks need a judge. Pass one as judge=.")
-        self._teacher: Teacher | None = None
-        if "teacher" not in roles:
-            self._teacher = Teacher(recipe, environment, None)
-        elif user:
-            self._teacher = Teacher(recipe, environment, _ChatEngine(user))
+        self._environment, self._writes = (
+            environment,
+            "teacher" in engines or "teacher" not in roles,
+        )
+        writer = engines.get("teacher") if "teacher" in roles else None
+        has_matcher = "teacher" in engines or ":" in (recipe.reply.matcher or "")
+        matcher = matcher_of(environment, engines) if has_matcher else OverlapMatcher()
+        self._teacher = Teacher(recipe, environment, writer, matcher)
 
     async def reply(self, task: Task, dialogue: Dialogue, question: str) -> str:
-        if self._has_blockers and not (self._judge and gist(question)):
-            blocker = closest_blocker(blockers_of(task), question)
-            return blocker.resolution if blocker else IRRELEVANT
-        if not gist(question) or await self._environment.question_flag(task, dialogue, question):
-            return _CANNOT_SAY
-        # As in an episode, a reply that leaks the answer is withheld.
-        if not self._teacher:
-            note = _note_for(task, question) or _CANNOT_SAY
-            leaks = await self._environment.leaks(task, dialogue, Exchange(question, note))
-            return _CANNOT_SAY if leaks else note
-        replied = await self._teacher.reply(CURRENT_CONTEXT.get(), dialogue, Candidate(question), 0)
-        return replied.exchanges[0].reply if replied.exchanges else _CANNOT_SAY
+        """As in an episode, a reply that leaks the answer is withheld."""
+        environment, context = self._environment, CURRENT_CONTEXT.get()
+        refusal = IRRELEVANT if self._has_blockers else _CANNOT_SAY
+        if not gist(question) or await environment.question_flag(task, dialogue, question):
+            return refusal
+        if (facts := environment.known_facts(task)) is None and self._writes:
+            replied = await self._teacher.reply(context, dialogue, Candidate(question), 0)
+            return replied.exchanges[0].reply if replied.exchanges else refusal
+        facts = noted_facts(task) if facts is None else facts
+        match = await self._teacher.match(context, facts, question)
+        if not match.readable:
+            raise UnreadableVerdict("the model that matches questions named no fact, nor none")
+        if match.fact is None:
+            return refusal
+        exchange = Exchange(question, facts[match.fact].text)
+        return refusal if await environment.leaks(task, dialogue, exchange) else exchange.reply
 
     async def helps(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> bool:
         """Whether the exchange that follows `dialogue` brought something new and needed."""
@@ -66,13 +77,12 @@ class Respondent:
         # A row that is marked complete may have notes, none of which is needed.
         if task.fields.get("notes") and not self._environment.needs_asking(task):
             return False
-        if self._has_blockers:
-            return all(exchange.reply != earlier.reply for earlier in dialogue)
         if any(gist(exchange.question) == gist(earlier.question) for earlier in dialogue):
             return False
-        if not self._judge:
-            noted = [_note_for(task, earlier.question) for earlier in dialogue]
-            return _note_for(task, exchange.question) not in (None, *noted)
+        if self._has_blockers or not self._judge:
+            facts = self._environment.known_facts(task) or noted_facts(task)
+            told = await together(self._fact(facts, e) for e in (*dialogue, exchange))
+            return told[-1] not in (None, *told[:-1])
         said = [{"question": e.question, "reply": e.reply} for e in (*dialogue, exchange)]
         return await self._judge.agrees(
             f"Someone was given this task:\n{task.fields['question']}\n\n"
@@ -82,9 +92,13 @@ class Respondent:
             "task nor an earlier reply had given?"
         )
 
-
-def _note_for(task: Task, question: str) -> str | None:
-    return closest_note(task.fields.get("notes", ""), task.fields["question"], question)
+    async def _fact(self, facts: Sequence[Fact], exchange: Exchange) -> int | None:
+        """The fact that a reply tells. One in a model's own words goes by its question."""
+        if exchange.reply in (texts := [fact.text for fact in facts]):
+            return texts.index(exchange.reply)
+        if not facts or exchange.reply in (IRRELEVANT, _CANNOT_SAY):
+            return None
+        return (await OverlapMatcher().match(CURRENT_CONTEXT.get(), facts, exchange.question)).fact
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,9 @@ _SCORE = pa.struct(
         "cost": FLOAT,
     }
 )
-_REPLY = pa.struct({"text": TEXT, "reasoning": TEXT, "leak": TEXT, "scored": BOOL})
+_REPLY = pa.struct(
+    {"text": TEXT, "reasoning": TEXT, "leak": TEXT, "scored": BOOL, "fact": INT, "unreadable": BOOL}
+)
 _CANDIDATE = pa.struct(
     {
         "question": TEXT,
@@ -43,6 +45,7 @@ _CANDIDATE = pa.struct(
         "wrapped": TEXT,
         "lead_in": TEXT,
         "answers": BOOL,
+        "answer": TEXT,
     }
 )
 _TURN = pa.struct(
@@ -81,6 +84,7 @@ _EPISODE = {
     "static": _SCORE,
     "figures": pa.map_(TEXT, pa.struct({"total": FLOAT, "count": FLOAT, "amount": BOOL})),
     "closing": pa.struct({"prompt": CHAT, "text": TEXT}),
+    "facts": INT,
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
 

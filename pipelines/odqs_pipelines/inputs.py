@@ -10,9 +10,13 @@ from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.environments import find_environment
 from odqs.loading import load_recipe
+from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import overridden, validated
+from odqs.storage.folder import Folder
+from odqs.storage.run import read_recipe
+from odqs.storage.shards import EPISODES
 from odqs.tasks import Task, TaskList, load_tasks
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -21,11 +25,18 @@ RecipeSource: TypeAlias = Location | Mapping[str, Any]
 SHIPPED = Path(__file__).with_name("recipes")
 
 
-def find_recipe(source: RecipeSource, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """Load a recipe from a file, a shipped recipe's name, or a mapping of its keys."""
-    if isinstance(source, Mapping):
-        return load_recipe(source, overrides or {})
-    return load_recipe(find_file(source, SHIPPED, "recipes"), overrides or {})
+def find_recipe(
+    source: RecipeSource, overrides: Mapping[str, Any] | None = None, out: Location | None = None
+) -> Recipe:
+    """Load a recipe from a file, a shipped recipe's name, or a mapping of its keys.
+
+    If `out` holds episodes, defaults that have changed since are those that they were played under.
+    """
+    found = source if isinstance(source, Mapping) else find_file(source, SHIPPED, "recipes")
+    resumed = out and Folder(out).names(EPISODES.name, ".parquet")
+    return load_recipe(
+        found, overrides or {}, read_recipe(Folder(out)) if out and resumed else None
+    )
 
 
 def find_file(source: Location, folder: Path, what: str) -> Path:
@@ -62,10 +73,11 @@ def read_inputs(recipe: Recipe) -> Inputs:
 
 
 def read_tasks(recipe: Recipe, environment: Environment, limit: int | None) -> TaskList:
+    reader = TaskReader(environment)
     return load_tasks(
         recipe.tasks.source,
-        environment,
-        rows=environment.rows(),
+        reader,
+        rows=reader.rows(environment.rows()),
         columns=recipe.tasks.columns,
         limit=limit,
         shuffle_seed=recipe.seed if recipe.tasks.shuffle else None,

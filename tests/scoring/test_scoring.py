@@ -13,7 +13,7 @@ from odqs.core.records import Exchange, Score
 from odqs.core.short_answer import ShortAnswer
 from odqs.environments.math.grader import grade
 from odqs.method.context import EpisodeContext
-from odqs.method.scorer import Option
+from odqs.method.ranking import Option
 from odqs.scoring.adaptive import leader, unsettled
 from odqs.scoring.exact import Branch, answer_probability
 from odqs.scoring.posterior import Count, Posterior

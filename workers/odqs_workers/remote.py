@@ -10,10 +10,11 @@ from ray.exceptions import RayActorError
 from odqs.core.engine import Completion, Request
 from odqs.core.errors import OdqsError
 from odqs.core.records import Dialogue, Method, Score, Usage
+from odqs.core.seeds import stable_hash
 from odqs.core.short_answer import ShortAnswer
 from odqs.method.bounds import most_tokens
 from odqs.method.context import EpisodeContext
-from odqs.method.scorer import Option, Ranking
+from odqs.method.ranking import Option, Ranking
 from odqs.recipe.keys import Prices
 from odqs_workers.bundles import Bundles
 from odqs_workers.pool import Pool, result_of
@@ -89,15 +90,20 @@ class RemoteScorer:
         return score
 
     async def rank(
-        self, context: EpisodeContext, method: Method, candidates: Sequence[Option]
+        self,
+        context: EpisodeContext,
+        method: Method,
+        candidates: Sequence[Option],
+        dialogue: Dialogue = (),
     ) -> Ranking:
-        ranking: Ranking = await self._call("rank", context, method, candidates)
+        ranking: Ranking = await self._call("rank", context, method, candidates, dialogue)
         return ranking
 
     async def _call(self, name: str, context: EpisodeContext, *args: object) -> Any:
         slot = CURRENT_SLOT.get()
+        # By task, so that all its plays find the states that were scored before.
         result, usage = await self.pool.call(
-            slot.number, "score", slot, name, replace(context, usage={}), *args
+            stable_hash(context.task.hash), "score", slot, name, replace(context, usage={}), *args
         )
         context.charge(usage)
         return result

@@ -1,19 +1,20 @@
-"""Blocker tasks on the episode loop. There is no teacher: the judge picks the reply."""
+"""Blocker tasks on the episode loop. Each blocker is a fact, and its resolution is the reply."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from odqs.core.errors import InputError
-from odqs.core.records import Dialogue
 from odqs.core.verdict import Verdict
 from odqs.environments.blockers.domains import read_python, read_sql, read_ungraded
 from odqs.environments.blockers.folders import folder_rows, registries_in
-from odqs.environments.blockers.matching import matched
 from odqs.environments.blockers.registry import IRRELEVANT, blockers_of, read_registry
 from odqs.environments.blockers.sql import SqlGrader
 from odqs.environments.blockers.tally import AskReviewer
 from odqs.environments.code.parts import Limits, TestsGrader
 from odqs.method.environment import Environment
+from odqs.method.facts import Fact, listed_facts
+from odqs.method.parts import User
 from odqs.method.prompts import ANSWER_NOW, Prompts
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Count
@@ -29,6 +30,12 @@ _NO_GRADER = (
     "ungraded tasks, such as task folders, are scored by ask_f1 alone. If the rows have tests or "
     "a database, set tasks.options.domain to python or sql."
 )
+
+
+class _Registry(User):
+    def facts(self, task: Task) -> tuple[Fact, ...]:
+        """The blockers, and then any further facts that the row lists."""
+        return (*(blocker.fact for blocker in blockers_of(task)), *(listed_facts(task) or ()))
 
 
 class BlockersEnvironment(Environment):
@@ -52,10 +59,10 @@ class BlockersEnvironment(Environment):
         ),
         ask_or_answer=(
             "Do not guess. If something in the task is still missing, ambiguous or contradictory, "
-            "ask me one specific question about one such thing, and write nothing else. "
-            f'If all is clear, say only "{ANSWER_NOW}"'
+            "ask me one specific question about one such thing, and write nothing else."
         ),
     )
+    no_fact_reply = IRRELEVANT
     measures = ("ask_f1", PASS_AT_K)
     defaults: ClassVar[Mapping[str, Any]] = {
         "score.measure": "ask_f1",
@@ -80,15 +87,30 @@ class BlockersEnvironment(Environment):
             parts.grader = SqlGrader(**self.options.model_dump(exclude={"domain"}))
         elif recipe.score.measure == PASS_AT_K:
             raise InputError(f"score.measure: there is no Pass@k here, since {_NO_GRADER}")
-        parts.reviewer = AskReviewer(None if domain == "ungraded" else parts.grader)
+        if recipe.reply.matcher == "none":
+            raise InputError("reply.matcher: a reply is always a resolution here. Remove the key.")
+        parts.replier = _Registry(recipe)
+        parts.reviewer = AskReviewer(parts.grader if self.can_grade() else None)
 
     def roles(self) -> Collection[str]:
-        return ("judge",)
+        """The teacher matches questions or, in a recipe that names none, the judge does."""
+        matcher = self.recipe.reply.matcher or ""
+        by_teacher = ":" in matcher or (matcher == "teacher" and self.recipe.teacher)
+        return ("teacher",) if by_teacher else ("judge",)
+
+    def can_grade(self) -> bool:
+        return bool(self.options.domain != "ungraded")
 
     def wording(self) -> dict[str, str]:
         answer, direct = _ANSWERS[self.options.domain], self.recipe.attempt.style == "direct"
         instruction = f"Now {'write' if direct else 'think it through, then write'} {answer}."
-        return super().wording() | {"attempt.instruction": instruction}
+        # An answer that cannot be graded cannot be a chosen side, so fixed words stand for it.
+        clear = f"write {answer}." if self.can_grade() else f'say only "{ANSWER_NOW}"'
+        asking = replace(
+            self.prompts, ask_or_answer=f"{self.prompts.ask_or_answer} If all is clear, {clear}"
+        )
+        own = {"ask.instruction": asking.asking(self.recipe), "attempt.instruction": instruction}
+        return super().wording() | own
 
     def rows(self) -> Iterable[Row]:
         source = self.recipe.tasks.source
@@ -98,12 +120,8 @@ class BlockersEnvironment(Environment):
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return _READERS[self.options.domain](row) | {"blockers": read_registry(row["blockers"])}
 
-    async def reply(self, task: Task, dialogue: Dialogue, question: str, said: str) -> str:
-        blocker = await matched(self.judge, blockers_of(task), question)
-        return blocker.resolution if blocker else IRRELEVANT
-
     async def verdict(self, task: Task, attempt: str) -> Verdict:
-        if self.options.domain == "ungraded":
+        if not self.can_grade():
             raise InputError(f"An attempt cannot be graded, since {_NO_GRADER}")
         return await super().verdict(task, attempt)
 

@@ -4,6 +4,7 @@ import json
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from odqs.method.facts import Fact
 from odqs.tasks import RowError, Task
 from odqs.tasks.literals import unpacked
 
@@ -15,6 +16,11 @@ class Blocker(NamedTuple):
     description: str
     resolution: str
     example_questions: tuple[str, ...]
+
+    @property
+    def fact(self) -> Fact:
+        examples = (f"   It may be asked as: {text}" for text in self.example_questions)
+        return Fact(self.resolution, "\n".join([self.description, *examples]))
 
 
 def read_registry(registry: Any) -> str:

@@ -14,6 +14,10 @@ class CodeEnvironment(Environment):
     columns = CODE_READER.columns
     prompts = Prompts(
         ask="Do not write code yet. Ask me one short question that would help you write it.",
+        ask_or_answer=(
+            "If something that you need is missing, ask me one short question about it. "
+            "If nothing is missing, write the complete function in one Python code block."
+        ),
         direct="Now write the complete function in one Python code block, and nothing else.",
         reasoned="Now think it through, then write the complete function in one Python code block.",
         teacher=(
@@ -22,6 +26,7 @@ class CodeEnvironment(Environment):
         ),
         reminder="Reply in words only. Write no code at all.",
     )
+    questions_only = True
     defaults: ClassVar[Mapping[str, Any]] = {"attempt.max_tokens": 1024}
 
     def __init__(self, recipe: Recipe) -> None:

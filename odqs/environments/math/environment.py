@@ -13,6 +13,10 @@ class MathEnvironment(Environment):
     columns: ClassVar[tuple[Column, ...]] = MATH_READER.columns
     prompts = Prompts(
         ask="Do not solve this yet. Ask me one short question that would help you solve it.",
+        ask_or_answer=(
+            "If something that you need is missing, ask me one short question about it. "
+            'If nothing is missing, answer, and end with the line "Answer: <answer>".'
+        ),
         direct='Now give only the final answer, on one line, as "Answer: <answer>".',
         reasoned='Now solve the task step by step. End with the line "Answer: <answer>".',
         teacher=(
@@ -22,6 +26,7 @@ class MathEnvironment(Environment):
         reminder="Reply with a hint only. Do not calculate or mention the task's final result.",
     )
     lead = "Answer:"
+    questions_only = True
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)

@@ -13,7 +13,7 @@ from odqs.environments.pir.trace import ASKING, END_ASKING, END_RESPONSE, END_TH
 from odqs.environments.pir.trivia import TRIVIA_READER, TriviaGrader
 from odqs.method.environment import Environment
 from odqs.method.parts import Parts
-from odqs.method.prompts import Prompts, chat
+from odqs.method.prompts import USER_PROMPTS, chat
 from odqs.recipe import Recipe
 from odqs.tasks import Task
 
@@ -34,15 +34,8 @@ class PirEnvironment(Environment):
         domain: Literal["math", "code", "edit", "facts"] = "math"
         placement: Literal["model", "entropy"] = "model"
 
-    prompts = Prompts(
-        teacher=(
-            "You are a user who gave an assistant the task below. Your notes say what you really "
-            "meant. Answer its question in one short sentence, and tell only what it asks. If your "
-            "notes do not cover it, say that you do not know. Never solve the task, and never "
-            "give or confirm its answer."
-        ),
-        reminder="Say only what you meant by the task. Do not give its answer.",
-    )
+    prompts = USER_PROMPTS
+    questions_only = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "ask.max_tokens": 96,
         "reply.max_tokens": 96,

@@ -8,8 +8,8 @@ from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.verdict import Verdict
 from odqs.environments.pir import steps, trace
 from odqs.environments.pir.trace import ASKING, END_ASKING, END_RESPONSE, END_THINK, RESPONSE, TAG
-from odqs.method.parts import Ending, Grader, Prompter, Replier, Reviewer, Write
-from odqs.method.prompts import chat, continued
+from odqs.method.parts import Ending, Grader, Prompter, Reviewer, User, Write
+from odqs.method.prompts import continued
 from odqs.tasks import Task
 
 _REDRAWS = 4
@@ -23,9 +23,7 @@ class TracePrompter(Prompter):
     by_entropy: bool
 
     def ask_prompt(self, task: Task, dialogue: Dialogue) -> list[Message]:
-        step = self.recipe.ask
-        opening = chat(step.system, [task.fields["question"]], step.instruction)
-        return continued(opening, trace.written(dialogue))
+        return continued(super().ask_prompt(task, ()), trace.written(dialogue))
 
     def attempt_prompt(self, task: Task, dialogue: Dialogue) -> list[Message]:
         """The same message goes on. With no dialogue it is plain reasoning, told of no asks."""
@@ -57,7 +55,7 @@ class TracePrompter(Prompter):
         return "" if TAG.search(said) or said.strip(" ?.").lower() == "your question" else said
 
 
-class TraceReplier(Replier):
+class TraceReplier(User):
     def reply(self, said: str) -> str:
         return trace.escaped(said.strip().removeprefix(RESPONSE).removesuffix(END_RESPONSE))
 

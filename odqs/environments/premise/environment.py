@@ -10,6 +10,8 @@ from odqs.environments.math.grader import grade
 from odqs.environments.premise.gap import Gap, recovered
 from odqs.environments.premise.removal import removed
 from odqs.method.judge import UnreadableVerdict
+from odqs.method.parts import User
+from odqs.method.prompts import USER_PROMPTS
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Section
 from odqs.tasks import Column, Task
@@ -32,13 +34,7 @@ class PremiseEnvironment(MathEnvironment):
     )
     # A tutor's hints would make a question pay on a complete task too.
     prompts = replace(
-        MathEnvironment.prompts,
-        teacher=(
-            "You set this task. Reply to the question in one sentence, with a fact from the task "
-            'or from your notes. If neither holds it, say "I have nothing to add." Never '
-            "calculate, give a hint, or give or confirm the final answer."
-        ),
-        reminder="State only a fact from the task or your notes. Do not calculate.",
+        MathEnvironment.prompts, teacher=USER_PROMPTS.teacher, reminder=USER_PROMPTS.reminder
     )
     # Holding back is chosen only where the student then answers well, which takes reasoning.
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -50,6 +46,7 @@ class PremiseEnvironment(MathEnvironment):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
+        self._parts.replier = User(recipe)
         self._checks: Cache[str | None] = Cache()
 
     def roles(self) -> Collection[str]:

@@ -3,21 +3,12 @@
 import re
 from typing import NamedTuple
 
-_SENTENCE_END = re.compile(
-    r"(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bSt\.)(?<!\bMt\.)(?<!\bMrs\.)"
-    r"(?<=[.!?])\s+(?=[A-Z\d$\"“])"
-)
+from odqs.core.words import sentence_spans
 
 
 class Gap(NamedTuple):
     incomplete: str
     premise: str
-
-
-def sentence_spans(text: str) -> list[tuple[int, int]]:
-    ends = list(_SENTENCE_END.finditer(text))
-    starts = [0, *(end.end() for end in ends)]
-    return list(zip(starts, [*(end.start() for end in ends), len(text)], strict=True))
 
 
 def recovered(complete: str, incomplete: str) -> Gap | None:

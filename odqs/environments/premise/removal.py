@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterator
 
 from odqs.core.seeds import stable_hash
+from odqs.core.words import sentence_spans
 from odqs.environments.math.gold import plain_number
 from odqs.environments.math.quantities import Mention, mentions
 from odqs.environments.math.task_text import TaskText, keywords
-from odqs.environments.premise.gap import Gap, sentence_spans
+from odqs.environments.premise.gap import Gap
 
 _RATE = re.compile(
     r"^(?:each|every|an?|one)\b.*\b(?:costs?|weighs|holds|takes|has|contains)\b", re.I

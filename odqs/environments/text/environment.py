@@ -1,7 +1,8 @@
 """Users' own tasks: a request or a conversation, in which the teacher plays the user."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -18,9 +19,11 @@ from odqs.environments.text.mark import Mark
 from odqs.environments.text.matching import matched
 from odqs.environments.text.request import COLUMNS, Request, read_request
 from odqs.method.environment import Environment
-from odqs.method.prompts import ANSWER_NOW, Prompts, chat, spoken
-from odqs.recipe.keys import Section, Step
-from odqs.tasks import Row, RowError, Task
+from odqs.method.parts import User
+from odqs.method.prompts import USER_PROMPTS, chat, spoken
+from odqs.recipe import Recipe
+from odqs.recipe.keys import FUNCTION_PATH, Section, Step
+from odqs.tasks import RowError, Task
 
 NO_MORE_QUESTIONS = " Ask no more questions."
 # Exact match needs the answer on a line of its own.
@@ -39,7 +42,7 @@ class TextEnvironment(Environment):
         def _known(cls, grader: str) -> str:
             if (word := grader.strip().lower()) in ("judge", "exact"):
                 return word
-            if not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", grader.strip()):
+            if not re.fullmatch(FUNCTION_PATH, grader.strip()):
                 raise ValueError(
                     "expected judge, exact, or module:function (for grade() in checks.py, "
                     "checks:grade)"
@@ -47,38 +50,30 @@ class TextEnvironment(Environment):
             return grader.strip()
 
     columns = COLUMNS
-    prompts = Prompts(
+    prompts = replace(
+        USER_PROMPTS,
         ask="Do not answer yet. Ask me one short question about what you most need to know.",
         ask_or_answer=(
             "If you need to know something from me before you can answer, ask me one short "
-            f'question. If not, say only "{ANSWER_NOW}"'
+            "question. If not, give me your answer, briefly."
         ),
         direct=f"Now give me your answer, briefly.{NO_MORE_QUESTIONS}",
         reasoned=f"Now think it through, then give me your answer.{NO_MORE_QUESTIONS}",
-        teacher=(
-            "You play a person who has asked an assistant for help. Reply to the assistant's "
-            "question as that person, in one or two sentences. Say only what was asked for, and "
-            "use only your own messages and your notes. If they do not hold it, say "
-            '"I don\'t know." Never make up a fact, and never answer your own request.'
-        ),
-        reminder="Give only the fact that was asked for. Do not say what the outcome should be.",
     )
+    questions_only = True
     defaults: ClassVar[Mapping[str, Any]] = {"dialogue.turns": 3}
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self._parts.replier = User(recipe)
 
     def roles(self) -> Collection[str]:
         return ("teacher", "judge") if self.options.grader == "judge" else ("teacher",)
 
     def user_functions(self) -> Mapping[str, Function]:
         path = self.options.grader
-        return self.sent_functions or ({path: import_grader(path)} if ":" in path else {})
-
-    def check(self) -> None:
-        self.user_functions()
-
-    def rows(self) -> Iterable[Row]:
-        # A grader that cannot be imported is bad input, and is told before any model loads.
-        self.check()
-        return super().rows()
+        own = {path: import_grader(path)} if ":" in path and not self.sent_functions else {}
+        return {**super().user_functions(), **own}
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         fields, grader = read_request(row), self.options.grader
@@ -93,9 +88,6 @@ class TextEnvironment(Environment):
                 "tasks.columns.reference or tasks.columns.rubric."
             )
         return fields
-
-    def needs_asking(self, task: Task) -> bool:
-        return task.fields.get("complete") != "true" and super().needs_asking(task)
 
     async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
         request = Request.of(task.fields)

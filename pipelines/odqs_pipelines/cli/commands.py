@@ -258,10 +258,13 @@ def status(
 @app.command()
 def grade(
     kind: Annotated[str, typer.Argument(help="math, code, text or another kind of task.")],
-    file: Annotated[str, typer.Argument(help="Tasks, each with a response or a teacher_reply.")],
+    file: Annotated[
+        str,
+        typer.Argument(help="Tasks, each with a response, a teacher_reply or a student_question."),
+    ],
     settings: Settings = None,
 ) -> None:
-    """Grade each row's response, or check its teacher_reply for a leak. Prints JSON lines."""
+    """Grade a response, check a reply for a leak, or match a question to a fact. Prints JSON."""
     with redirect_stdout(sys.stderr):
         rows = jobs.grade(kind, file, overrides=parse_overrides(settings or []))
     _print(map(json.dumps, rows))

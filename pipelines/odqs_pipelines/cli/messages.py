@@ -37,7 +37,11 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     yield from stage("Turns", turns, summary.why_done, "ended")
     candidates = f"{summary.candidates:,}, of which {summary.scored:,} scored"
     yield from stage("Candidates", candidates, summary.flags, "flagged")
+    if summary.matched:
+        yield f"{'Facts':<11}{summary.facts_told:,} of {summary.matched:,} questions got one"
     pairs = f"{summary.pairs:,} ({_counted(summary.rows.get('dpo', {}))})"
+    if answering := summary.answering_pairs:
+        pairs += f", of which {answering:,} ({answering / summary.pairs:.0%}) prefer answering"
     yield from stage("Pairs", pairs, summary.why_no_pair, "not paired")
     for role, usage in summary.usage.items():
         cached = f"{usage.cached_tokens / max(1, usage.prompt_tokens):.0%} cached"

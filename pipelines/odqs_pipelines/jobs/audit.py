@@ -19,6 +19,7 @@ from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export import refresh
 from odqs_pipelines.jobs.export.exclusion import Exclusion
 from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.jobs.export.streaming import answer_cutoff
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.summary import Summary
 from odqs_workers.slots import Failed
@@ -63,6 +64,7 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]
     A task's pairs share their chosen side and their luck, so a task gives one pair at most.
     """
     pairing, exclusion = Pairing(recipe.pairs), Exclusion(recipe.pairs)
+    pairing.answer_cutoff = answer_cutoff(folder, Pairing(recipe.pairs))
     total, seen = 0, set()
 
     def one_a_task() -> Iterator[Trial]:

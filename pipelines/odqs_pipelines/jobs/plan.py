@@ -7,7 +7,11 @@ from typing import Any
 
 from odqs.core.records import Exchange, Message, Usage
 from odqs.method.bounds import most_usage, price
+from odqs.method.environment import Environment
+from odqs.method.facts import with_facts
+from odqs.method.matcher import match_prompt
 from odqs.recipe import Role
+from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
 
 
@@ -33,13 +37,23 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
             most[role] = sum([usage] * plays, most[role])
 
     first = next(iter(inputs.tasks))
-    exchange = Exchange("<the student's question>", "<the teacher's reply>")
-    prompts = {"ask": environment.ask_prompt(first, ())}
-    if inputs.recipe.teacher:
-        prompts["reply"] = environment.reply_prompt(first, (), exchange.question)
-    prompts["attempt"] = environment.attempt_prompt(first, (exchange,))
+    prompts = _prompts(environment, first)
     roles = {name: _described(role) for name, role in inputs.recipe.roles.items()}
     return Plan(len(inputs.tasks), plays, prompts, most, price(inputs.recipe, most), roles)
+
+
+def _prompts(environment: Environment, task: Task) -> dict[str, list[Message]]:
+    recipe, facts = environment.recipe, environment.known_facts(task)
+    exchange = Exchange("<the student's question>", "<the teacher's reply>")
+    prompts = {"ask": environment.ask_prompt(task, ())}
+    if facts is None and recipe.teacher:
+        prompts["reply"] = environment.reply_prompt(task, (), exchange.question)
+    elif facts and ":" not in (recipe.reply.matcher or ""):
+        prompts["reply"] = match_prompt(task.fields["question"], facts, exchange.question)
+    if facts is None or not recipe.reply.matches:
+        return prompts | {"attempt": environment.attempt_prompt(task, (exchange,))}
+    told = with_facts(task, ["<the facts told so far>"])
+    return prompts | {"attempt": environment.attempt_prompt(told, ())}
 
 
 def _described(role: Role) -> str:

@@ -17,8 +17,6 @@ dialogue:
   question_cost: 0.2
 ask:
   max_tokens: 96
-reply:
-  max_tokens: 96
 attempt:
   style: reasoned
 splits: {train: 0.75, test: 0.25}

@@ -88,7 +88,7 @@ class Sample:
 
     def _candidate(self, episode: Episode, candidate: Candidate) -> dict[str, Any]:
         shown: dict[str, Any] = {
-            "question": _clipped(candidate.question),
+            "question": _clipped(candidate.answer or candidate.question),
             "replies": [
                 {"text": _clipped(reply.text), "leak": reply.leak is not None}
                 for reply in candidate.replies

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from odqs.core.words import STOP_WORDS
-from odqs.method.student import gist
+from odqs.method.questions import gist
 
 # The overlap of content words at which one question only rewords another.
 REWORDED = 0.7

@@ -24,6 +24,10 @@ REASONS = {
         "the student already solves it",
         "Use harder tasks or a smaller student, or raise select.student_score_below",
     ),
+    "student_fails": Reason(
+        "the student fails it even with every fact",
+        "Use easier tasks or a stronger student, or set attempt.style to reasoned",
+    ),
     "teacher_fails": Reason(
         "the teacher does not solve it", "Use a stronger teacher, or turn off select.teacher_solves"
     ),
@@ -48,6 +52,7 @@ REASONS = {
     "repeat": Reason("repeat of an earlier turn", _SAME),
     "states_answer": Reason("states the answer", "Change ask.instruction, or use harder tasks"),
     "asks_answer": Reason("only asks for the answer", "Change ask.instruction"),
+    "statement": Reason("a statement, not a question", "Change ask.instruction"),
     "leak": Reason("the reply leaks the answer", _LEAKY, "Set dialogue.leaks to keep"),
     "no_reply": Reason("the reply is empty", "Raise reply.max_tokens", "Change ask.instruction"),
     # Comparisons with a turn's best candidate.
@@ -74,6 +79,11 @@ REASONS = {
     "low_confidence": Reason(
         "could be luck", "Raise score.samples, or export with a lower pairs.min_confidence"
     ),
+    "no_real_answer": Reason("no attempt could stand for answering", "Raise attempt.max_tokens"),
+    "over_answer_share": Reason(
+        "over pairs.max_answer_share",
+        "Add tasks that need a question, or export with --set pairs.max_answer_share=1",
+    ),
     "other_type": Reason("not of pairs.types", "Export with more types in pairs.types"),
     "unlabelled": Reason("not labelled yet", "Run `odqs label`"),
     "over_task_cap": Reason("over pairs.max_per_task"),
@@ -99,6 +109,11 @@ def warnings(summary: Summary, recipe: Recipe, *, merged: bool = False) -> list[
             f"Pass@{k} is saturated: in {summary.saturated_turns} of {summary.ranked_turns} ranked "
             "turns, two or more candidates are at the ceiling, where no margin shows. "
             "Export with --set pairs.k=1 to tell them apart."
+        )
+    if summary.unreadable > _NOTABLE * summary.matched:
+        found.append(
+            f"{summary.unreadable} of {summary.matched} verdicts on facts could not be read, and "
+            "count as no fact. Match with a stronger model, or give it more max_tokens."
         )
     for step in ("reply", "attempt"):
         usage = summary.usage_by_step.get(step)
@@ -140,6 +155,11 @@ def projection(summary: Summary, recipe: Recipe) -> Projection | None:
 
 def why_no_pairs(summary: Summary, recipe: Recipe) -> str:
     """Name the stage at which everything was lost, and its commonest reason."""
+    if summary.matched and not (summary.facts_told or summary.why_no_pair["over_answer_share"]):
+        return (
+            f"none of {summary.matched} questions got a fact. Read some in the report, then use a "
+            "stronger student or teacher, or add a peer"
+        )
     if summary.ranked_turns:
         what, counts = "comparisons were dropped", summary.why_no_pair
     elif summary.turns and recipe.ask.candidates == 1:

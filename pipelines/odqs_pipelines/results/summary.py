@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from odqs.core.pass_at_k import SOLVED
 from odqs.core.records import Episode, Usage
-from odqs.method.pairs import Pair, Pairing
+from odqs.method.pairs import Pair, Pairing, answers_allowed
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
 from odqs_pipelines.results.audit import Audit
@@ -31,7 +31,11 @@ class Projection(BaseModel):
 
 
 class Summary(BaseModel):
-    """summary.json. `done`, `skipped`, `failed` and `pending` add up to `tasks`."""
+    """summary.json. `done`, `skipped`, `failed` and `pending` add up to `tasks`.
+
+    `matched` counts the questions that were put to a task's facts. Of these, `facts_told` got one,
+    and `unreadable` got none because the matcher's verdict could not be read.
+    """
 
     format_version: int = FORMAT_VERSION
     complete: bool = False
@@ -52,6 +56,9 @@ class Summary(BaseModel):
     candidates: int = 0
     scored: int = 0
     flags: Counter[str] = Counter()
+    matched: int = 0
+    facts_told: int = 0
+    unreadable: int = 0
     pairs: int = 0
     answering_pairs: int = 0
     why_no_pair: Counter[str] = Counter()
@@ -74,11 +81,15 @@ class Tally:
         self.pairing = pairing or Pairing(rules)
         self.summary = Summary(pair_rules=rules)
         self.summary.why_no_pair = self.pairing.lost
+        self._chosen: Counter[bool] = Counter()
 
     def add(self, episode: Episode) -> Sequence[Pair]:
         counts, pairs = self.summary, self.pairing.pairs(episode)
-        counts.pairs += len(pairs)
-        counts.answering_pairs += sum(pair.chosen.answers for pair in pairs)
+        self._chosen.update(pair.chosen.answers for pair in pairs)
+        # While a job runs, no cutoff is known yet, but the number that export will keep is.
+        allowed = answers_allowed(counts.pair_rules, asking=self._chosen[False])
+        counts.answering_pairs = int(min(self._chosen[True], allowed))
+        counts.pairs = self._chosen[False] + counts.answering_pairs
         if episode.status == "done":
             counts.done += 1
             counts.why_done[episode.reason] += 1
@@ -94,6 +105,11 @@ class Tally:
             counts.candidates += len(turn.candidates)
             counts.scored += len(values)
             counts.flags.update(flag.value for c in turn.candidates for flag in c.flags)
+            if episode.facts is not None:
+                replies = [reply for c in turn.candidates for reply in c.replies]
+                counts.matched += len(replies)
+                counts.facts_told += sum(reply.fact is not None for reply in replies)
+                counts.unreadable += sum(reply.unreadable for reply in replies)
             if len(values) > 1:
                 counts.ranked_turns += 1
                 counts.saturated_turns += values[-2] >= SOLVED

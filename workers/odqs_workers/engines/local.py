@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from random import Random
 from typing import Any, TypeAlias
 
 from odqs.core.engine import Completion, Entropy, Request
@@ -18,6 +19,7 @@ from odqs_workers.engines import Setup
 EndTokens: TypeAlias = int | list[int] | None
 # For a run of tokens after the prompt, the probability of each token that may follow it.
 NextTokens: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
+_CHOICE_TOKENS = 6
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class LocalEngine(ABC):
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         prompt, opened = self._encode(request)
+        if request.choices:
+            return await self._choose(prompt, request)
         room = min(request.max_tokens, self._context - len(prompt))
         outputs, cached = await self.generate(prompt, request, room)
         cut_off = sum(output.cut_off for output in outputs)
@@ -114,6 +118,38 @@ class LocalEngine(ABC):
 
         return await answer_probability(answer, branches), sum(used, Usage())
 
+    async def _choose(self, prompt: list[int], request: Request) -> tuple[list[Completion], Usage]:
+        """Draw tokens that can still spell one of the choices, until only one choice is left."""
+        random, used = Random(request.seed), Usage(samples=1)
+        known: NextTokens = {}
+        tokens: tuple[int, ...] = ()
+
+        def fitting(run: tuple[int, ...]) -> list[str]:
+            said = self._text_after(prompt[-1:], run).lstrip() + "\n" * (run[-1] in self._ends)
+            return [c for c in request.choices if _may_become(said.casefold(), c.casefold())]
+
+        left = list(request.choices)
+        while len(left) > 1 and len(tokens) < _CHOICE_TOKENS:
+            if len(prompt) + len(tokens) >= self._context:
+                raise ContextOverflow
+            if tokens not in known:
+                odds, cached = await self.next_tokens(
+                    [*prompt, *tokens], replace(request, temperature=1)
+                )
+                known.update({tokens + run: chances for run, chances in odds.items()})
+                used += Usage(1, len(prompt) + len(tokens), cached, len(odds))
+            allowed = {t: p for t, p in known[tokens].items() if fitting((*tokens, t))}
+            if not allowed:
+                break
+            top = max(allowed, key=allowed.__getitem__)
+            if request.temperature:
+                weights = [
+                    (p / allowed[top]) ** (1 / request.temperature) for p in allowed.values()
+                ]
+                (top,) = random.choices(list(allowed), weights)
+            left = fitting(tokens := (*tokens, top))
+        return [Completion(f"{request.lead} {left[0]}" if len(left) == 1 else "")] * request.n, used
+
     def _encode(self, request: Request) -> tuple[list[int], bool]:
         """The prompt's tokens, and whether it leaves a reasoning block open."""
         text = render(self._tokenizer, request.messages, request.thinking)
@@ -140,3 +176,8 @@ class LocalEngine(ABC):
             pending.append(token)
             if (text := self._text_after(earlier, pending)) and not text.endswith("\ufffd"):
                 start, earlier, pending = start + len(text), pending, []
+
+
+def _may_become(said: str, choice: str) -> bool:
+    """Whether `said` is the start of the choice, or the choice and then no letter or digit."""
+    return choice.startswith(said) or (said.startswith(choice) and not said[len(choice)].isalnum())

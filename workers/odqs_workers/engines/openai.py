@@ -113,6 +113,8 @@ class OpenAIEngine:
                 if _TOO_LONG.search(refusal.detail):
                     raise ContextOverflow from None
                 suspects = _refused_keys(body, refusal.detail, guess=not patient)
+                if request.choices and "response_format" in body:
+                    suspects = suspects or {"response_format"}
                 if request.entropy and "logprobs" in refusal.detail:
                     raise self._no_entropy() from None
                 if not (suspects := suspects - self._role.engine_args.keys()):
@@ -151,6 +153,7 @@ class OpenAIEngine:
             "top_k": -1,
             "repetition_penalty": 1.0,
             "chat_template_kwargs": {"enable_thinking": thinking},
+            "response_format": _one_of(request.choices) if request.choices else None,
         }
         body = {key: value for key, value in body.items() if key not in refused}
         body |= self._role.engine_args
@@ -171,6 +174,18 @@ class OpenAIEngine:
         output = usage.get("completion_tokens", len(str(answer["choices"])) // 3)
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         return Usage(1, prompt, cached, output)
+
+
+def _one_of(choices: tuple[str, ...]) -> dict[str, Any]:
+    """A JSON schema is the one constraint that OpenAI, vLLM, SGLang and llama.cpp all take."""
+    schema = {
+        "type": "object",
+        "properties": {"verdict": {"type": "string", "enum": list(choices)}},
+        "required": ["verdict"],
+        "additionalProperties": False,
+    }
+    named = {"name": "verdict", "strict": True, "schema": schema}
+    return {"type": "json_schema", "json_schema": named}
 
 
 def _refused_keys(body: dict[str, Any], detail: str, *, guess: bool) -> set[str]:
@@ -221,6 +236,8 @@ def _completion(choice: dict[str, Any], request: Request, tokens: int) -> Comple
     reasoning, text = ("", output) if request.verbatim else split_reasoning(output)
     if thought and not request.verbatim:
         reasoning = _valid_utf8(thought)
+    if request.choices and (chosen := re.match(r'\s*\{\s*"verdict"\s*:\s*"?(\w+)', text)):
+        text = f"{request.lead} {chosen[1]}"
     entropies = tuple(entropy for entropy in _entropies(choice) if entropy.start < len(text))
     return Completion(text, reasoning, cut_off and not found, found or matched, tokens, entropies)
 

@@ -28,6 +28,7 @@ _UNAIDED = {
     "peer": None,
     "select.student_score_below": None,
     "select.teacher_solves": False,
+    "select.score_with_facts_above": None,
     "ask.candidates": 1,
     "ask.resamples": 0,
     "reply.samples": 1,
@@ -61,7 +62,7 @@ def evaluate(
     """
     if not 0 < level <= 1:
         raise InputError(f"--level is {level:g}. Give a score above 0 and up to 1, such as 0.5.")
-    given = find_recipe(recipe, overrides)
+    given = find_recipe(recipe, overrides, out)
     tasks = held_out(given, tasks_from, split)
     if not allow_trained:
         check_unseen(given.student, tasks)

@@ -46,7 +46,11 @@ def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtT
     asked = [turn.candidates[0] for turn in episode.turns if turn.asks]
     replies = [candidate.replies[0] for candidate in asked if candidate.replies]
     yield "Questions a task", Figure(len(asked), amount=True)
-    yield "Wasted turns", Figure(sum(not candidate.score for candidate in asked), len(asked))
+    spent = [t.candidates[0] for t in episode.turns if not t.candidates[0].answers]
+    yield "Wasted turns", Figure(sum(not candidate.score for candidate in spent), len(spent))
+    if episode.facts is not None:
+        told = {candidate.fact for candidate in asked} - {None}
+        yield "Questions that got a new fact", Figure(len(told), len(asked))
     yield "Leaked replies", Figure(sum(reply.leak is not None for reply in replies), len(replies))
     yield from episode.figures.items()
 

@@ -52,6 +52,7 @@ SCHEMAS = {
             "rate": FLOAT,
             "samples": INT,
             "correct": INT,
+            "fact": INT,
         }
     ),
 }
@@ -111,9 +112,12 @@ class Rows:
         """Rows for the best candidate if it is good enough, and a whole trace's followed one."""
         if turn.best is None:
             return
-        score, floor = turn.candidates[turn.best].score, self._rules.sft_min_score
-        assert score
-        good = paired if floor is None else self._value(score) >= floor
+        best, floor = turn.candidates[turn.best], self._rules.sft_min_score
+        assert best.score
+        good = paired if floor is None else self._value(best.score) >= floor
+        # A pair vouches that the answer is a real one, and within pairs.max_answer_share.
+        if best.answers and (best.answer is not None or self._rules.max_answer_share is not None):
+            good = good and paired
         for index, candidate in enumerate(turn.candidates):
             # In mid-message, "I can answer now." stands for the closing, and is never written.
             if candidate.answers and turn.prompt[-1]["role"] == "assistant":
@@ -147,6 +151,7 @@ class Rows:
                 "candidate": index,
                 "question": candidate.question,
                 "reply": reply.text if reply else None,
+                "fact": reply.fact if reply else None,
                 "flags": candidate.flags,
                 "followed": index == turn.followed,
                 "origin": candidate.origin,

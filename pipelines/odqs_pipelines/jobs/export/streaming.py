@@ -1,4 +1,4 @@
-"""The one pass over episodes/ that gives every row, count and quality figure."""
+"""The pass over episodes/ that gives every row, count and quality figure."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +10,7 @@ from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import TypedPairing
 from odqs.curiosity.store import read_labeller, read_labels
+from odqs.method.pairs import Pairing
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_status
@@ -37,6 +38,7 @@ def stream(
     labeller = read_labeller(folder)
     labels = read_labels(folder, labeller)
     pairing, exclusion = TypedPairing(recipe.pairs, labels), Exclusion(recipe.pairs)
+    pairing.answer_cutoff = answer_cutoff(folder, TypedPairing(recipe.pairs, labels))
     tally, rows = Tally(recipe.pairs, pairing), Rows(recipe, pairing)
     report = Report(recipe, labeller, labels)
     failures = {(f.task_id, f.play): f.error for f in FAILURES.read(folder)}
@@ -67,6 +69,12 @@ def stream(
     ]
     attach_audit(folder, summary)
     return summary, report
+
+
+def answer_cutoff(folder: Folder, pairing: Pairing) -> float:
+    """`pairs.max_answer_share` is of all pairs, so it takes a pass over the episodes of its own."""
+    exclusion = Exclusion(pairing.rules)
+    return pairing.cutoff_for(e for e in EPISODES.read(folder) if not exclusion.covers(e))
 
 
 def with_labels(

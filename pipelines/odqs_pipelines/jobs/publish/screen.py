@@ -16,6 +16,7 @@ class AnswerScreen:
     def __init__(self) -> None:
         self.withheld_rows = 0
         self.with_notes = 0
+        self.real_answers = 0
 
     def __call__(self, episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
         self.with_notes += bool(episode.turns and episode.task.get("notes"))
@@ -31,6 +32,8 @@ class AnswerScreen:
                 # A training row with its text blanked would teach nothing.
                 self.withheld_rows += 1
             else:
+                best = turn.candidates[turn.best or 0]
+                self.real_answers += config == "dpo" and bool(best.answer)
                 yield config, row
 
 

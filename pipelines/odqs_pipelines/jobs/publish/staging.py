@@ -57,6 +57,11 @@ def _warnings(folder: Folder, summary: Summary, screen: AnswerScreen) -> Iterato
             f"{screen.withheld_rows:,} training row(s) are withheld, since they hold the gold "
             "answer: from a leak that was kept, or in the student's own reasoning."
         )
+    if screen.real_answers:
+        yield (
+            f"{screen.real_answers:,} pair(s) prefer answering, and hold an answer that was graded "
+            "right. To leave them out, export with --set pairs.max_answer_share=0."
+        )
     if screen.with_notes:
         yield (
             f"The teacher had notes in {screen.with_notes:,} episode(s). Notes are not uploaded, "

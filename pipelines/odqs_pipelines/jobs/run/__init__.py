@@ -35,7 +35,7 @@ def generate(
     `overrides` maps dotted recipe keys to values. Failed tasks and a spent budget raise nothing:
     the summary's `complete` is false.
     """
-    inputs = read_inputs(find_recipe(recipe, overrides))
+    inputs = read_inputs(find_recipe(recipe, overrides, out))
     folder = Folder(out)
     check_usable(folder)
     if is_merged(folder):

@@ -1,0 +1,52 @@
+"""The student's attempts at a task, sampled and graded or computed from token probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+from odqs.core.cache import Cache
+from odqs.core.concurrency import together
+from odqs.core.engine import Engine
+from odqs.core.records import Message, Score
+from odqs.core.short_answer import ShortAnswer
+from odqs.method.context import EpisodeContext, Sampler
+from odqs.method.environment import Environment
+from odqs.recipe import Recipe
+from odqs.tasks import Task
+
+
+class Attempts:
+    def __init__(self, recipe: Recipe, environment: Environment, student: Engine) -> None:
+        self._recipe, self._environment = recipe, environment
+        self._graded: Cache[float] = Cache()
+        lead = environment.lead if recipe.attempt.is_direct else ""
+        self._sampler = Sampler(student, "attempt", recipe.attempt, lead)
+
+    def short_answer(self, task: Task) -> ShortAnswer | None:
+        """The answer, if the recipe and the task allow an exact score."""
+        return None if self._recipe.why_not_exact() else self._environment.short_answer(task)
+
+    async def probability(self, context: EpisodeContext, prompt: Sequence[Message]) -> float:
+        """The exact chance that one attempt is right."""
+        answer = self.short_answer(context.task)
+        assert answer, "an episode is scored exactly only if it has a short answer"
+        return await self._sampler.answer_probability(context, prompt, answer)
+
+    async def grades(
+        self, context: EpisodeContext, prompt: Sequence[Message], n: int, *place: object
+    ) -> list[float]:
+        """The grades of `n` attempts, seeded by `place`."""
+        attempts = await self._sampler.sample(context, prompt, n, place)
+        # At a low temperature most attempts are identical, and each is graded once.
+        task, grade = context.task, self._environment.grade
+        return await together(
+            self._graded.get((task.hash, a.text), partial(grade, task, a.text)) for a in attempts
+        )
+
+    def counted(self, grades: Sequence[float]) -> Score:
+        counts = Score(0.0, fmean(grades), len(grades), grades.count(1))
+        return replace(counts, value=counts.pass_at(self._recipe.score.k))
+
+    def of_rate(self, rate: float) -> Score:
+        return Score(value=1 - (1 - rate) ** self._recipe.score.k, rate=rate)

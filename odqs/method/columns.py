@@ -1,0 +1,119 @@
+"""The columns that tasks of any kind may have, beside the kind's own."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from odqs.core.errors import InputError
+from odqs.core.log import log
+from odqs.method.environment import Environment
+from odqs.method.facts import COMPLETE, FACTS, SYSTEM, facts_in
+from odqs.tasks import Column, Row, RowError, text_in
+from odqs.tasks.cells import is_empty
+from odqs.tasks.columns import match_columns
+from odqs.tasks.literals import truth_of, unpacked
+
+MAX_FACTS = 50
+_FACTS = Column("facts", required=False, may_be_empty=True)
+_SYSTEM = Column("system", ("system_prompt",), required=False)
+# These mean something only beside facts.
+_WITH_FACTS = (Column("complete", required=False), Column("family", required=False))
+_ROWS_PEEKED = 1_000
+_BULLET = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
+
+
+class TaskReader:
+    """Reads rows for an environment: its own columns, and `facts` and `system` if it has none such.
+
+    Without `reply.matcher` it reads the kind's alone, as the runs stored before that key did.
+    """
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        own = {name for column in environment.columns for name in (column.name, *column.aliases)}
+        self._possible = tuple(c for c in (_FACTS, _SYSTEM, *_WITH_FACTS) if c.name not in own)
+        self._shared = self._possible if environment.recipe.reply.matcher else ()
+        self.columns = (*environment.columns, *self._shared)
+
+    def lists_facts(self) -> bool:
+        """Whether one of the source's first rows has a `facts` column."""
+        with suppress(InputError):  # Reading the tasks will report it.
+            rows = islice(self._environment.rows(), _ROWS_PEEKED)
+            return any("facts" in self._headers(row) for row in rows)
+        return False
+
+    def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """The rows, with a blank `facts` cell as an empty list. Warns of what is not read."""
+        unread = {"facts", "system"} if not self._shared else set()
+        for row in rows:
+            headers = self._headers(row)
+            for name in sorted(unread & headers.keys()):
+                unread.remove(name)
+                log.warning(
+                    f'{row.place}: the column "{headers[name]}" is not read, since this run has '
+                    "no reply.matcher. In a new run, set that to teacher or none."
+                )
+            if self._shared and "facts" in headers and is_empty(row.values[headers["facts"]]):
+                row = Row(row.place, {**row.values, headers["facts"]: []})
+            yield row
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        shared = {column.name: row[column.name] for column in self._shared if column.name in row}
+        own = {name: cell for name, cell in row.items() if name not in shared}
+        system = {SYSTEM: text_in(shared, "system")} if "system" in shared else {}
+        if "facts" not in shared:
+            return self._environment.read(own) | system
+        facts, has_notes = _facts(shared["facts"]), any(c.name == "notes" for c in self.columns)
+        if has_notes:
+            # Graders and leak guards know what the user knows as `notes`.
+            facts = list(dict.fromkeys([*facts, *_facts(own.pop("notes", []), "notes")]))
+            own |= {"notes": "\n".join(facts)} if facts else {}
+        if len(facts) > MAX_FACTS:
+            raise RowError(f"there are {len(facts)} facts, and the limit is {MAX_FACTS}. Join some")
+        fields = (
+            self._environment.read(own) | system | {FACTS: json.dumps(facts, ensure_ascii=False)}
+        )
+        fields.setdefault("notes", "\n".join(facts))
+        if "complete" in shared:
+            if (complete := truth_of(shared["complete"])) is None:
+                raise RowError(f'"complete" is "{shared["complete"]!s:.40}". Write true or false')
+            fields[COMPLETE] = json.dumps(complete)
+        return fields | ({"family": text_in(shared, "family")} if "family" in shared else {})
+
+    def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
+        """A form keeps the system message, and the facts if it keeps the notes."""
+        forms = self._environment.forms(dict(fields))
+        for form in forms.values():
+            kept = (SYSTEM, FACTS) if "notes" in form else (SYSTEM,)
+            form |= {name: fields[name] for name in kept if name in fields}
+        return forms
+
+    def _headers(self, row: object) -> Mapping[str, str]:
+        if not isinstance(row, Row):
+            return {}
+        names = {column.name for column in self._possible}
+        renamed = self._environment.recipe.tasks.columns
+        renames = tuple((name, header) for name, header in renamed.items() if name in names)
+        with suppress(RowError):
+            return match_columns(tuple(row.values), self._possible, renames)
+        return {}
+
+
+def _facts(cell: Any, column: str = "facts") -> list[str]:
+    """From a list, a list saved as text, a mapping, or text with a fact in each line."""
+    if isinstance(listed := unpacked(cell), str):
+        if re.match(r"""\s*\[\s*["']""", listed):
+            raise RowError(
+                f'"{column}" is a list that cannot be read. Write it as ["a", "b"], with commas, '
+                "which a NumPy array lacks until .tolist()"
+            )
+        listed = [_BULLET.sub("", line) for line in facts_in(listed)]
+    elif isinstance(listed, Mapping):
+        listed = [f"{name}: {value}" for name, value in listed.items() if value is not None]
+    if not all(isinstance(fact, str | int | float | None) for fact in listed):
+        raise RowError(f'"{column}" is not a list of texts. Write it as ["a fact", "another"]')
+    texts = (str(fact).replace("\r\n", "\n").strip() for fact in listed if fact is not None)
+    return list(dict.fromkeys(filter(None, texts)))

@@ -1,0 +1,104 @@
+"""What a student's text is, by English rules: a question, a list of questions, or a statement."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from odqs.core.words import topics_of
+
+# Words, numbers and operators: "3 + 4?" and "3 * 4?" are different questions.
+_TOKENS = re.compile(r"\d+(?:\.\d+)?|\w+|[-+*/^<>=%×÷−]")
+_CODE_OR_LINK = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S*\w", re.S)
+_SENTENCE = re.compile(r"(?<=[.!?])[\"'”’)*]*\s+|(?<=[？。！])|\n+")
+_QUESTION_MARK = re.compile(r"\?(?![\w=.\[])|[？؟¿]|[か吗呢]。?$")
+_WH = r"(?:what|which|when|where|who|whose|why|how)"
+_VERB = r"(?:is|are|was|were|do|does|did|can|could|should|would|will|has|have)"
+_SUBJECT = r"(?:you|your|i|we|it|he|she|they|there|the|this|that)\b"
+# A question that lacks its mark, or a request to be told something.
+_OPENS_QUESTION = re.compile(
+    rf"^\W*(?:{_WH}(?: \w+){{0,2}} {_VERB}\b(?! (?:is|that|to)\b)|how m(?:any|uch)\b"
+    rf"|(?!do\b){_VERB} {_SUBJECT}|do (?:you|i|we|they)\b)[^.!]*$",
+    re.I,
+)
+_REQUEST = re.compile(
+    r"\b(?:tell me|let me know|(?:need|like|want) to know|i(?: am|['’]m)? wonder(?:ing)?)\b"
+    r"|(?:^\W*|\b(?:please|kindly),? )(?:provide|specify|clarify|confirm|share|describe|explain"
+    r"|define|state|(?:give|send|show) me)\b",
+    re.I,
+)
+# These close an answer, and ask for nothing.
+_COURTESY = re.compile(
+    r"\b(?:anything else (?:i|we) can|(?:does|did|would|will) (?:that|this|it) (?:help|make sense"
+    r"|answer|work|fix|solve|resolve)|let me know (?:if|how it)"
+    r"|any (?:other|more|further) questions|(?:can|may) i help)\b",
+    re.I,
+)
+_ANSWERS = re.compile(
+    r"\bI can answer now\b|^\W*(final )?answer\W*:|\bthe answer is\b", re.I | re.M
+)
+_SECOND_CLAUSE = re.compile(
+    rf"(?:[,;]|\band\b),? (?:also,? )?{_WH}\b|\band {_VERB} {_SUBJECT}", re.I
+)
+_AND = re.compile(r"\b(?:and|as well as|along with)\b", re.I)
+
+
+def gist(question: str) -> str:
+    """What is left of a question without its case, spacing, punctuation and emphasis."""
+    return " ".join(_TOKENS.findall(question.replace("**", "").casefold())).strip("-* ")
+
+
+def is_question(text: str) -> bool:
+    """Whether it asks for something. Advice or an answer does not, even with "Does that help?"."""
+    return bool(_asking(text))
+
+
+def says_it_answers(text: str) -> bool:
+    """Whether the text gives an answer or says that it can, and asks nothing after that."""
+    found = list(_ANSWERS.finditer(text))
+    return bool(found) and "?" not in text[found[-1].start() :].partition("\n")[0] + _last(text)
+
+
+def lists_several(question: str, facts: Sequence[str]) -> bool:
+    """Whether it plainly asks for two things: in two questions, or by naming two facts."""
+    asking = _asking(question)
+    clauses = 0
+    for sentence in asking:
+        if first := re.search(rf"\b{_WH}\b|\b{_VERB} (?!you\b){_SUBJECT}", sentence, re.I):
+            clauses += 1 + len(_SECOND_CLAUSE.findall(sentence, first.end()))
+    # "How big is it? Is it over a metre?" asks one thing twice.
+    again = sum(
+        bool(re.match(r"(?i)\W*(?:or|for example|e\.g|is it|are they)\b", s)) for s in asking[1:]
+    )
+    if clauses - again > 1:
+        return True
+    uses = Counter(word for fact in facts for word in topics_of(fact))
+    own = [{word for word in topics_of(fact) if uses[word] == 1} for fact in facts]
+    for parts in (_AND.split(sentence) for sentence in asking):
+        named = [{i for i, words in enumerate(own) if words & topics_of(part)} for part in parts]
+        whole = any(
+            all(topics_of(part) & topics_of(f) for part in parts) and _AND.search(f) for f in facts
+        )
+        if not whole and any(a - b and b - a for a, b in pairwise(named)):
+            return True
+    return False
+
+
+def breadth(question: str) -> tuple[int, int]:
+    """Orders questions that get the same fact: fewest things named first, then fewest words."""
+    joins = re.findall(r"(?i)\b(?:and|also|as well|plus)\b|[;?？]", question.rstrip("?？ "))
+    return len(joins), len(question.split())
+
+
+def _last(text: str) -> str:
+    return text.rstrip(" *\n")[-1:]
+
+
+def _asking(text: str) -> list[str]:
+    sentences = [s.strip() for s in _SENTENCE.split(_CODE_OR_LINK.sub("code", text)) if s.strip()]
+    return [
+        sentence
+        for place, sentence in enumerate(sentences)
+        if not (place and _COURTESY.search(sentence))
+        and any(rule.search(sentence) for rule in (_QUESTION_MARK, _OPENS_QUESTION, _REQUEST))
+    ]

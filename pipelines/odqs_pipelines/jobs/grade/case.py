@@ -1,0 +1,116 @@
+"""One row of `odqs grade`: how it is read, and what is found out about it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from odqs.core.errors import InputError
+from odqs.core.records import Exchange
+from odqs.core.thinking import split_reasoning
+from odqs.method.agents import Agents
+from odqs.method.columns import TaskReader
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
+from odqs.method.environment import Environment
+from odqs.method.questions import is_question
+from odqs.tasks import Column, Row, Task
+from odqs.tasks.columns import match_columns, pick_columns
+from odqs.tasks.literals import truth_of
+from odqs.tasks.load import task_of
+
+# What is found out about each text that a row may hold.
+FINDINGS = {"response": "correct", "teacher_reply": "leaks", "student_question": "fact"}
+_TEXTS = tuple(Column(name, required=False) for name in FINDINGS)
+_LABELS = tuple(Column(name, required=False) for name in FINDINGS.values())
+
+
+class Finding(NamedTuple):
+    value: bool | int | None
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`texts` are keyed by column. `wanted` names the findings, and `labels` the expected ones."""
+
+    task: Task
+    texts: Mapping[str, str]
+    wanted: Sequence[str]
+    labels: Mapping[str, bool | int | None]
+
+    @classmethod
+    def of(cls, row: Row, number: int, environment: Environment, *, matches: bool) -> Self:
+        """With `matches`, a question is matched to facts that come from notes too."""
+        renamed = environment.recipe.tasks.columns
+
+        def renames(columns: Sequence[Column]) -> dict[str, str]:
+            return {c.name: renamed[c.name] for c in columns if c.name in renamed}
+
+        ours = renames((*_TEXTS, *_LABELS))
+        theirs = {name: header for name, header in renamed.items() if name not in ours}
+        texts = pick_columns(row, _TEXTS, renames(_TEXTS))
+        if not texts.keys() - {"student_question"}:
+            # An empty response is still a response, and a wrong one.
+            blank = match_columns(tuple(row.values), _TEXTS[:2], tuple(renames(_TEXTS[:2]).items()))
+            texts |= dict.fromkeys(blank, "")
+        for name, text in texts.items():
+            if not isinstance(text, str):
+                raise InputError(
+                    f'{row.place}: "{name}" holds a {type(text).__name__}. Make it text.'
+                )
+        nothing = InputError(
+            f'{row.place}: no "response" or "teacher_reply" column, and no "student_question" '
+            'with "facts". Add one.'
+        )
+        if not texts:
+            raise nothing
+        task = task_of(row, TaskReader(environment), theirs)
+        wanted = [finding for name, finding in FINDINGS.items() if name in texts]
+        if "fact" in wanted and (
+            environment.known_facts(task) is None or not (matches or len(wanted) == 1)
+        ):
+            wanted.remove("fact")
+        if not wanted:
+            raise nothing
+
+        # A column called "correct" may just as well hold the correct answer.
+        cells = pick_columns(row, _LABELS, renames(_LABELS))
+        labels: dict[str, bool | int | None] = {
+            name: truth
+            for name in ("correct", "leaks")
+            if (truth := truth_of(cells.get(name))) is not None
+            and (name in ours or name not in theirs.values())
+        }
+        if "fact" in match_columns(tuple(row.values), _LABELS, tuple(renames(_LABELS).items())):
+            index = str(cells.get("fact", ""))
+            labels["fact"] = int(index) if index.isdecimal() else None
+        # A hash would not lead back to the row, and all responses to one task would share it.
+        task = replace(task, id=f"row {number}") if task.id == task.hash else task
+        return cls(task, texts, wanted, labels)
+
+    async def findings(self, agents: Agents) -> dict[str, Finding]:
+        CURRENT_CONTEXT.set(context := EpisodeContext(self.task, agents.recipe.seed))
+        environment, found = agents.environment, {}
+        asked = self.texts.get("student_question", "")
+        if "correct" in self.wanted:
+            verdict = await environment.verdict(self.task, self.texts["response"])
+            found["correct"] = Finding(verdict.holds, verdict.reason)
+        if "leaks" in self.wanted:
+            _, reply = split_reasoning(self.texts["teacher_reply"])
+            verdict = await environment.leaks(self.task, (), Exchange(asked, reply))
+            found["leaks"] = Finding(verdict.holds, verdict.reason)
+        if "fact" in self.wanted:
+            found["fact"] = await _fact(context, agents, asked)
+        return found
+
+
+async def _fact(context: EpisodeContext, agents: Agents, question: str) -> Finding:
+    """The fact that the question would get in a run."""
+    if not is_question(question):
+        return Finding(None, "a statement, not a question")
+    if flag := await agents.environment.question_flag(context.task, (), question):
+        return Finding(None, f"a run would drop it as {flag}")
+    facts = agents.environment.known_facts(context.task) or ()
+    fact, _, readable = await agents.teacher.match(context, facts, question)
+    if fact is None:
+        return Finding(None, "it asks for no one fact" if readable else "the verdict is unreadable")
+    return Finding(fact, f"it asks for: {facts[fact].text}")
