@@ -4,17 +4,20 @@ import argparse
 import itertools
 from functools import partial
 
-from benchmarks import api_rate, reply_luck, scale, speed, trust
+from benchmarks import api_rate, facts, reply_luck, scale, speed, trust
 from benchmarks.table import show
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="trust, speed, api_rate, scale or reply_luck")
+    parser.add_argument(
+        "parts", nargs="*", help="trust, facts, speed, api_rate, scale or reply_luck"
+    )
     parser.add_argument("--model", help="for speed; by default one that suits the machine")
     parser.add_argument("--tasks", type=int, help="for speed")
     arguments = parser.parse_args()
     parts = {
         "trust": trust.measure,
+        "facts": facts.measure,
         "speed": partial(speed.measure, arguments.model, arguments.tasks),
         "api_rate": api_rate.measure,
         "scale": scale.measure,
@@ -22,5 +25,5 @@ if __name__ == "__main__":
     }
     if unknown := set(arguments.parts) - parts.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
-    chosen = arguments.parts or ["trust", "speed", "api_rate"]
+    chosen = arguments.parts or ["trust", "facts", "speed", "api_rate"]
     show(itertools.chain.from_iterable(parts[name]() for name in chosen))  # type: ignore[operator]

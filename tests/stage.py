@@ -1,6 +1,8 @@
 """Episodes and runs with no Ray and no model."""
 
 import asyncio
+import json
+import re
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -110,3 +112,16 @@ class LocalGroup:
         on_start()
         apply = partial(self.apply, function)
         run_interruptibly(map_in_slots(apply, items, self.slots, record, **limits))
+
+
+def matching(choose):
+    """A matcher's model. `choose(question, facts)` gives a fact's index, or None."""
+
+    def say(request, i):
+        case = request.messages[-1]["content"]
+        listed, _, asked = case.rpartition("Facts:\n")[2].rpartition("\n\nQuestion: ")
+        question, _ = json.JSONDecoder().raw_decode(asked)
+        index = choose(question, re.split(r"(?m)^\d+\. ", listed)[1:])
+        return f"Verdict: {'none' if index is None else index + 1}"
+
+    return Scripted(say)

@@ -29,7 +29,7 @@ class Agents:
         engines: Mapping[str, Engine],
         scorer: Scoring | None = None,
     ) -> None:
-        self.recipe, self._engines, self._scorer = recipe, engines, scorer
+        self.recipe, self.engines, self._scorer = recipe, engines, scorer
         self.environment = kind(recipe)
         if "judge" in engines:
             self.environment.judge = Judge(engines["judge"], recipe.judging)
@@ -38,12 +38,12 @@ class Agents:
 
     @cached_property
     def student(self) -> Student:
-        engines = self._engines
+        engines = self.engines
         return Student(self.recipe, self.environment, engines["student"], engines.get("peer"))
 
     @cached_property
     def scorer(self) -> Scoring:
-        return self._scorer or Scorer(self.recipe, self.environment, self._engines["student"])
+        return self._scorer or Scorer(self.recipe, self.environment, self.engines["student"])
 
     def check(self) -> None:
         self.environment.check()

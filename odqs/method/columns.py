@@ -74,7 +74,9 @@ class TaskReader:
         if len(facts) > MAX_FACTS:
             raise RowError(f"there are {len(facts)} facts, and the limit is {MAX_FACTS}. Join some")
         fields = (
-            self._environment.read(own) | system | {FACTS: json.dumps(facts, ensure_ascii=False)}
+            self._environment.read_with_facts(own)
+            | system
+            | {FACTS: json.dumps(facts, ensure_ascii=False)}
         )
         fields.setdefault("notes", "\n".join(facts))
         if "complete" in shared:

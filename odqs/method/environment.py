@@ -80,6 +80,10 @@ class Environment(ABC):
         """Turn a row, keyed by `columns`, into a task's fields, or raise `RowError`."""
         return self._parts.reader.read(row)
 
+    def read_with_facts(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """As `read`, for a row with facts, which nothing that the student sees may give away."""
+        return self.read(row)
+
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
         """The tasks that one row gives, by name. They stay on one side of a split."""
         return {"": fields}

@@ -3,7 +3,6 @@
 import random
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from odqs.core.concurrency import together
 from odqs.core.errors import ContextOverflow
@@ -21,8 +20,16 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
     CURRENT_CONTEXT.set(context)
     task, select, rules = context.task, agents.recipe.select, agents.recipe.dialogue
     facts = agents.environment.known_facts(task)
-    known: dict[str, Any] = {"usage": context.usage, "facts": None if facts is None else len(facts)}
-    record = partial(Episode, task.id, task.hash, dict(task.fields), context.play, **known)
+    count = None if facts is None else len(facts)
+    record = partial(
+        Episode,
+        task.id,
+        task.hash,
+        dict(task.fields),
+        context.play,
+        usage=context.usage,
+        facts=count,
+    )
 
     try:
         if defect := await agents.environment.defect(task):

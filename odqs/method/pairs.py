@@ -63,6 +63,8 @@ class Pairing:
         ranks = array("q", (_rank(e, p, i) for e in episodes for i, p in enumerate(self.pairs(e))))
         answering = np.sort(ranks)[ranks.count(-1) :]
         room = answers_allowed(self.rules, asking=ranks.count(-1))
+        if self.rules.max_answer_share and -1 not in ranks:
+            return math.inf  # There is no share to hold, and the summary warns of that.
         return int(answering[int(room)]) if room < len(answering) else math.inf
 
     def _capped_by_task(self, episode: Episode) -> list[Pair]:

@@ -24,7 +24,7 @@ _OPENS_QUESTION = re.compile(
 _REQUEST = re.compile(
     r"\b(?:tell me|let me know|(?:need|like|want) to know|i(?: am|['’]m)? wonder(?:ing)?)\b"
     r"|(?:^\W*|\b(?:please|kindly),? )(?:provide|specify|clarify|confirm|share|describe|explain"
-    r"|define|state|(?:give|send|show) me)\b",
+    r"|define|state|give|(?:send|show) me)\b",
     re.I,
 )
 # These close an answer, and ask for nothing.
@@ -36,6 +36,10 @@ _COURTESY = re.compile(
 )
 _ANSWERS = re.compile(
     r"\bI can answer now\b|^\W*(final )?answer\W*:|\bthe answer is\b", re.I | re.M
+)
+# "When she buys one" only sets the scene, and "could you" only leads up to a question.
+_FIRST_CLAUSE = re.compile(
+    rf"\b(?!whe(?:n|re) (?!{_VERB}\b)){_WH}\b|\b{_VERB} (?!you\b){_SUBJECT}", re.I
 )
 _SECOND_CLAUSE = re.compile(
     rf"(?:[,;]|\band\b),? (?:also,? )?{_WH}\b|\band {_VERB} {_SUBJECT}", re.I
@@ -64,7 +68,7 @@ def lists_several(question: str, facts: Sequence[str]) -> bool:
     asking = _asking(question)
     clauses = 0
     for sentence in asking:
-        if first := re.search(rf"\b{_WH}\b|\b{_VERB} (?!you\b){_SUBJECT}", sentence, re.I):
+        if first := _FIRST_CLAUSE.search(sentence):
             clauses += 1 + len(_SECOND_CLAUSE.findall(sentence, first.end()))
     # "How big is it? Is it over a metre?" asks one thing twice.
     again = sum(

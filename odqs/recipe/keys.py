@@ -310,6 +310,14 @@ class Train(Section):
         return _without_secrets(args)
 
 
+class Prepare(Section):
+    """`writer` is the teacher if the recipe names one. `complete` is a share of the kept tasks."""
+
+    writer: Annotated[Literal["teacher", "rule"], _Word] | None = None
+    complete: Share = 0.3
+    attempts: Count = 3
+
+
 class Models(Section):
     """The models of a job, and where and at what cost they may run."""
 
@@ -362,6 +370,7 @@ class Recipe(Models):
     splits: dict[str, Share] = {"train": 0.9, "test": 0.1}
     publish: Publish = Publish()
     train: Train = Train()
+    prepare: Prepare = Field(Prepare(), exclude_if=lambda keys: keys == Prepare())
 
     @property
     def measure_name(self) -> str:

@@ -16,7 +16,7 @@ Settings = TypeVar("Settings", bound=Models)
 # since each task's own text is compared.
 _FREE = [
     *(f"tasks.{key}" for key in ("source", "limit", "shuffle", "plays", "columns*", "license")),
-    *("pairs.*", "splits.*", "stop.*", "cluster.*", "publish.*", "train.*"),
+    *("pairs.*", "splits.*", "stop.*", "cluster.*", "publish.*", "train.*", "prepare.*"),
 ]
 _FREE_IN_A_ROLE = [
     *("replicas", "concurrency", "resources*", "timeout_seconds"),

@@ -3,7 +3,7 @@
 import io
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -16,7 +16,7 @@ from odqs.core.records import Episode, Failure
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
 
-Record = TypeVar("Record", Episode, Failure)
+Record = TypeVar("Record")
 
 TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
@@ -58,7 +58,7 @@ _TURN = pa.struct(
         "assessment": pa.struct({"question": TEXT, "reply": TEXT, "lead_in": TEXT}),
     }
 )
-_USAGE = pa.struct(
+USAGE = pa.struct(
     {
         "requests": INT,
         "prompt_tokens": INT,
@@ -80,7 +80,7 @@ _EPISODE = {
     "method": TEXT,
     "turns": pa.list_(_TURN),
     "final": _SCORE,
-    "usage": pa.map_(TEXT, _USAGE),
+    "usage": pa.map_(TEXT, USAGE),
     "static": _SCORE,
     "figures": pa.map_(TEXT, pa.struct({"total": FLOAT, "count": FLOAT, "amount": BOOL})),
     "closing": pa.struct({"prompt": CHAT, "text": TEXT}),
@@ -90,8 +90,14 @@ _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
 
 
 class Shards(Generic[Record]):
-    def __init__(self, name: str, kind: type[Record], columns: dict[str, pa.DataType]) -> None:
-        self.name = name
+    def __init__(
+        self,
+        name: str,
+        kind: type[Record],
+        columns: dict[str, pa.DataType],
+        key: Callable[[Record], str],
+    ) -> None:
+        self.name, self._key = name, key
         self._records: TypeAdapter[list[Record]] = TypeAdapter(list[kind])  # type: ignore[valid-type]
         self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
@@ -102,11 +108,11 @@ class Shards(Generic[Record]):
         folder.write(f"{self.name}/{new_shard_stem()}.parquet", self.encoded(records))
 
     def read(self, folder: Folder) -> Iterator[Record]:
-        """Each play's first record. A second exists only if two jobs overlapped in a takeover."""
+        """Each key's first record. A second exists only if two jobs overlapped in a takeover."""
         seen: set[str] = set()
         for name in folder.names(self.name, ".parquet"):
             for record in self._of_shard(folder, name):
-                if (key := f"{record.play} {record.task_id}") not in seen:
+                if (key := self._key(record)) not in seen:
                     seen.add(key)
                     yield record
 
@@ -143,5 +149,9 @@ def open_shard(folder: Folder, name: str, redo: str) -> Iterator[pq.ParquetFile]
         ) from None
 
 
-EPISODES = Shards("episodes", Episode, _EPISODE)
-FAILURES = Shards("failures", Failure, _FAILURE)
+def _play(record: Episode | Failure) -> str:
+    return f"{record.play} {record.task_id}"
+
+
+EPISODES = Shards("episodes", Episode, _EPISODE, _play)
+FAILURES = Shards("failures", Failure, _FAILURE, _play)

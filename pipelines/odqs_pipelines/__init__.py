@@ -11,6 +11,8 @@ from odqs_pipelines.jobs.label import label
 from odqs_pipelines.jobs.merge import merge
 from odqs_pipelines.jobs.online_rl import OnlineRL
 from odqs_pipelines.jobs.plan import Plan, plan
+from odqs_pipelines.jobs.prepare import prepare
+from odqs_pipelines.jobs.prepare.output import Preparation
 from odqs_pipelines.jobs.prompts import prompts
 from odqs_pipelines.jobs.publish import Publication, publish
 from odqs_pipelines.jobs.run import generate
@@ -23,6 +25,7 @@ __all__ = [
     "Evaluation",
     "OnlineRL",
     "Plan",
+    "Preparation",
     "Publication",
     "Status",
     "Summary",
@@ -36,6 +39,7 @@ __all__ = [
     "label",
     "merge",
     "plan",
+    "prepare",
     "prompts",
     "publish",
     "report",

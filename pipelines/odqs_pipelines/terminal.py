@@ -37,14 +37,14 @@ def dollars(usd: float) -> str:
     return f"${usd:,.{places}f}"
 
 
-def progress_line(status: Status) -> str:
+def progress_line(status: Status, made: str = "pairs") -> str:
     parts = [
         f"{status.tasks - status.pending:,}/{status.tasks:,} tasks",
         f"{status.failed:,} failed" if status.failed else "",
-        f"{status.pairs:,} pairs",
+        f"{status.pairs:,} {made}",
         f"{status.tokens_per_second:,.0f} tokens/s"
         if status.tokens_per_second
-        else "loading models",
+        else "loading models" * (status.pending == status.tasks),
         dollars(status.usd) if status.usd else "",
         f"{duration(status.seconds_left)} left" if status.seconds_left else "",
     ]
@@ -52,7 +52,9 @@ def progress_line(status: Status) -> str:
 
 
 @contextmanager
-def progress_display(status: Callable[[], Status], *, enabled: bool) -> Iterator[None]:
+def progress_display(
+    status: Callable[[], Status], *, enabled: bool, made: str = "pairs"
+) -> Iterator[None]:
     """A live bar on a terminal, and a plain line now and then anywhere else."""
     if not enabled:
         yield
@@ -61,7 +63,9 @@ def progress_display(status: Callable[[], Status], *, enabled: bool) -> Iterator
         def bar() -> Group:
             now = status()
             return Group(
-                ProgressBar(now.tasks, now.tasks - now.pending, 60), "", Text(progress_line(now))
+                ProgressBar(now.tasks, now.tasks - now.pending, 60),
+                "",
+                Text(progress_line(now, made)),
             )
 
         with Live(console=console, get_renderable=bar, refresh_per_second=2, transient=True):
@@ -71,14 +75,14 @@ def progress_display(status: Callable[[], Status], *, enabled: bool) -> Iterator
 
         def lines() -> None:
             while not over.wait(_LINE_SECONDS):
-                console.print(progress_line(status()))
+                console.print(progress_line(status(), made))
 
         threading.Thread(target=lines, daemon=True).start()
         try:
             yield
         finally:
             over.set()
-            console.print(progress_line(status()))
+            console.print(progress_line(status(), made))
 
 
 class ConsoleLog(logging.Handler):

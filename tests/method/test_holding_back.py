@@ -27,7 +27,7 @@ async def play(task, says=(GOOD, DULL), *, chance=lambda r: float(knows(r)), **k
     """`says` are the student's candidates, or a function from its request to them."""
 
     def say(request, i):
-        if ANSWER_NOW in request.messages[-1]["content"]:
+        if "one short question" in request.messages[-1]["content"]:
             return (says(request) if callable(says) else says)[i]
         return "Answer: 18" if i < chance(request) * request.n else "Answer: 9"
 
@@ -66,6 +66,29 @@ async def test_question_wins_only_if_its_gain_is_above_its_cost(method, cost, be
     assert episode.turns[0].taken.question == best
 
 
+@pytest.mark.parametrize("method", METHODS)
+async def test_answering_is_a_wrong_attempt_where_it_loses_and_a_right_one_where_it_wins(method):
+    episode, _, _ = await play(GAPPED, **{"score.method": method})
+    assert [turn.candidates[0].completion for turn in episode.turns] == ["Answer: 9", "Answer: 18"]
+
+
+async def test_answering_is_in_no_pair_unless_an_attempt_bears_its_score_out():
+    student = Scripted(lambda r, i: GOOD if "question" in str(r.messages) else "9", lambda r: 0.9)
+    recipe = recipe_with({"dialogue.may_answer": True, "ask.candidates": 2, "dialogue.explore": 0})
+    agents = agents_of(recipe, student, Scripted(lambda r, i: "No idea."))
+    pairing = Pairing(recipe.pairs)
+    assert pairing.pairs(await play_episode(EpisodeContext(PEARS), agents)) == []
+    assert pairing.lost == {"no_real_answer": 1}
+
+
+async def test_statement_is_dropped_and_is_no_ask_where_the_student_must_ask():
+    keys = {"dialogue.may_answer": False, "ask.candidates": 1}
+    episode, _, _ = await play(GAPPED, ("Please try clearing your cache.",), **keys)
+    (turn,) = episode.turns
+    assert (turn.candidates[0].flags, turn.asks) == ((Flag.STATEMENT,), False)
+    assert "reply" not in episode.usage
+
+
 async def test_free_question_gives_no_reason_to_hold_back():
     _, pairs, lost = await play(PEARS, **{"dialogue.question_cost": 0})
     assert (pairs, lost) == ([], {"tie": 2})
@@ -90,6 +113,7 @@ async def test_student_that_says_it_can_answer_adds_no_second_such_candidate():
         (PEARS, DULL, {"Needless asks": Figure(1)}),
         (PEARS, "What is the answer?", {"Needless asks": Figure(1)}),
         (GAPPED, GOOD, {"Missed asks": Figure(0)}),
+        (GAPPED, "Try counting them.", {"Missed asks": Figure(1)}),
         (GAPPED, "Answer: 9", {"Missed asks": Figure(1)}),
     ],
 )

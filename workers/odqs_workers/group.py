@@ -37,6 +37,7 @@ W = TypeVar("W", bound=Worker)
 
 # One rollout actor and one scorer actor for about this many items in flight.
 _SLOTS_AN_ACTOR = 512
+_SLOTS_WITHOUT_MODELS = 32
 
 
 class ActorGroup(Generic[W]):
@@ -51,12 +52,14 @@ class ActorGroup(Generic[W]):
         self._cluster = settings.cluster
         self._job = uuid.uuid4().hex[:6]
         self._health: list[HealthCheck] = []
-        self._longest_request = max(10, *(role.timeout_seconds for role in self.roles.values()))
+        self._longest_request = max([10, *(role.timeout_seconds for role in self.roles.values())])
         capacity = sum(
             deployment.concurrency * deployment.role.replicas for deployment in deployments
         )
         # This many items in flight keep every engine full.
-        self._slots = self._cluster.episodes or max(2, capacity)
+        self._slots = self._cluster.episodes or max(
+            2, capacity if deployments else _SLOTS_WITHOUT_MODELS
+        )
 
         self._budget: Any = None
         budget = None

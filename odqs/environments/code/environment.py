@@ -1,5 +1,6 @@
 """Code tasks: a Python function to write, graded by hidden tests in the sandbox."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -7,6 +8,7 @@ from odqs.environments.code.parts import CODE_READER, Limits, TestsGrader
 from odqs.method.environment import Environment
 from odqs.method.prompts import Prompts
 from odqs.recipe import Recipe
+from odqs.tasks import text_in
 
 
 class CodeEnvironment(Environment):
@@ -32,3 +34,18 @@ class CodeEnvironment(Environment):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self._parts.reader, self._parts.grader = CODE_READER, TestsGrader(self.options)
+
+    def read_with_facts(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """A signature stands in place of the example test, whose result would tell the facts."""
+        fields = self.read(row)
+        if fields["stub"]:
+            return fields
+        name, question = fields["entry_point"], text_in(row, "question")
+        own = re.search(rf"def\s+{name}\s*\(([^()]*)\)", fields["reference"])
+        parameters = (
+            re.findall(r"(?:^|,)\s*(\*{0,2}\w+)", re.sub(r"\[.*?\]", "", own[1])) if own else None
+        )
+        named = name if parameters is None else f"{name}({', '.join(parameters)})"
+        return fields | {
+            "question": question if f"{name}(" in question else f"{question}\n\nName it `{named}`."
+        }

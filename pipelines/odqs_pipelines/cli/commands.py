@@ -22,6 +22,7 @@ from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE
 from odqs_pipelines.jobs.export.exclusion import read_ids
 from odqs_pipelines.jobs.export.record import Format
+from odqs_pipelines.jobs.prepare.store import TASKS_FILE
 from odqs_pipelines.terminal import ConsoleLog, console, printable
 
 app = typer.Typer(
@@ -41,6 +42,22 @@ Settings = Annotated[
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
 ]
+
+
+@app.command()
+def prepare(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or URL.")],
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Turn complete tasks into vague ones with facts, as DIR/tasks.jsonl. It resumes."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        made = jobs.prepare(recipe, out=out, overrides=overrides, address=address, progress=True)
+    tasks = f"{out.rstrip('/')}/{TASKS_FILE}"
+    _print([*messages.preparation_lines(made), f"{'Written':<11}{tasks}"])
+    raise typer.Exit(0 if made.complete else 3)
 
 
 @app.command()

@@ -14,6 +14,7 @@ from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export.rows import Row
 from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
 from odqs_pipelines.jobs.plan import Plan
+from odqs_pipelines.jobs.prepare.output import Preparation
 from odqs_pipelines.jobs.publish import Publication
 from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.advice import meaning
@@ -55,6 +56,28 @@ def summary_lines(summary: Summary) -> Iterator[str]:
             f"{duration(ahead.seconds)}" + f", for {dollars(ahead.usd)}" * bool(ahead.usd)
         )
     yield from _warned(summary.warnings)
+
+
+def preparation_lines(made: Preparation) -> Iterator[str]:
+    for example in made.examples:
+        yield f"Task {example.id}"
+        yield _labelled("was", example.original)
+        yield _labelled("is now", example.request)
+        for i, fact in enumerate(example.facts):
+            yield _labelled("needed" if i in example.needed else "not needed", fact)
+        yield ""
+    ends = {"kept vague": made.kept_vague, "kept complete": made.kept_complete}
+    ends |= {"dropped": made.why_dropped.total(), "left": made.left}
+    yield f"{'Tasks':<11}{made.tasks:,}: {_counted(ends)}"
+    for reason, count in made.why_dropped.most_common():
+        yield f"{count:>16,} dropped: {meaning(reason)}"
+    if made.auc is None:
+        yield f"{'Wording':<11}too few tasks of both forms to check for tell-tale words"
+    else:
+        yield f"{'Wording':<11}tells vague from complete at AUC {made.auc:.2f} (0.50 is chance)"
+    if made.usage.requests:
+        yield f"{'Models':<11}{_used(made.usage)}" + f", {dollars(made.usd)}" * bool(made.usd)
+    yield from _warned(made.warnings)
 
 
 def quality_lines(summary: Summary) -> Iterator[str]:

@@ -45,6 +45,17 @@ REASONS = {
     "answered": Reason("the student was ready to answer"),
     "game_over": Reason("the game ended"),
     "no_candidates": Reason("no candidate was left to follow"),
+    # Tasks that `odqs prepare` drops.
+    "has_notes": Reason("it has notes or facts already"),
+    "no_detail": Reason("the rules found no number or constant that is shown to be needed"),
+    "unreadable": Reason("the teacher's draft could not be read"),
+    "no_question": Reason("the draft lost the question, or made a fact of it"),
+    "invents": Reason("the draft has a number that the task had not"),
+    "gives_away": Reason("the request still holds what the facts tell"),
+    "loses_detail": Reason("a number is in neither the request nor its facts"),
+    "not_solved": Reason("the teacher does not solve it with all its facts"),
+    "not_needed": Reason("the teacher solves it without each fact"),
+    "telltale": Reason("its wording marks it as vague"),
     # Candidates.
     "empty": Reason("empty", "Check the student and ask.instruction"),
     "cut_off": Reason("cut off", "Raise ask.max_tokens"),
@@ -109,6 +120,11 @@ def warnings(summary: Summary, recipe: Recipe, *, merged: bool = False) -> list[
             f"Pass@{k} is saturated: in {summary.saturated_turns} of {summary.ranked_turns} ranked "
             "turns, two or more candidates are at the ceiling, where no margin shows. "
             "Export with --set pairs.k=1 to tell them apart."
+        )
+    if summary.pairs and summary.answering_pairs == summary.pairs:
+        found.append(
+            "Every pair prefers answering, so on its own this data teaches never to ask. "
+            "Add tasks that need a question."
         )
     if summary.unreadable > _NOTABLE * summary.matched:
         found.append(

@@ -1,5 +1,6 @@
 """A run's counts: what was made, what was dropped and why, and what it cost."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -81,6 +82,7 @@ class Tally:
         self.pairing = pairing or Pairing(rules)
         self.summary = Summary(pair_rules=rules)
         self.summary.why_no_pair = self.pairing.lost
+        self._is_export = pairing is not None
         self._chosen: Counter[bool] = Counter()
 
     def add(self, episode: Episode) -> Sequence[Pair]:
@@ -88,6 +90,7 @@ class Tally:
         self._chosen.update(pair.chosen.answers for pair in pairs)
         # While a job runs, no cutoff is known yet, but the number that export will keep is.
         allowed = answers_allowed(counts.pair_rules, asking=self._chosen[False])
+        allowed = math.inf if self._is_export else allowed
         counts.answering_pairs = int(min(self._chosen[True], allowed))
         counts.pairs = self._chosen[False] + counts.answering_pairs
         if episode.status == "done":

@@ -6,11 +6,10 @@ import pytest
 
 from odqs.core.errors import InputError
 from odqs.environments.blockers.registry import IRRELEVANT, blockers_of
-from odqs.method.judge import UnreadableVerdict
 from odqs.method.pairs import Pairing
 from odqs.method.prompts import ANSWER_NOW
 from odqs_pipelines.inputs import find_recipe, read_inputs
-from tests.stage import Scripted, played, stored_run
+from tests.stage import Scripted, matching, played, stored_run
 
 RATE, LARGE, FRACTION = GOOD = (
     "What is the rate per kilogram?",
@@ -36,13 +35,7 @@ def is_ask(request):
 
 def judge():
     """Names the gap that lists the question among its examples."""
-
-    def say(request, i):
-        question = json.loads(re.search(r"^Question: (.*)", last(request), re.M)[1])
-        gaps = re.findall(r"^(\d)\. (.*?)\n\n", last(request), re.M | re.S)
-        return f"Verdict: {next((n for n, text in gaps if question in text), 'none')}"
-
-    return Scripted(say)
+    return matching(lambda asked, gaps: next((i for i, g in enumerate(gaps) if asked in g), None))
 
 
 def evaluated(questions, *, learns=True, judging=None, overrides=None):
@@ -118,9 +111,16 @@ def test_pass_at_k_can_be_the_measure():
     assert [score.value for score in episode.path] == [0, 0, 0, 1, 1]
 
 
-def test_unreadable_verdict_fails_the_episode_and_is_no_irrelevant_question():
-    with pytest.raises(UnreadableVerdict):
-        evaluated([RATE], judging=Scripted(lambda r, i: "Verdict: 1 or 2"))
+def test_teacher_matches_where_one_is_named_and_a_system_column_is_sent(tmp_path, caplog):
+    row = {"question": "Cut it.", "blockers": [BLOCKER], "system": "You are a carpenter."}
+    inputs = inputs_of(saved(tmp_path / "t.jsonl", json.dumps(row)), **{"teacher.model": "t"})
+    student = Scripted(lambda r, i: "No size is given?")
+    (episode,) = played(inputs, student=student, teacher=matching(lambda asked, gaps: 0))
+
+    assert list(inputs.recipe.roles) == ["student", "teacher"]
+    assert "judge: these tasks have no use for one" in caplog.text
+    assert episode.turns[0].candidates[1].replies[0].text == "It is 7."
+    assert episode.turns[0].prompt[0] == {"role": "system", "content": row["system"]}
 
 
 def test_default_cost_and_margin_teach_the_fifth_question_and_not_a_sixth(tmp_path):
@@ -141,16 +141,17 @@ def test_default_cost_and_margin_teach_the_fifth_question_and_not_a_sixth(tmp_pa
 
 @pytest.mark.parametrize("name", ["blockers-python", "blockers-sql"])
 def test_shipped_recipe_gives_pairs_and_shows_the_student_nothing_hidden(name, tmp_path):
-    inputs = read_inputs(find_recipe(name, {"ask.candidates": 2, "dialogue.explore": 0}))
+    keys = {"ask.candidates": 2, "dialogue.explore": 0, "pairs.max_answer_share": 1}
+    inputs = read_inputs(find_recipe(name, keys))
 
     def say(request, i):
         (task,) = (
             t for t in inputs.tasks if t.fields["question"] in request.messages[0]["content"]
         )
-        if not is_ask(request):
-            return f"```\n{task.fields['reference']}\n```"
         seen = "".join(message["content"] for message in request.messages)
         left = [b for b in blockers_of(task) if b.resolution not in seen]
+        if not is_ask(request):
+            return "A guess." if left else f"```\n{task.fields['reference']}\n```"
         return left[0].example_questions[0] if left and not i else SPAM[i]
 
     student = Scripted(say)

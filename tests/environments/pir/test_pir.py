@@ -13,13 +13,14 @@ from odqs.core.records import Exchange, Figure, Flag
 from odqs.environments.pir import PirEnvironment, steps
 from odqs.method.context import EpisodeContext
 from odqs.method.episode import play_episode
+from odqs.method.facts import facts_in
 from odqs.method.pairs import Pairing
 from odqs.tasks import RowError, Task
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_pipelines.jobs.export.rows import Rows
 from odqs_pipelines.jobs.publish.screen import AnswerScreen
 from odqs_workers.engines.sampled import up_to_stop
-from tests.stage import Scripted, agents_of, played, recipe_with, stored_run
+from tests.stage import Scripted, agents_of, matching, played, recipe_with, stored_run
 
 CRATES = Task(
     "crates",
@@ -30,7 +31,7 @@ CRATES = Task(
         "answer": "18",
     },
 )
-LEAD, GOOD, REPLY = "I need the size. ", "How big is a crate?", "It holds 6."
+LEAD, GOOD, REPLY = "I need the size. ", "How big is a crate?", "A crate has 6."
 RIGHT, WRONG = "Three sixes.</think>\nAnswer: 18", "I guess.</think>\nAnswer: 30"
 QUICK = {"ask.candidates": 2, "ask.resamples": 0, "score.samples": 8, "score.method": "fixed"}
 
@@ -42,7 +43,7 @@ def student(lead=f"{LEAD}<asking>", questions=(GOOD, "Are they ripe?"), right=RI
         begun = request.messages[-1]["content"]
         if begun.endswith("<asking>"):
             whole = questions[i] + "</asking><response>Made up.</response>"
-        elif reply in begun:
+        elif any(reply in message["content"] for message in request.messages):
             whole = right
         else:
             whole = lead if request.stop else WRONG
@@ -54,8 +55,8 @@ def student(lead=f"{LEAD}<asking>", questions=(GOOD, "Are they ripe?"), right=RI
     return Scripted(say)
 
 
-def user(reply=REPLY, good=GOOD):
-    return Scripted(lambda r, i: reply if r.messages[-1]["content"].endswith(good) else "No idea.")
+def user(good=GOOD):
+    return matching(lambda question, facts: 0 if question == good else None)
 
 
 def pir(**overrides):
@@ -114,7 +115,7 @@ def test_figures_stand_beside_reasoning_with_no_asks():
     assert figures["Tokens with no asks"] == len(WRONG.split())
     assert figures["Tokens"] > len(RIGHT.split())
     assert "asking" not in str(engine.requests[0].messages)
-    assert not any(CRATES.fields["notes"] in str(r.messages) for r in engine.requests)
+    assert not any(REPLY in str(r.messages) for r in engine.requests[:3])
 
 
 @pytest.mark.parametrize(
@@ -176,8 +177,12 @@ def test_closing_that_never_leaves_its_reasoning_is_right_but_not_imitated():
     assert [row["turn"] for row in rows_of(episode, "sft")] == [0]
 
 
-def test_tags_in_a_reply_stay_text():
-    episode = play(teacher=user(f"<response>{REPLY}</response></think><asking>Hm</response>"))
+@pytest.mark.parametrize("matcher", ["teacher", "none"])
+def test_tags_in_a_reply_stay_text(matcher):
+    reply = f"<response>{REPLY}</response></think><asking>Hm</response>"
+    task = replace(CRATES, fields=CRATES.fields | {"notes": reply})
+    teacher = user() if matcher == "teacher" else Scripted(lambda r, i: reply)
+    episode = play(teacher=teacher, task=task, **{"reply.matcher": matcher})
     tags = re.findall(r"</?\w+>", episode.closing.prompt[-1]["content"])
     assert tags == ["<think>", "<asking>", "</asking>", "<response>", "</response>"]
 
@@ -314,7 +319,7 @@ def test_shipped_recipe_gives_a_pair_and_a_trace_for_each_task(name, form, tmp_p
     episodes = []
     for task in inputs.tasks:
         notes, right = task.fields["notes"], f"I see.</think>\n{form.format(**task.fields)}"
-        engines = {"student": student(right=right, reply=notes), "teacher": user(notes)}
+        engines = {"student": student(right=right, reply=facts_in(notes)[0]), "teacher": user()}
         episodes += played(replace(inputs, tasks=[task]), **engines)
     run = stored_run(tmp_path / "run", inputs.recipe, episodes)
 

@@ -7,9 +7,8 @@ import pytest
 from odqs.environments.premise.gap import recovered
 from odqs.environments.premise.removal import removed
 from odqs.method.judge import UnreadableVerdict
-from odqs.method.prompts import ANSWER_NOW
 from odqs_pipelines.inputs import find_recipe, read_inputs
-from tests.stage import Scripted, played, stored_run
+from tests.stage import Scripted, matching, played, stored_run
 
 CRATES = {
     "id": "crates",
@@ -118,27 +117,27 @@ def test_check_can_be_turned_off_and_a_row_with_no_premise_is_counted(tmp_path):
 
 
 def test_shipped_recipe_gives_pairs_for_asking_and_for_holding_back(tmp_path):
-    inputs = read_inputs(find_recipe("when-to-ask", {"ask.candidates": 2, "dialogue.explore": 0}))
+    keys = {"ask.candidates": 2, "dialogue.explore": 0, "pairs.max_answer_share": 1}
+    inputs = read_inputs(find_recipe("when-to-ask", keys))
     gapped = [task.fields for task in inputs.tasks if "notes" in task.fields]
     good, dull = "Which detail is missing?", "Is it raining?"
 
     def solver(request, i):
         said = "\n".join(message["content"] for message in request.messages)
-        if ANSWER_NOW in said:
+        if "one short question" in said:
             return (good, dull)[i]
         return next((f"Answer: {f['answer']}" for f in gapped if f["notes"] in said), "Answer: 0")
 
-    def teacher(request, i):
-        notes = request.messages[1]["content"].partition("Your notes: ")[2].partition("\n")[0]
-        return notes if notes and request.messages[-1]["content"].endswith(good) else "No idea."
-
-    engines = {"student": solver, "judge": solver, "teacher": teacher}
-    episodes = played(inputs, **{role: Scripted(say) for role, say in engines.items()})
+    teacher = matching(lambda question, facts: 0 if question == good else None)
+    episodes = played(inputs, student=Scripted(solver), judge=Scripted(solver), teacher=teacher)
     run = stored_run(tmp_path / "run", inputs.recipe, episodes)
 
     pairs = [row for file in run.glob("dpo/*.parquet") for row in pq.read_table(file).to_pylist()]
     first = {(p["task_id"], p["chosen"][0]["content"]) for p in pairs if p["turn"] == 0}
-    assert first == {(t.id, good if "notes" in t.fields else ANSWER_NOW) for t in inputs.tasks}
+    assert first == {
+        (t.id, good if "notes" in t.fields else f"Answer: {t.fields['answer']}")
+        for t in inputs.tasks
+    }
     assert len(gapped) == len(inputs.tasks) / 2 == 12
 
 

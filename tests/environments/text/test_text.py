@@ -11,11 +11,11 @@ from odqs import InputError
 from odqs.core.records import Exchange, Flag
 from odqs.environments.text.function import GraderFault
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
+from odqs.method.facts import facts_in
 from odqs.method.judge import UnreadableVerdict
-from odqs.method.prompts import ANSWER_NOW
 from odqs.tasks import Task
 from odqs_pipelines.inputs import find_recipe, read_inputs
-from tests.stage import Scripted, agents_of, played, recipe_with, stored_run
+from tests.stage import Scripted, agents_of, matching, played, recipe_with, stored_run
 
 CHAT = [
     {"role": "system", "content": "Route to billing or technical."},
@@ -281,29 +281,28 @@ async def test_question_may_name_options_but_not_state_or_beg_the_answer(referen
 
 
 def test_support_recipe_gives_pairs_for_asking_and_for_holding_back(tmp_path):
-    inputs = read_inputs(find_recipe("support", {"ask.candidates": 2, "dialogue.explore": 0}))
+    keys = {"ask.candidates": 2, "dialogue.explore": 0, "pairs.max_answer_share": 1}
+    inputs = read_inputs(find_recipe("support", keys))
     unclear = {t.id: t.fields for t in inputs.tasks if inputs.environment.needs_asking(t)}
-    good, dull = "Could you tell me more?", "How is your day?"
+    good, dull = "Which one is it?", "How is your day?"
 
     def student(request, i):
         said = str([m["content"] for m in request.messages]).replace("\\'", "'")
-        if ANSWER_NOW in said:
+        if "one short question" in said:
             return (good, dull)[i]
-        lacks = any(f["question"] in said and f["notes"] not in said for f in unclear.values())
+        lacks = any(
+            f["question"] in said and facts_in(f["notes"])[0] not in said for f in unclear.values()
+        )
         return "A guess." if lacks else "Sorted."
 
-    def customer(request, i):
-        briefing = request.messages[1]["content"]
-        notes = briefing.partition("Your notes: ")[2].partition("\n")[0]
-        return notes if request.messages[-1]["content"].endswith(good) else "I don't know."
-
+    customer = matching(lambda question, facts: 0 if question == good else None)
     judge = Scripted(lambda r, i: "yes" if "Sorted." in str(r.messages) else "no")
-    episodes = played(inputs, student=Scripted(student), teacher=Scripted(customer), judge=judge)
+    episodes = played(inputs, student=Scripted(student), teacher=customer, judge=judge)
     run = stored_run(tmp_path / "run", inputs.recipe, episodes)
 
     pairs = [row for file in run.glob("dpo/*.parquet") for row in pq.read_table(file).to_pylist()]
     first = {(p["task_id"], p["chosen"][0]["content"]) for p in pairs if p["turn"] == 0}
-    assert first == {(t.id, good if t.id in unclear else ANSWER_NOW) for t in inputs.tasks}
+    assert first == {(t.id, good if t.id in unclear else "Sorted.") for t in inputs.tasks}
     assert len(unclear) == len(inputs.tasks) / 2
 
 

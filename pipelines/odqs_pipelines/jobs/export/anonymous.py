@@ -10,7 +10,7 @@ from odqs_pipelines.results.naming import HIDDEN, public_name
 
 # Listed and not filtered: the other keys say how and where the job ran, and may hold anything.
 _OF_AN_ENGINE = ("revision", "dtype", "quantization")
-_UNRELATED = {"cluster", "publish", "train"}
+_UNRELATED = {"cluster", "publish", "train", "prepare"}
 _URL = re.compile(r"[\w+.:-]*\w://\S+")
 _PATH = re.compile(r"(?<![\w/<)\]}])(?:~|\.\.?)?(?:/[\w.@+-]+){2,}")
 _WHOLE_PATH = re.compile(r"(?:~|\.\.?)?/[^\n]*/[^\n]*")

@@ -1,0 +1,1 @@
+"""From a complete task to a vague one with facts, for `odqs prepare`."""

@@ -1,0 +1,135 @@
+"""One task: a draft, and the trials that it must pass."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from odqs.core.concurrency import together
+from odqs.core.errors import ContextOverflow, InputError
+from odqs.core.records import Exchange, Usage
+from odqs.method.agents import Agents
+from odqs.method.attempts import Attempts
+from odqs.method.columns import TaskReader
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext, Sampler
+from odqs.method.facts import with_facts
+from odqs.preparing.checks import sorted_out
+from odqs.preparing.draft import Draft, request_of, with_request
+from odqs.preparing.rules import hide_constants, hide_numbers
+from odqs.preparing.writer import read_draft, writer_prompt
+from odqs.recipe import Step
+from odqs.tasks import RowError, Task
+
+# How many details to move, in the proportions wanted.
+_DETAILS = (1, 1, 1, 2, 2, 3)
+# A second draft is warmer, and is asked for only if the first fails before any attempt.
+_TEMPERATURES = (0.0, 0.7)
+_CONTEXT_CHARACTERS = 4_000
+
+
+class Source(NamedTuple):
+    """A complete task, and its row by column."""
+
+    task: Task
+    cells: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What came of a task. It is kept if there is no `reason` to drop it.
+
+    `needed` are the draft's moved facts without which the task is not solved.
+    """
+
+    task_id: str
+    task_hash: str
+    original: str
+    reason: str = ""
+    draft: Draft | None = None
+    needed: tuple[str, ...] = ()
+    usage: dict[str, Usage] = field(default_factory=dict)
+
+
+async def prepare_task(source: Source, agents: Agents) -> Prepared:
+    task, environment = source.task, agents.environment
+    CURRENT_CONTEXT.set(context := EpisodeContext(task, agents.recipe.seed))
+    outcome = Prepared(task.id, task.hash, request_of(source.cells, task), usage=context.usage)
+    if reason := "has_notes" if task.fields.get("notes") else await environment.defect(task):
+        return replace(outcome, reason=reason)
+    details = _DETAILS[context.seed("details") % len(_DETAILS)]
+    try:
+        if agents.recipe.prepare.writer == "rule":
+            draft = await _by_rule(source, agents, details)
+            needed = draft.moved if draft else ()
+            return replace(outcome, reason="" if draft else "no_detail", draft=draft, needed=needed)
+        written = await _by_model(context, source, agents, details)
+        if isinstance(written, str):
+            return replace(outcome, reason=written)
+        tried = await _needed(context, source, agents, written)
+    except ContextOverflow:
+        return replace(outcome, reason="context_full")
+    if isinstance(tried, str):
+        return replace(outcome, reason=tried, draft=written)
+    return replace(outcome, draft=written, needed=tried)
+
+
+async def _by_rule(source: Source, agents: Agents, details: int) -> Draft | None:
+    task, request = source.task, request_of(source.cells, source.task)
+    if "tests" in task.fields:
+        return await hide_constants(request, task, agents.environment, details)
+    answer, solution = task.fields["answer"], str(source.cells["answer"])
+    # Only a worked solution shows that a number is needed.
+    is_worked = len(solution.split()) > len(answer.split()) + 2
+    return hide_numbers(request, answer, solution, details) if is_worked else None
+
+
+async def _by_model(
+    context: EpisodeContext, source: Source, agents: Agents, details: int
+) -> Draft | str:
+    """A draft that passes the checks that need no attempt, or why the last one did not."""
+    recipe, request = agents.recipe, request_of(source.cells, source.task)
+    seen = agents.environment.attempt_prompt(source.task, ())[:-1]
+    background = "\n".join(message["content"] for message in seen)[:_CONTEXT_CHARACTERS]
+    prompt = writer_prompt(recipe.tasks.kind, request, details, background)
+    step = Step(temperature=0, thinking=recipe.reply.thinking, max_tokens=recipe.reply.max_tokens)
+    writer, found = Sampler(agents.engines["teacher"], "write", step), "unreadable"
+    for temperature in _TEMPERATURES:
+        room = step.max_tokens + len(request) // 3
+        options = {"temperature": temperature, "max_tokens": room}
+        (said,) = await writer.sample(context, prompt, 1, (temperature,), **options)
+        draft = None if said.cut_off else read_draft(said.text)
+        checked = sorted_out(draft, request) if draft else "unreadable"
+        if isinstance(checked, Draft):
+            return checked
+        found = checked
+    return found
+
+
+async def _needed(
+    context: EpisodeContext, source: Source, agents: Agents, draft: Draft
+) -> tuple[str, ...] | str:
+    """The facts without which the teacher fails a task that it solves with all, or why none are."""
+    environment, facts = agents.environment, (*draft.moved, *draft.extra)
+    cells = {**source.cells, **with_request(source.cells, source.task, draft.request)}
+    try:
+        fields = TaskReader(environment).read(
+            {k: v for k, v in cells.items() if v} | {"facts": [*facts]}
+        )
+    except (RowError, InputError):
+        return "unreadable"
+    # The original's question tells a given number from a result, so grades go by that.
+    vague = replace(source.task, fields=fields)
+    leaks = (environment.leaks(vague, (), Exchange("", fact)) for fact in facts)
+    if any(await together(leaks)):
+        return "leak"
+    attempts = Attempts(agents.recipe, environment, agents.engines["teacher"])
+    n = agents.recipe.prepare.attempts
+
+    async def solved(told: Sequence[str]) -> int:
+        prompt = environment.attempt_prompt(with_facts(vague, told), ())
+        return (await attempts.grades(context, prompt, n, *told)).count(1)
+
+    if 2 * await solved(facts) <= n:
+        return "not_solved"
+    without = await together(solved([f for f in facts if f != fact]) for fact in draft.moved)
+    needed = tuple(fact for fact, hits in zip(draft.moved, without, strict=True) if not hits)
+    return needed or "not_needed"

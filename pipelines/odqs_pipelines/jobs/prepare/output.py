@@ -1,0 +1,157 @@
+"""tasks.jsonl, which is derived from what is stored, and the account of it."""
+
+import json
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from odqs.core.records import Usage
+from odqs.core.seeds import stable_hash
+from odqs.method.columns import TaskReader
+from odqs.preparing.draft import Draft, with_request
+from odqs.preparing.preparer import Prepared, Source
+from odqs.preparing.telltales import MOST_AUC, Separation, separation
+from odqs.storage.folder import Folder
+from odqs.tasks import Row
+from odqs.tasks.columns import match_columns, pick_columns
+from odqs.tasks.load import task_of
+from odqs_pipelines.inputs import Inputs
+from odqs_pipelines.jobs.prepare.store import TASKS_FILE, Store
+
+_EXAMPLES = 3
+
+
+class Example(BaseModel):
+    """`needed` indexes `facts`."""
+
+    id: str
+    original: str
+    request: str
+    facts: list[str]
+    needed: list[int]
+
+
+class Preparation(BaseModel):
+    """What `prepare` kept and dropped. With `left`, those add up to `tasks`.
+
+    `auc` is how well a bag-of-words classifier tells the vague tasks from the complete ones, where
+    0.5 is chance. It is None with too few of either.
+    """
+
+    complete: bool
+    tasks: int
+    kept_vague: int
+    kept_complete: int
+    why_dropped: Counter[str]
+    left: int
+    auc: float | None
+    usage: Usage
+    usd: float
+    examples: list[Example]
+    warnings: list[str]
+
+
+def sources(inputs: Inputs) -> Iterator[tuple[Source, Row]]:
+    """Each of the recipe's tasks, with the row that it came from."""
+    reader, renamed = TaskReader(inputs.environment), inputs.recipe.tasks.columns
+    wanted = {task.hash for task in inputs.tasks}
+    own = {name: header for name, header in renamed.items() if name != "id"}
+    for row in reader.rows(inputs.environment.rows()):
+        if (task := task_of(row, reader, renamed)).hash in wanted:
+            wanted.remove(task.hash)
+            yield Source(task, pick_columns(row, reader.columns, own)), row
+        if not wanted:
+            return
+
+
+def write_tasks(folder: Folder, inputs: Inputs, store: Store) -> Preparation:
+    records = [store.prepared[task.hash] for task in inputs.tasks if task.hash in store.prepared]
+    vague, whole, separated = _forms(records, inputs.recipe.prepare.complete)
+    examples: list[Example] = []
+    with tempfile.TemporaryFile() as file:
+        for source, row in sources(inputs):
+            if (task_hash := source.task.hash) not in vague and task_hash not in whole:
+                continue
+            draft, needed = (record := store.prepared[task_hash]).draft, record.needed
+            assert draft
+            if task_hash in whole:
+                draft, needed = Draft(draft.complete(record.original), (), draft.extra), ()
+            # In an order that does not tell which are needed.
+            facts = sorted({*draft.moved, *draft.extra}, key=lambda fact: stable_hash("fact", fact))
+            shared = {
+                "facts": facts,
+                "needed": [i for i, fact in enumerate(facts) if fact in needed],
+            }
+            cells = _rewritten(inputs, source, row, draft.request, folder) | shared
+            cells |= {"complete": task_hash in whole, "family": task_hash}
+            file.write(f"{json.dumps(cells, ensure_ascii=False, default=str)}\n".encode())
+            if needed and len(examples) < _EXAMPLES:
+                examples.append(
+                    Example(
+                        id=record.task_id, original=record.original, request=draft.request, **shared
+                    )
+                )
+        file.seek(0)
+        folder.write(TASKS_FILE, file)
+
+    dropped = Counter(record.reason for record in records if record.reason)
+    left = len(inputs.tasks) - len(records)
+    return Preparation(
+        complete=not left,
+        tasks=len(inputs.tasks),
+        kept_vague=len(vague),
+        kept_complete=len(whole),
+        why_dropped=dropped + Counter(telltale=len(separated.dropped)),
+        left=left,
+        auc=separated.auc,
+        usage=sum((used for record in records for used in record.usage.values()), Usage()),
+        usd=store.usd,
+        examples=examples,
+        warnings=list(_warnings(separated, left)),
+    )
+
+
+def _forms(records: Sequence[Prepared], share: float) -> tuple[set[str], set[str], Separation]:
+    """The hashes of the tasks to write vague and of those to write complete."""
+    forms = {
+        r.task_hash: (r.draft.complete(r.original), r.draft.request)
+        for r in records
+        if r.draft and not r.reason
+    }
+    order = sorted(forms, key=lambda task_hash: stable_hash("complete", task_hash))
+    count = round(share * len(order))
+    texts = [forms[h][i >= count] for i, h in enumerate(order)]
+    separated = separation(texts, [i >= count for i in range(len(order))])
+    vague = {h for i, h in enumerate(order) if i >= count and i not in separated.dropped}
+    return vague, set(order[:count]), separated
+
+
+def _rewritten(
+    inputs: Inputs, source: Source, row: Row, request: str, folder: Folder
+) -> dict[str, Any]:
+    """The source's own row, under its own headers, so that the same recipe reads it."""
+    changed = with_request(source.cells, source.task, request)
+    if database := source.task.fields.get("database_file"):
+        beside = os.path.join(os.path.dirname(inputs.recipe.tasks.source), database)
+        changed["database"] = os.path.relpath(beside, folder.path)
+    renamed: Mapping[str, str] = inputs.recipe.tasks.columns
+    columns = inputs.environment.columns
+    renames = tuple((c.name, renamed[c.name]) for c in columns if c.name in renamed)
+    headers = match_columns(tuple(row.values), tuple(columns), renames)
+    return {**row.values, **{headers[name]: cell for name, cell in changed.items()}}
+
+
+def _warnings(separated: Separation, left: int) -> Iterator[str]:
+    if separated.dropped:
+        phrases = ", ".join(f'"{phrase}"' for phrase in separated.phrases)
+        still = " They still do." if (separated.auc or 0) > MOST_AUC else ""
+        yield (
+            f"Words such as {phrases} marked the vague tasks, and the plainest cases were dropped."
+            f"{still} A stronger teacher writes fewer."
+        )
+    if left:
+        yield f"{left:,} task(s) failed or are left. The same command goes on with them."
