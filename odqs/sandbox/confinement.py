@@ -71,7 +71,7 @@ class Confinement:
         write |= FSAccess.TRUNCATE & FSAccess.all()
         python = (os.path.join(sys.base_prefix, "lib"), *sys.path)
         self._files.allow(*filter(os.path.isdir, (*_LIBRARIES, *python)), rules=read)
-        singles = ("/etc/ld.so.cache", "/dev/urandom")
+        singles = ("/etc/ld.so.cache", "/dev/urandom", *settings.files)
         self._files.allow(*filter(os.path.exists, singles), rules=FSAccess.READ_FILE)
         self._files.allow(os.devnull, rules=write)
         self._files.allow(

@@ -4,11 +4,15 @@ from typing import NamedTuple
 
 
 class Job(NamedTuple):
-    """`sources` run in order as one module. `tests` get its `names`, and pass by not raising."""
+    """`sources` run in order as one module. `tests` get its `names`, and pass by not raising.
+
+    Both may read `files`, and so may later jobs of the same sandbox.
+    """
 
     sources: tuple[str, ...]
     names: tuple[str, ...]
     tests: str
+    files: tuple[str, ...] = ()
 
 
 class Settings(NamedTuple):
@@ -19,6 +23,7 @@ class Settings(NamedTuple):
     syscall_filter: str | None
     packages: list[str]
     scratch: str
+    files: tuple[str, ...] = ()
 
 
 # The supervisor's exit status when it is the tests, not the program, that never finish.

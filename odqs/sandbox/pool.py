@@ -15,6 +15,8 @@ from odqs.sandbox.job import Job
 from odqs.sandbox.runner import Runner, SandboxFault
 
 _MAX_WORKERS = 16
+# A runner gets their paths on its command line, which has a limit.
+_FILES_KEPT = 200
 
 
 class Sandbox:
@@ -73,8 +75,14 @@ class Sandbox:
     def _run(self, job: Job) -> Verdict:
         thread = threading.get_ident()
         runner = self._runners.get(thread)
+        files = runner.files if runner else ()
+        if new := [file for file in job.files if file not in files]:
+            # What a confined process may read cannot be widened, so it is replaced.
+            files = (*files[-_FILES_KEPT:], *new)
+            if runner and not runner.closed:
+                runner.close()
         if not self._closed and (runner is None or runner.closed):
-            runner = self._start()
+            runner = self._start(files=files)
             with self._lock:
                 self._runners[thread] = runner
         if self._closed or runner is None:

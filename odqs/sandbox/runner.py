@@ -37,10 +37,13 @@ class SandboxFault(Exception):
 
 
 class Runner:
-    def __init__(self, *, isolate: bool, seconds: float, memory_mb: int) -> None:
+    def __init__(
+        self, *, isolate: bool, seconds: float, memory_mb: int, files: tuple[str, ...] = ()
+    ) -> None:
+        self.files = files
         scratch = os.path.join(tempfile.gettempdir(), f"odqs-sandbox-{uuid.uuid4().hex}")
         syscall_filter = _syscall_filter() if isolate else None
-        settings = Settings(seconds, memory_mb, syscall_filter, _package_folders(), scratch)
+        settings = Settings(seconds, memory_mb, syscall_filter, _package_folders(), scratch, files)
         ours, theirs = socket.socketpair()
         # Only a frozen sandbox takes this long. Programs are timed by the supervisor.
         ours.settimeout(300 + 100 * seconds)
