@@ -10,10 +10,11 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.method.environment import Environment
-from odqs.method.facts import COMPLETE, FACTS, SYSTEM, facts_in
+from odqs.method.facts import COMPLETE, FACTS, SYSTEM, TOPICS, facts_in
 from odqs.tasks import Column, Row, RowError, text_in
 from odqs.tasks.cells import is_empty
 from odqs.tasks.columns import match_columns
+from odqs.tasks.layouts import laid_out, layout_of
 from odqs.tasks.literals import truth_of, unpacked
 
 MAX_FACTS = 50
@@ -39,15 +40,22 @@ class TaskReader:
         self.columns = (*environment.columns, *self._shared)
 
     def lists_facts(self) -> bool:
-        """Whether one of the source's first rows has a `facts` column."""
+        """Whether one of the source's first rows has a `facts` column, or a layout's facts."""
         with suppress(InputError):  # Reading the tasks will report it.
             rows = islice(self._environment.rows(), _ROWS_PEEKED)
-            return any("facts" in self._headers(row) for row in rows)
+            layouts, renamed = self._environment.layouts, self._environment.recipe.tasks.columns
+            return any(
+                "facts" in self._headers(row) or layout_of(row, layouts, renamed)
+                for row in rows
+                if isinstance(row, Row)
+            )
         return False
 
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The rows, with a blank `facts` cell as an empty list. Warns of what is not read."""
         unread = {"facts", "system"} if not self._shared else set()
+        if self._shared and (layouts := self._environment.layouts):
+            rows = laid_out(rows, layouts, self._environment.recipe.tasks.columns)
         for row in rows:
             headers = self._headers(row)
             for name in sorted(unread & headers.keys()):
@@ -66,8 +74,9 @@ class TaskReader:
         system = {SYSTEM: text_in(shared, "system")} if "system" in shared else {}
         if "facts" not in shared:
             return self._environment.read(own) | system
-        facts, has_notes = _facts(shared["facts"]), any(c.name == "notes" for c in self.columns)
-        if has_notes:
+        topics = _facts(shared["facts"])
+        facts = list(topics)
+        if any(column.name == "notes" for column in self.columns):
             # Graders and leak guards know what the user knows as `notes`.
             facts = list(dict.fromkeys([*facts, *_facts(own.pop("notes", []), "notes")]))
             own |= {"notes": "\n".join(facts)} if facts else {}
@@ -79,6 +88,8 @@ class TaskReader:
             | {FACTS: json.dumps(facts, ensure_ascii=False)}
         )
         fields.setdefault("notes", "\n".join(facts))
+        if named := {text: topic for text, topic in topics.items() if topic}:
+            fields[TOPICS] = json.dumps(named, ensure_ascii=False)
         if "complete" in shared:
             if (complete := truth_of(shared["complete"])) is None:
                 raise RowError(f'"complete" is "{shared["complete"]!s:.40}". Write true or false')
@@ -89,7 +100,7 @@ class TaskReader:
         """A form keeps the system message, and the facts if it keeps the notes."""
         forms = self._environment.forms(dict(fields))
         for form in forms.values():
-            kept = (SYSTEM, FACTS) if "notes" in form else (SYSTEM,)
+            kept = (SYSTEM, FACTS, TOPICS) if "notes" in form else (SYSTEM,)
             form |= {name: fields[name] for name in kept if name in fields}
         return forms
 
@@ -104,10 +115,13 @@ class TaskReader:
         return {}
 
 
-def _facts(cell: Any, column: str = "facts") -> list[str]:
-    """From a list, a list saved as text, a mapping, or text with a fact in each line."""
+def _facts(cell: Any, column: str = "facts") -> dict[str, str]:
+    """Each fact, with its topic or "".
+
+    From a list, a list saved as text, a mapping, or text with a fact in each line.
+    """
     if isinstance(listed := unpacked(cell), str):
-        if re.match(r"""\s*\[\s*["']""", listed):
+        if re.match(r"""\s*\[\s*["'{“‘]""", listed):
             raise RowError(
                 f'"{column}" is a list that cannot be read. Write it as ["a", "b"], with commas, '
                 "which a NumPy array lacks until .tolist()"
@@ -115,7 +129,12 @@ def _facts(cell: Any, column: str = "facts") -> list[str]:
         listed = [_BULLET.sub("", line) for line in facts_in(listed)]
     elif isinstance(listed, Mapping):
         listed = [f"{name}: {value}" for name, value in listed.items() if value is not None]
-    if not all(isinstance(fact, str | int | float | None) for fact in listed):
-        raise RowError(f'"{column}" is not a list of texts. Write it as ["a fact", "another"]')
-    texts = (str(fact).replace("\r\n", "\n").strip() for fact in listed if fact is not None)
-    return list(dict.fromkeys(filter(None, texts)))
+    topics: dict[str, str] = {}
+    for fact in listed:
+        is_keyed = isinstance(fact, Mapping) and "text" in fact
+        text, topic = (fact["text"], fact.get("topic")) if is_keyed else (fact, None)
+        if not all(isinstance(part, str | int | float | None) for part in (text, topic)):
+            raise RowError(f'"{column}" is not a list of texts. Write it as ["a fact", "another"]')
+        if not is_empty(text):
+            topics.setdefault(str(text).replace("\r\n", "\n").strip(), str(topic or "").strip())
+    return topics

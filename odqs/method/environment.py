@@ -12,12 +12,12 @@ from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
 from odqs.method.facts import COMPLETE, Fact
 from odqs.method.judge import Judge
-from odqs.method.parts import Ending, Parts, Prompter, Replier, User, Write
+from odqs.method.parts import Ending, Grader, Parts, Prompter, Replier, User, Write
 from odqs.method.prompts import Prompts, chat, spoken
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Section
 from odqs.recipe.parsing import validated
-from odqs.tasks import Column, Row, Task, read_rows
+from odqs.tasks import Column, Layout, Row, Task, read_rows
 
 
 class Environment(ABC):
@@ -27,6 +27,8 @@ class Environment(ABC):
     """
 
     columns: ClassVar[tuple[Column, ...]]
+    # Public sets whose rows are rewritten into those columns.
+    layouts: ClassVar[tuple[Layout, ...]] = ()
     prompts: ClassVar[Prompts]
     # Dotted recipe keys whose defaults differ for this kind.
     defaults: ClassVar[Mapping[str, Any]] = {}
@@ -91,6 +93,10 @@ class Environment(ABC):
     async def defect(self, task: Task) -> str | None:
         """The reason to skip a task that cannot be graded."""
         return await self._parts.grader.defect(task)
+
+    def screener(self) -> Grader | None:
+        """The grader, if it can find defects in a dry run."""
+        return self._parts.grader if self._parts.grader.screens else None
 
     # The dialogue
 

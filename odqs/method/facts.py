@@ -15,6 +15,7 @@ from odqs.tasks import Task
 
 # A task's fields for the columns that any kind may have. A kind's own may be called "facts".
 FACTS, SYSTEM, COMPLETE = "user_facts", "system_message", "complete"
+TOPICS = "fact_topics"
 
 
 class Fact(NamedTuple):
@@ -26,7 +27,10 @@ class Fact(NamedTuple):
 
 def listed_facts(task: Task) -> tuple[Fact, ...] | None:
     """Those of the `facts` column, or None if the task's row had no such column."""
-    return tuple(map(Fact, json.loads(task.fields[FACTS]))) if FACTS in task.fields else None
+    if FACTS not in task.fields:
+        return None
+    topics = json.loads(task.fields.get(TOPICS, "{}"))
+    return tuple(Fact(text, topics.get(text, "")) for text in json.loads(task.fields[FACTS]))
 
 
 def noted_facts(task: Task) -> tuple[Fact, ...]:

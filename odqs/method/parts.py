@@ -113,7 +113,13 @@ class User(Replier):
 class Grader:
     """Grades attempts, and finds the answer in replies and questions."""
 
+    # Whether a dry run asks it for each task's `defect`, which must then need no model.
+    screens = False
+
     def check(self) -> None:
+        pass
+
+    def close(self) -> None:
         pass
 
     async def defect(self, task: Task) -> str | None:

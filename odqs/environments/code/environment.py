@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from odqs.environments.code.parts import CODE_READER, Limits, TestsGrader
+from odqs.environments.code.shards import SHARDS
 from odqs.method.environment import Environment
 from odqs.method.prompts import Prompts
 from odqs.recipe import Recipe
@@ -14,6 +15,7 @@ from odqs.tasks import text_in
 class CodeEnvironment(Environment):
     Options = Limits
     columns = CODE_READER.columns
+    layouts = (SHARDS,)
     prompts = Prompts(
         ask="Do not write code yet. Ask me one short question that would help you write it.",
         ask_or_answer=(

@@ -2,15 +2,17 @@
 
 from typing import ClassVar
 
+from odqs.environments.math.layouts import LAYOUTS
 from odqs.environments.math.parts import MATH_READER, MathGrader
 from odqs.method.environment import Environment
 from odqs.method.prompts import Prompts
 from odqs.recipe import Recipe
-from odqs.tasks import Column
+from odqs.tasks import Column, Layout
 
 
 class MathEnvironment(Environment):
     columns: ClassVar[tuple[Column, ...]] = MATH_READER.columns
+    layouts: ClassVar[tuple[Layout, ...]] = LAYOUTS
     prompts = Prompts(
         ask="Do not solve this yet. Ask me one short question that would help you solve it.",
         ask_or_answer=(

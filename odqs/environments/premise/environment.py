@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from odqs.core.cache import Cache
 from odqs.environments.math.environment import MathEnvironment
 from odqs.environments.math.grader import grade
+from odqs.environments.math.layouts import ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS
 from odqs.environments.premise.gap import Gap, recovered
 from odqs.environments.premise.removal import removed
 from odqs.method.judge import UnreadableVerdict
@@ -32,6 +33,8 @@ class PremiseEnvironment(MathEnvironment):
         Column("incomplete", ("insufficient_question", "incomplete_question"), required=False),
         Column("solution", required=False),
     )
+    # MiP's rows have these columns already.
+    layouts = (ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS)
     # A tutor's hints would make a question pay on a complete task too.
     prompts = replace(
         MathEnvironment.prompts, teacher=USER_PROMPTS.teacher, reminder=USER_PROMPTS.reminder

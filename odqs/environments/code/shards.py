@@ -1,0 +1,50 @@
+"""Lost in Conversation's code rows, whose tests are lists of inputs and outputs."""
+
+import ast
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from odqs.tasks import RowError
+from odqs.tasks.layouts import Cells
+from odqs.tasks.literals import unpacked
+from odqs.tasks.shards import sharded
+
+# One assert, since of several the first is shown to the student, and might give a fact away.
+_TESTS = """\
+for arguments, expected in {cases!r}:
+    found = {name}(*arguments)
+    assert (list(found) if isinstance(found, tuple) else found) == expected"""
+
+
+def _tests(row: Cells) -> Cells | str:
+    if not row.get("public_test_cases"):
+        return {}
+    public, metadata = unpacked(row["public_test_cases"]), unpacked(row.get("metadata"))
+    if not isinstance(public, list):
+        raise RowError('"public_test_cases" is not a list. Write it as JSON')
+    if not (isinstance(metadata, Mapping) and (name := metadata.get("func_name"))):
+        return "with no function to call"
+    # Private cases that are not JSON are a pickle, which is never loaded.
+    private = cases if isinstance(cases := unpacked(row.get("private_test_cases")), list) else []
+    try:
+        calls = [
+            ([_value(line) for line in case["input"].splitlines()], _value(case["output"]))
+            for case in (*public, *private)
+        ]
+    except (ValueError, SyntaxError, TypeError, KeyError, AttributeError):
+        return "with test cases that cannot be read"
+    if not calls:
+        return "with no test case"
+    # A solution in the row continues the full prompt, which the task no longer has.
+    return {"tests": _TESTS.format(cases=calls, name=name), "entry_point": name, "reference": ""}
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text)
+    return list(value) if isinstance(value := ast.literal_eval(text), tuple) else value
+
+
+SHARDS = sharded("code", _tests)
