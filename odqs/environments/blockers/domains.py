@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from odqs.environments.blockers.sql import schema_of
 from odqs.environments.code.layouts import read_problem
+from odqs.environments.sql.databases import Databases
+from odqs.environments.sql.parts import read_request
 from odqs.tasks import RowError, text_in
 
 
@@ -19,19 +20,9 @@ def read_python(row: Mapping[str, Any]) -> dict[str, str]:
     return fields | {"question": question if named else f"{question}\n\nName it `{name}`."}
 
 
-def read_sql(row: Mapping[str, Any]) -> dict[str, str]:
+def read_sql(row: Mapping[str, Any], databases: Databases) -> dict[str, str]:
     _require(row, "sql", "database", "reference")
-    database = text_in(row, "database")
-    if not (schema := schema_of(database)):
-        raise RowError(
-            '"database" creates no table. Give it as a script, not a path: '
-            "`sqlite3 shop.db .dump` writes one"
-        )
-    return {
-        "question": f"{text_in(row, 'question')}\n\nThe SQLite database:\n{schema}",
-        "database": database,
-        "reference": text_in(row, "reference"),
-    }
+    return read_request(row, databases)
 
 
 def read_ungraded(row: Mapping[str, Any]) -> dict[str, str]:

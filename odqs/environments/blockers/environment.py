@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from odqs.core.errors import InputError
@@ -9,9 +10,9 @@ from odqs.core.verdict import Verdict
 from odqs.environments.blockers.domains import read_python, read_sql, read_ungraded
 from odqs.environments.blockers.folders import folder_rows, registries_in
 from odqs.environments.blockers.registry import IRRELEVANT, blockers_of, read_registry
-from odqs.environments.blockers.sql import SqlGrader
 from odqs.environments.blockers.tally import AskReviewer
 from odqs.environments.code.parts import Limits, TestsGrader
+from odqs.environments.sql import Databases, SqlGrader
 from odqs.method.environment import Environment
 from odqs.method.facts import Fact, listed_facts
 from odqs.method.parts import User
@@ -20,7 +21,6 @@ from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Count
 from odqs.tasks import Column, Row, Task
 
-_READERS = {"python": read_python, "sql": read_sql, "ungraded": read_ungraded}
 _ANSWERS = {
     "python": "the complete function in one Python code block",
     "sql": "one SQLite query in one SQL code block",
@@ -81,10 +81,15 @@ class BlockersEnvironment(Environment):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         parts, domain = self._parts, self.options.domain
+        self._read_domain = read_python if domain == "python" else read_ungraded
         if domain == "python":
             parts.grader = TestsGrader(self.options, guard=False)
         elif domain == "sql":
-            parts.grader = SqlGrader(**self.options.model_dump(exclude={"domain"}))
+            databases = Databases(recipe.tasks.source)
+            limits = self.options.model_dump(exclude={"domain"})
+            self._read_domain = partial(read_sql, databases=databases)
+            # A run that was stored without a matcher goes on skipping only what it skipped.
+            parts.grader = SqlGrader(databases, skip_empty=bool(recipe.reply.matcher), **limits)
         elif recipe.score.measure == PASS_AT_K:
             raise InputError(f"score.measure: there is no Pass@k here, since {_NO_GRADER}")
         if recipe.reply.matcher == "none":
@@ -118,7 +123,7 @@ class BlockersEnvironment(Environment):
         return folder_rows(source, registries) if registries else super().rows()
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
-        return _READERS[self.options.domain](row) | {"blockers": read_registry(row["blockers"])}
+        return self._read_domain(row) | {"blockers": read_registry(row["blockers"])}
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
         if not self.can_grade():

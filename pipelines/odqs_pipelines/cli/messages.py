@@ -143,6 +143,13 @@ def status_lines(status: Status) -> Iterator[str]:
 def plan_lines(plan: Plan) -> Iterator[str]:
     yield f"{plan.tasks:,} tasks" + f", each played {plan.plays} times" * (plan.plays > 1)
     yield from (_labelled(name, text) for name, text in plan.roles.items())
+    if plan.screened:
+        first = "the first " * (plan.screened < plan.tasks)
+        count = sum(map(len, plan.skipped.values()))
+        yield f"\nChecked {first}{plan.screened:,} references: {count:,} would be skipped"
+    for reason, ids in plan.skipped.items():
+        shown = ", ".join(ids[:5]) + ", ..." * (len(ids) > 5)
+        yield f"  {len(ids):,} as {reason} ({meaning(reason)}): {shown}"
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
         yield from (_labelled(message["role"], message["content"]) for message in chat)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from odqs.core.records import Exchange, Message, Usage
@@ -13,11 +13,15 @@ from odqs.method.matcher import match_prompt
 from odqs.recipe import Role
 from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.jobs.screening import screen
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a run would do. `prompts` are the first task's, and `most` bounds each role's use."""
+    """What a run would do. `prompts` are the first task's, and `most` bounds each role's use.
+
+    `skipped` has, by reason, the ids that a run would skip among the first `screened` tasks.
+    """
 
     tasks: int
     plays: int
@@ -25,6 +29,8 @@ class Plan:
     most: dict[str, Usage]
     most_usd: float
     roles: dict[str, str]
+    screened: int = 0
+    skipped: dict[str, list[str]] = field(default_factory=dict)
 
 
 def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
@@ -39,7 +45,9 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
     first = next(iter(inputs.tasks))
     prompts = _prompts(environment, first)
     roles = {name: _described(role) for name, role in inputs.recipe.roles.items()}
-    return Plan(len(inputs.tasks), plays, prompts, most, price(inputs.recipe, most), roles)
+    screened, skipped = screen(environment, inputs.tasks)
+    usd = price(inputs.recipe, most)
+    return Plan(len(inputs.tasks), plays, prompts, most, usd, roles, screened, skipped)
 
 
 def _prompts(environment: Environment, task: Task) -> dict[str, list[Message]]:

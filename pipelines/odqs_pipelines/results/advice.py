@@ -32,6 +32,10 @@ REASONS = {
         "the teacher does not solve it", "Use a stronger teacher, or turn off select.teacher_solves"
     ),
     "reference_fails": Reason("its own reference fails its tests", "Check the tasks' tests"),
+    "empty_reference": Reason(
+        "any empty filter would match its reference",
+        "Add rows that the reference finds, or correct it",
+    ),
     "no_premise": Reason("no number could be taken out of it", "Use English word problems"),
     "judge_fails": Reason(
         "the judge does not solve its complete form",

@@ -223,7 +223,7 @@ def test_task_with_no_blockers_teaches_not_to_ask(tmp_path, blockers):
         ({"blockers": [BLOCKER, {"description": "x"}]}, 'blocker 2 has no "resolution"'),
         ({"blockers": [BLOCKER, BLOCKER]}, "blocker 2 has the same resolution"),
         ({"blockers": [BLOCKER | {"example_questions": [1]}]}, "list of texts"),
-        ({"database": "shop.db"}, "not a path"),
+        ({"database": "shop.db"}, "no such file"),
         ({"reference": ""}, 'no "reference"'),
     ],
 )

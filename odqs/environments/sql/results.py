@@ -6,6 +6,14 @@ from typing import Any
 
 # Only columns that hold the same values can stand for each other, so few results come near this.
 _MAX_COLUMN_ORDERS = 5_000
+EMPTY = "any empty filter would match the reference"
+
+
+def require_telling(rows: list[tuple[Any, ...]], on_empty_tables: list[tuple[Any, ...]]) -> None:
+    """Raise `ValueError` if a query that finds nothing would return the reference's rows."""
+    is_lone_nothing = len(rows) == 1 and all(value in (0, None) for value in rows[0])
+    if not rows or rows == on_empty_tables or is_lone_nothing:
+        raise ValueError(EMPTY)
 
 
 def require_same(

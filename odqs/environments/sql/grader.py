@@ -8,7 +8,9 @@ from importlib.resources import files
 
 from odqs.core.thinking import split_reasoning
 from odqs.core.verdict import Verdict
-from odqs.environments.blockers.sql.statements import is_ordered, query_in
+from odqs.environments.sql.databases import Databases
+from odqs.environments.sql.results import EMPTY
+from odqs.environments.sql.statements import is_ordered, query_in
 from odqs.method.parts import Grader
 from odqs.sandbox import Job, Sandbox
 from odqs.tasks import Task
@@ -19,17 +21,22 @@ _RAISED = re.compile(r"\w+: (.*?), in: .*", re.S)
 
 
 class SqlGrader(Grader):
-    """`fields` hold `database`, a script, and `reference`, a query. A fault raises."""
+    """`fields` hold `reference`, a query, and what `databases` read. A fault raises."""
+
+    screens = True
 
     def __init__(
         self,
+        databases: Databases | None = None,
         *,
+        skip_empty: bool = True,
         sandbox: bool = True,
         seconds: float = 15.0,
         memory_mb: int = 1024,
         max_rows: int = 10_000,
     ) -> None:
-        self._max_rows = max_rows
+        self._databases = databases or Databases("")
+        self._skip_empty, self._max_rows = skip_empty, max_rows
         self._sandbox = Sandbox(isolate=sandbox, seconds=seconds, memory_mb=memory_mb)
 
     def check(self) -> None:
@@ -38,6 +45,10 @@ class SqlGrader(Grader):
         self._sandbox.check(job, "SQLite query")
 
     async def defect(self, task: Task) -> str | None:
+        if self._skip_empty:
+            job = await asyncio.to_thread(self._emptiness_job, task.fields)
+            if EMPTY in (await self._sandbox.run(job)).reason:
+                return "empty_reference"
         return None if await self.reference_passes(task.fields) else "reference_fails"
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
@@ -63,22 +74,36 @@ class SqlGrader(Grader):
         self._sandbox.close()
 
     async def _run(self, fields: Mapping[str, str], query: str) -> Verdict:
-        if verdict := await self._sandbox.run(self._job(fields, query)):
+        # In a thread, since the first use of a file reads all of it for its hash.
+        job = await asyncio.to_thread(self._job, fields, query)
+        if verdict := await self._sandbox.run(job):
             return Verdict(True, "the query returns the reference's rows")
         raised = _RAISED.fullmatch(verdict.reason)
         return Verdict(False, raised[1] if raised else verdict.reason)
 
     def _job(self, fields: Mapping[str, str], query: str) -> Job:
-        reference = fields["reference"]
-        tests = [
-            _source("query"),
-            _source("results"),
-            f"database, reference, query = {(fields['database'], reference, query)!a}",
-            f"expected = rows_of(database, reference, {self._max_rows})",
-            f"found = attempt(database, query, {self._max_rows})",
-            f"require_same(found, expected, {is_ordered(reference)})",
-        ]
-        return Job((_source("query"), "attempt = rows_of"), ("attempt",), "\n".join(tests))
+        return self._job_of(
+            fields,
+            f"query = {query!a}",
+            "expected = rows_of(database, reference, max_rows)",
+            "found = attempt(database, query, max_rows)",
+            f"require_same(found, expected, {is_ordered(fields['reference'])})",
+        )
+
+    def _emptiness_job(self, fields: Mapping[str, str]) -> Job:
+        return self._job_of(
+            fields,
+            "rows = attempt(database, reference, max_rows)",
+            "require_telling(rows, rows_of(database, reference, max_rows, emptied=True))",
+        )
+
+    def _job_of(self, fields: Mapping[str, str], *steps: str) -> Job:
+        database, paths = self._databases.locate(fields)
+        given = (
+            f"database, reference, max_rows = {(database, fields['reference'], self._max_rows)!a}"
+        )
+        tests = "\n".join([_source("query"), _source("results"), given, *steps])
+        return Job((_source("query"), "attempt = rows_of"), ("attempt",), tests, paths)
 
 
 @functools.cache

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from odqs.environments.blockers.sql import SqlGrader, schema_of
-from odqs.environments.blockers.sql.statements import is_ordered, query_in
+from odqs.environments.sql import SqlGrader, schema_of
+from odqs.environments.sql.statements import is_ordered, query_in
 
 PETS = """PRAGMA foreign_keys=OFF;
 BEGIN TRANSACTION;

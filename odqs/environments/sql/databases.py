@@ -1,0 +1,158 @@
+"""A task's database: a script in its row, or a file that many rows share.
+
+Of a file, a task holds only the path from the task file and a hash of the content. So the task is
+the same wherever its folder lies, and another one once the database changes.
+"""
+
+import functools
+import glob
+import hashlib
+import os
+import re
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from odqs.core.errors import InputError
+from odqs.environments.sql.statements import schema_of
+from odqs.tasks import RowError
+
+# A script is run again for every query. A SQLite file is read through once, for its hash.
+MAX_SCRIPT_BYTES = 10 * 10**6
+MAX_SQLITE_BYTES = 5 * 10**9
+_SQLITE_HEADER = b"SQLite format 3\0"
+_PATH = re.compile(r"[^\n;(]{1,200}|[^\n;]{1,200}\.\w{2,7}")
+# Where a `db_id` leads: in Spider, in BIRD, and in Lost in Conversation's copy of Spider.
+_PLACES = ("database/{0}/{0}.sqlite", "*database*/{0}/{0}.sqlite", "*/*database*/{0}/{0}.sqlite")
+_TABLES = """SELECT sql FROM sqlite_master
+WHERE type IN ('table', 'view') AND substr(name, 1, 7) != 'sqlite_' ORDER BY rowid"""
+
+
+class _Content(NamedTuple):
+    is_sqlite: bool
+    hash: str
+    schema: str
+
+
+class Databases:
+    """The databases of the tasks in `source`."""
+
+    def __init__(self, source: str) -> None:
+        self._folder = _folder_of(source)
+        self._found: dict[str, Path] = {}
+
+    def read(self, cell: str) -> tuple[str, dict[str, str]]:
+        """The schema of a row's `database`, and the fields that stand for it in the task."""
+        if schema := schema_of(cell):
+            return schema, {"database": cell}
+        if not _PATH.fullmatch(cell):
+            raise RowError(
+                '"database" creates no table. Give a script with CREATE TABLE statements, or the '
+                "path of a .sql or SQLite file"
+            )
+        if self._folder is None:
+            raise RowError(
+                f'"database" names the file "{cell}", but tasks.source is not on this machine. '
+                "Download the task file, and put its databases beside it"
+            )
+        if cell not in self._found:
+            self._found[cell] = _find(self._folder, cell)
+        name = self._found[cell].as_posix()
+        try:
+            content = _content(self._folder / name)
+        except RowError as error:
+            raise RowError(f'the database "{name}" {error}') from None
+        return content.schema, {"database_file": name, "database_hash": content.hash}
+
+    def locate(self, fields: Mapping[str, str]) -> tuple[tuple[str, str], tuple[str, ...]]:
+        """A task's database as `rows_of` takes it, and the files that the sandbox must read."""
+        if "database_file" not in fields:
+            return ("script", fields["database"]), ()
+        path = ((self._folder or Path()) / fields["database_file"]).resolve()
+        try:
+            if (content := _content(path)).hash != fields["database_hash"]:
+                raise RowError("is not the one that the task was read with")
+        except RowError as error:
+            raise InputError(
+                f"{path}: the database {error}. Every worker needs the same file at this path."
+            ) from None
+        database = ("sqlite", _uri(path)) if content.is_sqlite else ("script_file", str(path))
+        return database, (str(path),)
+
+
+def _folder_of(source: str) -> Path | None:
+    """The task file's folder or, for a glob, its last one with no wildcard."""
+    path = Path(source.removeprefix("file://"))
+    if not path.is_absolute():  # The loader has resolved every local path.
+        return None
+    if os.path.exists(path):
+        return path if path.is_dir() else path.parent
+    return next(parent for parent in path.parents if not glob.has_magic(str(parent)))
+
+
+def _find(folder: Path, cell: str) -> Path:
+    """The file's path from the folder."""
+    name = Path(os.path.normpath(cell.replace("\\", "/")))
+    if name.is_absolute() or re.match(r"~|\w:[/\\]|\w+://", cell):
+        raise RowError(
+            f'"database" is "{cell}", which would tie the task to one machine. Write its path '
+            "from the task file's folder"
+        )
+    if os.path.isfile(folder / name):
+        return name
+    is_id = len(name.parts) == 1 and not name.suffix
+    for place in _PLACES if is_id else ():
+        if found := sorted(folder.glob(place.format(glob.escape(cell)))):
+            return found[0].relative_to(folder)
+    wanted = _PLACES[0].format(cell) if is_id else name
+    raise RowError(
+        f'"database" is "{cell}", but there is no such file as {folder / wanted}. Put it there, '
+        "or write its path from the task file's folder"
+    )
+
+
+def _content(path: Path) -> _Content:
+    try:
+        stat, log = path.stat(), Path(f"{path.resolve()}-wal")
+        if log.exists() and log.stat().st_size:
+            raise RowError(
+                f"has changes that are still in {log.name}. Close the program that has it open, "
+                "or run `PRAGMA wal_checkpoint(TRUNCATE)` on it"
+            )
+        return _read(path.resolve(), stat.st_size, stat.st_mtime_ns)
+    except OSError as error:
+        raise RowError(f"cannot be read ({error.strerror})") from None
+    except sqlite3.Error as error:
+        raise RowError(f"is damaged ({error}). Copy it again") from None
+    except UnicodeDecodeError:
+        raise RowError("is neither a SQLite file nor UTF-8 text. Save it as one of them") from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _read(path: Path, size: int, _modified: int) -> _Content:
+    with path.open("rb") as file:
+        is_sqlite = file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+        if size > (limit := MAX_SQLITE_BYTES if is_sqlite else MAX_SCRIPT_BYTES):
+            way_out = (
+                "Keep fewer rows" if is_sqlite else "Load it into a SQLite file, and name that"
+            )
+            raise RowError(f"has {size:,} bytes, and the limit is {limit:,}. {way_out}")
+        if is_sqlite:
+            file.seek(0)
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            with closing(sqlite3.connect(_uri(path), uri=True)) as connection:
+                schema = "\n".join(f"{text};" for (text,) in connection.execute(_TABLES))
+        else:
+            # As text, so that a checkout with other line endings has the same tasks.
+            script = path.read_text(encoding="utf-8-sig")
+            digest, schema = hashlib.sha256(script.encode()).hexdigest(), schema_of(script)
+    if not schema:
+        raise RowError("has no table. Name a SQLite file, or a UTF-8 script with CREATE TABLE")
+    return _Content(is_sqlite, digest[:16], schema)
+
+
+def _uri(path: Path) -> str:
+    # As immutable, it needs no lock and no journal, so nothing is written beside it.
+    return f"{path.as_uri()}?mode=ro&immutable=1"
