@@ -13,10 +13,13 @@ from odqs.method.environment import Environment
 from odqs.tasks import Column
 
 
+def built_in_kinds() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+
+
 def find_environment(kind: str) -> type[Environment]:
     """`kind` is a built-in name, an `odqs.environments` entry point, or `module:Class`."""
-    folders = (module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
-    known = {name: f"{__name__}.{name}:{to_pascal(name)}Environment" for name in folders}
+    known = {name: f"{__name__}.{name}:{to_pascal(name)}Environment" for name in built_in_kinds()}
     if kind not in known:
         known |= {point.name: point.value for point in entry_points(group="odqs.environments")}
     if kind not in known and ":" not in kind:

@@ -12,6 +12,16 @@ from odqs.tasks.row import Row
 from odqs.tasks.task import Column, RowError
 
 
+class MissingColumn(InputError):
+    """A row lacks a required column. It holds the row, for a caller who knows other readers."""
+
+    row: Row
+
+
+class _Absent(RowError):
+    pass
+
+
 def pick_columns(
     row: Row, columns: Sequence[Column], renamed: Mapping[str, str] = {}
 ) -> dict[str, Any]:
@@ -21,6 +31,10 @@ def pick_columns(
     """
     try:
         headers = match_columns(tuple(row.values), tuple(columns), tuple(renamed.items()))
+    except _Absent as error:
+        missing = MissingColumn(f"{row.place}: {error}")
+        missing.row = row
+        raise missing from None
     except RowError as error:
         raise InputError(f"{row.place}: {error}") from None
     picked = {}
@@ -61,7 +75,7 @@ def match_columns(
             matched[column.name] = header
         elif column.required:
             title = ", or remove any title above the header" if len(headers) == 1 else ""
-            raise RowError(
+            raise _Absent(
                 f'no "{wanted}" column (found {_quoted(headers)}). '
                 f"Set tasks.columns.{column.name}{title}."
             )

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.environments import find_environment
+from odqs.environments.fitting import naming_other_kinds
 from odqs.loading import load_recipe
 from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
@@ -74,11 +75,12 @@ def read_inputs(recipe: Recipe) -> Inputs:
 
 def read_tasks(recipe: Recipe, environment: Environment, limit: int | None) -> TaskList:
     reader = TaskReader(environment)
-    return load_tasks(
-        recipe.tasks.source,
-        reader,
-        rows=reader.rows(environment.rows()),
-        columns=recipe.tasks.columns,
-        limit=limit,
-        shuffle_seed=recipe.seed if recipe.tasks.shuffle else None,
-    )
+    with naming_other_kinds(recipe.tasks.kind):
+        return load_tasks(
+            recipe.tasks.source,
+            reader,
+            rows=reader.rows(environment.rows()),
+            columns=recipe.tasks.columns,
+            limit=limit,
+            shuffle_seed=recipe.seed if recipe.tasks.shuffle else None,
+        )

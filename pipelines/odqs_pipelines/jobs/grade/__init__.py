@@ -11,6 +11,7 @@ from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.core.short_answer import ShortAnswer
 from odqs.environments import find_environment
+from odqs.environments.fitting import naming_other_kinds
 from odqs.loading import NOBODY, load_recipe
 from odqs.method.agents import Agents
 from odqs.method.columns import TaskReader
@@ -66,7 +67,10 @@ def grade(
     matches = by_function or bool({*matchers} & {*named})
     rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
     rows = TaskReader(agents.environment).rows(rows)
-    cases = [Case.of(row, n, agents.environment, matches=matches) for n, row in enumerate(rows, 1)]
+    with naming_other_kinds(recipe.tasks.kind):
+        cases = [
+            Case.of(row, n, agents.environment, matches=matches) for n, row in enumerate(rows, 1)
+        ]
     if not cases:
         raise InputError(f"{file}: no rows to grade.")
     agents.check()

@@ -1,0 +1,127 @@
+import asyncio
+import json
+
+import pytest
+
+from odqs.core.errors import InputError
+from odqs.method.facts import Fact
+from odqs_pipelines.inputs import read_inputs, with_overrides
+from tests.stage import recipe_with
+
+WHOLE, VAGUE = "Al has 3 bags. A bag holds 4 figs. How many figs?", "Al has 3 bags. How many figs?"
+MIP = {"question": WHOLE, "answer": "#### 12", "insufficient_question": VAGUE}
+QUESTBENCH = {
+    "ori_question": VAGUE,
+    "expected_answer": "12",
+    "degraded_info": "F = 4 [Figs in a bag]",
+    "required_points": ["Figs in a bag"],
+}
+ASKBENCH = QUESTBENCH | {
+    "ori_question": f'{WHOLE}\nFormat your response as follows: "It is".',
+    "degraded_question": VAGUE,
+    "degraded_info": "The 4 was removed, so 12 cannot be found.",
+}
+SHARDS = [{"shard_id": 2, "shard": "A bag holds 4 figs."}, {"shard_id": 1, "shard_text": VAGUE}]
+SHARDED = {"task": "math", "question": WHOLE, "answer": "#### 12", "shards": SHARDS}
+
+
+@pytest.fixture
+def inputs_of(write):
+    def inputs_of(kind, *rows, **keys):
+        source = write("tasks.jsonl", "\n".join(map(json.dumps, rows)))
+        return read_inputs(recipe_with({"tasks.kind": kind, "tasks.source": source, **keys}))
+
+    return inputs_of
+
+
+@pytest.mark.parametrize("kind", ["math", "premise"])
+@pytest.mark.parametrize(
+    ("row", "fact"),
+    [
+        (QUESTBENCH, Fact("Figs in a bag: 4.", "Figs in a bag")),
+        (ASKBENCH, Fact("A bag holds 4 figs.", "Figs in a bag")),
+        (MIP, Fact("A bag holds 4 figs.")),
+        (SHARDED, Fact("A bag holds 4 figs.")),
+    ],
+)
+def test_row_is_a_vague_request_with_a_fact(inputs_of, kind, row, fact):
+    inputs = inputs_of(kind, row)
+    *complete, vague = inputs.tasks
+
+    assert (vague.fields["question"], vague.fields["answer"]) == (VAGUE, "12")
+    assert inputs.environment.known_facts(vague) == (fact,)
+    assert inputs.recipe.dialogue.may_answer
+    assert ["4" in task.fields["question"] for task in complete] == [True] * (kind == "premise")
+    assert not any(map(inputs.environment.known_facts, complete))
+
+
+def test_row_whose_forms_are_the_same_is_complete(inputs_of):
+    inputs = inputs_of("math", ASKBENCH | {"degraded_question": WHOLE})
+    assert not inputs.environment.needs_asking(*inputs.tasks)
+
+
+def test_named_question_column_is_read_as_it_is(inputs_of):
+    inputs = inputs_of("math", MIP, **{"tasks.columns.question": "question"})
+    assert [task.fields for task in inputs.tasks] == [{"question": WHOLE, "answer": "12"}]
+    assert inputs.recipe.reply.matcher is None
+
+
+def test_run_stored_without_a_matcher_reads_no_layout(inputs_of):
+    stored = with_overrides(inputs_of("math", MIP).recipe, {"reply.matcher": None})
+    assert [t.fields for t in read_inputs(stored).tasks] == [{"question": WHOLE, "answer": "12"}]
+
+
+def test_sharded_code_is_graded_and_other_tasks_are_counted(inputs_of, caplog):
+    row = {
+        "task": "code",
+        "prompt": "def both(a, b):\n    'The full request.'",
+        "shards": [{"shard": "Combine two numbers"}, {"shard": "Give their sum and product"}],
+        "metadata": {"func_name": "both"},
+        "public_test_cases": json.dumps([{"input": "2\n3", "output": "[5, 6]"}] * 2),
+        "private_test_cases": "eJxrYJ0qzgABPTx5",
+    }
+    inputs = inputs_of("code", SHARDED, row, SHARDED)
+    (task,) = inputs.tasks
+
+    assert task.fields["question"] == "Combine two numbers\n\nName it `both`."
+    assert '2 of the task "math"' in caplog.text
+    assert asyncio.run(inputs.environment.defect(task)) is None
+    for result, correct in [("a + b, a * b", True), ("a + b", False)]:
+        attempt = f"def both(a, b):\n    return {result}"
+        assert asyncio.run(inputs.environment.verdict(task, attempt)).holds is correct
+
+
+def test_bad_shards_are_named_with_their_line(inputs_of):
+    with pytest.raises(InputError, match='line 1: "shards" is not a list of shards'):
+        inputs_of("math", SHARDED | {"shards": "one; two"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "row", "ending"),
+    [
+        ("math", {"question": "q", "db_id": "d", "query": "SELECT 1"}, "the file fits sql."),
+        ("math", {"text": "q", "test_list": ["assert f()"]}, "the file fits code."),
+        ("math", {"question": "q", "rubric": "r"}, "the file fits text."),
+        ("code", {"question": "q", "answer": "1"}, "the file fits math, premise."),
+        ("sql", QUESTBENCH, "the file fits math, premise."),
+        ("math", {"question": "q", "result": "1"}, "Set tasks.columns.answer."),
+    ],
+)
+def test_missing_column_names_the_kinds_that_fit(inputs_of, kind, row, ending):
+    with pytest.raises(InputError, match="line 1: no ") as raised:
+        inputs_of(kind, row)
+    assert str(raised.value).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("file", "tasks", "vague"),
+    [
+        ("askbench/questbench.jsonl", 147, 147),
+        ("askbench/math500.jsonl", 367, 289),
+        ("mip/gsm8k.json", 582, 573),
+    ],
+)
+def test_public_set_loads_whole(shared_data, file, tasks, vague):
+    inputs = read_inputs(recipe_with({"tasks.source": str(shared_data / file)}))
+    asking = sum(map(inputs.environment.needs_asking, inputs.tasks))
+    assert (len(inputs.tasks), asking) == (tasks, vague)
