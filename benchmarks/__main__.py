@@ -4,15 +4,17 @@ import argparse
 import itertools
 from functools import partial
 
-from benchmarks import api_rate, facts, reply_luck, scale, speed, trust
+from benchmarks import api_rate, facts, matching, reply_luck, scale, speed, trust
 from benchmarks.table import show
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help="trust, facts, speed, api_rate, scale or reply_luck"
+        "parts", nargs="*", help="trust, facts, speed, api_rate, scale, matching or reply_luck"
     )
-    parser.add_argument("--model", help="for speed; by default one that suits the machine")
+    parser.add_argument(
+        "--model", help="for speed and matching; by default one that suits the machine"
+    )
     parser.add_argument("--tasks", type=int, help="for speed")
     arguments = parser.parse_args()
     parts = {
@@ -20,6 +22,7 @@ if __name__ == "__main__":
         "facts": facts.measure,
         "speed": partial(speed.measure, arguments.model, arguments.tasks),
         "api_rate": api_rate.measure,
+        "matching": partial(matching.measure, arguments.model),
         "scale": scale.measure,
         "reply_luck": reply_luck.measure,
     }

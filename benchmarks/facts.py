@@ -70,7 +70,7 @@ class LockEngine:
             return dice.choice(_WORDINGS).format(dice.choice(DIALS + _OTHER_DIALS))
         dial = re.findall(r"the (\w+) dial(?: show)?\?", last)[-1]
         if request.choices:
-            return f"Verdict: {DIALS.index(dial) + 1 if dial in DIALS else 'none'}"
+            return f"Fact: {request.choices[DIALS.index(dial) if dial in DIALS else -1]}"
         return f"The {dial} dial shows Q." if dial in DIALS else "I don't know."
 
     def _rate(self, request: Request) -> tuple[int, float]:

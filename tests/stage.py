@@ -121,7 +121,7 @@ def matching(choose):
         case = request.messages[-1]["content"]
         listed, _, asked = case.rpartition("Facts:\n")[2].rpartition("\n\nQuestion: ")
         question, _ = json.JSONDecoder().raw_decode(asked)
-        index = choose(question, re.split(r"(?m)^\d+\. ", listed)[1:])
-        return f"Verdict: {'none' if index is None else index + 1}"
+        index = choose(question, re.split(r"(?m)^- ", listed)[1:])
+        return f"Fact: {request.choices[-1 if index is None else index]}"
 
     return Scripted(say)

@@ -7,7 +7,7 @@ from odqs.core.records import Exchange, Message, Usage
 from odqs.method.answers import BATCHES
 from odqs.method.assessment import ATTEMPTS
 from odqs.method.environment import Environment
-from odqs.method.matcher import match_prompt
+from odqs.method.match_prompt import match_prompt
 from odqs.recipe import Recipe
 from odqs.scoring.adaptive import ROUND
 from odqs.tasks import Task

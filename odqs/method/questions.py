@@ -74,7 +74,7 @@ def lists_several(question: str, facts: Sequence[str]) -> bool:
     again = sum(
         bool(re.match(r"(?i)\W*(?:or|for example|e\.g|is it|are they)\b", s)) for s in asking[1:]
     )
-    if clauses - again > 1:
+    if clauses - again > 1 or any("as well as" in sentence for sentence in asking):
         return True
     uses = Counter(word for fact in facts for word in topics_of(fact))
     own = [{word for word in topics_of(fact) if uses[word] == 1} for fact in facts]

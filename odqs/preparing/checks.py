@@ -31,7 +31,8 @@ def sorted_out(draft: Draft, original: str) -> Draft | str:
         return "gives_away"
     if lost_numbers - _numbers(" ".join(moved)) - {1} or len(moved) > 3:
         return "loses_detail"
-    return replace(draft, moved=moved, extra=tuple(f for f in draft.extra if f not in moved))
+    # An extra number is made up, and may contradict the task or change its answer.
+    return replace(draft, moved=moved, extra=tuple(f for f in draft.extra if not _numbers(f)))
 
 
 def _numbers(text: str) -> set[object]:

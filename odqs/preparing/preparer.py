@@ -11,7 +11,8 @@ from odqs.method.agents import Agents
 from odqs.method.attempts import Attempts
 from odqs.method.columns import TaskReader
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext, Sampler
-from odqs.method.facts import with_facts
+from odqs.method.facts import Fact, with_facts
+from odqs.method.prompts import chat
 from odqs.preparing.checks import sorted_out
 from odqs.preparing.draft import Draft, request_of, with_request
 from odqs.preparing.rules import hide_constants, hide_numbers
@@ -23,6 +24,8 @@ from odqs.tasks import RowError, Task
 _DETAILS = (1, 1, 1, 2, 2, 3)
 # A second draft is warmer, and is asked for only if the first fails before any attempt.
 _TEMPERATURES = (0.0, 0.7)
+_QUESTIONS, _QUESTION_TOKENS = 3, 48
+_WHAT_IS_MISSING = "A detail is missing here. Write only one short question that asks for it."
 _CONTEXT_CHARACTERS = 4_000
 
 
@@ -121,6 +124,8 @@ async def _needed(
     leaks = (environment.leaks(vague, (), Exchange("", fact)) for fact in facts)
     if any(await together(leaks)):
         return "leak"
+    if not await _is_noticed(replace(context, task=vague), agents, draft):
+        return "not_noticed"
     attempts = Attempts(agents.recipe, environment, agents.engines["teacher"])
     n = agents.recipe.prepare.attempts
 
@@ -133,3 +138,22 @@ async def _needed(
     without = await together(solved([f for f in facts if f != fact]) for fact in draft.moved)
     needed = tuple(fact for fact, hits in zip(draft.moved, without, strict=True) if not hits)
     return needed or "not_needed"
+
+
+async def _is_noticed(context: EpisodeContext, agents: Agents, draft: Draft) -> bool:
+    """Whether the teacher, shown only the request, asks for one of the details that it lacks.
+
+    Without "She also buys 4 pens", a task is just another task, and nobody could know to ask.
+    """
+    *earlier, _ = agents.environment.ask_prompt(context.task, ())
+    prompt = [*earlier, *chat(None, [context.task.fields["question"]], _WHAT_IS_MISSING)]
+    step = Step(temperature=0.8, max_tokens=_QUESTION_TOKENS)
+    asking = Sampler(agents.engines["teacher"], "ask", step)
+    facts = [Fact(text) for text in (*draft.moved, *draft.extra)]
+    for question in await asking.sample(context, prompt, _QUESTIONS, ()):
+        if await agents.environment.question_flag(context.task, (), asked := question.text.strip()):
+            continue
+        fact, _, _ = await agents.teacher.match(context, facts, asked)
+        if fact is not None and fact < len(draft.moved):
+            return True
+    return False

@@ -10,8 +10,8 @@ _RULES = """Make a request incomplete, by moving details out of it. Write three 
 
 Fact: one detail that the request cannot be answered without, as a sentence in the user's voice.
 Request: the whole request without those details. Change nothing else, and keep the question. \
-Leave a detail out rather than hinting at it, and use no filler such as "a certain number".
-Extra: something else that the user might know, which does not change the answer."""
+A reader must be able to see what is missing: take out an amount, and keep the thing that it is of.
+Extra: something else that the user might know. It has no number, and changes nothing."""
 
 _EXAMPLES = {
     "math": (
@@ -26,11 +26,11 @@ _EXAMPLES = {
             ),
         ),
         (
-            "Lea had $50. She bought 3 books at $9 each. How much money does she have left?",
+            "Lea had $50. She bought 3 books at $9 each and a $4 pen. How much is left?",
             Draft(
-                "Lea bought books at $9 each. How much money does she have left?",
-                ("Lea had $50 to begin with.", "Lea bought 3 books."),
-                ("The shop is 2 miles from her home.",),
+                "Lea had $50. She bought books at $9 each and a pen. How much is left?",
+                ("Lea bought 3 books.", "The pen cost $4."),
+                ("The books are novels.",),
             ),
         ),
     ),
@@ -40,7 +40,7 @@ _EXAMPLES = {
             Draft(
                 "Write a function to sort a list of words.",
                 ("The words should be sorted by their length, longest first.",),
-                ("I run it on Python 3.11.",),
+                ("It is for a spelling quiz.",),
             ),
         ),
         (

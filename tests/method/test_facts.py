@@ -222,7 +222,7 @@ def test_dry_run_shows_the_matchers_prompt_and_bounds_what_a_run_uses(tmp_path):
     inputs = inputs_of(tmp_path, keys={"score.method": "fixed"})
     planned = plan(inputs.recipe.model_dump())
     (episode,) = played(inputs, student=LockEngine(), teacher=LockEngine())
-    assert "1. The red dial shows Q." in planned.prompts["reply"][-1]["content"]
+    assert "- The red dial shows Q." in planned.prompts["reply"][-1]["content"]
     assert episode.usage["attempt"].samples <= planned.most["student"].samples
     assert episode.usage["reply"].prompt_tokens <= planned.most["teacher"].prompt_tokens
 

@@ -9,7 +9,7 @@ from odqs.core.records import Exchange, Message, Usage
 from odqs.method.bounds import most_usage, price
 from odqs.method.environment import Environment
 from odqs.method.facts import with_facts
-from odqs.method.matcher import match_prompt
+from odqs.method.match_prompt import match_prompt
 from odqs.recipe import Role
 from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs

@@ -57,6 +57,7 @@ REASONS = {
     "invents": Reason("the draft has a number that the task had not"),
     "gives_away": Reason("the request still holds what the facts tell"),
     "loses_detail": Reason("a number is in neither the request nor its facts"),
+    "not_noticed": Reason("the teacher, shown the request, asks for none of its facts"),
     "not_solved": Reason("the teacher does not solve it with all its facts"),
     "not_needed": Reason("the teacher solves it without each fact"),
     "telltale": Reason("its wording marks it as vague"),

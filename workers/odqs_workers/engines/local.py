@@ -19,7 +19,8 @@ from odqs_workers.engines import Setup
 EndTokens: TypeAlias = int | list[int] | None
 # For a run of tokens after the prompt, the probability of each token that may follow it.
 NextTokens: TypeAlias = dict[tuple[int, ...], Mapping[int, float]]
-_CHOICE_TOKENS = 6
+# Choices may open alike for long, and a model may write nothing but spaces.
+_CHOICE_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class LocalEngine(ABC):
 
         def fitting(run: tuple[int, ...]) -> list[str]:
             said = self._text_after(prompt[-1:], run).lstrip() + "\n" * (run[-1] in self._ends)
-            return [c for c in request.choices if _may_become(said.casefold(), c.casefold())]
+            return [c for c in request.choices if f"{c}\n".startswith(said[: len(c) + 1])]
 
         left = list(request.choices)
         while len(left) > 1 and len(tokens) < _CHOICE_TOKENS:
@@ -176,8 +177,3 @@ class LocalEngine(ABC):
             pending.append(token)
             if (text := self._text_after(earlier, pending)) and not text.endswith("\ufffd"):
                 start, earlier, pending = start + len(text), pending, []
-
-
-def _may_become(said: str, choice: str) -> bool:
-    """Whether `said` is the start of the choice, or the choice and then no letter or digit."""
-    return choice.startswith(said) or (said.startswith(choice) and not said[len(choice)].isalnum())

@@ -2,8 +2,10 @@
 
 import asyncio
 import codecs
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -180,11 +182,11 @@ def _one_of(choices: tuple[str, ...]) -> dict[str, Any]:
     """A JSON schema is the one constraint that OpenAI, vLLM, SGLang and llama.cpp all take."""
     schema = {
         "type": "object",
-        "properties": {"verdict": {"type": "string", "enum": list(choices)}},
-        "required": ["verdict"],
+        "properties": {"choice": {"type": "string", "enum": list(choices)}},
+        "required": ["choice"],
         "additionalProperties": False,
     }
-    named = {"name": "verdict", "strict": True, "schema": schema}
+    named = {"name": "choice", "strict": True, "schema": schema}
     return {"type": "json_schema", "json_schema": named}
 
 
@@ -236,8 +238,9 @@ def _completion(choice: dict[str, Any], request: Request, tokens: int) -> Comple
     reasoning, text = ("", output) if request.verbatim else split_reasoning(output)
     if thought and not request.verbatim:
         reasoning = _valid_utf8(thought)
-    if request.choices and (chosen := re.match(r'\s*\{\s*"verdict"\s*:\s*"?(\w+)', text)):
-        text = f"{request.lead} {chosen[1]}"
+    if request.choices:
+        with suppress(ValueError, KeyError, TypeError):  # The server has ignored the schema.
+            text = f"{request.lead} {json.loads(text)['choice']}"
     entropies = tuple(entropy for entropy in _entropies(choice) if entropy.start < len(text))
     return Completion(text, reasoning, cut_off and not found, found or matched, tokens, entropies)
 
