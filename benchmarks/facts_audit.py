@@ -27,7 +27,8 @@ _RECIPE: dict[str, Any] = {
         "candidates": 3,
         "resamples": 0,
         "max_tokens": 32,
-        "instruction": "Do not solve it. Ask me one short question about what you need to know.",
+        "system": "You reply with one short question and nothing else. You never explain.",
+        "instruction": 'Ask me a question of ten words at most. Start with "How" or "What".',
     },
     "reply": {"max_tokens": 40},
     "attempt": {"max_tokens": 8, "instruction": 'Give only "Answer: <number>".'},
@@ -102,7 +103,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--tasks", type=int, default=400, help="rows to prepare")
     parser.add_argument(
-        "--free-tasks", type=int, default=60, help="of those played, for the free teacher"
+        "--free-tasks", type=int, default=40, help="of those played, for the free teacher"
     )
     given = parser.parse_args()
     show(measure(given.source.resolve(), given.out.resolve(), given.tasks, given.free_tasks))

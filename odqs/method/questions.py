@@ -44,6 +44,9 @@ _FIRST_CLAUSE = re.compile(
 _SECOND_CLAUSE = re.compile(
     rf"(?:[,;]|\band\b),? (?:also,? )?{_WH}\b|\band {_VERB} {_SUBJECT}", re.I
 )
+_AGAIN = re.compile(r"\W*(?:or|for example|e\.g|is it|are they)\b", re.I)
+# "To find how much she pays," gives the reason for a question, and asks nothing.
+_PURPOSE = re.compile(r"^\W*(?:in order )?to \w[^,]*,|\bso(?: that)? (?:I|we) can\b[^?]*", re.I)
 _AND = re.compile(r"\b(?:and|as well as|along with)\b", re.I)
 
 
@@ -65,16 +68,10 @@ def says_it_answers(text: str) -> bool:
 
 def lists_several(question: str, facts: Sequence[str]) -> bool:
     """Whether it plainly asks for two things: in two questions, or by naming two facts."""
-    asking = _asking(question)
-    clauses = 0
-    for sentence in asking:
-        if first := _FIRST_CLAUSE.search(sentence):
-            clauses += 1 + len(_SECOND_CLAUSE.findall(sentence, first.end()))
-    # "How big is it? Is it over a metre?" asks one thing twice.
-    again = sum(
-        bool(re.match(r"(?i)\W*(?:or|for example|e\.g|is it|are they)\b", s)) for s in asking[1:]
-    )
-    if clauses - again > 1 or any("as well as" in sentence for sentence in asking):
+    asking = [_PURPOSE.sub("", sentence) for sentence in _asking(question)]
+    # "I need to know how big it is. How big is it?" asks one thing twice.
+    marked = [sentence for sentence in asking if _QUESTION_MARK.search(sentence)]
+    if _clauses(marked) > 1 or any(_clauses([s]) > 1 or "as well as" in s for s in asking):
         return True
     uses = Counter(word for fact in facts for word in topics_of(fact))
     own = [{word for word in topics_of(fact) if uses[word] == 1} for fact in facts]
@@ -92,6 +89,15 @@ def breadth(question: str) -> tuple[int, int]:
     """Orders questions that get the same fact: fewest things named first, then fewest words."""
     joins = re.findall(r"(?i)\b(?:and|also|as well|plus)\b|[;?？]", question.rstrip("?？ "))
     return len(joins), len(question.split())
+
+
+def _clauses(sentences: Sequence[str]) -> int:
+    """How many things they ask. "Is it over a metre?" adds none to "How big is it?"."""
+    count = -sum(bool(_AGAIN.match(sentence)) for sentence in sentences[1:])
+    for sentence in sentences:
+        if first := _FIRST_CLAUSE.search(sentence):
+            count += 1 + len(_SECOND_CLAUSE.findall(sentence, first.end()))
+    return count
 
 
 def _last(text: str) -> str:

@@ -70,6 +70,10 @@ def test_answer_counts_unless_a_question_follows_it(text, answers):
         ("What do pens and pencils cost?", False),
         ("When she buys a pear, how much does she pay?", False),
         ("Is it red or green?", False),
+        ("To find how much she pays, what does an apple cost?", False),
+        ("I need to know what an apple costs. Can you tell me how much it is?", False),
+        ("What does a pear cost, so I can add up the apples and pears?", False),
+        ("I need to know what it costs and how many she buys. Can you tell me?", True),
     ],
 )
 def test_question_that_plainly_asks_two_things_is_told_from_one_that_does_not(question, several):
