@@ -80,7 +80,7 @@ _EXAMPLES = {
             Draft(
                 "I have one of your kettles. Can I send it back?",
                 ("It came 3 weeks ago.", "I have used it twice."),
-                ("It is the steel one.",),
+                ("It is made of steel.",),
             ),
         ),
     ),

@@ -93,6 +93,17 @@ def test_samples_differ_repeat_by_seed_and_reuse_the_prompt(engine):
     assert usage.cut_off == sum(completion.cut_off for completion in first) > 0
 
 
+@pytest.mark.parametrize("number", ["1350", "1275", "13"])
+def test_choice_is_the_one_that_the_model_spells_even_if_another_begins_with_it(engine, number):
+    engine, run = engine
+    task = chat(f"The number is {number}.")
+    request = Request(task, 0, max_tokens=1, lead="Answer:", choices=("13", "1275", "1350"))
+    (free,), _ = run(engine.sample(replace(request, choices=(), max_tokens=6)))
+    (chosen,), _ = run(engine.sample(request))
+    assert free.text.split()[1].rstrip(".") == number, "or this shows nothing"
+    assert chosen.text == f"Answer: {number}"
+
+
 def test_prompt_past_the_context_is_an_overflow(engine):
     engine, run = engine
     with pytest.raises(ContextOverflow):

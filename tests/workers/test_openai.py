@@ -222,3 +222,25 @@ async def test_error_holds_no_key_and_chains_to_none(quoted):
             await engine.check()
     assert "5b4a" not in str(refusal.value)
     assert refusal.value.__context__ is refusal.value.__cause__ is None
+
+
+CHOICE = Request(FIVE.messages, 0, 9, lead="Fact:", choices=("It is red.", "None"))
+
+
+async def test_choice_is_constrained_by_a_schema():
+    async with engine_for(says(content='{"choice": "It is red."}')) as (engine, server):
+        (said,), _ = await engine.sample(CHOICE)
+    schema = server.bodies[0]["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["choice"]["enum"] == list(CHOICE.choices)
+    assert said.text == "Fact: It is red."
+
+
+@pytest.mark.parametrize("refusal", ["response_format is not supported", "Bad request"])
+async def test_server_without_schemas_chooses_in_plain_text(refusal):
+    def fault(number, body):
+        plain = says(content="Fact: None")(number, body)
+        return error(400, refusal) if "response_format" in body else plain
+
+    async with engine_for(fault) as (engine, server):
+        said = [(await engine.sample(CHOICE))[0][0].text for _ in range(2)]
+    assert (said, len(server.bodies)) == (["Fact: None"] * 2, 3)
