@@ -24,13 +24,14 @@ _OPENS_QUESTION = re.compile(
 _REQUEST = re.compile(
     r"\b(?:tell me|let me know|(?:need|like|want) to know|i(?: am|['’]m)? wonder(?:ing)?)\b"
     r"|(?:^\W*|\b(?:please|kindly),? )(?:provide|specify|clarify|confirm|share|describe|explain"
-    r"|define|state|give|(?:send|show) me)\b",
+    rf"|define|(?:give|send|show) (?:me|us)|(?:state|give|send|list) (?:your|the|{_WH}))\b"
+    r"|\b(?:i|we)(?: will|['’]ll)? need (?:your|more (?:details|information))\b",
     re.I,
 )
 # These close an answer, and ask for nothing.
 _COURTESY = re.compile(
-    r"\b(?:anything else (?:i|we) can|(?:does|did|would|will) (?:that|this|it) (?:help|make sense"
-    r"|answer|work|fix|solve|resolve)|let me know (?:if|how it)"
+    r"\b(?:anything else (?:i|we|you)|(?:does|did|would|will) (?:that|this|it) (?:help|make sense"
+    r"|answer|work|fix|solve|resolve)|let me know (?:if|how it|once|when it (?:\w+s|is done)\b)"
     r"|any (?:other|more|further) questions|(?:can|may) i help)\b",
     re.I,
 )
@@ -42,12 +43,17 @@ _FIRST_CLAUSE = re.compile(
     rf"\b(?!whe(?:n|re) (?!{_VERB}\b)){_WH}\b|\b{_VERB} (?!you\b){_SUBJECT}", re.I
 )
 _SECOND_CLAUSE = re.compile(
-    rf"(?:[,;]|\band\b),? (?:also,? )?{_WH}\b|\band {_VERB} {_SUBJECT}", re.I
+    rf"(?:;|\band\b),? (?:also,? )?{_WH}\b|\band {_VERB} {_SUBJECT}"
+    # After a comma alone, "which Tom bought" and "when she bakes" ask nothing.
+    rf"|, (?:also,? )?(?:what|how|why|(?:when|where|which \w+) {_VERB} {_SUBJECT})\b",
+    re.I,
 )
 _AGAIN = re.compile(r"\W*(?:or|for example|e\.g|is it|are they)\b", re.I)
 # "To find how much she pays," gives the reason for a question, and asks nothing.
 _PURPOSE = re.compile(r"^\W*(?:in order )?to \w[^,]*,|\bso(?: that)? (?:I|we) can\b[^?]*", re.I)
 _AND = re.compile(r"\b(?:and|as well as|along with)\b", re.I)
+# "your city, payment method, order size?"
+_LIST = re.compile(r"\w, (?:[\w'’-]+ ){0,2}[\w'’-]+, (?!or\b)(?:[\w'’-]+ ){0,3}[\w'’-]+\?")
 
 
 def gist(question: str) -> str:
@@ -58,6 +64,12 @@ def gist(question: str) -> str:
 def is_question(text: str) -> bool:
     """Whether it asks for something. Advice or an answer does not, even with "Does that help?"."""
     return bool(_asking(text))
+
+
+def opens_as_question(text: str) -> bool:
+    """Whether its last sentence, which is unfinished, may be on the way to one."""
+    last = _SENTENCE.split(text.strip())[-1]
+    return bool(re.match(rf"\W*(?:[^,]*, )?(?:{_WH}|{_VERB} {_SUBJECT})\b", last, re.I))
 
 
 def says_it_answers(text: str) -> bool:
@@ -75,7 +87,8 @@ def lists_several(question: str, facts: Sequence[str]) -> bool:
         return True
     uses = Counter(word for fact in facts for word in topics_of(fact))
     own = [{word for word in topics_of(fact) if uses[word] == 1} for fact in facts]
-    for parts in (_AND.split(sentence) for sentence in asking):
+    for sentence in asking:
+        parts = sentence.split(",") if _LIST.search(sentence) else _AND.split(sentence)
         named = [{i for i, words in enumerate(own) if words & topics_of(part)} for part in parts]
         whole = any(
             all(topics_of(part) & topics_of(f) for part in parts) and _AND.search(f) for f in facts
@@ -88,7 +101,7 @@ def lists_several(question: str, facts: Sequence[str]) -> bool:
 def breadth(question: str) -> tuple[int, int]:
     """Orders questions that get the same fact: fewest things named first, then fewest words."""
     joins = re.findall(r"(?i)\b(?:and|also|as well|plus)\b|[;?？]", question.rstrip("?？ "))
-    return len(joins), len(question.split())
+    return len(joins) + 2 * len(_LIST.findall(question)), len(question.split())
 
 
 def _clauses(sentences: Sequence[str]) -> int:

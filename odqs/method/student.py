@@ -9,7 +9,7 @@ from odqs.core.records import Candidate, Dialogue, Flag, Message
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.method.prompts import ANSWER_NOW, continued
-from odqs.method.questions import gist, is_question, says_it_answers
+from odqs.method.questions import gist, is_question, opens_as_question, says_it_answers
 from odqs.recipe import Recipe
 from odqs.tasks import Task
 
@@ -75,6 +75,8 @@ class Student:
     def _read(self, task: Task, drawn: Completion) -> Candidate:
         said = drawn.text.strip()
         states = bool(said) and self._environment.wants_questions(task) and not is_question(said)
+        # A question may have been cut off before its mark.
+        states = states and not (drawn.cut_off and opens_as_question(said))
         if self._recipe.dialogue.may_answer and (states or says_it_answers(said)):
             return Candidate(ANSWER_NOW, drawn.reasoning, answers=True)
         if drawn.cut_off:

@@ -1,6 +1,12 @@
 import pytest
 
-from odqs.method.questions import breadth, is_question, lists_several, says_it_answers
+from odqs.method.questions import (
+    breadth,
+    is_question,
+    lists_several,
+    opens_as_question,
+    says_it_answers,
+)
 
 FACTS = ["An apple costs $2.", "A pear costs $3.", "The shop sells pens and pencils at $1 each."]
 
@@ -17,6 +23,8 @@ FACTS = ["An apple costs $2.", "A pear costs $3.", "The shop sells pens and penc
         "I need to know which plan you are on.",
         "Does `sort()` have to be stable?",
         "Would it help if I knew the size?",
+        "Please send your order number.",
+        "I need your order number.",
         "请问是什么颜色？",
         "¿Cuándo llegó?",
     ],
@@ -34,6 +42,10 @@ def test_text_that_asks_for_something_is_a_question(text):
         "Try clearing your cache. Does that help?",
         "You get store credit. Is there anything else I can help you with?",
         "Restart it. Let me know if that works.",
+        "Shipping is $14. Is there anything else you need?",
+        "Give it a few minutes and try again.",
+        "State sales tax applies, so the total is $14.",
+        "Your refund is approved. Let me know when it arrives.",
         "See https://example.com/help?topic=cache for the steps.",
         "```sql\nSELECT * FROM t WHERE id = ?\n```",
         "I can answer now.",
@@ -70,6 +82,12 @@ def test_answer_counts_unless_a_question_follows_it(text, answers):
         ("What do pens and pencils cost?", False),
         ("When she buys a pear, how much does she pay?", False),
         ("Is it red or green?", False),
+        ("Is it an apple, a pear, or a pen?", False),
+        ("What is the price of an apple, a pear, a pen?", True),
+        ("What does it cost, how many does she buy?", True),
+        ("How many eggs does she use, when she bakes muffins?", False),
+        ("What is the price of a pen, which Tom bought on Monday?", False),
+        ("Is the discount applied before tax, where applicable?", False),
         ("To find how much she pays, what does an apple cost?", False),
         ("I need to know what an apple costs. Can you tell me how much it is?", False),
         ("What does a pear cost, so I can add up the apples and pears?", False),
@@ -82,3 +100,16 @@ def test_question_that_plainly_asks_two_things_is_told_from_one_that_does_not(qu
 
 def test_narrower_question_comes_first_even_if_it_is_longer():
     assert breadth("Could you tell me what the size is?") < breadth("Size and so on?")
+    assert breadth("In which city should it be delivered?") < breadth("Your city, card, size?")
+
+
+@pytest.mark.parametrize(
+    ("text", "opens"),
+    [
+        ("I see. To work it out, what price per", True),
+        ("Which of the two", True),
+        ("She has 3 layers of 6 pears, so", False),
+    ],
+)
+def test_text_that_is_cut_off_may_be_on_the_way_to_a_question(text, opens):
+    assert opens_as_question(text) is opens
