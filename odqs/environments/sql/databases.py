@@ -40,7 +40,7 @@ class Databases:
     """The databases of the tasks in `source`."""
 
     def __init__(self, source: str) -> None:
-        self._folder = _folder_of(source)
+        self._folder = folder_of(source)
         self._found: dict[str, Path] = {}
 
     def read(self, cell: str) -> tuple[str, dict[str, str]]:
@@ -82,7 +82,7 @@ class Databases:
         return database, (str(path),)
 
 
-def _folder_of(source: str) -> Path | None:
+def folder_of(source: str) -> Path | None:
     """The task file's folder or, for a glob, its last one with no wildcard."""
     path = Path(source.removeprefix("file://"))
     if not path.is_absolute():  # The loader has resolved every local path.
@@ -95,11 +95,13 @@ def _folder_of(source: str) -> Path | None:
 def _find(folder: Path, cell: str) -> Path:
     """The file's path from the folder."""
     name = Path(os.path.normpath(cell.replace("\\", "/")))
-    if name.is_absolute() or re.match(r"~|\w:[/\\]|\w+://", cell):
+    if re.match(r"\w:[/\\]|\w+://", cell):
         raise RowError(
-            f'"database" is "{cell}", which would tie the task to one machine. Write its path '
+            f'"database" is "{cell}", which is no file on this machine. Write its path '
             "from the task file's folder"
         )
+    if (name := Path(os.path.expanduser(name))).is_absolute():
+        name = Path(os.path.relpath(name.resolve(), folder.resolve()))
     if os.path.isfile(folder / name):
         return name
     is_id = len(name.parts) == 1 and not name.suffix

@@ -115,7 +115,8 @@ async def test_correct_query_in_a_reply_or_a_question_is_caught(tmp_path):
     [
         ("other.db", "no such file as .*other.db"),
         ("other", "no such file as .*database/other/other.sqlite"),
-        ("/data/shop.db", "tie the task to one machine"),
+        ("C:/data/shop.db", "no file on this machine"),
+        ("/no/such/shop.db", "no such file as"),
         ("INSERT INTO orders VALUES (1);", "creates no table"),
         ("tasks.jsonl", "has no table"),
         ("cut.db", "is damaged"),
