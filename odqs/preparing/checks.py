@@ -25,14 +25,15 @@ def sorted_out(draft: Draft, original: str) -> Draft | str:
         # A fact about a number tells nothing new if the number stayed, whatever its words.
         if stated := _numbers(fact) & numbers:
             return bool(stated & lost_numbers)
-        return fact in draft.moved and bool(_words(fact) & lost_words)
+        return bool(_words(fact) & lost_words)
 
     if not (moved := tuple(filter(is_moved, facts))):
         return "gives_away"
     if lost_numbers - _numbers(" ".join(moved)) - {1} or len(moved) > 3:
         return "loses_detail"
     # An extra number is made up, and may contradict the task or change its answer.
-    return replace(draft, moved=moved, extra=tuple(f for f in draft.extra if not _numbers(f)))
+    extra = tuple(fact for fact in draft.extra if fact not in moved and not _numbers(fact))
+    return replace(draft, moved=moved, extra=extra)
 
 
 def _numbers(text: str) -> set[object]:

@@ -11,7 +11,7 @@ from math import sqrt
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse, special, stats
+from scipy import optimize, sparse, special
 
 # The area under the classifier's ROC curve that is still "hardly": 0.5 is chance.
 MOST_AUC = 0.65
@@ -42,7 +42,7 @@ def separation(requests: Sequence[str], is_vague: Sequence[bool]) -> Separation:
     for left in range(_ROUNDS, -1, -1):
         scores, vague = _cross_validated(features[kept], labels[kept]), labels[kept]
         ones, zeros = int(vague.sum()), int((~vague).sum())
-        auc = float(stats.mannwhitneyu(scores[vague], scores[~vague]).statistic) / (ones * zeros)
+        auc = _auc(scores[vague], scores[~vague])
         by_chance = 0.5 + 2 * sqrt((ones + zeros + 1) / (12 * ones * zeros))
         if auc <= max(MOST_AUC, by_chance) or not left:
             break
@@ -50,6 +50,12 @@ def separation(requests: Sequence[str], is_vague: Sequence[bool]) -> Separation:
         kept = np.delete(kept, surest[: max(1, int(_DROPPED_A_ROUND * labels.sum()))][: ones - 1])
     dropped = frozenset(range(len(requests))) - set(kept.tolist())
     return Separation(auc, dropped, tuple(phrases[i] for i in telling) if dropped else ())
+
+
+def _auc(higher: Any, lower: Any) -> float:
+    """The chance that one of `higher` outscores one of `lower`, with a tie as half."""
+    beaten = (np.searchsorted(np.sort(lower), higher, side) for side in ("left", "right"))
+    return float(np.mean(list(beaten))) / len(lower)
 
 
 def _bags(texts: Sequence[str]) -> tuple[Any, list[str]]:

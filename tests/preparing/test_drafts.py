@@ -60,6 +60,12 @@ def test_facts_are_put_in_the_list_where_they_belong():
     assert sorted_out(muddled, WHOLE) == Draft(VAGUE, (FACT,), ("They are ripe.",))
 
 
+def test_extra_that_holds_words_which_the_request_lost_is_a_moved_fact():
+    draft = Draft("List the customers.", ("I want them by revenue.",), ("Only Leeds counts.",))
+    moved = sorted_out(draft, "List the customers in Leeds by revenue.")
+    assert (moved.moved, moved.extra) == ((*draft.moved, *draft.extra), ())
+
+
 def test_complete_form_shares_any_new_word_with_the_vague_one():
     shortened = Draft("Ida has 4 crates. How many plums has she?", (FACT,))
     assert shortened.complete(WHOLE) == WHOLE

@@ -130,7 +130,8 @@ class TestOnRay:
         short = {"reply.max_tokens": 20, "attempt.max_tokens": 20, "cluster.episodes": 1}
 
         part = prepare(recipe, out=out, overrides=short | {"stop.usd": 0.05})
-        assert (part.complete, 0 < part.left < 10, part.usd <= 0.05) == (False, True, True)
+        # The cap may be passed by one request, which here costs $0.003 at most.
+        assert (part.complete, 0 < part.left < 10, part.usd < 0.0531) == (False, True, True)
         with pytest.raises(InputError, match=r"prepare\.attempts was 3 and is now 5"):
             prepare(recipe, out=out, overrides=short | {"prepare.attempts": 5})
         made = prepare(recipe, out=out, overrides=short)

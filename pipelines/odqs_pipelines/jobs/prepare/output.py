@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from odqs.core.records import Usage
 from odqs.core.seeds import stable_hash
+from odqs.environments.sql.databases import folder_of
 from odqs.method.columns import TaskReader
 from odqs.preparing.draft import Draft, with_request
 from odqs.preparing.preparer import Prepared, Source
@@ -87,7 +88,10 @@ def write_tasks(folder: Folder, inputs: Inputs, store: Store) -> Preparation:
                 "needed": [i for i, fact in enumerate(facts) if fact in needed],
             }
             cells = _rewritten(inputs, source, row, draft.request, folder) | shared
-            cells |= {"complete": task_hash in whole, "family": task_hash}
+            cells |= {
+                "complete": task_hash in whole,
+                "family": row.values.get("family") or task_hash,
+            }
             file.write(f"{json.dumps(cells, ensure_ascii=False, default=str)}\n".encode())
             if needed and len(examples) < _EXAMPLES:
                 examples.append(
@@ -136,7 +140,7 @@ def _rewritten(
     """The source's own row, under its own headers, so that the same recipe reads it."""
     changed = with_request(source.cells, source.task, request)
     if database := source.task.fields.get("database_file"):
-        beside = os.path.join(os.path.dirname(inputs.recipe.tasks.source), database)
+        beside = os.path.join(folder_of(inputs.recipe.tasks.source) or "", database)
         changed["database"] = os.path.relpath(beside, folder.path)
     renamed: Mapping[str, str] = inputs.recipe.tasks.columns
     columns = inputs.environment.columns
