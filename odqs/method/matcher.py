@@ -83,9 +83,12 @@ def matcher_of(environment: Environment, engines: Mapping[str, Engine]) -> Match
     recipe = environment.recipe
     if ":" in (path := recipe.reply.matcher or ""):
         return FunctionMatcher(environment.user_functions()[path], path)
+    guidance = "\n\n".join(filter(None, (recipe.judging.system, recipe.judging.instruction)))
     if "teacher" in engines:
-        return ModelMatcher(engines["teacher"], "reply", recipe.reply)
+        # Where a judge plays too, those words are about grading.
+        return ModelMatcher(
+            engines["teacher"], "reply", recipe.reply, guidance * ("judge" not in engines)
+        )
     if "judge" in engines:
-        guidance = "\n\n".join(filter(None, (recipe.judging.system, recipe.judging.instruction)))
         return ModelMatcher(engines["judge"], "judge", recipe.judging, guidance)
     return None

@@ -98,9 +98,9 @@ class BlockersEnvironment(Environment):
         parts.reviewer = AskReviewer(parts.grader if self.can_grade() else None)
 
     def roles(self) -> Collection[str]:
-        """The teacher matches questions or, in a recipe that names none, the judge does."""
+        """The judge matches questions or, in a recipe that names none, the teacher does."""
         matcher = self.recipe.reply.matcher or ""
-        by_teacher = ":" in matcher or (matcher == "teacher" and self.recipe.teacher)
+        by_teacher = ":" in matcher or (matcher and self.recipe.teacher and not self.recipe.judge)
         return ("teacher",) if by_teacher else ("judge",)
 
     def can_grade(self) -> bool:

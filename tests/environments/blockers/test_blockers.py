@@ -111,14 +111,16 @@ def test_pass_at_k_can_be_the_measure():
     assert [score.value for score in episode.path] == [0, 0, 0, 1, 1]
 
 
-def test_teacher_matches_where_one_is_named_and_a_system_column_is_sent(tmp_path, caplog):
+def test_teacher_matches_where_no_judge_is_named_and_a_system_column_is_sent(tmp_path, caplog):
     row = {"question": "Cut it.", "blockers": [BLOCKER], "system": "You are a carpenter."}
-    inputs = inputs_of(saved(tmp_path / "t.jsonl", json.dumps(row)), **{"teacher.model": "t"})
+    source, keys = saved(tmp_path / "t.jsonl", json.dumps(row)), {"teacher.model": "t"}
+    assert list(inputs_of(source, **keys).recipe.roles) == ["student", "judge"]
+    assert "teacher: these tasks have no use for one" in caplog.text
+    inputs = inputs_of(source, **keys, judge=None)
     student = Scripted(lambda r, i: "No size is given?")
     (episode,) = played(inputs, student=student, teacher=matching(lambda asked, gaps: 0))
 
     assert list(inputs.recipe.roles) == ["student", "teacher"]
-    assert "judge: these tasks have no use for one" in caplog.text
     assert episode.turns[0].candidates[1].replies[0].text == "It is 7."
     assert episode.turns[0].prompt[0] == {"role": "system", "content": row["system"]}
 
