@@ -210,6 +210,6 @@ def agents_of(recipe: Recipe) -> Callable[..., Agents]:
 def _portable(code: Any) -> Any:
     """Have a user's class or function pickled by value, since workers may lack its file."""
     package = sys.modules[code.__module__.partition(".")[0]]
-    if package.__name__ != "odqs" and "site-packages" not in (package.__file__ or ""):
+    if package.__name__ != "odqs" and "site-packages" not in str(getattr(package, "__file__", "")):
         cloudpickle.register_pickle_by_value(package)
     return code

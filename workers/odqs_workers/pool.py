@@ -12,7 +12,7 @@ from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, Ray
 from odqs.core.errors import OdqsError
 
 # A call that was in flight at this many deaths is taken to cause them, and fails its episode.
-_MAX_DEATHS = 4
+_MAX_DEATHS = 5
 # A large result can be lost with its node, and Ray reports its own kills for memory apart.
 DEATH = (RayActorError, ObjectLostError, OutOfMemoryError)
 
@@ -56,7 +56,7 @@ class Pool:
             # those until the actor is back, which may be never. So the first has a time limit.
             await _responds(actor)
             self._contacted.add(home)
-        for _ in range(1 + _MAX_DEATHS):
+        for _ in range(_MAX_DEATHS):
             try:
                 return await result_of(getattr(actor, method).remote(*args))
             except DEATH:
