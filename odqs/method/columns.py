@@ -22,6 +22,7 @@ _FACTS = Column("facts", required=False, may_be_empty=True)
 _SYSTEM = Column("system", ("system_prompt",), required=False)
 # These mean something only beside facts.
 _WITH_FACTS = (Column("complete", required=False), Column("family", required=False))
+_UNRELATED = ' or, if it means something else, set tasks.columns.facts to ""'
 _ROWS_PEEKED = 1_000
 _BULLET = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
 
@@ -97,10 +98,11 @@ class TaskReader:
         return fields | ({"family": text_in(shared, "family")} if "family" in shared else {})
 
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
-        """A form keeps the system message, and the facts if it keeps the notes."""
+        """A form keeps the system message, and any facts if it keeps the notes."""
         forms = self._environment.forms(dict(fields))
         for form in forms.values():
-            kept = (SYSTEM, FACTS, TOPICS) if "notes" in form else (SYSTEM,)
+            told = "notes" in form and fields.get(FACTS) != "[]"
+            kept = (SYSTEM, "family", *(FACTS, TOPICS) * told)
             form |= {name: fields[name] for name in kept if name in fields}
         return forms
 
@@ -115,6 +117,16 @@ class TaskReader:
         return {}
 
 
+def _one_a_line(text: str) -> str:
+    """Parts the items of "1. … 2. …", where they count up from 1."""
+    number = 1
+    while text.lstrip().startswith(("1. ", "1) ")) and (
+        item := re.search(rf"(?<=[.!;]) +(?={(number := number + 1)}[.)] )", text)
+    ):
+        text = f"{text[: item.start()]}\n{text[item.end() :]}"
+    return text
+
+
 def _facts(cell: Any, column: str = "facts") -> dict[str, str]:
     """Each fact, with its topic or "".
 
@@ -126,7 +138,9 @@ def _facts(cell: Any, column: str = "facts") -> dict[str, str]:
                 f'"{column}" is a list that cannot be read. Write it as ["a", "b"], with commas, '
                 "which a NumPy array lacks until .tolist()"
             )
-        listed = [_BULLET.sub("", line) for line in facts_in(listed)]
+        listed = [_BULLET.sub("", line) for line in facts_in(_one_a_line(listed))]
+    elif isinstance(listed, Mapping) and "text" in listed:
+        listed = [listed]
     elif isinstance(listed, Mapping):
         listed = [f"{name}: {value}" for name, value in listed.items() if value is not None]
     topics: dict[str, str] = {}
@@ -134,7 +148,10 @@ def _facts(cell: Any, column: str = "facts") -> dict[str, str]:
         is_keyed = isinstance(fact, Mapping) and "text" in fact
         text, topic = (fact["text"], fact.get("topic")) if is_keyed else (fact, None)
         if not all(isinstance(part, str | int | float | None) for part in (text, topic)):
-            raise RowError(f'"{column}" is not a list of texts. Write it as ["a fact", "another"]')
+            raise RowError(
+                f'"{column}" is not a list of texts. Write it as ["a fact", "another"]'
+                + _UNRELATED * (column == "facts")
+            )
         if not is_empty(text):
             topics.setdefault(str(text).replace("\r\n", "\n").strip(), str(topic or "").strip())
     return topics

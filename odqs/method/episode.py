@@ -12,6 +12,7 @@ from odqs.method.agents import Agents
 from odqs.method.answers import with_answer
 from odqs.method.assessment import assess
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
+from odqs.method.prompts import ANSWER_NOW
 from odqs.method.review import review
 
 
@@ -88,7 +89,7 @@ async def play_turn(
         candidates[i] = replace(candidates[i], score=score)
         # Without a rival it is in no pair, and in mid-message the closing is the answer.
         may_pair = len(live) > 1 and prompt[-1]["role"] == "user"
-        if candidates[i].answers and may_pair and agents.environment.can_grade():
+        if candidates[i].answers and may_pair and _answers_in_full(agents):
             won = i == live[ranking.best]
             candidates[i] = await with_answer(context, agents, dialogue, candidates[i], won=won)
 
@@ -99,6 +100,13 @@ async def play_turn(
     baseline = ranking.baseline or baseline
     turn = Turn(prompt, baseline, tuple(candidates), live[ranking.best], live[followed])
     return turn, ranking.carried[followed]
+
+
+def _answers_in_full(agents: Agents) -> bool:
+    """A prompt that asks for fixed words in place of an answer must be followed by those."""
+    return agents.environment.can_grade() and ANSWER_NOW not in (
+        agents.recipe.ask.instruction or ""
+    )
 
 
 def _reason_to_end(

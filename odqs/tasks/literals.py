@@ -20,7 +20,8 @@ def unpacked(cell: Any) -> Any:
         return json.loads(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         # NumPy writes no commas, and Python would read its ['a' 'b'] as ['ab'].
-        if isinstance(value := ast.literal_eval(text), list | dict) and repr(value) == text:
+        value, tight = ast.literal_eval(text), text.replace(" ", "")
+        if isinstance(value, list | dict) and repr(value).replace(" ", "") == tight:
             return value
     return cell
 

@@ -129,7 +129,7 @@ def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
 def _forms(task: Task, reader: RowReader) -> Iterator[Task]:
     for name, fields in reader.forms(dict(task.fields)).items():
         if name:
-            fields = {**fields, "family": task.hash}
+            fields = {**fields, "family": fields.get("family") or task.hash}
             yield Task(f"{task.id}/{name}", hash_fields(fields), fields)
         else:
             yield task

@@ -54,6 +54,31 @@ def play(tmp_path, *questions, rows=None, teacher=None, **keys):
     return episodes, [(p.turn, p.chosen.completion, p.rejected.completion) for p in pairs], asking
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        ["It is red.", "It is May."],
+        '["It is red.","It is May."]',
+        "['It is red.','It is May.']",
+        "- It is red.\r\n- It is May.",
+        "1. It is red. 2. It is May.",
+        "It is red. It is May.",
+        [{"text": "It is red.", "topic": "colour"}, "It is May.", None],
+    ],
+)
+def test_facts_are_read_however_they_were_saved(tmp_path, cell):
+    inputs = inputs_of(tmp_path, [lock(0) | {"facts": cell}])
+    (task,) = inputs.tasks
+    assert [f.text for f in inputs.environment.known_facts(task)] == ["It is red.", "It is May."]
+
+
+def test_prompt_that_asks_for_fixed_words_is_paired_with_them(tmp_path):
+    row = lock(0) | {"question": f"Lock 0. {' '.join(lock(0)['facts'])} What is its code?"}
+    keys = {"ask.instruction": 'Ask one short question, or say only "I can answer now."'}
+    _, pairs, _ = play(tmp_path, DULL, about(SPARE), rows=[row], **keys)
+    assert {chosen for _, chosen, _ in pairs} == {"I can answer now."}
+
+
 def test_reply_is_the_fact_word_for_word_or_else_a_fixed_one(tmp_path):
     (episode,), _, _ = play(tmp_path, about(FIRST), DULL)
     _, good, dull = episode.turns[0].candidates

@@ -10,12 +10,13 @@ from odqs.environments.math.grader import grade
 from odqs.environments.math.layouts import ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS
 from odqs.environments.premise.gap import Gap, recovered
 from odqs.environments.premise.removal import removed
+from odqs.method.facts import COMPLETE
 from odqs.method.judge import UnreadableVerdict
 from odqs.method.parts import User
 from odqs.method.prompts import USER_PROMPTS
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Section
-from odqs.tasks import Column, Task
+from odqs.tasks import Column, RowError, Task
 
 # A fact that the obvious assumption supplies, such as the days in a week, is not needed.
 _SOLVE = (
@@ -71,6 +72,8 @@ class PremiseEnvironment(MathEnvironment):
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
         if "premise" not in fields:
             return {"": fields}
+        if fields.get(COMPLETE) == "true" and fields["notes"]:
+            raise RowError("a complete row with facts has no premise. Use tasks.kind: math")
         # Each form holds both texts, so that `defect` keeps both or neither.
         both = {"complete": fields["question"], "incomplete": fields["incomplete"]}
         shared = both | {"answer": fields["answer"]}

@@ -36,6 +36,13 @@ def test_row_gives_two_forms_of_one_family(tmp_path):
     assert "25" not in str([prompt(incomplete, ()) for prompt in prompts])
 
 
+def test_blank_facts_leave_the_premise_to_be_asked_for_and_a_family_is_kept(tmp_path):
+    row = {"question": "Ida has 4 crates. Each holds 6 plums. How many plums?", "family": "ida"}
+    inputs = inputs_of(tmp_path, row | {"answer": "She has 4 * 6 = 24.\n#### 24", "facts": []})
+    assert [len(inputs.environment.known_facts(task)) for task in inputs.tasks] == [0, 1]
+    assert {task.fields["family"] for task in inputs.tasks} == {"ida"}
+
+
 def test_row_with_notes_is_the_incomplete_form(tmp_path):
     row = {"question": "How many legs do they have?", "notes": "I own 3 cats.", "answer": "12"}
     complete, incomplete = (task.fields for task in inputs_of(tmp_path, row).tasks)
