@@ -1,6 +1,7 @@
 """What each release stored still opens, whole. The fixtures are from the simulated engine."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -57,7 +58,9 @@ def test_run_plays_its_missing_tasks_as_its_release_did(stored, recipe):
     summary = generate(stored / recipe, out=run, overrides=source)
 
     def timeless(episodes):
-        return {episode.task_id: replace(episode, usage={}) for episode in episodes}
+        # A float's last digits depend on the processor.
+        texts = {episode.task_id: repr(replace(episode, usage={})) for episode in episodes}
+        return {task: re.sub(r"(\.\d{9})\d+", r"\1", text) for task, text in texts.items()}
 
     assert (summary.complete, summary.pairs, shard.read_bytes()) == (True, 10, kept)
     assert timeless(EPISODES.read(Folder(run))) == timeless(before)

@@ -274,7 +274,7 @@ def test_damaged_or_later_labels_are_named(tmp_path, group):
     next(run.glob("labels/*.parquet")).write_text("not Parquet")
     with pytest.raises(OdqsError, match=r"labels/.*\.parquet is damaged"):
         export(run)
-    (run / "labels/judge.json").write_text('{"format_version": 2}')
+    (run / "labels/judge.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="Upgrade ODQS"):
         export(run)
     assert label(run, restart=True).quality.curiosity.questions == 12
