@@ -4,6 +4,9 @@ It plays the tasks of `write_tasks`. A question asks for a numbered hint, the re
 hint, and an attempt is right with a chance that the task and the last hint fix:
 
     logit = level + level_sd * N(0, 1) for the turn + spread * N(0, 1) for the hint
+            + luck * N(0, 1) for the reply's wording
+
+With no luck the teacher is steady, and words a hint in one way.
 """
 
 import asyncio
@@ -14,6 +17,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist, fmean
 from typing import Any
 
 from odqs.core.engine import Completion, Request
@@ -55,29 +59,43 @@ class World:
     level: float = -2.0
     level_sd: float = 2.0
     spread: float = 3.0
+    luck: float = 0.0
     leak_rate: float = 0.0
     latency: float = 0.0
 
-    def chance(self, puzzle: int, hints: Sequence[str]) -> float:
-        """The true chance of one attempt after these hints."""
+    def chance(self, puzzle: int, hints: Sequence[str], luck: float = 0.0) -> float:
+        """The true chance of one attempt after these hints, with that luck in the last reply."""
         turn = random.Random(f"{puzzle} {max(1, len(hints))}").gauss(self.level, self.level_sd)
         hint = random.Random(f"{puzzle} {hints[-1]}").gauss(0, self.spread) if hints else 0.0
-        return 1 / (1 + math.exp(-turn - hint))
+        return 1 / (1 + math.exp(-turn - hint - self.luck * luck))
 
     def chance_after(self, chat: Sequence[Message]) -> float:
-        return self.chance(_puzzle(chat), re.findall(r"Hint (\w+) says", _text(chat)))
+        told = re.findall(r"Hint (\w+) says to look (\w+)", _text(chat))
+        luck = random.Random(" ".join(told[-1])).gauss() if told else 0.0
+        return self.chance(_puzzle(chat), [hint for hint, _ in told], luck)
+
+    def mean_pass_at(self, k: int, puzzle: int, hints: Sequence[str]) -> float:
+        """The true Pass@k after these hints, over all the last one's replies."""
+        lucks = (NormalDist().inv_cdf((i + 0.5) / 40) for i in range(40))
+        return fmean(1 - (1 - self.chance(puzzle, hints, luck)) ** k for luck in lucks)
 
     def say(self, chat: Sequence[Message], n: int, dice: random.Random) -> list[str]:
         """Samples of the next message, as whichever role the chat addresses."""
         code, last = _code(_puzzle(chat)), chat[-1]["content"]
         if asked := re.findall(r"What does hint (\w+) say", last):
-            leak, hint = f"The answer is {code}.", f"Hint {asked[-1]} says to look closely."
-            return [leak if dice.random() < self.leak_rate else hint for _ in range(n)]
+            ways = (_word(dice) if self.luck else "closely" for _ in range(n))
+            hints = (f"Hint {asked[-1]} says to look {way}." for way in ways)
+            return [
+                f"The answer is {code}." if dice.random() < self.leak_rate else h for h in hints
+            ]
         if "Answer:" in last:
             chance = 1.0 if last.startswith("Task:") else self.chance_after(chat)
             return [f"Answer: {code if dice.random() < chance else 0}" for _ in range(n)]
-        names = ("".join(dice.choices("bcdfghjklmnpqrstvwxz", k=6)) for _ in range(n))
-        return [f"What does hint {name} say?" for name in names]
+        return [f"What does hint {_word(dice)} say?" for _ in range(n)]
+
+
+def _word(dice: random.Random) -> str:
+    return "".join(dice.choices("bcdfghjklmnpqrstvwxz", k=6))
 
 
 def _text(chat: Sequence[Message]) -> str:
@@ -109,3 +127,8 @@ class SimulatedEngine:
         await asyncio.sleep(self.world.latency)
         usage = Usage(1, len(_text(request.messages)) // 4, output_tokens=1)
         return self.world.chance_after(request.messages), usage
+
+    async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
+        """As if the answer were a hundred tokens, of which one is in doubt."""
+        usage = Usage(1, len(_text(request.messages) + text) // 4)
+        return math.log(self.world.chance_after(request.messages)) / 100, usage

@@ -1,11 +1,10 @@
 """A benchmark's figures, each beside what it is compared with and its target."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(NamedTuple):
     """The target is on `ours / beside`, or on `ours` itself unless `ratio`."""
 
     name: str

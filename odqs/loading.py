@@ -11,7 +11,7 @@ from odqs.core.log import log
 from odqs.environments import find_environment
 from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
-from odqs.recipe.keys import Recipe, Role, Section, Tasks
+from odqs.recipe.keys import AUTO, LIKELIHOOD, Recipe, Role, Section, Tasks
 from odqs.recipe.parsing import overridden, read_tree, validated
 from odqs.storage.adapters import fingerprint
 from odqs.tasks import is_hub_id
@@ -25,10 +25,19 @@ _MAY_ANSWER = {
     "score.k": 1,
     "pairs.max_answer_share": 0.3,
 }
+# A likelihood is no chance of success, so it cannot tell a solved task, and it moves by little.
+_LIKELIHOOD = {
+    "select.student_score_below": None,
+    "dialogue.stop_when_solved": False,
+    "dialogue.question_cost": 0.02,
+    "pairs.min_margin": 0.01,
+}
+_SAMPLED_REPLIES = {"reply.samples": AUTO, "reply.temperature": 0.8}
 # These defaults have changed since a release, so a stored run keeps the values that it has.
 _KEPT = (
     *("reply.matcher", "reply.system", "reply.max_tokens", "ask.instruction"),
     *("dialogue.may_answer", "pairs.max_answer_share"),
+    *("reply.samples", "reply.temperature", "score.server_logprobs"),
 )
 _OF_WRITTEN_REPLIES = ("system", "instruction", "samples")
 NOBODY = "none"
@@ -59,6 +68,9 @@ def load_recipe(
         sys.path.append(str(folder))
     kind = find_environment(typed.tasks.kind)
     tree = _with_defaults(tree, kind.defaults)
+    # Several replies are valid only with a temperature.
+    wants_several = _given(tree, "reply.samples") not in (None, 1, "1")
+    tree = _with_defaults(tree, _SAMPLED_REPLIES if wants_several else {})
     shaped = validated(Recipe, tree, place)
     if not shaped.tasks.source:
         raise InputError(f"{place}: tasks.source: missing. Name a file, a URL or a Hub dataset.")
@@ -73,8 +85,7 @@ def load_recipe(
 
     kept = {key: attrgetter(key)(stored) for key in _KEPT if stored and not _is_set(given, key, "")}
     tree = _with_facts(overridden(tree, kept), kind, place, resumed="reply.matcher" in kept)
-    if validated(Recipe, tree, place).dialogue.may_answer:
-        tree = _with_defaults(tree, _MAY_ANSWER)
+    tree = _with_defaults(tree, _implied(kind(validated(Recipe, tree, place)), tree))
     shaped = validated(Recipe, tree, place)
     environment = kind(shaped)
     environment.user_functions()
@@ -89,6 +100,25 @@ def load_recipe(
     for warning in _unused(given, shaped, roles, is_silent=not environment.writes_replies()):
         log.warning("%s: %s", place, warning)
     return validated(Recipe, overridden(tree, filled), place)
+
+
+def _implied(environment: Environment, tree: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from other keys."""
+    recipe, defaults = environment.recipe, dict[str, Any]()
+    if recipe.dialogue.may_answer:
+        defaults |= _MAY_ANSWER
+    if recipe.score.measure == LIKELIHOOD:
+        defaults |= _LIKELIHOOD
+        if not recipe.dialogue.may_answer:
+            del defaults["dialogue.question_cost"]
+    writes = environment.writes_replies() and not recipe.reply.matches
+    is_greedy = _given(tree, "reply.temperature") is not None and not recipe.reply.temperature
+    if writes and not (is_greedy or _given(tree, "reply.samples") or recipe.score.is_the_kinds_own):
+        defaults |= _SAMPLED_REPLIES
+    # An exact score takes many short requests, which suits a server that is not paid by the token.
+    if recipe.student.base_url and not recipe.student.prices:
+        defaults["score.server_logprobs"] = True
+    return defaults
 
 
 def _with_facts(
@@ -169,6 +199,11 @@ def _is_set(tree: Mapping[str, Any], key: str, default: object) -> bool:
     if not isinstance(keys := tree.get(section) or {}, Mapping):
         return True  # and wrong, which validation will say
     return keys.get(name) is not None if isinstance(default, str) else name in keys
+
+
+def _given(tree: Mapping[str, Any], key: str) -> object:
+    section, _, name = key.partition(".")
+    return keys.get(name) if isinstance(keys := tree.get(section), Mapping) else None
 
 
 def _located(source: str, folders: tuple[Path, ...]) -> str:

@@ -21,5 +21,9 @@ class BudgetSpent(OdqsError):
     """`stop.usd` is reached, or an API's quota is exhausted."""
 
 
+class NoProbabilities(OdqsError):
+    """An engine has no token probabilities that can be trusted. Pass@k is then sampled."""
+
+
 class ContextOverflow(Exception):
     """A prompt does not fit the model's context. The episode ends and keeps its turns."""

@@ -1,9 +1,10 @@
 """What an episode leaves behind. These records are all that export and resume know."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from operator import add, sub
+from statistics import fmean
 from typing import Literal, Self, TypeAlias
 
 from typing_extensions import TypedDict
@@ -77,6 +78,18 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Belief:
+    """Equally likely values of a true rate. `k` is that of the score that it stands beside."""
+
+    rates: tuple[float, ...]
+    k: int
+
+    def pass_at(self, k: int | None = None) -> float:
+        """The expected Pass@k, which no luck in the samples inflates."""
+        return fmean(1 - (1 - rate) ** (k or self.k) for rate in self.rates)
+
+
+@dataclass(frozen=True)
 class Score:
     """How well the student does after a dialogue.
 
@@ -84,6 +97,9 @@ class Score:
     environment's own measure, both are that measure. There are no counts where nothing was sampled.
     `confidence` is the chance that the turn's best candidate truly beats this one. `cost` is what
     asking costs, and is not yet taken off.
+
+    A candidate has a `belief` where its true rate is in doubt. If replies were sampled, that is of
+    the rate after a fresh one, and the score is the mean of those in `by_reply`.
     """
 
     value: float
@@ -92,11 +108,31 @@ class Score:
     correct: int | None = None
     confidence: float | None = None
     cost: float = 0.0
+    belief: Belief | None = None
+    by_reply: tuple["Score", ...] = ()
+
+    @classmethod
+    def of_rate(cls, rate: float, k: int) -> Self:
+        return cls(1 - (1 - rate) ** k if k > 1 else rate, rate)
+
+    @classmethod
+    def of_value(cls, value: float, k: int) -> Self:
+        return cls(value, 1 - (1 - value) ** (1 / k))
+
+    @classmethod
+    def of(cls, method: Method, grades: Sequence[float], k: int) -> Self:
+        """From the grades of attempts or, where the method is exact, from the one rate."""
+        if method == "exact":
+            return cls.of_rate(grades[0], k)
+        counts = cls(0.0, fmean(grades), len(grades), grades.count(1))
+        return replace(counts, value=counts.pass_at(k))
 
     def pass_at(self, k: int) -> float:
         """Partial credit counts at k = 1. Above that, an attempt passes only if it is all right."""
         if k == 1:
             return self.rate
+        if self.by_reply:
+            return fmean(score.pass_at(k) for score in self.by_reply)
         # Adaptive scoring may stop short of a k that export asks for later.
         if self.samples is None or self.correct is None or self.samples < k:
             return 1 - (1 - self.rate) ** k
@@ -108,6 +144,7 @@ class Reply:
     """`scored` marks the replies that the student's attempts followed.
 
     `fact` is as in `Exchange`. It is None if the matcher's verdict was `unreadable`.
+    A reply that was asked for `again` stands in for one that leaked.
     """
 
     text: str
@@ -116,6 +153,7 @@ class Reply:
     scored: bool = True
     fact: int | None = None
     unreadable: bool = False
+    again: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,11 +191,10 @@ class Candidate:
     def fact(self) -> int | None:
         return next((reply.fact for reply in self.replies if reply.scored), None)
 
-    def branches(self, dialogue: Dialogue) -> list[Dialogue]:
-        """The dialogues that it leads to, one for each reply. A dropped one leads to none."""
-        if self.answers and not self.flags:
-            return [dialogue]
-        return [(*dialogue, exchange) for exchange in self.exchanges]
+    @property
+    def is_live(self) -> bool:
+        """Whether it can be scored. A dropped one cannot."""
+        return bool(self.exchanges) or (self.answers and not self.flags)
 
 
 @dataclass(frozen=True)
@@ -243,6 +280,10 @@ class Episode:
             return [self.static] if self.static else []
         later = (turn.baseline for turn in self.turns[1:])
         return [self.static or self.turns[0].baseline, *later, self.final]
+
+    def covers_reply(self, score: Score) -> bool:
+        """Whether a score's confidence allows for luck in the reply, or there was none."""
+        return bool(score.by_reply) or self.facts is not None or "reply" not in self.usage
 
     def dialogue_at(self, index: int) -> Dialogue:
         """The dialogue in which that turn's candidates were asked."""

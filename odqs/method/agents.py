@@ -48,6 +48,9 @@ class Agents:
     def check(self) -> None:
         self.environment.check()
 
+    def cost(self, candidate: Candidate) -> float:
+        return 0.0 if candidate.answers else self.recipe.dialogue.question_cost
+
     def option(self, dialogue: Dialogue, candidate: Candidate) -> Option:
-        cost = 0.0 if candidate.answers else self.recipe.dialogue.question_cost
-        return Option(candidate.branches(dialogue), cost, breadth(candidate.question))
+        after = dialogue + candidate.exchanges[:1]
+        return Option(after, self.cost(candidate), breadth(candidate.question))

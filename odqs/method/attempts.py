@@ -1,18 +1,17 @@
 """The student's attempts at a task, sampled and graded or computed from token probabilities."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from statistics import fmean
 
 from odqs.core.cache import Cache
 from odqs.core.concurrency import together
 from odqs.core.engine import Engine
-from odqs.core.records import Message, Score
+from odqs.core.records import Message
 from odqs.core.short_answer import ShortAnswer
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
+from odqs.recipe.keys import LIKELIHOOD
 from odqs.tasks import Task
 
 
@@ -28,7 +27,11 @@ class Attempts:
         return None if self._recipe.why_not_exact() else self._environment.short_answer(task)
 
     async def probability(self, context: EpisodeContext, prompt: Sequence[Message]) -> float:
-        """The exact chance that one attempt is right."""
+        """The exact chance that one attempt is right, or else the reference's likelihood."""
+        if self._recipe.score.measure == LIKELIHOOD:
+            reference = self._environment.reference(context.task)
+            assert reference, "a task with none is skipped"
+            return await self._sampler.likelihood(context, prompt, reference)
         answer = self.short_answer(context.task)
         assert answer, "an episode is scored exactly only if it has a short answer"
         return await self._sampler.answer_probability(context, prompt, answer)
@@ -43,10 +46,3 @@ class Attempts:
         return await together(
             self._graded.get((task.hash, a.text), partial(grade, task, a.text)) for a in attempts
         )
-
-    def counted(self, grades: Sequence[float]) -> Score:
-        counts = Score(0.0, fmean(grades), len(grades), grades.count(1))
-        return replace(counts, value=counts.pass_at(self._recipe.score.k))
-
-    def of_rate(self, rate: float) -> Score:
-        return Score(value=1 - (1 - rate) ** self._recipe.score.k, rate=rate)

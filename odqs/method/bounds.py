@@ -9,7 +9,7 @@ from odqs.method.assessment import ATTEMPTS
 from odqs.method.environment import Environment
 from odqs.method.match_prompt import match_prompt
 from odqs.recipe import Recipe
-from odqs.scoring.adaptive import ROUND
+from odqs.recipe.keys import AUTO, ROUND
 from odqs.tasks import Task
 
 # A chat template's own tokens for a message, and for a system message that it may add.
@@ -37,14 +37,15 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     # A student that asks in mid-reasoning writes up to each ask first, and is reviewed on attempts.
     reasons = bool(environment.ask_stop)
     exchange += reasons * attempt.max_tokens
+    raced, in_a_round = recipe.rounds
     most = dict.fromkeys(recipe.roles, Usage())
 
     def calls(role: str, requests: int, prompt: int, samples: int, each: int) -> None:
         if role in most:
             most[role] += Usage(requests, requests * prompt, 0, samples * each, samples)
 
-    def scoring(candidates: int, rounds: int, dialogue: int) -> None:
-        attempts = candidates * score.samples
+    def scoring(candidates: int, rounds: int, dialogue: int, each: int = score.samples) -> None:
+        attempts = candidates * each
         calls("student", candidates * rounds, tried + dialogue, attempts, attempt.max_tokens)
         # A judge may read the whole task, the dialogue and an attempt, for each of those.
         whole = sum(len(text.encode()) for text in task.fields.values()) + _JUDGES_BRIEF
@@ -66,7 +67,8 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         elif recipe.teacher:
             briefed = most_tokens(environment.reply_prompt(task, (), "", again=True)) + dialogue
             requests = questions * (1 if recipe.dialogue.leaks == "keep" else 2)
-            calls("teacher", requests, briefed, requests * reply.samples, reply.max_tokens)
+            requests *= raced if reply.samples == AUTO else 1
+            calls("teacher", requests, briefed, requests * reply.at_first, reply.max_tokens)
 
     batches, so_far = 1 + ask.resamples, 0
     rounds = 1 if score.method == "fixed" else math.ceil(score.samples / ROUND)
@@ -89,7 +91,10 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         calls("peer", batches, before, batches * ask.peer_candidates, ask.max_tokens)
         replying(n, so_far + ask.max_tokens)
         so_far += exchange
-        scoring(n + recipe.dialogue.may_answer, rounds * reply.samples, so_far)
+        if facts is None and recipe.teacher and reply.samples != 1:
+            scoring(n + recipe.dialogue.may_answer, raced, so_far, raced * in_a_round)
+        else:
+            scoring(n + recipe.dialogue.may_answer, rounds, so_far)
         if recipe.dialogue.may_answer:
             calls("student", len(BATCHES), tried + so_far, sum(BATCHES), attempt.max_tokens)
         scoring(1, 1, so_far)  # the next baseline

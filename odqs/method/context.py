@@ -1,5 +1,6 @@
 """The context of an episode, which seeds its requests and counts what they use."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -73,6 +74,15 @@ class Sampler:
         probability, usage = await self.engine.answer_probability(request, answer)
         context.charge({self.name: usage})
         return probability
+
+    async def likelihood(
+        self, context: EpisodeContext, messages: Sequence[Message], text: str
+    ) -> float:
+        """The geometric mean of the chances of the tokens of `text`, at temperature 1."""
+        request = replace(self._request(context, messages, ()), temperature=1)
+        logprob, usage = await self.engine.logprob(request, text)
+        context.charge({self.name: usage})
+        return math.exp(logprob)
 
     def _request(
         self, context: EpisodeContext, messages: Sequence[Message], place: tuple[object, ...]

@@ -34,7 +34,7 @@ class Environment(ABC):
     defaults: ClassVar[Mapping[str, Any]] = {}
     # The keys of `tasks.options`.
     Options: ClassVar[type[Section]] = Section
-    # What `score.measure` may be. Any but Pass@k is given by `measure`.
+    # What `score.measure` may be. Any but Pass@k and likelihood is given by `measure`.
     measures: ClassVar[tuple[str, ...]] = (PASS_AT_K,)
     # How a direct attempt starts, if it is a single line.
     lead: ClassVar[str] = ""
@@ -159,6 +159,10 @@ class Environment(ABC):
     def short_answer(self, task: Task) -> ShortAnswer | None:
         """The answer, if it is one that token probabilities can score."""
         return self._parts.grader.short_answer(task)
+
+    def reference(self, task: Task) -> str | None:
+        """A right attempt, as it would follow `lead`, for `score.measure: likelihood`."""
+        return self._parts.grader.reference(task)
 
     async def measure(self, task: Task, dialogue: Dialogue) -> float:
         """Where a dialogue stands under `score.measure`, in [0, 1]."""

@@ -13,7 +13,9 @@ from odqs.method.answers import with_answer
 from odqs.method.assessment import assess
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.prompts import ANSWER_NOW
+from odqs.method.race import ranked
 from odqs.method.review import review
+from odqs.recipe.keys import LIKELIHOOD
 
 
 async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
@@ -35,6 +37,8 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
     try:
         if defect := await agents.environment.defect(task):
             return record("skipped", defect)
+        if agents.recipe.score.measure == LIKELIHOOD and not agents.environment.reference(task):
+            return record("skipped", "no_reference")
         method, static = await agents.scorer.begin(context)
         if select.student_score_below is not None and static.value >= select.student_score_below:
             return record("skipped", "student_solves", method, static)
@@ -71,7 +75,7 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
 async def play_turn(
     context: EpisodeContext, agents: Agents, method: Method, dialogue: Dialogue, baseline: Score
 ) -> tuple[Turn, Score | None]:
-    """Ask several questions, and score each by the attempts that follow its reply.
+    """Ask several questions, and score each by the attempts that follow its replies.
 
     Also returns the followed candidate's score, where it can serve as the next baseline.
     """
@@ -79,14 +83,13 @@ async def play_turn(
     candidates = await together(
         agents.teacher.reply(context, dialogue, candidate, i) for i, candidate in enumerate(asked)
     )
-    options = [agents.option(dialogue, candidate) for candidate in candidates]
-    live = [i for i, option in enumerate(options) if option.dialogues]
+    live = [i for i, candidate in enumerate(candidates) if candidate.is_live]
     if not live:
         return Turn(prompt, baseline, tuple(candidates)), None
 
-    ranking = await agents.scorer.rank(context, method, [options[i] for i in live], dialogue)
-    for i, score in zip(live, ranking.scores, strict=True):
-        candidates[i] = replace(candidates[i], score=score)
+    raced, ranking = await ranked(context, agents, method, dialogue, [candidates[i] for i in live])
+    for i, candidate, score in zip(live, raced, ranking.scores, strict=True):
+        candidates[i] = replace(candidate, score=score)
         # Without a rival it is in no pair, and in mid-message the closing is the answer.
         may_pair = len(live) > 1 and prompt[-1]["role"] == "user"
         if candidates[i].answers and may_pair and _answers_in_full(agents):

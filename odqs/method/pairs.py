@@ -20,7 +20,7 @@ GOOD_ANSWER = 0.5
 
 @dataclass(frozen=True)
 class Pair:
-    """`turn` indexes the episode's turns."""
+    """`turn` indexes the episode's turns. `expected_margin` is None if format 1 stored them."""
 
     turn: int
     chosen: Candidate
@@ -29,6 +29,8 @@ class Pair:
     score_chosen: float
     score_rejected: float
     confidence: float
+    expected_margin: float | None
+    covers_reply: bool
 
 
 @dataclass
@@ -46,6 +48,12 @@ class Pairing:
     def value(self, score: Score) -> float:
         """The score, at `pairs.k` where that is set, less the cost of asking."""
         return (score.pass_at(self.rules.k) if self.rules.k else score.value) - score.cost
+
+    def expected(self, score: Score) -> float | None:
+        """What `value` is expected to be when it is measured afresh."""
+        if not score.belief:
+            return self.value(score) if score.samples is None else None
+        return score.belief.pass_at(self.rules.k) - score.cost
 
     def pairs(self, episode: Episode) -> list[Pair]:
         pairs = self._capped_by_task(episode)
@@ -68,7 +76,7 @@ class Pairing:
         return int(answering[int(room)]) if room < len(answering) else math.inf
 
     def _capped_by_task(self, episode: Episode) -> list[Pair]:
-        pairs = [p for i, turn in enumerate(episode.turns) for p in self._of_turn(i, turn)]
+        pairs = [p for i in range(len(episode.turns)) for p in self._of_turn(episode, i)]
         if self.rules.max_per_task is None:
             return pairs
         room = self.rules.max_per_task - self._written[episode.task_id]
@@ -90,12 +98,13 @@ class Pairing:
             ]
         return rivals
 
-    def _of_turn(self, index: int, turn: Turn) -> Iterator[Pair]:
-        if turn.best is None:
+    def _of_turn(self, episode: Episode, index: int) -> Iterator[Pair]:
+        if (turn := episode.turns[index]).best is None:
             return
         chosen = turn.candidates[turn.best]
         assert chosen.score
         for rejected, score in self.rivals(turn):
+            ours, theirs = self.expected(chosen.score), self.expected(score)
             pair = Pair(
                 turn=index,
                 chosen=chosen,
@@ -104,6 +113,8 @@ class Pairing:
                 score_chosen=self.value(chosen.score),
                 score_rejected=self.value(score),
                 confidence=score.confidence or 0.0,
+                expected_margin=None if ours is None or theirs is None else ours - theirs,
+                covers_reply=episode.covers_reply(score),
             )
             tied = (score.rate, score.cost) == (chosen.score.rate, chosen.score.cost)
             if reason := "tie" if tied else self._objection(pair):

@@ -135,6 +135,9 @@ class Grader:
     def short_answer(self, task: Task) -> ShortAnswer | None:
         return None
 
+    def reference(self, task: Task) -> str | None:
+        return None
+
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
         return Verdict(False, "this kind of task has no leak check")
 

@@ -9,12 +9,12 @@ from odqs.method.context import EpisodeContext
 
 
 class Option(NamedTuple):
-    """A candidate as a scorer sees it: the dialogues that it leads to, and what it costs.
+    """A candidate as a scorer sees it: the dialogue that it leads to, and what it costs.
 
     Where replies are facts, a tie goes to the lowest `breadth`.
     """
 
-    dialogues: Sequence[Dialogue]
+    dialogue: Dialogue
     cost: float = 0.0
     breadth: tuple[int, ...] = ()
 
@@ -41,6 +41,16 @@ class Scoring(Protocol):
     async def baseline(self, context: EpisodeContext, method: Method, dialogue: Dialogue) -> Score:
         """The score of a dialogue as it stands."""
 
+    async def grades(
+        self,
+        context: EpisodeContext,
+        method: Method,
+        dialogue: Dialogue,
+        n: int,
+        place: tuple[object, ...],
+    ) -> list[float]:
+        """The grades of `n` attempts after a candidate's dialogue, or else its one exact rate."""
+
     async def rank(
         self,
         context: EpisodeContext,
@@ -48,4 +58,4 @@ class Scoring(Protocol):
         candidates: Sequence[Option],
         dialogue: Dialogue = (),
     ) -> Ranking:
-        """Score the candidates that follow `dialogue`, each averaged over its replies."""
+        """Score the candidates that follow `dialogue`, each by the one reply that it has."""

@@ -9,6 +9,7 @@ from odqs.core.records import Candidate, Dialogue, Episode, Method, Reply, Score
 from odqs.method.agents import Agents
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.pairs import Pair
+from odqs.method.race import ranked
 from odqs.recipe.keys import PASS_AT_K
 from odqs.tasks import Task
 
@@ -31,20 +32,21 @@ class Replay:
 
 @dataclass(frozen=True)
 class Trial:
-    """A pair to replay. `margin` is the one that it was written with."""
+    """A pair to replay. `margin` and `expected_margin` are those that it was written with."""
 
     context: EpisodeContext
     dialogue: Dialogue
     chosen: Candidate
     rejected: Candidate
     margin: float
+    expected_margin: float | None
 
     @classmethod
     def of(cls, pair: Pair, episode: Episode, seed: int) -> Self:
         context = EpisodeContext(Task(episode.task_id, episode.task_hash, episode.task), seed)
         sides = (replace(c, flags=(), replies=(), score=None) for c in (pair.chosen, pair.rejected))
-        margin = pair.score_chosen - pair.score_rejected
-        return cls(context, episode.dialogue_at(pair.turn), next(sides), next(sides), margin)
+        margins = pair.score_chosen - pair.score_rejected, pair.expected_margin
+        return cls(context, episode.dialogue_at(pair.turn), next(sides), next(sides), *margins)
 
     async def replay(self, agents: Agents) -> Replay | None:
         """None if either question gets no reply that may be scored."""
@@ -53,14 +55,13 @@ class Trial:
             agents.teacher.reply(context, self.dialogue, candidate, i)
             for i, candidate in enumerate((self.chosen, self.rejected))
         )
-        chosen, rejected = (agents.option(self.dialogue, side) for side in sides)
-        if not (chosen.dialogues and rejected.dialogues):
+        if not all(side.is_live for side in sides):
             return None
-        withheld = agents.option(self.dialogue, replace(self.chosen, replies=(Reply(WITHHELD),)))
-        # An environment's own measure samples nothing.
+        withheld = replace(self.chosen, replies=() if self.chosen.answers else (Reply(WITHHELD),))
+        # Only Pass@k can be sampled.
         method: Method = "fixed" if agents.recipe.score.measure == PASS_AT_K else "exact"
-        ranking, baseline = await asyncio.gather(
-            agents.scorer.rank(context, method, [chosen, rejected, withheld], self.dialogue),
+        (_, ranking), baseline = await asyncio.gather(
+            ranked(context, agents, method, self.dialogue, [*sides, withheld]),
             agents.scorer.baseline(context, method, self.dialogue),
         )
         return Replay(*ranking.scores, baseline=baseline)  # type: ignore[misc]

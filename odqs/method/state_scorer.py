@@ -11,14 +11,14 @@ from statistics import fmean
 
 from odqs.core.cache import Cache
 from odqs.core.concurrency import together
-from odqs.core.records import Dialogue, Method, Score
+from odqs.core.records import Belief, Dialogue, Method, Score
 from odqs.method.attempts import Attempts
 from odqs.method.context import EpisodeContext
 from odqs.method.environment import Environment
 from odqs.method.facts import Fact, state_of, texts_of, with_facts
 from odqs.method.ranking import Option, Ranking
 from odqs.recipe import Recipe
-from odqs.scoring.adaptive import ROUND
+from odqs.recipe.keys import ROUND
 from odqs.scoring.posterior import Count
 from odqs.scoring.states import Move, State, StatePosterior
 
@@ -28,18 +28,19 @@ _ROUNDS_KEPT = 100_000
 class StateScorer:
     def __init__(self, recipe: Recipe, environment: Environment, attempts: Attempts) -> None:
         self._environment, self._attempts = environment, attempts
-        self._k, self._budget = recipe.score.k, recipe.score.samples
+        self._k, self._budget = recipe.k, recipe.score.samples
         self._rounds: Cache[list[float]] = Cache(_ROUNDS_KEPT)
 
     async def baseline(self, context: EpisodeContext, method: Method, dialogue: Dialogue) -> Score:
-        return self._score(method, await self._round(context, method, state_of(dialogue), 0))
+        grades = await self._round(context, method, state_of(dialogue), 0)
+        return Score.of(method, grades, self._k)
 
     async def rank(
         self, context: EpisodeContext, method: Method, options: Sequence[Option], dialogue: Dialogue
     ) -> Ranking:
         now, every = state_of(dialogue), frozenset(range(len(self._facts(context))))
         moves = [
-            Move(now, next(iter(state_of(option.dialogues[0]) - now), None), every, option.cost)
+            Move(now, next(iter(state_of(option.dialogue) - now), None), every, option.cost)
             for option in options
         ]
         narrowest_first = sorted(range(len(moves)), key=lambda i: options[i].breadth)
@@ -61,16 +62,18 @@ class StateScorer:
                 behind = (m for m, w in zip(moves, worths, strict=True) if w < worths[best])
                 wanted |= self._saturated((move.after for move in behind), grades)
 
-        reached = [self._score(method, grades[move.after]) for move in moves]
+        reached = [Score.of(method, grades[move.after], self._k) for move in moves]
         scores = []
         for i, (move, score) in enumerate(zip(moves, reached, strict=True)):
             if (worth := float(move.worth(rates))) > score.rate + 1e-12:
-                score = self._attempts.of_rate(worth)
+                score = Score.of_rate(worth, self._k)
             confidence = posterior.beats(moves[best], move) if posterior else 1.0
+            if posterior:
+                score = replace(score, belief=Belief(posterior.belief(move), self._k))
             scores.append(
                 replace(score, cost=move.cost, confidence=None if i == best else confidence)
             )
-        return Ranking(scores, best, [*reached], self._score(method, grades[now]))
+        return Ranking(scores, best, [*reached], Score.of(method, grades[now], self._k))
 
     def _saturated(self, states: Iterable[State], grades: dict[State, list[float]]) -> set[State]:
         """With fewer than k misses Pass@k reads 1, which would hide a margin."""
@@ -94,10 +97,6 @@ class StateScorer:
 
         key = (context.run_seed, context.task.hash, method, state, done)
         return await self._rounds.get(key, draw)
-
-    def _score(self, method: Method, grades: list[float]) -> Score:
-        attempts = self._attempts
-        return attempts.of_rate(grades[0]) if method == "exact" else attempts.counted(grades)
 
     def _facts(self, context: EpisodeContext) -> Sequence[Fact]:
         return self._environment.known_facts(context.task) or ()

@@ -12,6 +12,7 @@ from odqs.method.facts import Fact
 from odqs.method.matcher import Match, Matcher
 from odqs.method.questions import lists_several
 from odqs.recipe import Recipe
+from odqs.tasks import Task
 
 
 class Teacher:
@@ -26,6 +27,12 @@ class Teacher:
     ) -> None:
         self._recipe, self._environment, self._matcher = recipe, environment, matcher
         self._replies = Sampler(engine, "reply", recipe.reply) if engine else None
+        self._keeps_leaks = recipe.dialogue.leaks == "keep"
+
+    def samples_replies(self, task: Task) -> bool:
+        """Whether a question is judged by several replies."""
+        writes = self._replies is not None and self._environment.known_facts(task) is None
+        return writes and self._recipe.reply.samples != 1
 
     async def match(self, context: EpisodeContext, facts: Sequence[Fact], question: str) -> Match:
         """A question that lists several things gets no fact, whoever the matcher is."""
@@ -44,48 +51,60 @@ class Teacher:
     async def reply(
         self, context: EpisodeContext, dialogue: Dialogue, candidate: Candidate, index: int | str
     ) -> Candidate:
-        """The candidate with its replies. One that is already dropped costs no request.
-
-        A written reply that leaks is asked for once more, and then flagged.
-        """
+        """The candidate with its first replies. One that is already dropped costs no request."""
         if candidate.answers or not self._recipe.dialogue.admits(candidate.flags):
             return candidate
+        if (facts := self._environment.known_facts(context.task)) is None:
+            n = self._recipe.reply.at_first
+            return await self.reply_again(context, dialogue, candidate, n, (index,))
+        fact, reasoning, readable = await self.match(context, facts, candidate.question)
+        if fact is None:
+            refusal = Reply(self._environment.no_fact_reply, reasoning, unreadable=not readable)
+            return _with_replies(candidate, [refusal])
+        told = Reply(facts[fact].text, reasoning, fact=fact)
+        checked = await self._checked(context.task, dialogue, candidate.question, told)
+        return _with_replies(candidate, [checked])
+
+    async def reply_again(
+        self,
+        context: EpisodeContext,
+        dialogue: Dialogue,
+        candidate: Candidate,
+        n: int,
+        place: tuple[object, ...],
+    ) -> Candidate:
+        """The candidate with `n` more written replies. One that leaks is asked for once more."""
         task, question = context.task, candidate.question
-        keep_leaks = self._recipe.dialogue.leaks == "keep"
-
-        async def checked(text: str, reasoning: str, fact: int | None = None) -> Reply:
-            leak = await self._environment.leaks(task, dialogue, Exchange(question, text))
-            scored = bool(text) and (keep_leaks or not leak)
-            return Reply(text, reasoning, leak.reason if leak else None, scored, fact)
-
-        async def written(drawn: Completion) -> Reply:
-            text = await self._environment.reply(task, dialogue, question, drawn.text)
-            return await checked(text.strip(), drawn.reasoning)
 
         async def draw(n: int, *, again: bool) -> list[Reply]:
-            if not self._replies:
-                return [] if again else [await written(Completion(""))]
-            prompt = self._environment.reply_prompt(task, dialogue, question, again=again)
-            drawn = await self._replies.sample(context, prompt, n, (index, again))
-            return await together(map(written, drawn))
+            drawn = [] if again else [Completion("")]
+            if self._replies:
+                prompt = self._environment.reply_prompt(task, dialogue, question, again=again)
+                drawn = await self._replies.sample(context, prompt, n, (*place, again))
+            return await together(read(completion, again) for completion in drawn)
 
-        if (facts := self._environment.known_facts(task)) is not None:
-            fact, reasoning, readable = await self.match(context, facts, question)
-            if fact is None:
-                replies = [
-                    Reply(self._environment.no_fact_reply, reasoning, unreadable=not readable)
-                ]
-            else:
-                replies = [await checked(facts[fact].text, reasoning, fact)]
-        else:
-            replies = await draw(self._recipe.reply.samples, again=False)
-            if not keep_leaks and (leaked := sum(r.leak is not None for r in replies)):
-                replies += await draw(leaked, again=True)
+        async def read(drawn: Completion, again: bool) -> Reply:
+            text = await self._environment.reply(task, dialogue, question, drawn.text)
+            reply = Reply(text.strip(), drawn.reasoning, again=again)
+            return await self._checked(task, dialogue, question, reply)
 
-        scored = [r for r in replies if r.scored]
-        flags = candidate.flags
-        if any(r.leak is not None for r in scored or replies):
-            flags += (Flag.LEAK,)
-        elif not scored:
-            flags += (Flag.NO_REPLY,)
-        return replace(candidate, replies=tuple(replies), flags=flags)
+        replies = await draw(n, again=False)
+        if not self._keeps_leaks and (leaked := sum(r.leak is not None for r in replies)):
+            replies += await draw(leaked, again=True)
+        return _with_replies(candidate, replies)
+
+    async def _checked(self, task: Task, dialogue: Dialogue, question: str, reply: Reply) -> Reply:
+        leak = await self._environment.leaks(task, dialogue, Exchange(question, reply.text))
+        scored = bool(reply.text) and (self._keeps_leaks or not leak)
+        return replace(reply, leak=leak.reason if leak else None, scored=scored)
+
+
+def _with_replies(candidate: Candidate, more: Sequence[Reply]) -> Candidate:
+    """It is flagged if a reply that counts has leaked, or if none counts."""
+    replies, flags = (*candidate.replies, *more), candidate.flags
+    scored = [reply for reply in replies if reply.scored]
+    if any(reply.leak is not None for reply in scored or replies):
+        flags += (Flag.LEAK,) * (Flag.LEAK not in flags)
+    elif not scored:
+        flags += (Flag.NO_REPLY,)
+    return replace(candidate, replies=replies, flags=flags)

@@ -1,7 +1,7 @@
 """Every key of a recipe, with its default and its limits. docs/recipes.md says what each does."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -13,13 +13,18 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     PositiveFloat,
+    ValidationError,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
 from odqs.core.records import LEAKS, Flag
 
-PASS_AT_K = "pass_at_k"
+PASS_AT_K, LIKELIHOOD = "pass_at_k", "likelihood"
+AUTO = "auto"
+# The attempts in a round of sampling.
+ROUND = 5
 ROLES = ("student", "teacher", "peer", "judge")
 FUNCTION_PATH = r"[\w.]+(?<!\.py):[\w.]+"
 ENGINES = ("auto", "vllm", "openai", "transformers")
@@ -35,6 +40,13 @@ def _not_a_switch(value: object) -> object:
 
 def _word(value: object) -> object:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+def _count_or_auto(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(_word(value))
+    except ValidationError:
+        raise ValueError("expected auto, or a whole number of 1 or more") from None
 
 
 def _without_secrets(args: dict[str, Any]) -> dict[str, Any]:
@@ -211,8 +223,13 @@ class Ask(Step):
 
 class ReplyStep(Step):
     temperature: Temperature = 0.0
-    samples: Count = 1
+    samples: Annotated[Count | Literal["auto"], WrapValidator(_count_or_auto)] = 1
     matcher: Name | None = _added()
+
+    @property
+    def at_first(self) -> int:
+        """The replies that every question gets."""
+        return self.samples if isinstance(self.samples, int) else 1
 
     @property
     def matches(self) -> bool:
@@ -250,6 +267,12 @@ class ScoreRules(Section):
     otherwise: Annotated[Literal["fixed", "adaptive"], _Word] = "adaptive"
     k: Count = 5
     samples: Annotated[Count, Field(le=10_000)] = 25
+    server_logprobs: bool | None = _added()
+
+    @property
+    def is_the_kinds_own(self) -> bool:
+        """Whether the environment gives the scores, and not the student."""
+        return self.measure not in (PASS_AT_K, LIKELIHOOD)
 
 
 class PairRules(Section):
@@ -295,6 +318,7 @@ class Train(Section):
     batch_size: Count = 64
     epochs: Count = 5
     control: bool = False
+    weigh_by: Annotated[Literal["confidence", "expected_margin"], _Word] | None = _added()
     lora: dict[str, Any] = {}
     sft: dict[str, Any] = {}
     dpo: dict[str, Any] = {}
@@ -379,12 +403,26 @@ class Recipe(Models):
             return f"Pass@{self.pairs.k or self.score.k}"
         return self.score.measure.replace("_", " ").title().replace("Ask F1", "Ask-F1")
 
+    @property
+    def k(self) -> int:
+        """The k of the stored scores. Any measure but Pass@k is its own rate."""
+        return self.score.k if self.score.measure == PASS_AT_K else 1
+
+    @property
+    def rounds(self) -> tuple[int, int]:
+        """Where replies are sampled: a candidate's most rounds, and the attempts in each."""
+        replies, budget = max(2, self.reply.at_first), self.score.samples
+        attempts = max(self.k, min(ROUND, budget // replies))
+        return max(replies, budget // attempts), attempts
+
     def why_not_exact(self) -> str | None:
         """What keeps every task from an exact score, if anything does."""
         if not self.attempt.is_direct:
             return "the attempts reason before they answer"
-        if self.student.engine == "openai":
-            return "the openai engine cannot force the start of an answer"
+        if self.student.engine == "openai" and not self.score.server_logprobs:
+            return "the student is on a server, and score.server_logprobs is off"
+        if self.student.engine == "openai" and self.attempt.temperature > 1:
+            return "a server's top tokens cannot tell the chances at a temperature above 1"
         return None
 
     @field_validator("splits")
@@ -407,7 +445,7 @@ class Recipe(Models):
         for key, value in [
             ("score.k", self.score.k),
             ("pairs.k", self.pairs.k or 1),
-            ("reply.samples", self.reply.samples),
+            ("reply.samples", self.reply.at_first),
         ]:
             if value > samples:
                 raise ValueError(
@@ -415,13 +453,23 @@ class Recipe(Models):
                     f"Lower {key}, or raise score.samples"
                 )
         for name, key, step in [("ask", "candidates", self.ask), ("reply", "samples", self.reply)]:
-            if getattr(step, key) > 1 and step.temperature == 0:
+            if getattr(step, key) != 1 and step.temperature == 0:
                 raise ValueError(
                     f"{name}.{key}: every sample is the same at {name}.temperature 0. "
                     f"Raise the temperature, or set {name}.{key} to 1"
                 )
         if self.pairs.k and self.score.measure != PASS_AT_K:
             raise ValueError(f"pairs.k: these scores are {self.score.measure}, which has no k")
+        if self.score.measure == LIKELIHOOD and not self.attempt.is_direct:
+            raise ValueError(
+                "score.measure: a reference has no reasoning, so its likelihood takes "
+                "attempt.style: direct, and no attempt.thinking"
+            )
+        if self.stop.usd and self.student.prices and self.score.server_logprobs:
+            raise ValueError(
+                "score.server_logprobs: an exact score takes any number of requests, "
+                "so stop.usd cannot reserve their cost. Remove one of the two"
+            )
         if (after := self.dialogue.assess_after) is not None and after >= self.dialogue.turns:
             raise ValueError(
                 f"dialogue.assess_after: no turn follows turn {after}. "

@@ -118,3 +118,6 @@ class _ChatEngine:
         self, request: Request, answer: ShortAnswer
     ) -> tuple[float, Usage]:
         raise NotImplementedError("a chat function gives no probabilities")
+
+    async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
+        raise NotImplementedError("a chat function gives no probabilities")

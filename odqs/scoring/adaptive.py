@@ -6,7 +6,6 @@ from math import sqrt
 
 from odqs.scoring.posterior import Count, Posterior
 
-ROUND = 5
 # The confidence at which a candidate is known to trail the leader.
 SETTLED = 0.95
 # How far, in standard deviations, the remaining attempts are allowed to go the leader's way

@@ -19,6 +19,7 @@ Array: TypeAlias = NDArray[np.float64]
 _LEVEL_SD = 3.0
 _SPREADS = (0.5, 1.0, 2.0, 4.0)
 _LOGIT_BOUND = 8.0
+_SLICES = 20
 
 
 class Count(NamedTuple):
@@ -91,5 +92,20 @@ class Posterior:
 
     def pass_at(self, candidate: int, k: int) -> float:
         """A candidate's expected Pass@k, which its having won does not inflate."""
-        belief = self._apart @ self._each[candidate] + self._alike
-        return min(1.0, float(belief @ (1 - (1 - self._rates) ** k)))
+        return min(1.0, float(self._density(candidate) @ (1 - (1 - self._rates) ** k)))
+
+    def belief(self, candidate: int) -> tuple[float, ...]:
+        return belief_of(self._rates, self._density(candidate))
+
+    def _density(self, candidate: int) -> Array:
+        return np.asarray(self._apart @ self._each[candidate] + self._alike)
+
+
+def belief_of(rates: Array, weights: Array | None = None) -> tuple[float, ...]:
+    """A distribution of rates in a few equally likely values: the mean of each slice of it."""
+    order = rates.argsort(axis=None)
+    mass = np.ones(rates.size) if weights is None else weights.ravel()[order]
+    below, earned = (np.append(0, x.cumsum()) for x in (mass, mass * rates.ravel()[order]))
+    edges = np.linspace(0, below[-1], _SLICES + 1)
+    means = np.diff(np.interp(edges, below, earned)) / edges[1]
+    return tuple(float(f"{mean:.4g}") for mean in means.clip(0, 1))

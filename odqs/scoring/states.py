@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from odqs.scoring.adaptive import SETTLED
-from odqs.scoring.posterior import Array, Count
+from odqs.scoring.posterior import Array, Count, belief_of
 
 State: TypeAlias = frozenset[int]
 
@@ -76,6 +76,9 @@ class StatePosterior:
     def beats(self, leader: Move, rival: Move) -> float:
         """The chance that the leader is truly worth more, net of costs."""
         return float((self._lead(leader, rival) > _ROUNDING).mean())
+
+    def belief(self, move: Move) -> tuple[float, ...]:
+        return belief_of(move.worth(self._draws))
 
     def unsettled(self, leader: Move, rivals: Sequence[Move], budget: int) -> set[State]:
         """For each comparison that is still open, the state whose doubt weighs most on it."""

@@ -21,18 +21,26 @@ Record = TypeVar("Record")
 TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
 
+_COUNTS = {"value": FLOAT, "rate": FLOAT, "samples": INT, "correct": INT}
 _SCORE = pa.struct(
     {
-        "value": FLOAT,
-        "rate": FLOAT,
-        "samples": INT,
-        "correct": INT,
+        **_COUNTS,
         "confidence": FLOAT,
         "cost": FLOAT,
+        "belief": pa.struct({"rates": pa.list_(FLOAT), "k": INT}),
+        "by_reply": pa.list_(pa.struct(_COUNTS)),
     }
 )
 _REPLY = pa.struct(
-    {"text": TEXT, "reasoning": TEXT, "leak": TEXT, "scored": BOOL, "fact": INT, "unreadable": BOOL}
+    {
+        "text": TEXT,
+        "reasoning": TEXT,
+        "leak": TEXT,
+        "scored": BOOL,
+        "fact": INT,
+        "unreadable": BOOL,
+        "again": BOOL,
+    }
 )
 _CANDIDATE = pa.struct(
     {

@@ -19,10 +19,8 @@ import ray
 from ray.util.metrics import Counter
 
 from odqs.core.concurrency import together
-from odqs.core.engine import Request
-from odqs.core.errors import ContextOverflow, OdqsError
+from odqs.core.errors import ContextOverflow, NoProbabilities, OdqsError
 from odqs.core.records import Usage
-from odqs.core.short_answer import ShortAnswer
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
 from odqs_workers.limiter import PriorityLimiter
@@ -91,18 +89,17 @@ class EngineActor(Actor):
         return self._life, self._used
 
     async def serve(self, calls: Sequence[EngineCall]) -> list[tuple[Any, Usage]]:
-        return await together(self._serve(*call) for call in calls)
+        return await together(map(self._serve, calls))
 
-    async def _serve(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
+    async def _serve(self, call: EngineCall) -> tuple[Any, Usage]:
+        if not (method := getattr(self._engine, call.method, None)):
+            raise NoProbabilities(f"{self.name}: {self._role.engine} has no `{call.method}`.")
         # An API engine times each of its tries itself.
-        engine = self._engine
         limit = None if self._role.engine == "openai" else self._role.timeout_seconds
-        async with self._limiter.entered(request.order):
+        async with self._limiter.entered(call.request.order):
             began = time.monotonic()
             try:
-                work = (
-                    engine.answer_probability(request, answer) if answer else engine.sample(request)
-                )
+                work = method(call.request, *call.arguments)
                 result, usage = await self._while_serving(work, limit)
             except EngineDead:
                 self._restart("the engine died")

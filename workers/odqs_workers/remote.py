@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from ray.exceptions import RayActorError
 
@@ -20,8 +20,13 @@ from odqs_workers.bundles import Bundles
 from odqs_workers.pool import Pool, result_of
 from odqs_workers.slots import CURRENT_SLOT
 
-# A request, with the answer to compute the chance of, or None to sample.
-EngineCall: TypeAlias = tuple[Request, ShortAnswer | None]
+
+class EngineCall(NamedTuple):
+    """One of the `Engine` methods, with its arguments."""
+
+    method: str
+    request: Request
+    arguments: tuple[object, ...] = ()
 
 
 class RemoteEngine:
@@ -30,19 +35,22 @@ class RemoteEngine:
         self._bundles = Bundles(self._send)
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
-        return await self._call(request, None)
+        return await self._call(EngineCall("sample", request))
 
     async def answer_probability(
         self, request: Request, answer: ShortAnswer
     ) -> tuple[float, Usage]:
-        return await self._call(request, answer)
+        return await self._call(EngineCall("answer_probability", request, (answer,)))
 
-    async def _call(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
-        return await self._bundles.call(CURRENT_SLOT.get(), (request, answer))
+    async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
+        return await self._call(EngineCall("logprob", request, (text,)))
+
+    async def _call(self, call: EngineCall) -> tuple[Any, Usage]:
+        return await self._bundles.call(CURRENT_SLOT.get(), call)
 
     async def _send(self, calls: Sequence[EngineCall]) -> Sequence[tuple[Any, Usage]]:
         slot = CURRENT_SLOT.get()
-        ordered = [(replace(request, order=slot.order), answer) for request, answer in calls]
+        ordered = [c._replace(request=replace(c.request, order=slot.order)) for c in calls]
         results: list[tuple[Any, Usage]] = await self._pool.call(slot.number, "serve", ordered)
         return results
 
@@ -54,10 +62,11 @@ class CappedEngine(RemoteEngine):
         super().__init__(pool)
         self._prices, self._budget = prices, budget
 
-    async def _call(self, request: Request, answer: ShortAnswer | None) -> tuple[Any, Usage]:
-        (budget,) = self._budget.actors
+    async def _call(self, call: EngineCall) -> tuple[Any, Usage]:
+        (budget,), request = self._budget.actors, call.request
+        prompt = most_tokens(request.messages) + sum(len(str(a).encode()) for a in call.arguments)
         # A server without `n` bills the prompt for each sample.
-        worst = request.n * self._prices.usd(most_tokens(request.messages), 0, request.max_tokens)
+        worst = request.n * self._prices.usd(prompt, 0, request.max_tokens)
 
         async def paid() -> tuple[Any, Usage]:
             try:
@@ -68,7 +77,7 @@ class CappedEngine(RemoteEngine):
                 ) from None
             usage = Usage()
             try:
-                ((result, usage),) = await self._send([(request, answer)])
+                ((result, usage),) = await self._send([call])
                 return result, usage
             finally:
                 budget.settle.remote(ticket, usage.usd)
@@ -88,6 +97,17 @@ class RemoteScorer:
     async def baseline(self, context: EpisodeContext, method: Method, dialogue: Dialogue) -> Score:
         score: Score = await self._call("baseline", context, method, dialogue)
         return score
+
+    async def grades(
+        self,
+        context: EpisodeContext,
+        method: Method,
+        dialogue: Dialogue,
+        n: int,
+        place: tuple[object, ...],
+    ) -> list[float]:
+        grades: list[float] = await self._call("grades", context, method, dialogue, n, place)
+        return grades
 
     async def rank(
         self,

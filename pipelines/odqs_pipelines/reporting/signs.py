@@ -84,7 +84,9 @@ class Signs:
             self._ratios["decay"].add(episode.task_hash, scored[-1] - scored[0])
 
     def _add_leaks(self, episode: Episode) -> None:
-        first = self._recipe.reply.samples
-        replies = [r for t in episode.turns for c in t.candidates for r in c.replies[:first]]
+        # Format 1 does not mark a second try, which there comes after all the first ones.
+        most = self._recipe.reply.samples if isinstance(self._recipe.reply.samples, int) else None
+        asked = (candidate for turn in episode.turns for candidate in turn.candidates)
+        replies = [r for c in asked for r in [r for r in c.replies if not r.again][:most]]
         leaked = sum(reply.leak is not None for reply in replies)
         self._ratios["leaks"].add(episode.task_hash, leaked, len(replies))

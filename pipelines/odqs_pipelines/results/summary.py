@@ -36,6 +36,7 @@ class Summary(BaseModel):
 
     `matched` counts the questions that were put to a task's facts. Of these, `facts_told` got one,
     and `unreadable` got none because the matcher's verdict could not be read.
+    `one_reply_pairs` have a confidence that does not cover luck in the teacher's reply.
     """
 
     format_version: int = FORMAT_VERSION
@@ -62,6 +63,7 @@ class Summary(BaseModel):
     unreadable: int = 0
     pairs: int = 0
     answering_pairs: int = 0
+    one_reply_pairs: int = 0
     why_no_pair: Counter[str] = Counter()
     pair_rules: PairRules = PairRules()
     rows: dict[str, dict[str, int]] = {}
@@ -93,6 +95,7 @@ class Tally:
         allowed = math.inf if self._is_export else allowed
         counts.answering_pairs = int(min(self._chosen[True], allowed))
         counts.pairs = self._chosen[False] + counts.answering_pairs
+        counts.one_reply_pairs += sum(not pair.covers_reply for pair in pairs)
         if episode.status == "done":
             counts.done += 1
             counts.why_done[episode.reason] += 1

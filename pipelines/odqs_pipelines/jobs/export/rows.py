@@ -24,11 +24,13 @@ NamedRow: TypeAlias = tuple[str, Row]
 # The columns that can hold what the student is trained to write, or not to.
 SIDES = ("completion", "chosen", "rejected")
 _PLACE = {"task_id": TEXT, "play": INT, "turn": INT}
-_SCORES = ("baseline", "score_chosen", "score_rejected", "confidence")
+_LABELS = {
+    **dict.fromkeys(("baseline", "score_chosen", "score_rejected", "confidence"), FLOAT),
+    "expected_margin": FLOAT,
+    "covers_reply": BOOL,
+}
 SCHEMAS = {
-    "dpo": pa.schema(
-        {"prompt": CHAT, "chosen": CHAT, "rejected": CHAT, **_PLACE} | dict.fromkeys(_SCORES, FLOAT)
-    ),
+    "dpo": pa.schema({"prompt": CHAT, "chosen": CHAT, "rejected": CHAT, **_PLACE, **_LABELS}),
     "sft": pa.schema({"prompt": CHAT, "completion": CHAT, **_PLACE}),
     "kto": pa.schema({"prompt": CHAT, "completion": CHAT, "label": BOOL, **_PLACE}),
     "candidates": pa.schema(
@@ -53,6 +55,7 @@ SCHEMAS = {
             "samples": INT,
             "correct": INT,
             "fact": INT,
+            "replies": INT,
         }
     ),
 }
@@ -140,8 +143,8 @@ class Rows:
                 {"prompt": prompt, "completion": _completion(pair.rejected), "label": False},
             )
             sides = {"chosen": _completion(best), "rejected": _completion(pair.rejected)}
-            scores = {name: getattr(pair, name) for name in _SCORES}
-            yield "dpo", {"prompt": prompt} | sides | scores
+            labels = {name: getattr(pair, name) for name in _LABELS}
+            yield "dpo", {"prompt": prompt} | sides | labels
 
     def _candidates(self, turn: Turn) -> Iterator[Row]:
         baseline, measure = self._value(turn.baseline), self._recipe.score.measure
@@ -152,6 +155,7 @@ class Rows:
                 "question": candidate.question,
                 "reply": reply.text if reply else None,
                 "fact": reply.fact if reply else None,
+                "replies": len(candidate.exchanges),
                 "flags": candidate.flags,
                 "followed": index == turn.followed,
                 "origin": candidate.origin,

@@ -1,0 +1,198 @@
+"""What a turn's replies say about its questions, where the teacher writes freely.
+
+A question is worth the mean rate over all the replies that it could get. On the logit, questions
+scatter around the turn's level, and a question's replies scatter around the question. Neither
+spread is known, so a gap between two questions is weighed against the gaps between replies to one.
+
+A teacher may also repeat itself. A question's replies are taken to come from a Dirichlet process,
+so the more of them are identical, the more the ones that were seen stand for all the others.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from odqs.scoring.adaptive import SETTLED
+from odqs.scoring.posterior import Array, Count, belief_of
+
+_LEVEL_SD = 4.0
+_SPREADS = np.array([0, 0.5, 1, 2, 4, 8])
+# The process's concentration, from a teacher who always repeats itself to one who never does.
+_VARIETIES = np.array([1e-9, 0.25, 1, 4, 16, 1e9])
+_VARIETY_PRIOR = np.array([2, 1, 1, 1, 1, 4])
+_STEP = 0.25
+# An exact rate weighs as much as this many attempts.
+_EXACT = 1000
+_DRAWS = 1000
+# Two rates that differ by less are the same, and a lead below the second is not worth a round.
+_TIE, _SLIGHT = 1e-4, 0.01
+# A comparison gets another round if its chance to be settled within the budget is this or more.
+_HOPE = 0.1
+# The teacher counts as steady once a further reply is this unlikely to be a new one.
+_STEADY = 0.1
+
+
+class Seen(NamedTuple):
+    """A reply that came `times` times. `samples` is None if its rate is exact."""
+
+    rate: float
+    samples: int | None
+    times: int = 1
+
+
+class Question(NamedTuple):
+    """A candidate's distinct replies. One that is `fixed` can get no others."""
+
+    replies: Sequence[Seen]
+    cost: float = 0.0
+    fixed: bool = False
+
+
+class _Grid(NamedTuple):
+    centres: Array  # [centre], the logits that a question's replies may scatter around
+    rates: Array  # [rate]
+    levels: Array  # [level], the prior
+    questions: Array  # [spread, level, centre]
+    replies: Array  # [spread, centre, rate]
+
+
+@cache
+def _grid() -> _Grid:
+    def cells(points: Array, centres: Array, sd: float) -> Array:
+        """The normal mass nearest to each point. The outer points take the tails."""
+        edges = (points[:-1] + _STEP / 2 - centres[:, None]) / max(sd, 1e-9)
+        return np.diff(np.vectorize(NormalDist().cdf)(edges), prepend=0, append=1)
+
+    centres, logits = (np.arange(-bound, bound + _STEP, _STEP) for bound in (14, 8))
+    levels = centres[::2]
+    return _Grid(
+        centres=centres,
+        rates=_rate(logits),
+        levels=np.exp(-0.5 * (levels / _LEVEL_SD) ** 2),
+        questions=np.array([cells(centres, levels, sd) for sd in _SPREADS]),
+        replies=np.array([cells(logits, centres, sd) for sd in _SPREADS]),
+    )
+
+
+class ReplyPosterior:
+    """Draws of each question's mean rate. The same replies give the same draws."""
+
+    def __init__(self, questions: Sequence[Question]) -> None:
+        self._questions, self._random = questions, np.random.default_rng(0)
+        grid, fits = _grid(), [_likelihoods(question.replies) for question in questions]
+        # [question, reply's spread, centre]
+        logs = np.array([np.log(grid.replies @ fit + 1e-300).sum(axis=-1) for fit in fits])
+        evidence = np.exp(logs - logs.max(axis=(1, 2), keepdims=True))
+        # [question's spread, level, reply's spread]
+        joint = np.log(np.tensordot(grid.questions, evidence, (2, 2)) + 1e-300).sum(axis=2)
+        joint += np.log(grid.levels)[:, None]
+        among, level, self._within = np.unravel_index(self._choose(joint), joint.shape)
+        self._variety = _VARIETIES[self._choose(_log_varieties(questions))]
+
+        scatter = grid.questions[among, level]
+        self._centres = [self._choose_each(scatter * own[self._within]) for own in evidence]
+        self._mixtures = list(map(self._mixture, questions, fits, self._centres))
+        self._means = np.array([(weights * rates).sum(axis=1) for weights, rates in self._mixtures])
+        self._means -= np.array([[question.cost] for question in questions])
+        # Questions that differ, but by less than a step of the grid, are in either order.
+        self._means += (among > 0) * self._random.normal(0, 10 * _TIE, self._means.shape)
+
+    @property
+    def leader(self) -> int:
+        """The question with the highest expected rate, net of costs."""
+        return int(self._means.mean(axis=1).argmax())
+
+    def beats(self, leader: int) -> list[float]:
+        """For each question, the chance that the leader is truly better. It is never 0 or 1."""
+        wins = (self._means[leader] - self._means > _TIE).sum(axis=1)
+        return list(map(float, (wins + 0.5) / (_DRAWS + 1)))
+
+    def unsettled(self, spent: Sequence[float]) -> list[int]:
+        """The questions worth another round, given the share of its budget that each has spent."""
+        best, normal, wanted = self.leader, NormalDist(), set()
+        leads = (self._means[best] - self._means).mean(axis=1)
+        for i, confidence in enumerate(self.beats(best)):
+            known = (spent[best] + spent[i]) / 2
+            if confidence >= SETTLED or leads[i] < _SLIGHT or known >= 1:
+                continue
+            # The predictive power of a sequential trial, with `known` as its information fraction.
+            short = normal.inv_cdf(confidence) - normal.inv_cdf(SETTLED) * known**0.5
+            if normal.cdf(short / (1 - known) ** 0.5) >= _HOPE:
+                wanted |= {best, i}
+        return sorted(i for i in wanted if spent[i] < 1)
+
+    def is_steady(self, question: int) -> bool:
+        """Whether a further reply would most likely repeat one that was seen."""
+        weights, _ = self._mixtures[question]
+        return bool(weights[:, -1].mean() < _STEADY)
+
+    def typical(self, question: int) -> int:
+        """The reply of the median rate, or the lower of the two in the middle."""
+        replies = self._questions[question].replies
+        rates = self._mixtures[question][1].mean(axis=0)
+        came = [j for j, seen in enumerate(replies) for _ in range(seen.times)]
+        return sorted(came, key=lambda j: (replies[j].rate, rates[j]))[(len(came) - 1) // 2]
+
+    def belief(self, question: int, reply: int | None = None) -> tuple[float, ...]:
+        """The rate after that reply, or else after a fresh one."""
+        weights, rates = self._mixtures[question]
+        if reply is not None:
+            return belief_of(rates[:, reply])
+        # Every question gets the same luck here, so that little of it is left in a margin.
+        luck = np.random.default_rng(1).normal(size=(_DRAWS, 4)) * _SPREADS[self._within, None]
+        unseen = _rate(_grid().centres[self._centres[question], None] + np.hstack([luck, -luck]))
+        shares = weights[:, -1:].repeat(unseen.shape[1], axis=1) / unseen.shape[1]
+        return belief_of(np.hstack([rates[:, :-1], unseen]), np.hstack([weights[:, :-1], shares]))
+
+    def _mixture(self, question: Question, fits: Array, centre: Any) -> tuple[Array, Array]:
+        """By draw, the weight and rate of each reply, and last those of all the unseen ones."""
+        grid, variety = _grid(), _VARIETIES[0] if question.fixed else self._variety
+        scatter = grid.replies[self._within, centre]
+        fits = np.column_stack([fits, np.ones(len(fits))])
+        total, first, second = (scatter @ (fits * grid.rates[:, None] ** n) for n in range(3))
+        mean = np.clip(first / (total + 1e-300), 1e-9, 1 - 1e-9)
+        variance = np.maximum(second / (total + 1e-300) - mean**2, 0)
+        variance[:, -1] /= 1 + variety
+        size = np.maximum(mean * (1 - mean) / (variance + 1e-15) - 1, 0.01)
+        rates = self._random.beta(mean * size, (1 - mean) * size)
+        shapes = np.empty_like(rates)
+        shapes[:, -1] = variety
+        for j, seen in enumerate(question.replies):
+            shapes[:, j] = seen.times
+            if seen.samples is None:
+                rates[:, j] = seen.rate
+        weights = self._random.gamma(shapes)
+        return weights / weights.sum(axis=1, keepdims=True), rates
+
+    def _choose(self, logs: Array) -> Any:
+        weights = np.exp(logs - logs.max()).ravel()
+        return self._random.choice(len(weights), _DRAWS, p=weights / weights.sum())
+
+    def _choose_each(self, weights: Array) -> Any:
+        bounds = weights.cumsum(axis=1)
+        return (bounds[:, :-1] < self._random.random((_DRAWS, 1)) * bounds[:, -1:]).sum(axis=1)
+
+
+def _likelihoods(replies: Sequence[Seen]) -> Array:
+    """By rate and reply."""
+    counts = [Count(seen.rate * (n := seen.samples or _EXACT), n) for seen in replies]
+    (earned, samples, _), rates = np.array(counts).T, _grid().rates[:, None]
+    logs = earned * np.log(rates) + (samples - earned) * np.log1p(-rates)
+    return np.asarray(np.exp(logs - logs.max(axis=0)))
+
+
+def _log_varieties(questions: Sequence[Question]) -> Array:
+    """Ewens' formula, for the pattern of repeats."""
+    logs = np.log(_VARIETY_PRIOR)
+    for question in (question for question in questions if not question.fixed):
+        came = np.arange(sum(seen.times for seen in question.replies))
+        logs += len(question.replies) * np.log(_VARIETIES)
+        logs -= np.log(_VARIETIES[:, None] + came).sum(axis=1)
+    return np.asarray(logs)
+
+
+def _rate(logits: Array) -> Array:
+    return 1 / (1 + np.exp(-logits))
