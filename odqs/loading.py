@@ -39,7 +39,6 @@ _KEPT = (
     *("dialogue.may_answer", "pairs.max_answer_share"),
     *("reply.samples", "reply.temperature", "score.server_logprobs"),
 )
-_OF_WRITTEN_REPLIES = ("system", "instruction", "samples")
 NOBODY = "none"
 
 
@@ -84,7 +83,7 @@ def load_recipe(
         tree = overridden(tree, {"tasks.source": found})
 
     kept = {key: attrgetter(key)(stored) for key in _KEPT if stored and not _is_set(given, key, "")}
-    tree = _with_facts(overridden(tree, kept), kind, place, resumed="reply.matcher" in kept)
+    tree = _with_facts(overridden(tree, kept), kind, place, is_settled="reply.matcher" in kept)
     tree = _with_defaults(tree, _implied(kind(validated(Recipe, tree, place)), tree))
     shaped = validated(Recipe, tree, place)
     environment = kind(shaped)
@@ -97,7 +96,7 @@ def load_recipe(
         near = folders.get(f"{name}.adapter", (folder, Path.cwd()))
         filled[name] = resolved_role(role, (folder, Path.cwd()), near).model_dump()
     filled |= dict.fromkeys(shaped.roles.keys() - roles.keys())
-    for warning in _unused(given, shaped, roles, is_silent=not environment.writes_replies()):
+    for warning in _unused(environment, roles):
         log.warning("%s: %s", place, warning)
     return validated(Recipe, overridden(tree, filled), place)
 
@@ -122,17 +121,18 @@ def _implied(environment: Environment, tree: Mapping[str, Any]) -> dict[str, Any
 
 
 def _with_facts(
-    tree: dict[str, Any], kind: type[Environment], place: str, *, resumed: bool
+    tree: dict[str, Any], kind: type[Environment], place: str, *, is_settled: bool
 ) -> dict[str, Any]:
-    """The defaults of a run whose replies come from facts, if this is one."""
+    """The defaults of a run whose replies come from facts, unless a stored run has settled that."""
     environment = kind(recipe := validated(Recipe, tree, place))
-    if resumed or not environment.takes_facts():
+    if is_settled or not environment.takes_facts():
         if recipe.reply.matcher and not environment.takes_facts():
             raise InputError(f"{place}: reply.matcher: rules reply in these tasks. Remove the key.")
         return tree
     listed = "facts" in recipe.tasks.columns or TaskReader(environment).lists_facts()
     if not recipe.reply.matcher and (listed or environment.has_user()):
-        is_assessed = recipe.dialogue.assess_after is not None
+        if (is_assessed := recipe.dialogue.assess_after is not None) and listed:
+            log.warning("%s: with dialogue.assess_after, facts are only a teacher's notes.", place)
         tree = overridden(tree, {"reply.matcher": "none" if is_assessed else "teacher"})
     # Among tasks that list facts, some are complete, and those teach the student not to ask.
     return _with_defaults(
@@ -140,17 +140,27 @@ def _with_facts(
     )
 
 
-def _unused(
-    given: Mapping[str, Any], recipe: Recipe, roles: Mapping[str, Role], *, is_silent: bool
-) -> Iterator[str]:
-    """A warning for each thing that the user has set, and that will have no effect."""
+def _unused(environment: Environment, roles: Mapping[str, Role]) -> Iterator[str]:
+    """A warning for each thing that the user has changed, and that will have no effect."""
+    recipe, reply = environment.recipe, environment.recipe.reply
     for name, role in recipe.roles.items():
         if name not in roles and role not in roles.values() and role.model != NOBODY:
             yield f"{name}: these tasks have no use for one, so its keys are not used. Remove it."
-    keys = [f"reply.{name}" for name in _OF_WRITTEN_REPLIES]
-    if is_silent and (unused := [key for key in keys if _is_set(given, key, "")]):
-        way_out = ", or set reply.matcher to none" * bool(recipe.teacher and recipe.reply.matches)
-        yield f"{', '.join(unused)}: not used, since no model writes a reply. Remove it{way_out}."
+    changed = {
+        "reply.system": reply.system not in (None, environment.wording()["reply.system"]),
+        "reply.instruction": reply.instruction != environment.defaults.get("reply.instruction"),
+        "reply.samples": reply.samples != 1,
+    }
+    if unused := ", ".join(key for key in changed if changed[key]):
+        way_out = ", or set reply.matcher to none" * bool(recipe.teacher and reply.matches)
+        if not environment.writes_replies():
+            yield f"{unused}: not used, since no model writes a reply. Remove it{way_out}."
+        elif reply.matches:
+            yield f"{unused}: not used for a task with facts. Remove it{way_out}."
+    if recipe.select.score_with_facts_above is not None and not reply.matches:
+        yield "select.score_with_facts_above: not used, since no reply is a fact. Remove it."
+    if "judge" not in roles and recipe.judging.temperature:
+        yield "judging.temperature: not used, since no judge plays. Remove it, or name a judge."
 
 
 def resolved_role(role: Role, models: tuple[Path, ...], adapters: tuple[Path, ...]) -> Role:
@@ -173,7 +183,7 @@ def _roles_needed(environment: Environment, place: str) -> dict[str, Role]:
     given = dict(recipe.roles)
     if "judge" in needed and recipe.teacher:
         given.setdefault("judge", recipe.teacher)
-    if ":" in (recipe.reply.matcher or "") and not recipe.select.teacher_solves:
+    if recipe.reply.function and not recipe.select.teacher_solves:
         # The function matches, so a teacher is of use only to write replies.
         needed = [name for name in needed if name != "teacher" or (writes and recipe.teacher)]
     for name in sorted(set(needed) - given.keys()):

@@ -60,7 +60,7 @@ class Completion:
 
 
 class Engine(Protocol):
-    """Each method raises `ContextOverflow` when the prompt leaves no room for the output."""
+    """Both methods raise `ContextOverflow` when the prompt leaves no room for the output."""
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         """Return exactly `request.n` completions."""
@@ -69,6 +69,10 @@ class Engine(Protocol):
         self, request: Request, answer: ShortAnswer
     ) -> tuple[float, Usage]:
         """Return the probability that a sample states `answer` right after `request.lead`."""
+
+
+class LikelihoodEngine(Engine, Protocol):
+    """An engine that can serve `score.measure: likelihood`."""
 
     async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
         """Return the mean log-probability of the tokens of `text`, right after `request.lead`."""

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from odqs.core.engine import Completion, Engine, Request
+from odqs.core.engine import Completion, Engine, LikelihoodEngine, Request
 from odqs.core.records import Message, Usage
 from odqs.core.seeds import stable_hash
 from odqs.core.short_answer import ShortAnswer
@@ -80,7 +80,7 @@ class Sampler:
     ) -> float:
         """The geometric mean of the chances of the tokens of `text`, at temperature 1."""
         request = replace(self._request(context, messages, ()), temperature=1)
-        logprob, usage = await self.engine.logprob(request, text)
+        logprob, usage = await cast(LikelihoodEngine, self.engine).logprob(request, text)
         context.charge({self.name: usage})
         return math.exp(logprob)
 

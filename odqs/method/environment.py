@@ -67,7 +67,7 @@ class Environment(ABC):
 
     def user_functions(self) -> Mapping[str, Callable[..., Any]]:
         """The user's own functions that it calls, by import path."""
-        if self.sent_functions or ":" not in (path := self.recipe.reply.matcher or ""):
+        if self.sent_functions or not (path := self.recipe.reply.function):
             return self.sent_functions
         return {path: import_function(path, "reply.matcher", "match(question, facts)")}
 

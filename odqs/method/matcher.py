@@ -81,7 +81,7 @@ class FunctionMatcher:
 def matcher_of(environment: Environment, engines: Mapping[str, Engine]) -> Matcher | None:
     """The user's function, else the teacher's model, else the judge's."""
     recipe = environment.recipe
-    if ":" in (path := recipe.reply.matcher or ""):
+    if path := recipe.reply.function:
         return FunctionMatcher(environment.user_functions()[path], path)
     guidance = "\n\n".join(filter(None, (recipe.judging.system, recipe.judging.instruction)))
     if "teacher" in engines:

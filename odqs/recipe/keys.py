@@ -236,6 +236,11 @@ class ReplyStep(Step):
         """Whether replies come from facts."""
         return self.matcher not in (None, "none")
 
+    @property
+    def function(self) -> str | None:
+        """The import path of the user's own matcher, if there is one."""
+        return self.matcher if ":" in (self.matcher or "") else None
+
     @field_validator("matcher")
     @classmethod
     def _known_matcher(cls, matcher: str | None) -> str | None:

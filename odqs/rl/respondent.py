@@ -16,7 +16,7 @@ from odqs.environments.blockers import BlockersEnvironment
 from odqs.environments.blockers.registry import IRRELEVANT
 from odqs.method.context import CURRENT_CONTEXT
 from odqs.method.environment import Environment
-from odqs.method.facts import Fact, noted_facts
+from odqs.method.facts import Fact, listed_facts, noted_facts
 from odqs.method.judge import Judge, UnreadableVerdict
 from odqs.method.matcher import matcher_of
 from odqs.method.questions import gist
@@ -48,7 +48,9 @@ class Respondent:
             "teacher" in engines or "teacher" not in roles,
         )
         writer = engines.get("teacher") if "teacher" in roles else None
-        has_matcher = "teacher" in engines or ":" in (recipe.reply.matcher or "")
+        # A chat function cannot be held to a choice, so it is given one only by a `facts` column.
+        self._plays_user = bool(writer and not (self._has_blockers or recipe.reply.function))
+        has_matcher = "teacher" in engines or recipe.reply.function
         matcher = matcher_of(environment, engines) if has_matcher else OverlapMatcher()
         self._teacher = Teacher(recipe, environment, writer, matcher)
 
@@ -58,12 +60,13 @@ class Respondent:
         refusal = IRRELEVANT if self._has_blockers else _CANNOT_SAY
         if not gist(question) or await environment.question_flag(task, dialogue, question):
             return refusal
-        if (facts := environment.known_facts(task)) is None and self._writes:
-            replied = await self._teacher.reply(context, dialogue, Candidate(question), 0)
+        facts = environment.known_facts(task)
+        if (facts is None and self._writes) or (self._plays_user and listed_facts(task) is None):
+            replied = await self._teacher.reply_again(context, dialogue, Candidate(question), 1, ())
             return replied.exchanges[0].reply if replied.exchanges else refusal
         facts = noted_facts(task) if facts is None else facts
         match = await self._teacher.match(context, facts, question)
-        if not match.readable:
+        if self._has_blockers and not match.readable:
             raise UnreadableVerdict("the model that matches questions named no fact, nor none")
         if match.fact is None:
             return refusal
@@ -117,7 +120,4 @@ class _ChatEngine:
     async def answer_probability(
         self, request: Request, answer: ShortAnswer
     ) -> tuple[float, Usage]:
-        raise NotImplementedError("a chat function gives no probabilities")
-
-    async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
         raise NotImplementedError("a chat function gives no probabilities")

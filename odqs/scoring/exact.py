@@ -7,6 +7,7 @@ spelling and each tokenization without knowing the tokenizer.
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from odqs.core.concurrency import together
 from odqs.core.short_answer import ShortAnswer
@@ -19,24 +20,30 @@ WORTH_READING_ON = 0.05
 # Only a model that pads with spaces or zeros without end gets this deep.
 MAX_TOKENS = 48
 
+# Each request computes the prompt's last cache block again, so reading on for a few tokens is
+# cheaper than asking again for them. The tokens drawn are likely the ones that are wanted next.
+LOOK_AHEAD = 3
+
+Token = TypeVar("Token")
+
 _IN_WORDS = re.compile(r"\d.*[^\W\d]")
 
 
 @dataclass(frozen=True)
-class Branch:
+class Branch(Generic[Token]):
     """A token that may come next. `text` is the whole output up to it; its end is a newline."""
 
-    token: int
+    token: Token
     text: str
     probability: float
 
 
 async def answer_probability(
-    answer: ShortAnswer, branches: Callable[[tuple[int, ...]], Awaitable[Sequence[Branch]]]
+    answer: ShortAnswer, branches: Callable[[tuple[Token, ...]], Awaitable[Sequence[Branch[Token]]]]
 ) -> float:
     """Sum the probability of the outputs that state `answer`."""
 
-    async def below(tokens: tuple[int, ...], reach: float) -> float:
+    async def below(tokens: tuple[Token, ...], reach: float) -> float:
         found, deeper = 0.0, []
         for branch in await branches(tokens):
             chance, stated = reach * branch.probability, answer.stated_by(branch.text)

@@ -19,11 +19,14 @@ from odqs.scoring.adaptive import SETTLED
 from odqs.scoring.posterior import Array, Count, belief_of
 
 _LEVEL_SD = 4.0
-_SPREADS = np.array([0, 0.5, 1, 2, 4, 8])
+_SPREADS = np.array([0, 0.5, 1, 1.5, 2, 3, 4.5, 7])
+_AMONG_PRIOR = np.ones(8)
+_WITHIN_PRIOR = np.ones(8)
+_SURE = 0.95
 # The process's concentration, from a teacher who always repeats itself to one who never does.
 _VARIETIES = np.array([1e-9, 0.25, 1, 4, 16, 1e9])
 _VARIETY_PRIOR = np.array([2, 1, 1, 1, 1, 4])
-_STEP = 0.25
+_STEP = 0.5
 # An exact rate weighs as much as this many attempts.
 _EXACT = 1000
 _DRAWS = 1000
@@ -66,7 +69,7 @@ def _grid() -> _Grid:
         edges = (points[:-1] + _STEP / 2 - centres[:, None]) / max(sd, 1e-9)
         return np.diff(np.vectorize(NormalDist().cdf)(edges), prepend=0, append=1)
 
-    centres, logits = (np.arange(-bound, bound + _STEP, _STEP) for bound in (14, 8))
+    centres, logits = (np.arange(-b, b + _STEP, _STEP, dtype=np.float64) for b in (12, 8))
     levels = centres[::2]
     return _Grid(
         centres=centres,
@@ -88,7 +91,7 @@ class ReplyPosterior:
         evidence = np.exp(logs - logs.max(axis=(1, 2), keepdims=True))
         # [question's spread, level, reply's spread]
         joint = np.log(np.tensordot(grid.questions, evidence, (2, 2)) + 1e-300).sum(axis=2)
-        joint += np.log(grid.levels)[:, None]
+        joint += np.log(_AMONG_PRIOR[:, None, None] * grid.levels[:, None] * _WITHIN_PRIOR)
         among, level, self._within = np.unravel_index(self._choose(joint), joint.shape)
         self._variety = _VARIETIES[self._choose(_log_varieties(questions))]
 
@@ -116,7 +119,7 @@ class ReplyPosterior:
         leads = (self._means[best] - self._means).mean(axis=1)
         for i, confidence in enumerate(self.beats(best)):
             known = (spent[best] + spent[i]) / 2
-            if confidence >= SETTLED or leads[i] < _SLIGHT or known >= 1:
+            if confidence >= _SURE or leads[i] < _SLIGHT or known >= 1:
                 continue
             # The predictive power of a sequential trial, with `known` as its information fraction.
             short = normal.inv_cdf(confidence) - normal.inv_cdf(SETTLED) * known**0.5
@@ -195,4 +198,4 @@ def _log_varieties(questions: Sequence[Question]) -> Array:
 
 
 def _rate(logits: Array) -> Array:
-    return 1 / (1 + np.exp(-logits))
+    return np.asarray(1 / (1 + np.exp(-logits)))

@@ -18,7 +18,7 @@ from odqs.method.facts import Fact, listed_facts
 from odqs.method.parts import User
 from odqs.method.prompts import ANSWER_NOW, Prompts
 from odqs.recipe import Recipe
-from odqs.recipe.keys import PASS_AT_K, Count
+from odqs.recipe.keys import LIKELIHOOD, PASS_AT_K, Count
 from odqs.tasks import Column, Row, Task
 
 _ANSWERS = {
@@ -63,7 +63,7 @@ class BlockersEnvironment(Environment):
         ),
     )
     no_fact_reply = IRRELEVANT
-    measures = ("ask_f1", PASS_AT_K)
+    measures = ("ask_f1", PASS_AT_K, LIKELIHOOD)
     defaults: ClassVar[Mapping[str, Any]] = {
         "score.measure": "ask_f1",
         "score.k": 1,
@@ -90,8 +90,10 @@ class BlockersEnvironment(Environment):
             self._read_domain = partial(read_sql, databases=databases)
             # A run that was stored without a matcher goes on skipping only what it skipped.
             parts.grader = SqlGrader(databases, skip_empty=bool(recipe.reply.matcher), **limits)
-        elif recipe.score.measure == PASS_AT_K:
-            raise InputError(f"score.measure: there is no Pass@k here, since {_NO_GRADER}")
+        elif not recipe.score.is_the_kinds_own:
+            raise InputError(
+                f"score.measure: there is no {recipe.measure_name} here, since {_NO_GRADER}"
+            )
         if recipe.reply.matcher == "none":
             raise InputError("reply.matcher: a reply is always a resolution here. Remove the key.")
         parts.replier = _Registry(recipe)
@@ -99,8 +101,10 @@ class BlockersEnvironment(Environment):
 
     def roles(self) -> Collection[str]:
         """The judge matches questions or, in a recipe that names none, the teacher does."""
-        matcher = self.recipe.reply.matcher or ""
-        by_teacher = ":" in matcher or (matcher and self.recipe.teacher and not self.recipe.judge)
+        recipe = self.recipe
+        by_teacher = recipe.reply.function or (
+            recipe.reply.matcher and recipe.teacher and not recipe.judge
+        )
         return ("teacher",) if by_teacher else ("judge",)
 
     def can_grade(self) -> bool:

@@ -9,6 +9,7 @@ from odqs.environments.code.shards import SHARDS
 from odqs.method.environment import Environment
 from odqs.method.prompts import Prompts
 from odqs.recipe import Recipe
+from odqs.recipe.keys import LIKELIHOOD, PASS_AT_K
 from odqs.tasks import text_in
 
 
@@ -30,6 +31,7 @@ class CodeEnvironment(Environment):
         ),
         reminder="Reply in words only. Write no code at all.",
     )
+    measures = (PASS_AT_K, LIKELIHOOD)
     questions_only = True
     defaults: ClassVar[Mapping[str, Any]] = {"attempt.max_tokens": 1024}
 

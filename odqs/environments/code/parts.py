@@ -1,5 +1,6 @@
 """Code's reader and grader, which `blockers` and `pir` use too."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import Field, PositiveFloat
 from odqs.core.records import Dialogue, Exchange, Flag
 from odqs.core.verdict import Verdict
 from odqs.environments.code.answer_requests import asks_for_solution
+from odqs.environments.code.blocks import lines_of
 from odqs.environments.code.grader import CodeGrader
 from odqs.environments.code.layouts import COLUMNS, read_problem
 from odqs.method.parts import Grader, Reader
@@ -45,6 +47,16 @@ class TestsGrader(Grader):
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
         return await self._grader.grade(task.fields, attempt)
+
+    def reference(self, task: Task) -> str | None:
+        code, stub = "\n".join(lines_of(task.fields["reference"])).rstrip(), task.fields["stub"]
+        if "```" in code or not code:
+            return code or None
+        is_body = stub and not re.search(
+            rf"(?m)^(async )?(def|class) {task.fields['entry_point']}\b", code
+        )
+        whole = f"{stub.rstrip()}\n{code}" if is_body else code.lstrip("\n")
+        return f"```python\n{whole}\n```"
 
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
         if not self._guard:

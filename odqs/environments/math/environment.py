@@ -7,6 +7,7 @@ from odqs.environments.math.parts import MATH_READER, MathGrader
 from odqs.method.environment import Environment
 from odqs.method.prompts import Prompts
 from odqs.recipe import Recipe
+from odqs.recipe.keys import LIKELIHOOD, PASS_AT_K
 from odqs.tasks import Column, Layout
 
 
@@ -28,6 +29,7 @@ class MathEnvironment(Environment):
         reminder="Reply with a hint only. Do not calculate or mention the task's final result.",
     )
     lead = "Answer:"
+    measures = (PASS_AT_K, LIKELIHOOD)
     questions_only = True
 
     def __init__(self, recipe: Recipe) -> None:

@@ -47,6 +47,9 @@ class MathGrader(Grader):
             return Flag.STATES_ANSWER
         return Flag.ASKS_ANSWER if asks_for_answer(question, text) else None
 
+    def reference(self, task: Task) -> str:
+        return f" {task.fields['answer']}"
+
     def short_answer(self, task: Task) -> ShortAnswer | None:
         value = plain_number(task.fields["answer"])
         return None if value is None else ShortAnswer(Decimal(value.numerator) / value.denominator)

@@ -12,7 +12,7 @@ from odqs.method.environment import Environment
 from odqs.method.parts import User
 from odqs.method.prompts import USER_PROMPTS
 from odqs.recipe import Recipe
-from odqs.recipe.keys import Count
+from odqs.recipe.keys import LIKELIHOOD, PASS_AT_K, Count
 from odqs.tasks import NOTES, Column, text_in
 
 
@@ -39,6 +39,7 @@ class SqlEnvironment(Environment):
         reasoned="Now think it through, then write one SQLite query in one SQL code block.",
         reminder="Reply in words only. Write no SQL at all.",
     )
+    measures = (PASS_AT_K, LIKELIHOOD)
     questions_only = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "dialogue.may_answer": True,

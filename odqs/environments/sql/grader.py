@@ -67,6 +67,9 @@ class SqlGrader(Grader):
             return Verdict(False, "the response has no query")
         return await self._run(fields, query)
 
+    def reference(self, task: Task) -> str:
+        return f"```sql\n{task.fields['reference']}\n```"
+
     async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
         return await self._run(fields, fields["reference"])
 

@@ -22,7 +22,7 @@ from odqs.method.environment import Environment
 from odqs.method.parts import User
 from odqs.method.prompts import USER_PROMPTS, chat, spoken
 from odqs.recipe import Recipe
-from odqs.recipe.keys import FUNCTION_PATH, Section, Step
+from odqs.recipe.keys import FUNCTION_PATH, LIKELIHOOD, PASS_AT_K, Section, Step
 from odqs.tasks import RowError, Task
 
 NO_MORE_QUESTIONS = " Ask no more questions."
@@ -60,6 +60,7 @@ class TextEnvironment(Environment):
         direct=f"Now give me your answer, briefly.{NO_MORE_QUESTIONS}",
         reasoned=f"Now think it through, then give me your answer.{NO_MORE_QUESTIONS}",
     )
+    measures = (PASS_AT_K, LIKELIHOOD)
     questions_only = True
     defaults: ClassVar[Mapping[str, Any]] = {"dialogue.turns": 3}
 
@@ -97,6 +98,9 @@ class TextEnvironment(Environment):
 
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
         return reply_leaks(Request.of(task.fields), dialogue, exchange)
+
+    def reference(self, task: Task) -> str | None:
+        return next(iter(Request.of(task.fields).references), None)
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
         mark = await self._mark(task, attempt)

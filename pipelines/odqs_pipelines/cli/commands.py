@@ -122,13 +122,16 @@ def report(run: Run) -> None:
 def audit(
     run: Run,
     pairs: Annotated[int, typer.Option(help="How many to replay, one a task.")] = 200,
+    replies: Annotated[int, typer.Option(help="Fresh replies to each side of a pair.")] = 8,
     settings: Settings = None,
     address: Address = None,
 ) -> None:
     """Replay a sample of pairs with fresh replies and attempts, and see if their order holds."""
     overrides = parse_overrides(settings or [])
     with redirect_stdout(sys.stderr):
-        summary = jobs.audit(run, pairs=pairs, overrides=overrides, address=address)
+        summary = jobs.audit(
+            run, pairs=pairs, replies=replies, overrides=overrides, address=address
+        )
     _print(messages.audit_lines(summary))
 
 

@@ -8,6 +8,8 @@ from odqs.core.errors import BudgetSpent, InputError, OdqsError
 from odqs.core.log import log
 from odqs.core.seeds import stable_hash
 from odqs.core.statistics import Estimate, mean, share
+from odqs.curiosity.pairing import TypedPairing
+from odqs.curiosity.store import read_labeller, read_labels
 from odqs.method.pairs import Pairing
 from odqs.method.replay import Replay, Trial
 from odqs.recipe import Recipe
@@ -24,29 +26,34 @@ from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.summary import Summary
 from odqs_workers.slots import Failed
 
-# At the default temperature of 0, a fresh reply would only repeat the stored one.
-_FRESH_REPLIES = {"reply.temperature": 0.8, "reply.samples": 1}
+# For a run at temperature 0, where a fresh reply would only repeat the stored one.
+_WARM = 0.8
 
 
 def audit(
     run: Location,
     *,
     pairs: int = 200,
+    replies: int = 8,
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
 ) -> Summary:
     """Replay up to `pairs` pairs of the last export. The result is the summary's `audit`.
 
+    Where the teacher writes freely, each side gets so many fresh `replies`.
     `overrides` may change where and how fast the models run, as on a resumed run.
     """
-    if pairs < 1:
-        raise InputError(f"--pairs is {pairs}. Ask for 1 or more.")
+    for flag, value in [("pairs", pairs), ("replies", replies)]:
+        if value < 1:
+            raise InputError(f"--{flag} is {value}. Ask for 1 or more.")
     folder = Folder(run)
     stored = recipe_as_exported(folder)
     recipe = with_overrides(stored, overrides or {})
     if changes := changes_to_data(stored, recipe) or ["pairs.*"] * (recipe.pairs != stored.pairs):
         raise InputError(f"An audit replays the run as it was, and cannot change {changes[0]}.")
-    recipe = with_overrides(recipe, _FRESH_REPLIES, "recipe")
+    fresh = {"reply.samples": replies, "reply.temperature": recipe.reply.temperature or _WARM}
+    fresh["score.samples"] = max(replies, recipe.score.samples)
+    recipe = with_overrides(recipe, fresh, "recipe")
 
     with leased(folder):
         total, sample = _sample(folder, recipe, pairs)
@@ -63,8 +70,9 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]
 
     A task's pairs share their chosen side and their luck, so a task gives one pair at most.
     """
-    pairing, exclusion = Pairing(recipe.pairs), Exclusion(recipe.pairs)
-    pairing.answer_cutoff = answer_cutoff(folder, Pairing(recipe.pairs))
+    labels = read_labels(folder, read_labeller(folder))
+    pairing, exclusion = TypedPairing(recipe.pairs, labels), Exclusion(recipe.pairs)
+    pairing.answer_cutoff = answer_cutoff(folder, TypedPairing(recipe.pairs, labels))
     total, seen = 0, set()
 
     def one_a_task() -> Iterator[Trial]:
@@ -113,8 +121,13 @@ def _findings(
         )
     value = Pairing(recipe.pairs).value
 
-    def gap(upper: str, lower: str) -> Estimate:
-        gaps = [value(getattr(r, upper)) - value(getattr(r, lower)) for _, r in scored]
+    # Answering at once gets no reply, and so has no gain to explain.
+    asked = [replay for trial, replay in scored if not trial.chosen.answers]
+    replays, expected = [r for _, r in scored], [trial.expected_margin for trial, _ in scored]
+    known = [margin for margin in expected if margin is not None]
+
+    def gap(upper: str, lower: str, among: Sequence[Replay]) -> Estimate:
+        gaps = [value(getattr(r, upper)) - value(getattr(r, lower)) for r in among or replays]
         return mean(gaps, least=-1, most=1)
 
     held = sum(replay.lead > 0 for _, replay in scored)
@@ -129,8 +142,11 @@ def _findings(
         flipped=len(scored) - held - tied,
         holds=share(held + tied / 2, len(scored)),
         stored_margin=mean([trial.margin for trial, _ in scored], least=-1, most=1),
-        replayed_margin=gap("chosen", "rejected"),
-        gain=gap("chosen", "baseline"),
-        gain_without_reply=gap("withheld", "baseline"),
-        teacher_gain=gap("chosen", "withheld"),
+        expected_margin=mean(known, least=-1, most=1) if known == expected else None,
+        replayed_margin=gap("chosen", "rejected", replays),
+        asking=len(asked),
+        replies=max(len(replay.chosen.by_reply) or 1 for replay in replays),
+        gain=gap("chosen", "baseline", asked),
+        gain_without_reply=gap("withheld", "baseline", asked),
+        teacher_gain=gap("chosen", "withheld", asked),
     )

@@ -72,16 +72,23 @@ def experiment(
             _check_loadable(name, find_recipe(run_recipe, run_keys | arm), tested)
 
     def folder(step: str, name: str, *settings: object) -> Path:
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
-        earlier = next(Path(out, step).glob(f"*-{digest}"), None)
+        earlier = next(Path(out, step).glob(f"*-{(digest := _digest(*settings))}"), None)
         return earlier or Path(out, step, f"{name}-{digest}")
 
-    def settings(recipe: Location, keys: Mapping[str, Any]) -> list[object]:
-        found = find_recipe(recipe, keys)
-        return [data_keys(found), found.tasks.model_dump(), found.splits, found.stop.pairs]
+    older: dict[tuple[str, str], Path] = {}
+
+    def played(
+        step: str, name: str, recipe: Location, keys: Mapping[str, Any], *more: object
+    ) -> Path:
+        """A step's folder. One that was begun under other defaults is named by those."""
+        new = folder(step, name, _settings(find_recipe(recipe, keys)), *more)
+        for old in () if new.exists() else Path(out, step).glob(f"{name}-??????"):
+            if old.name.endswith(_digest(_settings(find_recipe(recipe, keys, old)), *more)):
+                older[step, new.name[-6:]] = old
+        return older.get((step, new.name[-6:]), new)
 
     def generated(name: str, keys: Mapping[str, Any]) -> Path:
-        run = folder("runs", name, settings(run_recipe, keys))
+        run = played("runs", name, run_recipe, keys)
         summary = generate(run_recipe, out=run, overrides=keys, address=address, progress=progress)
         if not summary.complete:
             raise OdqsError(f"{run} is incomplete. See `odqs status {run}`, and run this again.")
@@ -99,7 +106,7 @@ def experiment(
             adapter = str(folder("adapters", name, run.name, rules).resolve())
             train(run, out=adapter, overrides=rules)
             keys |= _under(_OF_STUDENT, arm) | {"student.adapter": adapter}
-        into = folder("evals", name, settings(eval_recipe, keys), tasks_from and tasks_from.name)
+        into = played("evals", name, eval_recipe, keys, tasks_from and tasks_from.name)
         evaluation = evaluate(
             eval_recipe,
             out=into,
@@ -132,6 +139,14 @@ def _under(sections: Collection[str], keys: Mapping[str, Any]) -> dict[str, Any]
 
 def _only(step: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     return {k.removeprefix(f"{step}."): v for k, v in overrides.items() if k.startswith(f"{step}.")}
+
+
+def _settings(recipe: Recipe) -> list[object]:
+    return [data_keys(recipe), recipe.tasks.model_dump(), recipe.splits, recipe.stop.pairs]
+
+
+def _digest(*settings: object) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
 
 
 def _for_step(step: str, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def _prompts(environment: Environment, task: Task) -> dict[str, list[Message]]:
     prompts = {"ask": environment.ask_prompt(task, ())}
     if facts is None and recipe.teacher:
         prompts["reply"] = environment.reply_prompt(task, (), exchange.question)
-    elif facts and ":" not in (recipe.reply.matcher or ""):
+    elif facts and not recipe.reply.function:
         prompts["reply"] = match_prompt(task.fields["question"], facts, exchange.question)
     if facts is None or not recipe.reply.matches:
         return prompts | {"attempt": environment.attempt_prompt(task, (exchange,))}

@@ -20,6 +20,7 @@ dialogue:
   explore: 0.2
   stop_when_solved: false
 reply:
+  samples: 1  # As in the paper. Remove it to race questions over several replies.
   temperature: 0.8
 score:
   method: fixed

@@ -24,6 +24,7 @@ ask:
   candidates: 5
   temperature: 0.8
 reply:
+  samples: 1  # As in the paper. Remove it to race questions over several replies.
   temperature: 0.8
 attempt:
   temperature: 0.3

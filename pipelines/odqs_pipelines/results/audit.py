@@ -5,9 +5,11 @@ from pydantic import BaseModel
 from odqs.core.statistics import Estimate
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
-from odqs_pipelines.results.quality import Basis, with_interval
+from odqs_pipelines.results.quality import Basis, Unit, with_interval
 
 AUDIT_FILE = "audit.json"
+# The least share of a chosen question's gain that should come from its reply.
+_OWED = 0.25
 
 
 class Audit(BaseModel, frozen=True):
@@ -16,7 +18,8 @@ class Audit(BaseModel, frozen=True):
     `held`, `tied` and `flipped` add up to `pairs`. `holds` is the share that held, with a tie as
     half, so that pairs made of noise come to 0.5. `unscored` more could not be replayed, mostly
     because a fresh reply leaked. Margins and gains are in Pass@k: a gain is the chosen question's
-    over the baseline, with the teacher's fresh reply or, in the control, with it withheld.
+    over the baseline, with the teacher's fresh reply or, in the control, with it withheld. Gains
+    are over the `asking` pairs, whose chosen side is a question. Each side got up to `replies`.
     """
 
     format_version: int = FORMAT_VERSION
@@ -29,29 +32,51 @@ class Audit(BaseModel, frozen=True):
     flipped: int
     holds: Estimate
     stored_margin: Estimate
+    expected_margin: Estimate | None = None
     replayed_margin: Estimate
+    asking: int | None = None
+    replies: int = 1
     gain: Estimate
     gain_without_reply: Estimate
     teacher_gain: Estimate
 
 
 def audit_doubt(audit: Audit) -> str | None:
-    if audit.holds.low > 0.5:
-        return None
-    return (
-        f"The audit cannot tell these pairs from noise: their order held in "
-        f"{with_interval(audit.holds, 'share')} of {audit.pairs:,} replays, and chance gives 50%."
-    )
+    if audit.holds.low <= 0.5:
+        held = with_interval(audit.holds, "share")
+        return (
+            f"The audit cannot tell these pairs from noise: their order held in {held} of "
+            f"{audit.pairs:,} replays, and chance gives 50%."
+        )
+    owed = audit.teacher_gain
+    if audit.asking != 0 and (owed.low <= 0 or owed.value < _OWED * audit.gain.value):
+        return (
+            f"The teacher's replies add {with_interval(owed, 'change')}. The chosen questions win "
+            "by their own text, which may hold working or a guess, so they teach little about "
+            "asking. Use tasks with facts, or a teacher who knows what the student does not."
+        )
+    return None
 
 
 def audit_figures(audit: Audit) -> list[tuple[str, str]]:
     """Labels and formatted values."""
-    basis = Basis(count=audit.pairs, counted="pairs", tasks=audit.pairs)
+
+    def described(estimate: Estimate, unit: Unit, count: int | None = None) -> str:
+        size = count or audit.pairs
+        return Basis(count=size, counted="pairs", tasks=size).describe(estimate, unit)
+
+    margins = {
+        "Margin as stored": audit.stored_margin,
+        "Margin as expected": audit.expected_margin,
+        "Margin on replay": audit.replayed_margin,
+    }
+    gains = {
+        "Gain of the chosen question": audit.gain,
+        "Gain with the reply withheld": audit.gain_without_reply,
+        "Gain owed to the reply": audit.teacher_gain,
+    }
     return [
-        ("Order held, with a tie as half", basis.describe(audit.holds, "share")),
-        ("Margin as stored", basis.describe(audit.stored_margin, "change")),
-        ("Margin on replay", basis.describe(audit.replayed_margin, "change")),
-        ("Gain of the chosen question", basis.describe(audit.gain, "change")),
-        ("Gain with the reply withheld", basis.describe(audit.gain_without_reply, "change")),
-        ("Gain owed to the reply", basis.describe(audit.teacher_gain, "change")),
+        ("Order held, with a tie as half", described(audit.holds, "share")),
+        *((label, described(margin, "change")) for label, margin in margins.items() if margin),
+        *((label, described(gain, "change", audit.asking)) for label, gain in gains.items()),
     ]

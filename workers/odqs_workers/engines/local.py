@@ -1,9 +1,12 @@
 """What the engines that hold a model share: chat templates, reasoning, context and exact scores."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from random import Random
+from statistics import fmean
 from typing import Any, TypeAlias
 
 from odqs.core.engine import Completion, Entropy, Request
@@ -54,6 +57,12 @@ class LocalEngine(ABC):
         They are keyed by `()`, and by any further run of tokens that the engine looked past.
         """
 
+    @abstractmethod
+    async def logprobs(
+        self, tokens: list[int], start: int, request: Request
+    ) -> tuple[list[float], int]:
+        """The log-probability of each token from `start` on, and the cached prompt tokens."""
+
     async def check(self) -> Usage:
         if not self._tokenizer.chat_template:
             raise InputError(
@@ -100,7 +109,7 @@ class LocalEngine(ABC):
         known: NextTokens = {}
         used = []
 
-        async def branches(tokens: tuple[int, ...]) -> Sequence[Branch]:
+        async def branches(tokens: tuple[int, ...]) -> Sequence[Branch[int]]:
             if len(prompt) + len(tokens) >= self._context:
                 raise ContextOverflow
             if len(tokens) == request.max_tokens:  # where a sample would be cut off
@@ -118,6 +127,14 @@ class LocalEngine(ABC):
             return [Branch(token, text(token), chance) for token, chance in known[tokens].items()]
 
         return await answer_probability(answer, branches), sum(used, Usage())
+
+    async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
+        prompt, _ = self._encode(request)
+        whole, _ = self._encode(replace(request, lead=request.lead + text))
+        # The text may join the prompt's last token.
+        start = sum(takewhile(bool, map(operator.eq, prompt, whole[:-1])))
+        logprobs, cached = await self.logprobs(whole, start, request)
+        return fmean(logprobs), Usage(1, len(whole), cached)
 
     async def _choose(self, prompt: list[int], request: Request) -> tuple[list[Completion], Usage]:
         """Draw tokens that can still spell one of the choices, until only one choice is left."""

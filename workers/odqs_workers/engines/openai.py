@@ -4,14 +4,14 @@ import asyncio
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from odqs.core.concurrency import together
 from odqs.core.engine import Completion, Entropy, Request
-from odqs.core.errors import ContextOverflow, OdqsError
+from odqs.core.errors import ContextOverflow, NoProbabilities, OdqsError
 from odqs.core.records import Message, Usage
 from odqs.core.seeds import stable_hash
 from odqs.core.short_answer import ShortAnswer
@@ -19,6 +19,7 @@ from odqs.core.thinking import split_reasoning
 from odqs_workers.engines import Setup
 from odqs_workers.engines.endpoint import Endpoint, Refused
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop
+from odqs_workers.engines.server_logprobs import ServerLogprobs
 
 # What a server may refuse without harm to the data, the least useful first. The first three keep
 # a vLLM server from applying the model's own sampling defaults, and from thinking unasked.
@@ -39,6 +40,7 @@ class OpenAIEngine:
         self._place = f"{setup.name}: the server of {setup.role.model}"
         self._continues = False
         self._probing = asyncio.Lock()
+        self._logprobs = ServerLogprobs(self._post, self._place, setup.role.engine_args)
 
     async def check(self) -> Usage:
         """One tiny request, which shows a wrong key, model or address before the run starts."""
@@ -51,7 +53,10 @@ class OpenAIEngine:
     async def answer_probability(
         self, request: Request, answer: ShortAnswer
     ) -> tuple[float, Usage]:
-        raise OdqsError("The openai engine cannot compute exact scores.")
+        return await self._logprobs.answer_probability(request, answer)
+
+    async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
+        return await self._logprobs.logprob(request, text)
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         completions: list[Completion] = []
@@ -104,10 +109,22 @@ class OpenAIEngine:
             return sum((self._usage(body, answer) for answer in answers), Usage())
 
     async def _call(self, request: Request, patient: bool = True) -> tuple[list[Completion], Usage]:
+        answer, usage = await self._post(request, {}, patient)
+        choices = answer["choices"]
+        # Servers count the tokens of all choices together.
+        read = (_completion(c, request, usage.output_tokens // len(choices)) for c in choices)
+        completions = list(filter(None, read))
+        if request.entropy and any(c.text and not c.entropies for c in completions):
+            raise self._no_entropy()
+        return completions, usage
+
+    async def _post(
+        self, request: Request, more: Mapping[str, Any], patient: bool = True
+    ) -> tuple[dict[str, Any], Usage]:
         """Send one request, without the optional parameters that the server will not take."""
         refused = set(self._refused)
         while True:
-            body = self._body(request, refused)
+            body = self._body(request, refused) | dict(more)
             try:
                 answer = await self._endpoint.post(body, patient=patient)
                 break
@@ -125,16 +142,10 @@ class OpenAIEngine:
         if len(answer["choices"]) < body.get("n", 1):
             refused.add("n")
         self._refused |= refused
-        usage, choices = self._usage(body, answer), answer["choices"]
-        # Servers count the tokens of all choices together.
-        read = (_completion(c, request, usage.output_tokens // len(choices)) for c in choices)
-        completions = list(filter(None, read))
-        if request.entropy and any(c.text and not c.entropies for c in completions):
-            raise self._no_entropy()
-        return completions, usage
+        return answer, self._usage(body, answer)
 
-    def _no_entropy(self) -> OdqsError:
-        return OdqsError(
+    def _no_entropy(self) -> NoProbabilities:
+        return NoProbabilities(
             f"{self._place} does not give {TOP_TOKENS} top_logprobs, which entropy is read from. "
             "Use the vllm or transformers engine, or a vLLM server."
         )

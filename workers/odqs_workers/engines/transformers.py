@@ -76,6 +76,20 @@ class TransformersEngine(LocalEngine):
 
         return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
 
+    async def logprobs(
+        self, tokens: list[int], start: int, request: Request
+    ) -> tuple[list[float], int]:
+        def run() -> tuple[list[float], int]:
+            logits, cache, cached = self._prefill(tokens[:start])
+            if rest := tokens[start:-1]:
+                ids = torch.tensor([rest], device=self._model.device)
+                later = self._model(ids, past_key_values=copy.deepcopy(cache)).logits
+                logits = torch.cat([logits, later[0].float().cpu()])
+            given = torch.tensor(tokens[start:])[:, None]
+            return logits.log_softmax(dim=-1).gather(1, given).ravel().tolist(), cached
+
+        return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
+
     def _prefill(self, prompt: list[int]) -> tuple[Any, Any, int]:
         """The next token's logits, the prompt's cache, and how many tokens of it were reused."""
         cached, cache = 0, None

@@ -11,6 +11,7 @@ import psutil
 from odqs.core.engine import Request
 from odqs.core.errors import InputError
 from odqs.core.records import Usage
+from odqs.scoring.exact import LOOK_AHEAD
 from odqs_workers.engines import EngineDead, Setup
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype, one_at_a_time
 from odqs_workers.engines.local import LocalEngine, NextTokens, Output
@@ -18,9 +19,6 @@ from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of
 
 # The share of a GPU that vLLM may fill. The rest is for each process's CUDA context.
 _GPU_MEMORY = 0.9
-# Each request computes the prompt's last cache block again, so reading on for a few tokens is
-# cheaper than asking again for them. The tokens drawn are likely the ones that are wanted next.
-_LOOK_AHEAD = 3
 
 
 def engine_arguments(setup: Setup) -> dict[str, Any]:
@@ -125,7 +123,7 @@ class VllmEngine(LocalEngine):
         return outputs, result.num_cached_tokens or 0
 
     async def next_tokens(self, prompt: list[int], request: Request) -> tuple[NextTokens, int]:
-        ahead = min(_LOOK_AHEAD, self._context - len(prompt))
+        ahead = min(LOOK_AHEAD, self._context - len(prompt))
         result = await self._run(
             prompt, request, max_tokens=ahead, logprobs=TOP_TOKENS, detokenize=False
         )
@@ -138,6 +136,14 @@ class VllmEngine(LocalEngine):
                 chances if request.temperature else {drawn: 1.0}
             )
         return top_tokens, result.num_cached_tokens or 0
+
+    async def logprobs(
+        self, tokens: list[int], start: int, request: Request
+    ) -> tuple[list[float], int]:
+        # vLLM computes such a prompt whole, with no use of its prefix cache.
+        result = await self._run(tokens, request, max_tokens=1, prompt_logprobs=0, detokenize=False)
+        given = zip(tokens[start:], result.prompt_logprobs[start:], strict=True)
+        return [top[token].logprob for token, top in given], result.num_cached_tokens or 0
 
     async def _run(self, prompt: list[int], request: Request, **sampling: Any) -> Any:
         from vllm import SamplingParams

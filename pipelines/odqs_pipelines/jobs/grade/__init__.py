@@ -63,7 +63,7 @@ def grade(
     agents = Agents(recipe, find_environment(recipe.tasks.kind), stand_ins)
     named = [name for name, role in recipe.roles.items() if role.model != NOBODY]
     matchers = [name for name in ("teacher", "judge") if name in recipe.roles][:1]
-    by_function = ":" in (recipe.reply.matcher or "")
+    by_function = bool(recipe.reply.function)
     matches = by_function or bool({*matchers} & {*named})
     rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
     rows = TaskReader(agents.environment).rows(rows)

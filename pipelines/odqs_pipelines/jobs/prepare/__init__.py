@@ -78,6 +78,8 @@ def _recipe(source: RecipeSource, overrides: Mapping[str, Any]) -> Recipe:
         raise InputError("teacher: missing. Add it, or set prepare.writer to rule.")
     # Whether a task can be solved is a question for the teacher at its best, and for no matcher.
     keys |= {"prepare.writer": writer, "reply.matcher": "none", "attempt.style": "reasoned"}
+    if recipe.reply.function:  # It still matches the questions that show a gap to be noticed.
+        del keys["reply.matcher"]
     if kind != "math" or "style" in (given.get("attempt") or {}):
         del keys["attempt.style"]
     return find_recipe(found, {**overrides, **keys})

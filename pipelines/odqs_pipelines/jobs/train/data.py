@@ -3,17 +3,21 @@
 import random
 from collections.abc import Iterable, Iterator
 
+import pyarrow as pa
+
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.records import Episode
 from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe
+from odqs.recipe.keys import Train
 from odqs.storage.adapters import fingerprint, trained_on
 from odqs.storage.folder import Folder
+from odqs.storage.shards import FLOAT
 from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, split_of
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
-from odqs_pipelines.jobs.train.record import Training
+from odqs_pipelines.jobs.train.record import WEIGHT, Training
 
 # Validation picks the checkpoint, so its tasks are no more held out than the training ones.
 SPLITS = ("train", "validation")
@@ -34,9 +38,11 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
         for config, row in rows:
             if config in settings.stages:
                 seen.add(episode.family)
+                if config == "dpo" and settings.weigh_by:
+                    row[WEIGHT] = _weight(row, settings.weigh_by)
                 yield config, shuffled(row, episode) if settings.control else row
 
-    with DatasetWriter(into, SCHEMAS) as writer:
+    with DatasetWriter(into, SCHEMAS | {"dpo": _dpo_schema(settings)}) as writer:
         summary, _ = stream(run, recipe, writer, screen)
         shards = writer.finish()
     for stage in settings.stages:
@@ -54,6 +60,19 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
         data=shards,
         tasks=sorted(seen),
     )
+
+
+def _dpo_schema(settings: Train) -> pa.Schema:
+    """Shards are named by content, so a training can resume only if they gain no column."""
+    own = list(SCHEMAS["dpo"])[: SCHEMAS["dpo"].get_field_index("confidence") + 1]
+    return pa.schema([*own, *[(WEIGHT, FLOAT)] * bool(settings.weigh_by)])
+
+
+def _weight(row: Row, by: str) -> float:
+    """A pair that is as likely wrong as right weighs nothing."""
+    if row[by] is None:
+        raise InputError(f"train.weigh_by: this run is too old to have an {by}. Use confidence.")
+    return max(0.0, float(2 * row[by] - 1 if by == "confidence" else row[by]))
 
 
 def shuffled(row: Row, episode: Episode) -> Row:

@@ -9,6 +9,8 @@ from odqs.recipe.keys import Train
 from odqs.storage import FORMAT_VERSION
 
 WORK = "checkpoints"
+# The column of the training rows that `train.weigh_by` fills.
+WEIGHT = "weight"
 # What may be lowered after running out of memory, or changed at will, without changing the result.
 _MAY_CHANGE = (
     "per_device_",

@@ -21,7 +21,8 @@ from odqs.rendering import render
 from odqs.storage.adapters import TRAINING_FILE, read_adapter
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.rows import SIDES
-from odqs_pipelines.jobs.train.record import WORK, Stage, Training
+from odqs_pipelines.jobs.train.record import WEIGHT, WORK, Stage, Training
+from odqs_pipelines.jobs.train.weights import WeightedDPOTrainer
 
 # The paper's settings, besides those of `Train`.
 _LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "target_modules": "all-linear"}
@@ -82,7 +83,8 @@ def _config(name: str, training: Training, folder: Path) -> Any:
     devices = PartialState().num_processes
     given: dict[str, Any] = getattr(settings, name)
     share, left_over = divmod(settings.batch_size, devices)
-    at_once = given.get("per_device_train_batch_size", math.gcd(share, _ROWS_AT_ONCE))
+    most = 1 if name == "dpo" and settings.weigh_by else _ROWS_AT_ONCE
+    at_once = given.get("per_device_train_batch_size", math.gcd(share, most))
     if left_over or share % at_once:
         raise InputError(
             f"train.batch_size: {settings.batch_size} rows cannot be dealt evenly to {devices} "
@@ -106,6 +108,12 @@ def _config(name: str, training: Training, folder: Path) -> Any:
         "eval_steps": 0.1,
         "load_best_model_at_end": validates,
     }
+    if name == "dpo" and settings.weigh_by:
+        if at_once != 1:
+            raise InputError(
+                "train.weigh_by takes one pair at a time. Remove the batch size from train.dpo."
+            )
+        given = given | {"per_device_eval_batch_size": 1, "remove_unused_columns": False}
     config = _built(kind, name, ours | paper | given)
     # One process takes one GPU. Left alone it would take all that it sees, which DPO refuses.
     config._n_gpu = min(config.n_gpu, 1)
@@ -148,14 +156,14 @@ def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
     # All processes read one copy, beside which TRL caches the reference's probabilities.
     if PartialState().is_main_process:
         rows = datasets.DatasetDict.from_parquet(files, cache_dir=str(cache / "raw"))
-        columns = rows["train"].column_names
+        columns = [name for name in rows["train"].column_names if name != WEIGHT]
         rows.map(rendered, remove_columns=columns).save_to_disk(str(cache / "text"))
     return datasets.load_from_disk(str(cache / "text"))
 
 
 def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any, out: Path) -> Stage:
     def fits(row: dict[str, str]) -> bool:
-        whole = [row["prompt"] + text for side, text in row.items() if side != "prompt"]
+        whole = [row["prompt"] + row[side] for side in SIDES if side in row]
         return bool(max(map(len, tokenizer(whole).input_ids)) < config.max_length)
 
     offered = len(rows["train"])
@@ -167,7 +175,8 @@ def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any, out: P
             "%d of %d %s rows are over max_length, and left out.", offered - kept, offered, name
         )
 
-    trainer = _STAGES[name][0](
+    kind = WeightedDPOTrainer if WEIGHT in rows["train"].column_names else _STAGES[name][0]
+    trainer = kind(
         model,
         args=config,
         processing_class=tokenizer,
