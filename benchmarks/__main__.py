@@ -4,13 +4,13 @@ import argparse
 import itertools
 from functools import partial
 
-from benchmarks import api_rate, facts, matching, reply_luck, scale, speed, trust
+from benchmarks import api_rate, facts, matching, scale, speed, trust
 from benchmarks.table import show
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help="trust, facts, speed, api_rate, scale, matching or reply_luck"
+        "parts", nargs="*", help="trust, luck, facts, speed, api_rate, scale or matching"
     )
     parser.add_argument(
         "--model", help="for speed and matching; by default one that suits the machine"
@@ -19,14 +19,14 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     parts = {
         "trust": trust.measure,
+        "luck": trust.measure_luck,
         "facts": facts.measure,
         "speed": partial(speed.measure, arguments.model, arguments.tasks),
         "api_rate": api_rate.measure,
         "matching": partial(matching.measure, arguments.model),
         "scale": scale.measure,
-        "reply_luck": reply_luck.measure,
     }
     if unknown := set(arguments.parts) - parts.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
-    chosen = arguments.parts or ["trust", "facts", "speed", "api_rate"]
+    chosen = arguments.parts or ["trust", "luck", "facts", "speed", "api_rate"]
     show(itertools.chain.from_iterable(parts[name]() for name in chosen))  # type: ignore[operator]

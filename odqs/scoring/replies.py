@@ -20,9 +20,6 @@ from odqs.scoring.posterior import Array, Count, belief_of
 
 _LEVEL_SD = 4.0
 _SPREADS = np.array([0, 0.5, 1, 1.5, 2, 3, 4.5, 7])
-_AMONG_PRIOR = np.ones(8)
-_WITHIN_PRIOR = np.ones(8)
-_SURE = 0.95
 # The process's concentration, from a teacher who always repeats itself to one who never does.
 _VARIETIES = np.array([1e-9, 0.25, 1, 4, 16, 1e9])
 _VARIETY_PRIOR = np.array([2, 1, 1, 1, 1, 4])
@@ -32,8 +29,10 @@ _EXACT = 1000
 _DRAWS = 1000
 # Two rates that differ by less are the same, and a lead below the second is not worth a round.
 _TIE, _SLIGHT = 1e-4, 0.01
-# A comparison gets another round if its chance to be settled within the budget is this or more.
-_HOPE = 0.1
+# A comparison gets rounds until it has the first confidence, while its chance to be settled within
+# the budget is the second or more. Two or three replies often agree by luck, so it goes on for
+# longer where they differ than where only the attempts are in doubt.
+_WITH_LUCK, _WITHOUT = (0.98, 0.1), (SETTLED, 0.3)
 # The teacher counts as steady once a further reply is this unlikely to be a new one.
 _STEADY = 0.1
 
@@ -91,7 +90,7 @@ class ReplyPosterior:
         evidence = np.exp(logs - logs.max(axis=(1, 2), keepdims=True))
         # [question's spread, level, reply's spread]
         joint = np.log(np.tensordot(grid.questions, evidence, (2, 2)) + 1e-300).sum(axis=2)
-        joint += np.log(_AMONG_PRIOR[:, None, None] * grid.levels[:, None] * _WITHIN_PRIOR)
+        joint += np.log(grid.levels)[:, None]
         among, level, self._within = np.unravel_index(self._choose(joint), joint.shape)
         self._variety = _VARIETIES[self._choose(_log_varieties(questions))]
 
@@ -119,11 +118,12 @@ class ReplyPosterior:
         leads = (self._means[best] - self._means).mean(axis=1)
         for i, confidence in enumerate(self.beats(best)):
             known = (spent[best] + spent[i]) / 2
-            if confidence >= _SURE or leads[i] < _SLIGHT or known >= 1:
+            sure, hope = _WITHOUT if self.is_steady(best) and self.is_steady(i) else _WITH_LUCK
+            if confidence >= sure or leads[i] < _SLIGHT or known >= 1:
                 continue
             # The predictive power of a sequential trial, with `known` as its information fraction.
             short = normal.inv_cdf(confidence) - normal.inv_cdf(SETTLED) * known**0.5
-            if normal.cdf(short / (1 - known) ** 0.5) >= _HOPE:
+            if normal.cdf(short / (1 - known) ** 0.5) >= hope:
                 wanted |= {best, i}
         return sorted(i for i in wanted if spent[i] < 1)
 

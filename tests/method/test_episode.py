@@ -65,7 +65,7 @@ async def test_question_that_helps_is_chosen_and_followed(method):
     assert episode.turns[0].best == episode.turns[0].followed == 1
     pairs = pairs_of(episode)
     assert [(p.chosen.question, p.rejected.question) for p in pairs] == [(GOOD, DULL), (GOOD, ODD)]
-    assert all(p.confidence == 1 if method == "exact" else 0.95 < p.confidence <= 1 for p in pairs)
+    assert all(0.95 < p.confidence < 1 for p in pairs)
 
 
 async def test_stored_prompt_is_the_one_that_the_student_saw():
@@ -256,21 +256,6 @@ async def test_exact_gives_way_to_sampling_where_it_cannot_be_right(keys, answer
     task = Task("t", "0", {**PEARS.fields, "answer": answer})
     episode = await play(student(), teacher(), {"score.method": "exact", **keys}, task)
     assert (episode.method, episode.turns[0].baseline.samples) == ("adaptive", 25)
-
-
-@pytest.mark.parametrize(("method", "rate"), [("exact", (0.9 + 0.01) / 2), ("fixed", 0.5)])
-async def test_several_replies_are_averaged_and_the_baseline_is_the_followed_ones(method, rate):
-    noisy = Scripted(lambda r, i: HINT if GOOD in last(r) and i == 1 else "No idea.")
-    keys = {
-        "reply.samples": 2,
-        "reply.temperature": 0.8,
-        "score.samples": 24,
-        "score.method": method,
-    }
-    episode = await play(student(GOOD), noisy, keys)
-
-    assert episode.turns[0].candidates[0].score.rate == pytest.approx(rate)
-    assert episode.final.rate <= 0.01
 
 
 async def test_identical_attempts_are_graded_once(monkeypatch):

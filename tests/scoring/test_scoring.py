@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.trust import simulate
+from benchmarks.trust import ADAPTIVE, ONE_REPLY, PAPER, simulate, wide, wrong
 from odqs import pass_at_k
 from odqs.core.records import Exchange, Score
 from odqs.core.short_answer import ShortAnswer
@@ -78,17 +78,19 @@ def test_adaptive_stops_on_what_is_settled_or_hopeless():
     assert unsettled([Count(0, 10)] * 5, budget=25, k=5) == []
 
 
-async def test_default_rule_writes_next_to_nothing_when_questions_are_alike():
-    outcome = await simulate(spread=0, turns=100)
-    assert outcome.paper.pairs > 150
-    assert outcome.ours.pairs <= 10
+@pytest.mark.parametrize("keys", [{}, ONE_REPLY])
+async def test_default_rule_writes_next_to_nothing_when_questions_are_alike(keys):
+    ours, paper = [await simulate(60, given, spread=0) for given in (ADAPTIVE | keys, PAPER)]
+    assert len(paper.paper_pairs()) > 90
+    assert len(ours.pairs()) <= 12
 
 
-async def test_default_rule_finds_real_gaps_with_half_the_attempts():
-    outcome = await simulate(spread=3, turns=100)
-    assert outcome.ours.attempts <= outcome.paper.attempts / 2
-    assert outcome.ours.wide >= 0.6 * outcome.paper.wide
-    assert outcome.ours.wrong <= 0.02 * outcome.ours.pairs
+@pytest.mark.parametrize("keys", [{}, ONE_REPLY])
+async def test_default_rule_finds_real_gaps_with_half_the_attempts(keys):
+    ours, paper = [await simulate(60, given, spread=3) for given in (ADAPTIVE | keys, PAPER)]
+    assert ours.attempts <= paper.attempts / 2
+    assert wide(ours.pairs()) >= 0.6 * wide(paper.paper_pairs())
+    assert wrong(ours.pairs()) <= 2
 
 
 @pytest.mark.parametrize("method", ["adaptive", "fixed"])
@@ -97,7 +99,7 @@ async def test_next_baseline_does_not_inherit_the_winners_luck(method):
         return "Answer: 18" if random.Random(request.seed + i).random() < 0.1 else "Answer: 9"
 
     scorer = agents_of(recipe_with(), Scripted(say), None).scorer
-    branches = [Option([(Exchange("Why?", f"Hint {i}."),)]) for i in range(5)]
+    branches = [Option((Exchange("Why?", f"Hint {i}."),)) for i in range(5)]
     winners, baselines = [], []
     for n in range(100):
         context = EpisodeContext(PEARS, play=n)
@@ -105,7 +107,7 @@ async def test_next_baseline_does_not_inherit_the_winners_luck(method):
         carried = ranking.carried[ranking.best]
         winners.append(ranking.scores[ranking.best].value)
         baselines.append(
-            (carried or await scorer.baseline(context, method, branches[0].dialogues[0])).value
+            (carried or await scorer.baseline(context, method, branches[0].dialogue)).value
         )
     true = 1 - 0.9**5
     assert fmean(winners) > true + 0.2

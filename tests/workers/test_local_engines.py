@@ -1,6 +1,7 @@
 """The engines that hold a model, on real models and tokenizers."""
 
 import asyncio
+import math
 import os
 from dataclasses import replace
 from decimal import Decimal
@@ -79,6 +80,18 @@ def test_exact_score_agrees_with_sampling(engine, answer, other):
     print(f"exact {chance:.3f}, sampled {correct / 128:.3f}")
     assert 0.05 < chance < 0.95, "the prompt must leave the model in doubt, or this shows nothing"
     assert binomtest(correct, 128, chance).pvalue > 0.001
+
+
+def test_likelihood_is_that_of_the_tokens_which_the_exact_score_follows(engine):
+    engine, run = engine
+    request = Request(chat("The number is 13."), temperature=1, max_tokens=8, lead="Answer:")
+    right, wrong = (run(engine.logprob(request, text))[0] for text in (" 13", " 77"))
+    prompt, _ = engine._encode(request)
+    logprobs = []
+    for token in engine._tokenizer.encode(" 13", add_special_tokens=False):
+        logprobs.append(math.log(run(engine.next_tokens(prompt, request))[0][()][token]))
+        prompt = [*prompt, token]
+    assert wrong < right == pytest.approx(sum(logprobs) / len(logprobs), abs=0.01)
 
 
 def test_samples_differ_repeat_by_seed_and_reuse_the_prompt(engine):

@@ -1,18 +1,22 @@
+import re
+from dataclasses import replace
+
 import pytest
 
+from benchmarks.simulated import SimulatedEngine
 from odqs import InputError
 from odqs_pipelines import audit, export
 from tests.stage import simulated_run
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
 
-SAMPLED = {"score.method": "fixed", "dialogue.turns": 1, "select": None}
+SAMPLED = {"score.method": "fixed", "reply.samples": 1, "dialogue.turns": 1, "select": None}
 PAPERS_RULE = {"pairs.min_confidence": 0, "pairs.min_margin": 0, "pairs.must_beat_baseline": False}
 
 
 def test_real_pairs_hold_and_owe_their_gain_to_the_teacher(tmp_path):
     run = simulated_run(tmp_path, SAMPLED | {"dialogue.turns": 2}, tasks=70, spread=3, level=-3)
-    found = audit(run, pairs=50).audit
+    found = audit(run, pairs=50, replies=1).audit
 
     assert found.pairs == found.held + found.tied + found.flipped == 50
     assert found.holds.low > 0.8
@@ -26,11 +30,48 @@ def test_real_pairs_hold_and_owe_their_gain_to_the_teacher(tmp_path):
 def test_pairs_made_of_noise_are_exposed(tmp_path):
     run = simulated_run(tmp_path, SAMPLED, tasks=120, spread=0)
     assert export(run, overrides=PAPERS_RULE).pairs > 200
-    summary = audit(run)
+    summary = audit(run, replies=1)
 
     assert summary.audit.holds.low < 0.5 < summary.audit.holds.high
     assert summary.audit.replayed_margin.high < summary.audit.stored_margin.low
     assert any("from noise" in warning for warning in summary.warnings)
+
+
+def test_luck_in_one_reply_is_exposed_and_raced_pairs_hold(tmp_path):
+    found = []
+    for name, keys, tasks in [("once", {"reply.samples": 1}, 25), ("raced", {}, 40)]:
+        (tmp_path / name).mkdir()
+        keys |= {"dialogue.turns": 1, "select": None}
+        found.append(
+            audit(simulated_run(tmp_path / name, keys, tasks=tasks, spread=2, luck=3)).audit
+        )
+    once, raced = found
+
+    assert once.replies == raced.replies == 8
+    assert once.replayed_margin.value < 0.6 * once.expected_margin.value
+    assert raced.replayed_margin.value > 0.7 * raced.expected_margin.value
+    assert raced.holds.value >= 0.9
+
+
+class SelfHelping(SimulatedEngine):
+    """A student whom its own question helps, whatever the reply."""
+
+    async def sample(self, request):
+        told = re.sub(
+            r"What does hint (\w+) say\?", r"Hint \1 says to look closely.", str(request.messages)
+        )
+        if "Answer:" in request.messages[-1]["content"]:
+            request = replace(request, messages=({"role": "user", "content": told},))
+        return await super().sample(request)
+
+
+def test_questions_that_win_by_their_own_text_are_warned_of(tmp_path):
+    keys = SAMPLED | {"student.engine": f"{__name__}:SelfHelping"}
+    summary = audit(simulated_run(tmp_path, keys, tasks=25, level=-3), replies=1)
+
+    assert summary.audit.holds.low > 0.5
+    assert abs(summary.audit.teacher_gain.value) < 0.1 < summary.audit.gain.value
+    assert any("win by their own text" in warning for warning in summary.warnings)
 
 
 def test_audit_refuses_another_model_and_a_run_with_no_pairs(tmp_path):

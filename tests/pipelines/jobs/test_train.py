@@ -1,6 +1,7 @@
 """`odqs train`, through TRL and peft on a tiny random model."""
 
 import asyncio
+import itertools
 import json
 import math
 import subprocess
@@ -62,6 +63,32 @@ def rows_of(run, into, **train_keys):
     recipe = recipe.model_copy(update={"train": recipe.train.model_copy(update=train_keys)})
     shards = write_data(Folder(run), recipe, Folder(into)).data
     return {c: pq.read_table(into / s["train"][0]).to_pylist() for c, s in shards.items()}
+
+
+@pytest.mark.parametrize("by", ["confidence", "expected_margin"])
+def test_pairs_are_weighed_by_their_soft_label(run, tmp_path, by):
+    labels = pq.read_table(next(run.glob("dpo/train-*")))[by].to_pylist()
+    found = [row["weight"] for row in rows_of(run, tmp_path, weigh_by=by)["dpo"]]
+    assert found == pytest.approx([2 * x - 1 for x in labels] if by == "confidence" else labels)
+
+
+def test_pair_that_weighs_nothing_teaches_nothing(run, tmp_path, monkeypatch):
+    def trained(name, weight, spoil):
+        numbers = itertools.count()
+
+        def weighed(row, by):
+            if is_odd := next(numbers) % 2:
+                row["chosen"] = [{"role": "assistant", "content": spoil}]
+            return weight if is_odd else 1.0
+
+        monkeypatch.setattr("odqs_pipelines.jobs.train.data._weight", weighed)
+        keys = {"stages": "dpo", "epochs": 1, "weigh_by": "confidence", "lora.lora_dropout": 0}
+        train(run, out=tmp_path / name, overrides={f"train.{k}": v for k, v in keys.items()})
+        return tmp_path / name
+
+    plain = trained("a", 0.0, "word")
+    assert furthest(plain, trained("b", 0.0, "the License")) < 1e-7
+    assert furthest(plain, trained("c", 1.0, "word")) > 1e-6
 
 
 def test_sft_then_dpo_see_every_training_row_and_no_test_task(run, adapter):
