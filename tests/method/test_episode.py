@@ -111,7 +111,7 @@ async def test_unusable_candidates_cost_no_reply_and_are_resampled():
     flags = [c.flags for c in turn.candidates]
     assert flags == [(), (Flag.DUPLICATE,), (Flag.EMPTY,), (Flag.CUT_OFF,), (), ()]
     assert [r.n for r in asking.requests if is_ask(r)] == [3, 2, 1]
-    assert len(replying.requests) == 3
+    assert len({last(request) for request in replying.requests}) == 3
     assert [c.score is None for c in turn.candidates] == list(map(bool, flags))
 
 
@@ -150,7 +150,7 @@ async def test_kept_leaks_are_scored_and_stay_flagged():
     episode = await play(student(GOOD, DULL, ODD), replying, {"dialogue.leaks": "keep"})
 
     assert [p.chosen.flags for p in pairs_of(episode)] == [(Flag.LEAK,)] * 2
-    assert len(replying.requests) == 3
+    assert not any(reply.again for c in episode.turns[0].candidates for reply in c.replies)
 
 
 async def test_question_that_states_or_asks_for_the_answer_gets_no_reply():

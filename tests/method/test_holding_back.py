@@ -49,7 +49,7 @@ async def test_complete_task_teaches_holding_back(method):
     assert pairs == [(0, ANSWER_NOW, GOOD), (0, ANSWER_NOW, DULL)]
     assert (episode.method, episode.reason) == (method, "answered")
     assert [c.score.cost for c in episode.turns[0].candidates] == [0, 0.2, 0.2]
-    assert episode.usage["reply"].requests == 2
+    assert [bool(c.replies) for c in episode.turns[0].candidates] == [False, True, True]
 
 
 @pytest.mark.parametrize("method", METHODS)

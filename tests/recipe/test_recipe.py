@@ -48,7 +48,7 @@ def test_recipe_as_people_type_it_reads_like_a_clean_one(load, typed):
         (CLEAN + "score: {method: quick}", r"score\.method: expected 'auto'.*found 'quick'"),
         (CLEAN + "score: {k: yes}", r"score\.k: expected a number"),
         (CLEAN + "score:\n  k:5", "score: expected keys and values"),
-        (CLEAN + "reply: {samples: 3}", r"reply\.samples: .*reply\.temperature 0"),
+        (CLEAN + "reply: {samples: 3, temperature: 0}", r"reply\.samples: .*reply\.temperature 0"),
         (CLEAN + "ask: {temperature: 0}", r"ask\.candidates: .*ask\.temperature 0"),
         (CLEAN + "ask:\n  temperature: 0,8", r"ask\.temperature: expected a valid number.*0,8"),
         (CLEAN + "ask: {temperature: .nan}", r"ask\.temperature"),
