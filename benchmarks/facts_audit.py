@@ -51,7 +51,7 @@ def measure(source: Path, out: Path, tasks: int, free_tasks: int) -> Iterator[Fi
     played = {e.family for e in EPISODES.read(Folder(out / "facts")) if e.status == "done"}
     rows = [json.loads(line) for line in vague.read_text().splitlines()]
     same = _written(out / "same.jsonl", [r for r in rows if r["family"] in played][:free_tasks])
-    free = _audited(out / "free", same, {"reply.matcher": "none"})
+    free = _audited(out / "free", same, {"reply.matcher": "none", "reply.samples": 1})
 
     ours, theirs = facts.audit, free.audit
     assert ours
@@ -72,7 +72,7 @@ def measure(source: Path, out: Path, tasks: int, free_tasks: int) -> Iterator[Fi
 def _audited(run: Path, tasks: str, keys: dict[str, Any]) -> Summary:
     recipe = _RECIPE | {"tasks": {"kind": "math", "source": tasks}}
     summary = generate(recipe, out=run, overrides=keys, progress=True)
-    return summary if summary.audit else audit(run)
+    return summary if summary.audit else audit(run, replies=1)
 
 
 def _written(path: Path, rows: list[Any]) -> str:
@@ -101,9 +101,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tasks", type=int, default=400, help="rows to prepare")
+    parser.add_argument("--tasks", type=int, default=470, help="rows to prepare")
     parser.add_argument(
-        "--free-tasks", type=int, default=40, help="of those played, for the free teacher"
+        "--free-tasks", type=int, default=30, help="of those played, for the free teacher"
     )
     given = parser.parse_args()
     show(measure(given.source.resolve(), given.out.resolve(), given.tasks, given.free_tasks))
