@@ -1,6 +1,7 @@
 """`pairs.types`: only the pairs whose chosen question is of a wanted type."""
 
 import difflib
+from collections.abc import Iterator
 
 from odqs.core.errors import InputError
 from odqs.core.records import Candidate, Episode
@@ -26,16 +27,10 @@ def check_types(rules: PairRules, *, labelled: bool) -> None:
 class TypedPairing(Pairing):
     """Pairing that also filters by type, before the cap, so that only wanted pairs fill it."""
 
-    _episode: Episode
-
     def __init__(self, rules: PairRules, labels: Labels) -> None:
         check_types(rules, labelled=bool(labels))
         super().__init__(rules)
         self._labels = labels
-
-    def pairs(self, episode: Episode) -> list[Pair]:
-        self._episode = episode
-        return super().pairs(episode)
 
     def unwanted(self, episode: Episode, chosen: Candidate) -> str | None:
         """The reason why this candidate may not be trained on, if its type gives one."""
@@ -45,5 +40,7 @@ class TypedPairing(Pairing):
             return None if label.is_any(self.rules.types) else "other_type"
         return "unlabelled" if got_reply(chosen) else "other_type"
 
-    def _objection(self, pair: Pair) -> str | None:
-        return super()._objection(pair) or self.unwanted(self._episode, pair.chosen)
+    def _objections(self, episode: Episode, pair: Pair) -> Iterator[str]:
+        yield from super()._objections(episode, pair)
+        if reason := self.unwanted(episode, pair.chosen):
+            yield reason

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,20 @@ class Pair:
     covers_reply: bool
 
 
+class Loss(NamedTuple):
+    """A comparison that gave no pair, with each reason. It is counted under the first."""
+
+    pair: Pair
+    reasons: tuple[str, ...]
+
+
+class Comparisons(NamedTuple):
+    """What became of an episode's comparisons."""
+
+    pairs: list[Pair]
+    losses: list[Loss]
+
+
 @dataclass
 class Pairing:
     """Pairs a run's episodes in turn. `lost` counts the comparisons that gave none, by reason.
@@ -56,10 +71,26 @@ class Pairing:
         return score.belief.pass_at(self.rules.k) - score.cost
 
     def pairs(self, episode: Episode) -> list[Pair]:
-        pairs = self._capped_by_task(episode)
-        kept = [p for i, p in enumerate(pairs) if _rank(episode, p, i) < self.answer_cutoff]
-        self.lost.update(["over_answer_share"] * (len(pairs) - len(kept)))
-        return kept
+        return self.compare(episode).pairs
+
+    def compare(self, episode: Episode) -> Comparisons:
+        """Pair an episode. It counts towards the caps, so each is given once."""
+        sound, kept, losses = [], [], []
+        for index in range(len(episode.turns)):
+            for pair in self._of_turn(episode, index):
+                if reasons := tuple(self._objections(episode, pair)):
+                    losses.append(Loss(pair, reasons))
+                else:
+                    sound.append(pair)
+        within, over = self._capped_by_task(episode, sound)
+        losses += [Loss(pair, ("over_task_cap",)) for pair in over]
+        for place, pair in enumerate(within):
+            if _rank(episode, pair, place) < self.answer_cutoff:
+                kept.append(pair)
+            else:
+                losses.append(Loss(pair, ("over_answer_share",)))
+        self.lost.update(loss.reasons[0] for loss in losses)
+        return Comparisons(kept, losses)
 
     def cutoff_for(self, episodes: Iterable[Episode]) -> float:
         """The `answer_cutoff` that holds these episodes to `pairs.max_answer_share`.
@@ -75,22 +106,25 @@ class Pairing:
             return math.inf  # There is no share to hold, and the summary warns of that.
         return int(answering[int(room)]) if room < len(answering) else math.inf
 
-    def _capped_by_task(self, episode: Episode) -> list[Pair]:
-        pairs = [p for i in range(len(episode.turns)) for p in self._of_turn(episode, i)]
+    def _capped_by_task(self, episode: Episode, pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
+        """The pairs that `pairs.max_per_task` has room for, and the others."""
         if self.rules.max_per_task is None:
-            return pairs
+            return pairs, []
         room = self.rules.max_per_task - self._written[episode.task_id]
-        kept = sorted(pairs, key=lambda p: p.score_rejected - p.score_chosen)[:room]
-        self._written[episode.task_id] += len(kept)
-        self.lost["over_task_cap"] += len(pairs) - len(kept)
-        return sorted(kept, key=lambda p: p.turn)
+        widest = sorted(pairs, key=lambda p: p.score_rejected - p.score_chosen)
+        self._written[episode.task_id] += len(widest[:room])
+        return sorted(widest[:room], key=lambda p: p.turn), widest[room:]
+
+    def why_no_rival(self, candidate: Candidate) -> str:
+        """Why `rivals` leaves out a scored candidate that is not the best."""
+        return "not_worst" if _may_be_rejected(candidate) else "peers_question"
 
     def rivals(self, turn: Turn) -> list[tuple[Candidate, Score]]:
-        """What the best is compared with. A peer's question is none: the student never asked it."""
+        """What the best is compared with."""
         rivals = [
             (candidate, candidate.score)
             for index, candidate in enumerate(turn.candidates)
-            if candidate.score and index != turn.best and candidate.origin != "peer"
+            if candidate.score and index != turn.best and _may_be_rejected(candidate)
         ]
         if self.rules.rule == "best_vs_worst":
             return sorted(rivals, key=lambda r: (r[1].rate - r[1].cost, -(r[1].confidence or 0)))[
@@ -105,7 +139,7 @@ class Pairing:
         assert chosen.score
         for rejected, score in self.rivals(turn):
             ours, theirs = self.expected(chosen.score), self.expected(score)
-            pair = Pair(
+            yield Pair(
                 turn=index,
                 chosen=chosen,
                 rejected=rejected,
@@ -116,23 +150,25 @@ class Pairing:
                 expected_margin=None if ours is None or theirs is None else ours - theirs,
                 covers_reply=episode.covers_reply(score),
             )
-            tied = (score.rate, score.cost) == (chosen.score.rate, chosen.score.cost)
-            if reason := "tie" if tied else self._objection(pair):
-                self.lost[reason] += 1
-            else:
-                yield pair
 
-    def _objection(self, pair: Pair) -> str | None:
+    def _objections(self, episode: Episode, pair: Pair) -> Iterator[str]:
+        ours, theirs = pair.chosen.score, pair.rejected.score
+        assert ours
+        assert theirs
+        if (ours.rate, ours.cost) == (theirs.rate, theirs.cost):
+            yield "tie"
+            return
         if pair.chosen.answers:
             if pair.score_chosen < GOOD_ANSWER:
-                return "poor_answer"
+                yield "poor_answer"
         elif self.rules.must_beat_baseline and pair.score_chosen <= pair.baseline:
-            return "no_gain"
+            yield "no_gain"
         if pair.score_chosen - pair.score_rejected < self.rules.min_margin - _ROUNDING:
-            return "small_margin"
+            yield "small_margin"
         if pair.confidence < self.rules.min_confidence:
-            return "low_confidence"
-        return "no_real_answer" if "" in (pair.chosen.answer, pair.rejected.answer) else None
+            yield "low_confidence"
+        if "" in (pair.chosen.answer, pair.rejected.answer):
+            yield "no_real_answer"
 
 
 def answers_allowed(rules: PairRules, *, asking: int) -> float:
@@ -140,6 +176,11 @@ def answers_allowed(rules: PairRules, *, asking: int) -> float:
     if (share := rules.max_answer_share) is None or share == 1:
         return math.inf
     return math.floor(asking * share / (1 - share) + _ROUNDING)
+
+
+def _may_be_rejected(candidate: Candidate) -> bool:
+    """A peer's question may not: the student never asked it."""
+    return candidate.origin != "peer"
 
 
 def _rank(episode: Episode, pair: Pair, place: int) -> int:
