@@ -136,10 +136,12 @@ def test_one_pair_won_by_a_kept_leak_warns():
     assert "dialogue.leaks" in warning
 
 
-def test_leak_rate_counts_a_leak_that_the_second_try_mended():
-    replies = Reply("18", leak="states it", scored=False), Reply("A hint.")
+@pytest.mark.parametrize(("samples", "marked"), [("auto", True), (1, False)])
+def test_leak_rate_counts_a_leak_that_the_second_try_mended(samples, marked):
+    replies = Reply("18", leak="states it", scored=False), Reply("A hint.", again=marked)
     mended = Candidate("Why?", replies=replies, score=Score(0.5, 0.5))
-    assert quality_of([episode("t", turn(0, mended))]).signs["leaks"].estimate.value == 1
+    quality = quality_of([episode("t", turn(0, mended))], {"reply.samples": samples})
+    assert quality.signs["leaks"].estimate.value == 1
 
 
 def test_followed_path_is_the_fresh_score_and_not_the_winners_own():
