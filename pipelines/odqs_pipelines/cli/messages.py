@@ -19,6 +19,7 @@ from odqs_pipelines.jobs.publish import Publication
 from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.audit import audit_figures
+from odqs_pipelines.results.quality import number
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.terminal import dollars, duration
 
@@ -31,6 +32,7 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         for reason, count in (+reasons).most_common():
             yield f"{count:>16,} {verb}: {meaning(reason)}"
 
+    yield from _verdict(summary)
     yield from stage("Tasks", _task_counts(summary), summary.why_skipped, "skipped")
     for error, count in summary.why_failed.most_common(_ERRORS_SHOWN):
         yield f"{count:>16,} failed: {error}"
@@ -42,10 +44,11 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         yield f"{'Facts':<11}{summary.facts_told:,} of {summary.matched:,} questions got one"
     pairs = f"{summary.pairs:,} ({_counted(summary.rows.get('dpo', {}))})"
     if answering := summary.answering_pairs:
-        pairs += f", of which {answering:,} ({answering / summary.pairs:.0%}) prefer answering"
+        share = number(answering / summary.pairs, "share")
+        pairs += f", of which {answering:,} ({share}) prefer answering"
     yield from stage("Pairs", pairs, summary.why_no_pair, "not paired")
     for role, usage in summary.usage.items():
-        cached = f"{usage.cached_tokens / max(1, usage.prompt_tokens):.0%} cached"
+        cached = f"{number(usage.cached_tokens / max(1, usage.prompt_tokens), 'share')} cached"
         yield f"{role.title():<11}{_used(usage)}, {cached}, {duration(usage.seconds)} in requests"
     yield f"{'Time':<11}{duration(summary.seconds)}" + f", {dollars(summary.usd)}" * bool(
         summary.usd
@@ -83,11 +86,13 @@ def preparation_lines(made: Preparation) -> Iterator[str]:
 def quality_lines(summary: Summary) -> Iterator[str]:
     figures = summary.quality.figures() if summary.quality else []
     figures += audit_figures(summary.audit) if summary.audit else []
+    yield from _verdict(summary)
     yield from _aligned(figures)
     yield from _warned(summary.warnings)
 
 
 def audit_lines(summary: Summary) -> Iterator[str]:
+    yield from _verdict(summary)
     if audit := summary.audit:
         yield (
             f"Replayed {audit.pairs:,} of {audit.of_pairs:,} pairs: {audit.held:,} held, "
@@ -112,11 +117,13 @@ def publication_lines(publication: Publication) -> Iterator[str]:
 
 
 def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
-    yield f"\nOne pair (task {row['task_id']}, turn {row['turn']}, baseline {row['baseline']:.2f})"
+    baseline = number(row["baseline"], "score")
+    yield f"\nOne pair (task {row['task_id']}, turn {row['turn']}, baseline {baseline})"
     for message in row["prompt"]:
         yield _labelled(message["role"], message["content"])
     for side in ("chosen", "rejected"):
-        yield _labelled(side, f"{row[side][0]['content']}  (score {row[f'score_{side}']:.2f})")
+        score = number(row[f"score_{side}"], "score")
+        yield _labelled(side, f"{row[side][0]['content']}  (score {score})")
 
 
 def training_lines(training: Training) -> Iterator[str]:
@@ -162,6 +169,10 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 def _task_counts(run: Summary | Status) -> str:
     ends = {"played": run.done, "skipped": run.skipped, "failed": run.failed, "left": run.pending}
     return f"{run.tasks:,}: {_counted(ends)}"
+
+
+def _verdict(summary: Summary) -> list[str]:
+    return [f"{'Verdict':<11}{summary.verdict}"] if summary.verdict else []
 
 
 def _warned(warnings: Iterable[str]) -> Iterator[str]:

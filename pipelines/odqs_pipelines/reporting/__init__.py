@@ -1,13 +1,12 @@
 """The report: what a run's data is worth, gathered in one pass and in bounded memory."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.store import Labeller
 from odqs.curiosity.taxonomy import GROUP_OF
-from odqs.method.pairs import Pair, Pairing
+from odqs.method.pairs import Comparisons, Pairing
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs_pipelines.reporting.checks import CHECKS
@@ -21,6 +20,7 @@ from odqs_pipelines.reporting.sample import Sample
 from odqs_pipelines.reporting.signs import Signs
 from odqs_pipelines.results.quality import MIN_TASKS, Quality
 from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
+from odqs_pipelines.results.verdict import verdict
 
 
 class Report:
@@ -38,11 +38,12 @@ class Report:
         self._margins = Margins(pairing)
         self._funnel = Funnel()
         self._outcomes = Outcomes()
-        self._sample = Sample(pairing.value, labels)
+        self._sample = Sample(pairing, labels)
         self._episodes_by_turn: Counter[int] = Counter()
         self._pairs_by_turn: Counter[int] = Counter()
 
-    def add(self, episode: Episode, pairs: Sequence[Pair]) -> None:
+    def add(self, episode: Episode, compared: Comparisons) -> None:
+        pairs = compared.pairs
         self._curve.add(episode)
         if self._gains:
             self._gains.add(episode)
@@ -52,7 +53,7 @@ class Report:
         self._margins.add(episode, pairs)
         self._funnel.add(episode)
         self._outcomes.add(episode)
-        self._sample.add(episode, pairs)
+        self._sample.add(episode, compared)
         self._episodes_by_turn.update(range(len(episode.turns)))
         self._pairs_by_turn.update(pair.turn for pair in pairs)
 
@@ -83,7 +84,8 @@ class Report:
             recipe=self._recipe,
             summary=summary,
             quality=summary.quality or self.quality(),
-            own_measure=self._gains is not None,
+            verdict=summary.verdict or verdict(summary),
+            own_measure=self._recipe.score.is_the_kinds_own,
             group_of=GROUP_OF,
             checks=CHECKS,
             min_tasks=MIN_TASKS,

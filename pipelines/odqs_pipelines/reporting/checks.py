@@ -9,20 +9,29 @@ from odqs_pipelines.results.quality import MIN_TASKS, Finding, Sign, Unit, with_
 
 @dataclass(frozen=True)
 class Check:
-    """A test for bad data. It warns if the whole interval is below `least` or above `most`."""
+    """A test for bad data. It warns if the whole interval is below `least` or above `most`.
+
+    `lacks` is why a run may have nothing for it to count.
+    """
 
     label: str
     measure: str
     counted: str
     symptom: str
     remedy: str
+    lacks: str
     least: float | None = None
     most: float | None = None
     unit: Unit = "share"
     min_tasks: int = MIN_TASKS
 
-    def sign(self, estimate: Estimate | None, *, count: int, tasks: int) -> Sign:
-        finding = self._finding(estimate) if estimate and tasks >= self.min_tasks else "too_few"
+    def sign(
+        self, estimate: Estimate | None, *, count: int, tasks: int, left_out: str = ""
+    ) -> Sign:
+        """`left_out` names the episodes that could not be counted, if there were any."""
+        finding: Finding = "not_measured"
+        if estimate:
+            finding = self._finding(estimate) if tasks >= self.min_tasks else "too_few"
         return Sign(
             label=self.label,
             unit=self.unit,
@@ -31,6 +40,7 @@ class Check:
             counted=self.counted,
             tasks=tasks,
             finding=finding,
+            lacks=left_out or ("" if estimate else self.lacks),
         )
 
     def warning(self, estimate: Estimate) -> str:
@@ -51,6 +61,7 @@ CHECKS = {
         label="Repeated questions",
         measure="The student's questions after the first turn that repeat an earlier one.",
         counted="candidates",
+        lacks="no episode has a second turn",
         most=0.1,
         symptom="The student repeats itself: {} of later candidates were already asked",
         remedy="Raise ask.temperature, or lower dialogue.turns",
@@ -62,6 +73,7 @@ CHECKS = {
             f"{REWORDED:.0%} or more of the content words are shared."
         ),
         counted="candidates",
+        lacks="no episode has a second turn",
         most=0.2,
         symptom="Dialogues go in circles: {} of later candidates reword an earlier question",
         remedy="Ask for something new in ask.instruction, or lower dialogue.turns",
@@ -72,6 +84,7 @@ CHECKS = {
             f"Best questions, one a task, that share the commonest first {OPENING_WORDS} words."
         ),
         counted="questions",
+        lacks="no best question has words",
         most=0.3,
         symptom="The student relies on one template: {} of best questions open with the same words",
         remedy="Raise ask.temperature, or take any example wording out of ask.instruction",
@@ -84,6 +97,7 @@ CHECKS = {
             "Fixed or exact scores only."
         ),
         counted="episodes",
+        lacks="no episode has two scored turns",
         least=-0.05,
         unit="change",
         symptom=(
@@ -96,6 +110,7 @@ CHECKS = {
         label="Leaking replies",
         measure="The teacher's first replies, before any second try, that give the answer away.",
         counted="replies",
+        lacks="no question got a reply",
         most=0.2,
         symptom="The teacher leaks: {} of its first replies give the answer away",
         remedy="Use a teacher that follows its instructions, or make reply.system stricter",
@@ -104,6 +119,7 @@ CHECKS = {
         label="Pairs won by a leak",
         measure="Pairs whose chosen question states, asks for or was given the answer.",
         counted="pairs",
+        lacks="there are no pairs",
         most=0.0,
         min_tasks=1,
         symptom="Pairs teach fishing for the answer: in {} the chosen question has a leak flag",
@@ -113,6 +129,7 @@ CHECKS = {
         label="Chosen is longer than rejected",
         measure="Length bias: pairs of questions whose chosen one is longer. A tie counts half.",
         counted="pairs",
+        lacks="there are no pairs of two questions",
         least=0.4,
         most=0.6,
         symptom="Length gives the label away: the chosen question is the longer in {} of pairs",

@@ -2,39 +2,44 @@
 
 import heapq
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
-from odqs.core.records import Candidate, Episode, Turn
+from odqs.core.records import Candidate, Episode, Score, Turn
 from odqs.core.seeds import stable_hash
 from odqs.curiosity.labels import Labels
-from odqs.method.pairs import Pair
-from odqs_pipelines.reporting.curve import Value
+from odqs.method.pairs import Comparisons, Pairing
+from odqs_pipelines.reporting.reasons import Reasons
 from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.quality import number
 
 MAX_EPISODES = 300
 MAX_BYTES = 3_000_000
 MAX_CHARACTERS = 2_000
+# A candidate may have many replies, and those after the first are cut sooner.
+MAX_CHARACTERS_OF_OTHERS = 500
 
 
 class Sample:
     """A sample of episodes that does not depend on the order in which they are added."""
 
-    def __init__(self, value: Value, labels: Labels) -> None:
-        self._value, self._labels = value, labels
+    def __init__(self, pairing: Pairing, labels: Labels) -> None:
+        self._pairing, self._labels = pairing, labels
         self._heap: list[tuple[int, str]] = []
         self._bytes = 0
         self._cutoff = 2**31
         self.offered = 0
 
-    def add(self, episode: Episode, pairs: Sequence[Pair]) -> None:
+    def add(self, episode: Episode, compared: Comparisons) -> None:
         if not episode.turns:
             return
         self.offered += 1
         rank = stable_hash("report", episode.task_hash, episode.play)
         if rank >= self._cutoff:
             return
-        text = _inert_json(self._episode(episode, pairs))
+        text = _inert_json(self._episode(episode, compared))
         # One giant must not crowd out all the others.
         if len(text) > MAX_BYTES // 3:
             return
@@ -53,7 +58,7 @@ class Sample:
         """An array that is safe inside a script element."""
         return f"[{','.join(text for _, text in sorted(self._heap, reverse=True))}]"
 
-    def _episode(self, episode: Episode, pairs: Sequence[Pair]) -> dict[str, Any]:
+    def _episode(self, episode: Episode, compared: Comparisons) -> dict[str, Any]:
         # Of the task, only what the student saw: no notes, gold answer or tests.
         return {
             "id": _clipped(episode.task_id),
@@ -61,51 +66,77 @@ class Sample:
             "task": _clipped(episode.task.get("question", "")),
             "ended": meaning(episode.reason),
             "method": episode.method,
-            "start": self._value(episode.path[0]) if episode.path else None,
-            "final": episode.final and self._value(episode.final),
-            "pairs": len(pairs),
+            "start": self._shown(episode.path[0]) if episode.path else None,
+            "final": episode.final and self._shown(episode.final),
+            "pairs": len(compared.pairs),
             "turns": [
-                self._turn(episode, turn, [pair for pair in pairs if pair.turn == index])
+                self._turn(episode, turn, Reasons(self._pairing, turn, index, compared))
                 for index, turn in enumerate(episode.turns)
             ],
         }
 
-    def _turn(self, episode: Episode, turn: Turn, pairs: Sequence[Pair]) -> dict[str, Any]:
-        sides = {id(p.chosen): "chosen" for p in pairs} | {
-            id(p.rejected): "rejected" for p in pairs
-        }
+    def _turn(self, episode: Episode, turn: Turn, reasons: Reasons) -> dict[str, Any]:
         assessment = turn.assessment and [turn.assessment.question, turn.assessment.reply]
         return {
             "assessment": [_clipped(text) for text in assessment or ()],
             # The candidates branch at the end of one lead-in, so its end is what matters.
             "leadIn": max((c.lead_in for c in turn.candidates), default="")[-MAX_CHARACTERS:],
-            "baseline": self._value(turn.baseline),
+            "baseline": self._shown(turn.baseline),
+            "best": turn.best,
             "followed": turn.followed,
-            "candidates": [
-                self._candidate(episode, c) | {"side": sides.get(id(c))} for c in turn.candidates
-            ],
+            "why": reasons.of_turn(),
+            "candidates": [self._candidate(episode, turn, c, reasons) for c in turn.candidates],
         }
 
-    def _candidate(self, episode: Episode, candidate: Candidate) -> dict[str, Any]:
+    def _candidate(
+        self, episode: Episode, turn: Turn, candidate: Candidate, reasons: Reasons
+    ) -> dict[str, Any]:
         shown: dict[str, Any] = {
             "question": _clipped(candidate.answer or candidate.question),
-            "replies": [
-                {"text": _clipped(reply.text), "leak": reply.leak is not None}
-                for reply in candidate.replies
-            ],
+            "replies": self._replies(candidate),
             "flags": [meaning(flag) for flag in candidate.flags],
             "origin": candidate.origin,
             "types": self._labels.of(episode, candidate) or (),
+            "side": reasons.side(candidate),
+            "doubts": reasons.doubts(candidate),
+            "why": reasons.of_candidate(candidate),
         }
         if score := candidate.score:
-            counts = {"samples": score.samples, "correct": score.correct}
-            shown["score"] = {"value": self._value(score), "confidence": score.confidence} | counts
+            value = self._pairing.value(score)
+            shown["score"] = {
+                "value": round(value, 6),
+                "text": self._shown(score),
+                "gain": number(value - self._pairing.value(turn.baseline), "change"),
+                "samples": score.samples,
+                "correct": score.correct,
+            }
         return shown
 
+    def _replies(self, candidate: Candidate) -> list[dict[str, Any]]:
+        """Each distinct reply once. The first is the one that the dialogue may follow."""
+        each = candidate.score.by_reply if candidate.score else ()
+        cost = candidate.score.cost if candidate.score else 0.0
+        replies = sorted(candidate.replies, key=lambda reply: not reply.scored)
+        alike: defaultdict[tuple[str, bool], list[Score | None]] = defaultdict(list)
+        for reply, score in zip_longest(replies, each[: len(replies)]):
+            alike[reply.text, reply.leak is not None].append(score and replace(score, cost=cost))
+        return [
+            {
+                "text": _clipped(text, MAX_CHARACTERS_OF_OTHERS if place else MAX_CHARACTERS),
+                "leak": leak,
+                "times": len(scores),
+                "score": scores[0] and self._shown(scores[0]),
+            }
+            for place, ((text, leak), scores) in enumerate(alike.items())
+        ]
 
-def _clipped(text: str) -> str:
-    extra = len(text) - MAX_CHARACTERS
-    return f"{text[:MAX_CHARACTERS]}… [{extra:,} more characters]" if extra > 0 else text
+    def _shown(self, score: Score) -> str:
+        return number(self._pairing.value(score), "score")
+
+
+def _clipped(text: str, most: int = MAX_CHARACTERS) -> str:
+    extra = len(text) - most
+    return f"{text[:most]}… [{extra:,} more characters]" if extra > 0 else text
 
 
 def _inert_json(value: object) -> str:

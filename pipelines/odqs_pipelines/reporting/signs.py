@@ -11,7 +11,7 @@ from odqs_pipelines.reporting.checks import CHECKS
 from odqs_pipelines.reporting.curve import Value, average_candidate, unbiased
 from odqs_pipelines.reporting.ratio import Ratio
 from odqs_pipelines.reporting.wording import Openings, content_words, rewords
-from odqs_pipelines.results.quality import Sign
+from odqs_pipelines.results.quality import Sign, counted
 
 
 class Signs:
@@ -19,6 +19,7 @@ class Signs:
         self._recipe, self._value = recipe, value
         self._ratios = {name: Ratio() for name in CHECKS if name != "template"}
         self.openings = Openings()
+        self._adaptive = 0
 
     def add(self, episode: Episode, pairs: Sequence[Pair]) -> None:
         self._add_repeats(episode)
@@ -48,7 +49,13 @@ class Signs:
         ratio, estimate = self._ratios[name], None
         if ratio.count:
             estimate = ratio.share() if check.unit == "share" else ratio.mean(least=-1)
-        return check.sign(estimate, count=round(ratio.count), tasks=ratio.tasks)
+        left_out = ""
+        if name == "decay" and self._adaptive:
+            left_out = (
+                f"leaves out {counted(self._adaptive, 'episode')} with adaptive scores, which are "
+                "biased: run with score.method=fixed"
+            )
+        return check.sign(estimate, count=round(ratio.count), tasks=ratio.tasks, left_out=left_out)
 
     def _add_repeats(self, episode: Episode) -> None:
         asked: list[frozenset[str]] = []
@@ -82,6 +89,8 @@ class Signs:
         scored = [average for average in averages if average is not None]
         if len(scored) > 1 and unbiased(episode):
             self._ratios["decay"].add(episode.task_hash, scored[-1] - scored[0])
+        elif len(scored) > 1:
+            self._adaptive += 1
 
     def _add_leaks(self, episode: Episode) -> None:
         # Format 1 does not mark a second try, which there comes after all the first ones.

@@ -1,11 +1,14 @@
 """What a run's counts mean, and what to change."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from odqs.recipe import Recipe
-from odqs.recipe.keys import PASS_AT_K
-from odqs_pipelines.results.summary import Projection, Summary
+from odqs.recipe.keys import AUTO
+from odqs_pipelines.results.quality import counted
+from odqs_pipelines.results.remedies import NOTABLE, as_options, is_saturated
+from odqs_pipelines.results.summary import NEAR_CHANCE, Projection, Remedy, Summary
 
 
 class Reason(NamedTuple):
@@ -35,6 +38,10 @@ REASONS = {
     "empty_reference": Reason(
         "any empty filter would match its reference",
         "Add rows that the reference finds, or correct it",
+    ),
+    "no_reference": Reason(
+        "it has no reference to take the likelihood of",
+        "Give the tasks a reference, or set score.measure to pass_at_k",
     ),
     "no_premise": Reason("no number could be taken out of it", "Use English word problems"),
     "judge_fails": Reason(
@@ -71,42 +78,31 @@ REASONS = {
     "statement": Reason("a statement, not a question", "Change ask.instruction"),
     "leak": Reason("the reply leaks the answer", _LEAKY, "Set dialogue.leaks to keep"),
     "no_reply": Reason("the reply is empty", "Raise reply.max_tokens", "Change ask.instruction"),
-    # Comparisons with a turn's best candidate.
-    "tie": Reason(
-        "the same score",
-        "Use tasks that a hint can bring within reach, or a stronger teacher",
-        "Use a stronger student, or raise ask.candidates",
-    ),
+    # Scored candidates that are not compared with their turn's best.
+    "peers_question": Reason("a peer's question is never the rejected side"),
+    "not_worst": Reason("pairs.rule compares the best with the worst alone"),
+    # Comparisons with a turn's best candidate. Looser pair rules are offered once they are tried.
+    "tie": Reason("the same score"),
     "no_gain": Reason(
-        "no gain on the baseline",
-        "Use a stronger teacher, or export with --set pairs.must_beat_baseline=false",
-        "Use a stronger student, or export with --set pairs.must_beat_baseline=false",
+        "no gain on the baseline", "Use a stronger teacher", "Use a stronger student"
     ),
     "poor_answer": Reason(
         "answering at once won, but mostly fails",
         "Use easier tasks or a stronger teacher",
         "Use easier tasks",
     ),
-    "small_margin": Reason(
-        "margin too small",
-        "Use tasks that a hint can bring within reach, or export with a lower pairs.min_margin",
-        "Export with a lower pairs.min_margin",
-    ),
-    "low_confidence": Reason(
-        "could be luck", "Raise score.samples, or export with a lower pairs.min_confidence"
-    ),
+    "small_margin": Reason("margin too small"),
+    "low_confidence": Reason("could be luck"),
     "no_real_answer": Reason("no attempt could stand for answering", "Raise attempt.max_tokens"),
-    "over_answer_share": Reason(
-        "over pairs.max_answer_share",
-        "Add tasks that need a question, or export with --set pairs.max_answer_share=1",
-    ),
-    "other_type": Reason("not of pairs.types", "Export with more types in pairs.types"),
+    "over_answer_share": Reason("over pairs.max_answer_share", "Add tasks that need a question"),
+    "other_type": Reason("not of pairs.types"),
     "unlabelled": Reason("not labelled yet", "Run `odqs label`"),
     "over_task_cap": Reason("over pairs.max_per_task"),
 }
 
-# The share of turns or samples at which a symptom is worth a warning.
-_NOTABLE = 0.2
+# The reasons that come of candidates which score alike.
+_ALIKE = ("tie", "small_margin", "low_confidence")
+_REMEDIES_SHOWN = 2
 
 
 def meaning(reason: str) -> str:
@@ -115,30 +111,27 @@ def meaning(reason: str) -> str:
 
 def warnings(summary: Summary, recipe: Recipe, *, merged: bool = False) -> list[str]:
     found = [] if summary.pairs else [f"No pairs: {why_no_pairs(summary, recipe)}."]
-    k = summary.pair_rules.k or recipe.score.k
-    if (
-        recipe.score.measure == PASS_AT_K
-        and k > 1
-        and summary.saturated_turns > _NOTABLE * summary.ranked_turns
-    ):
+    found += _trust_warnings(summary, recipe)
+    if is_saturated(summary, recipe):
+        lower_k = [remedy for remedy in summary.remedies if "k" in remedy.rules]
         found.append(
-            f"Pass@{k} is saturated: in {summary.saturated_turns} of {summary.ranked_turns} ranked "
-            "turns, two or more candidates are at the ceiling, where no margin shows. "
-            "Export with --set pairs.k=1 to tell them apart."
+            f"{recipe.measure_name} is saturated: in {summary.saturated_turns} of "
+            f"{summary.ranked_turns} ranked turns, two or more candidates are at the ceiling, "
+            f"where no margin shows. {_exports(lower_k) or 'Use harder tasks'}."
         )
     if summary.pairs and summary.answering_pairs == summary.pairs:
         found.append(
             "Every pair prefers answering, so on its own this data teaches never to ask. "
             "Add tasks that need a question."
         )
-    if summary.unreadable > _NOTABLE * summary.matched:
+    if summary.unreadable > NOTABLE * summary.matched:
         found.append(
             f"{summary.unreadable} of {summary.matched} verdicts on facts could not be read, and "
             "count as no fact. Match with a stronger model, or give it more max_tokens."
         )
     for step in ("reply", "attempt"):
         usage = summary.usage_by_step.get(step)
-        if usage and usage.cut_off > _NOTABLE * usage.samples:
+        if usage and usage.cut_off > NOTABLE * usage.samples:
             found.append(
                 f"{usage.cut_off} of {usage.samples} {step} samples were cut off. "
                 f"Raise {step}.max_tokens."
@@ -195,4 +188,67 @@ def why_no_pairs(summary: Summary, recipe: Recipe) -> str:
     advice = REASONS.get(reason, Reason(reason))
     cause = f"{counts.total()} {what}, {count} of them as {reason} ({advice.meaning})"
     remedy = advice.remedy if recipe.teacher else advice.without_teacher or advice.remedy
+    if summary.remedies:
+        remedy = _looser_rules(summary, recipe)
+    elif reason in _ALIKE:
+        remedy = f"No looser rule would help. {_when_alike(summary, recipe)}"
     return f"{cause}. {remedy}".strip(". ")
+
+
+def _trust_warnings(summary: Summary, recipe: Recipe) -> Iterator[str]:
+    pairs = counted(summary.pairs, "pair")
+    if weak := summary.near_chance_pairs:
+        remedy = _when_alike(summary, recipe)
+        if summary.pairs - weak > NOTABLE * summary.pairs:
+            remedy = (
+                f"Export with --set pairs.min_confidence={NEAR_CHANCE} to leave them out, or train "
+                "with --set train.weigh_by=confidence"
+            )
+        yield (
+            f"Near chance: {weak:,} of {pairs} have a confidence below {NEAR_CHANCE:.0%}, and a "
+            f"coin has 50%. {remedy}."
+        )
+    if summary.one_reply_pairs:
+        keys = [f"reply.samples={AUTO}"] + ["reply.temperature=0.8"] * (
+            not recipe.reply.temperature
+        )
+        yield (
+            f"One reply: the confidence of {summary.one_reply_pairs:,} of {pairs} does not cover "
+            f"luck in the teacher's reply. To cover it, start a new run with "
+            f"{' '.join(f'--set {key}' for key in keys)}."
+        )
+
+
+def _looser_rules(summary: Summary, recipe: Recipe) -> str:
+    shown = summary.remedies[:_REMEDIES_SHOWN]
+    if not any("min_confidence" in remedy.rules for remedy in shown):
+        return _exports(shown)
+    # An exact score has no attempts to add, so only more replies can settle it.
+    sampled = summary.methods["adaptive"] or summary.methods["fixed"]
+    key = "score.samples" if sampled or recipe.reply.samples == AUTO else "reply.samples"
+    return (
+        f"{_exports(shown)}. Train on less sure pairs with --set train.weigh_by=confidence, or "
+        f"settle them in a new run with a higher {key}"
+    )
+
+
+def _exports(remedies: list[Remedy]) -> str:
+    ways = [f"{as_options(r)} to add {counted(r.pairs, 'pair')}" for r in remedies]
+    return f"Export with {', or with '.join(ways)}" if ways else ""
+
+
+def _when_alike(summary: Summary, recipe: Recipe) -> str:
+    """What to change where a turn's candidates score alike, which depends on where they do."""
+    if 2 * summary.saturated_turns > summary.ranked_turns:
+        return "Most turns are solved whatever is asked: use harder tasks or a smaller student"
+    if not recipe.teacher:
+        return "Use a stronger student, or raise ask.candidates"
+    if 2 * summary.floored_turns > summary.ranked_turns:
+        return (
+            "Most turns score 0 whatever is asked: use tasks that a hint can bring within reach, "
+            "or a stronger teacher"
+        )
+    return (
+        "The questions are about equally good: vary them with a higher ask.temperature or a peer, "
+        "or use tasks on which it matters what is asked"
+    )

@@ -8,17 +8,40 @@ from pydantic import BaseModel
 from odqs.core.statistics import Estimate
 from odqs.curiosity.taxonomy import GROUPS, QUESTION_TYPES
 
-Finding: TypeAlias = Literal["warning", "unclear", "fine", "too_few"]
+Finding: TypeAlias = Literal["warning", "unclear", "fine", "too_few", "not_measured"]
 Unit: TypeAlias = Literal["share", "score", "change", "words"]
 
 # With fewer, an interval spans most of its scale, and no sign warns.
 MIN_TASKS = 10
 
-_FORMATS: dict[Unit, str] = {"share": ".0%", "score": ".2f", "change": "+z.2f", "words": ".1f"}
+# The format, and the one for a value that it would round to an end of the scale.
+_FORMATS: dict[Unit, tuple[str, str]] = {
+    "share": (".0%", ".1%"),
+    "score": (".2f", ".3f"),
+    "change": ("+z.2f", "+z.3f"),
+    "words": (".1f", ".1f"),
+}
+_FINEST = 0.001
+# Sums of floats miss 0 and 1 by less than this.
+_ROUNDING = 1e-12
 
 
 def number(value: float, unit: Unit) -> str:
-    return format(value, _FORMATS[unit])
+    """A share or a score shows as none or as all only if it is, and a small change gets a digit."""
+    plain, fine = _FORMATS[unit]
+    text = format(value, plain)
+    if unit == "change":
+        is_small = text == format(0, plain) and abs(value) >= _FINEST
+        return format(value, fine) if is_small else text
+    at_an_end = text in (format(0, plain), format(1, plain))
+    if unit == "words" or not (at_an_end and _ROUNDING < value < 1 - _ROUNDING):
+        return text
+    shown = min(max(value, _FINEST), 1 - _FINEST)
+    return "<" * (value < shown) + ">" * (value > shown) + format(shown, fine)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def interval(estimate: Estimate, unit: Unit) -> str:
@@ -44,12 +67,16 @@ class Basis(BaseModel, frozen=True):
 
 
 class Sign(Basis, frozen=True):
-    """A sign of bad data. With nothing to count, it has no `estimate`."""
+    """A sign of bad data. With nothing to count, it has no `estimate`.
+
+    `lacks` says why there was nothing to count, or what was left out.
+    """
 
     label: str
     unit: Unit
     estimate: Estimate | None
     finding: Finding
+    lacks: str = ""
 
 
 class Point(BaseModel, frozen=True):

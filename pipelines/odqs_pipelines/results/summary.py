@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import BaseModel
 
 from odqs.core.pass_at_k import SOLVED
 from odqs.core.records import Episode, Usage
-from odqs.method.pairs import Pair, Pairing, answers_allowed
+from odqs.method.pairs import Comparisons, Pair, Pairing, answers_allowed
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
 from odqs_pipelines.results.audit import Audit
@@ -20,6 +20,38 @@ ROLE_OF_STEP = {
     "peer": "peer",
     "judge": "judge",
 }
+
+# A pair with less confidence than this is near chance.
+NEAR_CHANCE = 0.7
+# A turn whose best score is below this is out of the student's reach.
+_FLOOR = 0.01
+
+_HEADLINES = {
+    "train": "Train on this data",
+    "check": "Check before you train",
+    "do_not_train": "Do not train on this data",
+}
+
+
+class Verdict(BaseModel, frozen=True):
+    """Whether to train on a run's data, and why."""
+
+    answer: Literal["train", "check", "do_not_train"]
+    why: str
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.answer]
+
+    def __str__(self) -> str:
+        return f"{self.headline}: {self.why}"
+
+
+class Remedy(BaseModel, frozen=True):
+    """Pair rules that were tried on a run, and the pairs well above chance that they add."""
+
+    rules: dict[str, bool | int | float | tuple[str, ...] | None]
+    pairs: int
 
 
 class Projection(BaseModel):
@@ -37,9 +69,11 @@ class Summary(BaseModel):
     `matched` counts the questions that were put to a task's facts. Of these, `facts_told` got one,
     and `unreadable` got none because the matcher's verdict could not be read.
     `one_reply_pairs` have a confidence that does not cover luck in the teacher's reply.
+    `floored_turns` are the ranked ones in which every score is next to 0.
     """
 
     format_version: int = FORMAT_VERSION
+    verdict: Verdict | None = None
     complete: bool = False
     tasks: int = 0
     done: int = 0
@@ -53,6 +87,7 @@ class Summary(BaseModel):
     turns: int = 0
     ranked_turns: int = 0
     saturated_turns: int = 0
+    floored_turns: int = 0
     assessed_turns: int = 0
     mid_thought_turns: int = 0
     candidates: int = 0
@@ -64,6 +99,8 @@ class Summary(BaseModel):
     pairs: int = 0
     answering_pairs: int = 0
     one_reply_pairs: int = 0
+    near_chance_pairs: int = 0
+    mean_confidence: float | None = None
     why_no_pair: Counter[str] = Counter()
     pair_rules: PairRules = PairRules()
     rows: dict[str, dict[str, int]] = {}
@@ -74,6 +111,7 @@ class Summary(BaseModel):
     audit: Audit | None = None
     quality: Quality | None = None
     projection: Projection | None = None
+    remedies: list[Remedy] = []
     warnings: list[str] = []
 
 
@@ -86,16 +124,11 @@ class Tally:
         self.summary.why_no_pair = self.pairing.lost
         self._is_export = pairing is not None
         self._chosen: Counter[bool] = Counter()
+        self._confidence = 0.0
 
-    def add(self, episode: Episode) -> Sequence[Pair]:
-        counts, pairs = self.summary, self.pairing.pairs(episode)
-        self._chosen.update(pair.chosen.answers for pair in pairs)
-        # While a job runs, no cutoff is known yet, but the number that export will keep is.
-        allowed = answers_allowed(counts.pair_rules, asking=self._chosen[False])
-        allowed = math.inf if self._is_export else allowed
-        counts.answering_pairs = int(min(self._chosen[True], allowed))
-        counts.pairs = self._chosen[False] + counts.answering_pairs
-        counts.one_reply_pairs += sum(not pair.covers_reply for pair in pairs)
+    def add(self, episode: Episode) -> Comparisons:
+        counts, compared = self.summary, self.pairing.compare(episode)
+        self._add_pairs(compared.pairs)
         if episode.status == "done":
             counts.done += 1
             counts.why_done[episode.reason] += 1
@@ -119,8 +152,23 @@ class Tally:
             if len(values) > 1:
                 counts.ranked_turns += 1
                 counts.saturated_turns += values[-2] >= SOLVED
+                counts.floored_turns += values[-1] < _FLOOR
         for step, usage in episode.usage.items():
             role = ROLE_OF_STEP[step]
             counts.usage_by_step[step] = counts.usage_by_step.get(step, Usage()) + usage
             counts.usage[role] = counts.usage.get(role, Usage()) + usage
-        return pairs
+        return compared
+
+    def _add_pairs(self, pairs: list[Pair]) -> None:
+        counts = self.summary
+        self._chosen.update(pair.chosen.answers for pair in pairs)
+        # While a job runs, no cutoff is known yet, but the number that export will keep is.
+        allowed = answers_allowed(counts.pair_rules, asking=self._chosen[False])
+        allowed = math.inf if self._is_export else allowed
+        counts.answering_pairs = int(min(self._chosen[True], allowed))
+        counts.pairs = self._chosen[False] + counts.answering_pairs
+        counts.one_reply_pairs += sum(not pair.covers_reply for pair in pairs)
+        counts.near_chance_pairs += sum(pair.confidence < NEAR_CHANCE for pair in pairs)
+        self._confidence += sum(pair.confidence for pair in pairs)
+        if pairs:
+            counts.mean_confidence = self._confidence / self._chosen.total()

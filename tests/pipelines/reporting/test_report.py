@@ -63,7 +63,7 @@ def test_funnel_and_margins_account_for_everything(played, rule):
     tally, funnel, margins = Tally(rules), Funnel(), Margins(Pairing(rules))
     for one in played:
         funnel.add(one)
-        margins.add(one, tally.add(one))
+        margins.add(one, tally.add(one).pairs)
     summary = tally.summary
     stages = funnel.stages(summary)
     assert all(stages[i].losses for i in (0, 1, 3))
@@ -71,6 +71,13 @@ def test_funnel_and_margins_account_for_everything(played, rule):
     assert [stage.total for stage in stages] == totals
     assert sum(margins.paired) == summary.pairs
     assert all(p <= c for p, c in zip(margins.paired, margins.compared, strict=True))
+
+
+def test_small_margins_are_spread_over_a_narrower_axis():
+    pairing, margins = Pairing(PairRules()), Margins(Pairing(PairRules()))
+    close = episode("t", turn(0, *(candidate("Why?", value) for value in (0.3, 0.29, 0.25))))
+    margins.add(close, pairing.pairs(close))
+    assert (margins.top, margins.compared) == (0.1, [0, 1, 0, 0, 0, 1, 0, 0, 0, 0])
 
 
 def test_candidate_with_two_flags_is_lost_once():

@@ -111,7 +111,7 @@ def test_an_assessment_and_a_lead_in_are_shown_before_their_turn(tmp_path):
     played = [replace(episode("t", asking), static=Score(0.1, 0.1))]
     _, page, card = exported(tmp_path, played, {"dialogue.assess_after": 0})
     (shown,) = sampled(page)
-    assert (shown["start"], shown["turns"][0]["leadIn"]) == (0.1, "First, the layers")
+    assert (shown["start"], shown["turns"][0]["leadIn"]) == ("0.10", "First, the layers")
     assert shown["turns"][0]["assessment"] == ["My attempt: 9", "Count again."]
     assert "may hold an assessment" in card
     assert "In 1 turn(s) the student asked in mid-thought" in card

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TypeAlias
 
 from pydantic import ValidationError
@@ -11,7 +12,7 @@ from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import TypedPairing
 from odqs.curiosity.store import read_labeller, read_labels
 from odqs.method.pairs import Pairing
-from odqs.recipe import Recipe
+from odqs.recipe import PairRules, Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_status
 from odqs.storage.shards import EPISODES, FAILURES
@@ -23,7 +24,9 @@ from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.reporting import Report
 from odqs_pipelines.results import advice
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit, audit_doubt
+from odqs_pipelines.results.remedies import remedies
 from odqs_pipelines.results.summary import Summary, Tally
+from odqs_pipelines.results.verdict import verdict
 
 # A filter that takes an episode and its rows, and gives the rows to write.
 Screen: TypeAlias = Callable[[Episode, Iterable[NamedRow]], Iterable[NamedRow]]
@@ -47,10 +50,10 @@ def stream(
         if exclusion.covers(episode):
             tally.add(as_skipped(episode))
             continue
-        pairs = tally.add(episode)
-        report.add(episode, pairs)
+        compared = tally.add(episode)
+        report.add(episode, compared)
         split = split_of(episode.family, recipe.splits)
-        labelled = with_labels(episode, rows.of(episode, pairs), labels, pairing)
+        labelled = with_labels(episode, rows.of(episode, compared.pairs), labels, pairing)
         for config, row in screen(episode, labelled):
             writer.add(config, split, row)
 
@@ -62,19 +65,28 @@ def stream(
     summary.seconds, summary.usd, summary.rows = status.seconds, status.usd, writer.rows
     summary.projection = advice.projection(summary, recipe)
     summary.quality = report.quality()
+    summary.remedies = remedies(
+        summary, recipe, _included(folder, recipe.pairs), partial(TypedPairing, labels=labels)
+    )
+    of_audit = attach_audit(folder, summary)
     summary.warnings = [
         *advice.warnings(summary, recipe, merged=is_merged(folder)),
         *exclusion.warnings(folder),
         *summary.quality.warnings,
+        *of_audit,
     ]
-    attach_audit(folder, summary)
+    summary.verdict = verdict(summary)
     return summary, report
 
 
 def answer_cutoff(folder: Folder, pairing: Pairing) -> float:
     """`pairs.max_answer_share` is of all pairs, so it takes a pass over the episodes of its own."""
-    exclusion = Exclusion(pairing.rules)
-    return pairing.cutoff_for(e for e in EPISODES.read(folder) if not exclusion.covers(e))
+    return pairing.cutoff_for(_included(folder, pairing.rules))
+
+
+def _included(folder: Folder, rules: PairRules) -> Iterator[Episode]:
+    exclusion = Exclusion(rules)
+    yield from (episode for episode in EPISODES.read(folder) if not exclusion.covers(episode))
 
 
 def with_labels(
@@ -96,21 +108,18 @@ def _asks_wanted_type(episode: Episode, row: Row, pairing: TypedPairing) -> bool
     return any(not pairing.unwanted(episode, candidate) for candidate in asking)
 
 
-def attach_audit(folder: Folder, summary: Summary) -> None:
-    """Add the stored audit to the summary, if it sampled these same pairs."""
-    if (content := folder.read(AUDIT_FILE)) is None:
-        return
+def attach_audit(folder: Folder, summary: Summary) -> list[str]:
+    """Add the stored audit to the summary, if it sampled these same pairs. Returns warnings."""
+    if not summary.pairs or (content := folder.read(AUDIT_FILE)) is None:
+        return []
     try:
         audit = Audit.model_validate_json(content)
     except ValidationError:
-        summary.warnings.append(f"{AUDIT_FILE} is damaged. Run `odqs audit` again.")
-        return
+        return [f"{AUDIT_FILE} is damaged. Run `odqs audit` again."]
     if (audit.pair_rules, audit.of_pairs) != (summary.pair_rules, summary.pairs):
-        summary.warnings.append(
+        return [
             "The audit is stale and is not shown: the pairs or their rules have changed since. "
             "Run `odqs audit` again."
-        )
-        return
+        ]
     summary.audit = audit
-    if doubt := audit_doubt(audit):
-        summary.warnings.append(doubt)
+    return [doubt] if (doubt := audit_doubt(audit)) else []

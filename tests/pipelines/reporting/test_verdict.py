@@ -1,0 +1,183 @@
+"""The verdict, and the advice that goes with it."""
+
+import json
+import re
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from odqs.core.records import Score, Usage
+from odqs.core.statistics import Estimate
+from odqs_pipelines import export
+from odqs_pipelines.results.quality import number
+from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.verdict import verdict
+from tests import exported
+from tests.jobs import ROOT
+from tests.pipelines.reporting.test_quality import (
+    candidate,
+    episode,
+    reported,
+    run_of,
+    sound,
+    turn,
+    wordy,
+)
+from tests.pipelines.reporting.test_report import audit_of, prose
+from tests.stage import simulated_run
+
+
+def rival(question, value, confidence):
+    return replace(candidate(question, value), score=Score(value, value, confidence=confidence))
+
+
+def leads(count, best=0.6, other=0.2, *, confidence=1.0, baseline=0.0, name="t"):
+    """Episodes of one comparison each."""
+    one = turn(baseline, candidate("Why?", best), rival("Who?", other, confidence))
+    return [episode(f"{name}{n}", one) for n in range(count)]
+
+
+def from_one_reply(episodes):
+    return [replace(one, usage={"reply": Usage(requests=1)}) for one in episodes]
+
+
+def summary_of(path, episodes, overrides=None):
+    return export(exported.run_of(path, episodes, overrides))
+
+
+def test_the_verdict_opens_the_page_the_terminal_and_the_summary(tmp_path, capsys):
+    said = str(summary_of(tmp_path, run_of(sound)).verdict)
+    assert said.startswith("Train on this data: its 200 pairs")
+    assert said.endswith("They have not been audited.")
+    assert prose((tmp_path / "report.html").read_text().partition("<body>")[2]).startswith(said)
+    assert json.loads((tmp_path / "summary.json").read_text())["verdict"]["answer"] == "train"
+    for name in ("export", "report"):
+        assert exported.command(capsys, name, tmp_path)[1].startswith(f"Verdict    {said[:40]}")
+
+
+def test_a_summary_from_before_verdicts_opens():
+    stored = (ROOT / "tests/fixtures/format-1/run/summary.json").read_text()
+    assert Summary.model_validate_json(stored).verdict is None
+
+
+@pytest.mark.parametrize(
+    ("episodes", "answer", "why"),
+    [
+        (leads(5, other=0.6), "do_not_train", "it has no pairs."),
+        (leads(19, confidence=0.53), "do_not_train", "19 of 19 pairs are near chance."),
+        (leads(5), "check", "it has only 5 pairs. Play more tasks."),
+        (run_of(sound) + leads(30, confidence=0.6, name="u"), "check", "30 of 230 pairs are near"),
+        (from_one_reply(run_of(sound)), "check", "200 of 200 pairs may rest on one lucky reply"),
+        (run_of(wordy), "check", "signs of bad data (chosen is longer than rejected)"),
+    ],
+)
+def test_the_verdict_names_what_is_wrong(episodes, answer, why):
+    found = verdict(reported(episodes, {"pairs.min_confidence": 0.5})[1])
+    assert found.answer == answer
+    assert why in found.why
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "answer"),
+    [
+        (0.95, 0.9, 0.98, "train"),
+        (0.7, 0.6, 0.8, "check"),
+        (0.9, 0.45, 0.99, "check"),
+        (0.52, 0.45, 0.6, "do_not_train"),
+    ],
+)
+def test_an_audit_decides_for_pairs_from_one_reply(value, low, high, answer):
+    summary = reported(from_one_reply(run_of(sound)))[1]
+    summary.audit = audit_of(200, Estimate(value=value, low=low, high=high))
+    assert verdict(summary).answer == answer
+
+
+def test_a_run_of_sft_rows_alone_is_not_ruled_out(tmp_path):
+    single = [episode("t", turn(0, candidate("Why?", 0.9)))]
+    found = summary_of(tmp_path, single, {"ask.candidates": 1, "pairs.sft_min_score": 0.5}).verdict
+    assert (found.answer, "1 sft row and no pairs" in found.why) == ("check", True)
+
+
+def test_a_few_sure_leads_among_many_are_put_down_to_luck(tmp_path):
+    episodes = leads(3, confidence=0.96) + leads(60, confidence=0.55, name="u")
+    why = summary_of(tmp_path, episodes).verdict.why
+    assert "3 of 63 leads passed" in why
+    assert "more tasks" not in why
+
+
+def test_equally_good_questions_get_no_looser_rule_and_a_warning_under_one(tmp_path):
+    keys = {"score.method": "adaptive", "reply.samples": 1, "pairs.must_beat_baseline": False}
+    run = simulated_run(tmp_path, keys, tasks=12, spread=0, level=-3, level_sd=0)
+    strict = export(run, overrides={"pairs.min_confidence": 0.99})
+    assert (strict.pairs, strict.remedies) == (0, [])
+    assert "min_confidence" not in strict.warnings[0]
+
+    loose = export(run, overrides={"pairs.min_confidence": 0.5})
+    assert loose.verdict.answer == "do_not_train"
+    assert loose.warnings[0].startswith(f"Near chance: {loose.near_chance_pairs} of {loose.pairs}")
+
+
+@pytest.mark.parametrize(
+    ("episodes", "overrides", "options"),
+    [
+        (leads(9, confidence=0.92), {}, "--set pairs.min_confidence=0.9"),
+        (leads(9, confidence=0.85), {}, "--set pairs.min_confidence=0.8"),
+        (leads(9, other=0.58), {}, "--set pairs.min_margin=0.01"),
+        (leads(9, baseline=0.7), {}, "--set pairs.must_beat_baseline=false"),
+        (leads(9, 0.99, 0.7), {"pairs.k": 5}, "--set pairs.k=1"),
+        (
+            leads(9, other=0.58, confidence=0.85),
+            {},
+            "--set pairs.min_margin=0.001 --set pairs.min_confidence=0.8",
+        ),
+    ],
+)
+def test_a_remedy_brings_the_pairs_that_it_promises(tmp_path, capsys, episodes, overrides, options):
+    advice = summary_of(tmp_path, episodes, overrides).warnings[0]
+    assert re.findall(r"with (--set pairs.*?) to add (\d+)", advice)[0] == (options, "9")
+    assert exported.command(capsys, "export", tmp_path, *shlex.split(options))[0] == 0
+    assert len(exported.rows_of(tmp_path, "dpo")) == 9
+
+
+@pytest.mark.parametrize(
+    ("episodes", "advice"),
+    [
+        (leads(9, confidence=0.54), "about equally good"),
+        (leads(9, other=0.58, confidence=0.54), "about equally good"),
+        (leads(9, baseline=0.7, confidence=0.54), "stronger teacher"),
+        (leads(9, 0.0, 0.0), "within reach"),
+        (leads(9, 1.0, 1.0), "harder tasks"),
+    ],
+)
+def test_no_rule_is_offered_that_would_bring_noise_or_nothing(tmp_path, episodes, advice):
+    warnings = summary_of(tmp_path, episodes).warnings
+    assert advice in warnings[0]
+    assert not re.search(r"--set|score\.samples", str(warnings))
+
+
+def test_pairs_near_chance_among_good_ones_can_be_left_out_or_weighed(tmp_path):
+    episodes = leads(5) + leads(2, confidence=0.6, name="u")
+    (warning,) = summary_of(tmp_path, episodes, {"pairs.min_confidence": 0}).warnings
+    assert re.search("2 of 7 pairs.*min_confidence=0.7.*weigh_by=confidence", warning)
+    assert export(tmp_path, overrides={"pairs.min_confidence": 0.7}).warnings == []
+
+
+@pytest.mark.parametrize(("temperature", "named"), [(0, True), (0.8, False)])
+def test_pairs_from_one_reply_get_one_warning_with_the_remedy(tmp_path, temperature, named):
+    keys = {"reply.samples": 1, "reply.temperature": temperature}
+    (warning,) = summary_of(tmp_path, from_one_reply(leads(3)), keys).warnings
+    assert re.search("3 of 3 pairs.*reply.samples=auto", warning)
+    assert ("reply.temperature" in warning) == named
+
+
+@pytest.mark.parametrize(
+    ("unit", "values", "shown"),
+    [
+        ("share", (0, 1e-5, 0.004, 0.5, 0.995, 0.99996, 1), "0% <0.1% 0.4% 50% 99.5% >99.9% 100%"),
+        ("score", (0, 1e-5, 0.004, 0.996, 1 - 1e-16, 12), "0.00 <0.001 0.004 0.996 1.00 12.00"),
+        ("change", (-0.004, -1e-9, 0.25), "-0.004 +0.00 +0.25"),
+    ],
+)
+def test_only_none_reads_as_none_and_only_all_as_all(unit, values, shown):
+    assert [number(value, unit) for value in values] == shown.split()
