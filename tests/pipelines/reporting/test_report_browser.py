@@ -2,21 +2,36 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 
-from odqs.core.records import Exchange, Flag
-from tests.pipelines.reporting.test_quality import candidate, episode, turn
-from tests.pipelines.reporting.test_report import page_of
+from odqs.core.records import Exchange, Flag, Reply, Score, Usage
+from odqs.core.statistics import Estimate
+from odqs.curiosity.taxonomy import CURIOSITY, GROUPS, QUESTION_TYPES
+from odqs_pipelines.results.quality import Curiosity, OfType, TypesAtTurn
+from tests.pipelines.reporting.test_quality import (
+    candidate,
+    episode,
+    quality_of,
+    run_of,
+    sound,
+    turn,
+)
+from tests.pipelines.reporting.test_report import audit_of, page_of
+from tests.pipelines.reporting.test_verdict import from_one_reply, leads, rival
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe"
+    "--disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe "
+    # Back then loads the page afresh, as it does once a browser has let go of it.
+    "--disable-back-forward-cache"
 )
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 
@@ -71,6 +86,24 @@ class Tab:
         self.run("document.getElementById('search').focus(); document.activeElement.select()")
         self.call("Input.insertText", text=phrase)
 
+    def press_enter(self):
+        key = {"key": "Enter", "windowsVirtualKeyCode": 13}
+        self.call("Input.dispatchKeyEvent", type="keyDown", text="\r", **key)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **key)
+
+    def back(self):
+        history = self.call("Page.getNavigationHistory")
+        self.events.clear()
+        entry = history["entries"][history["currentIndex"] - 1]
+        self.call("Page.navigateToHistoryEntry", entryId=entry["id"])
+        while not self.heard("Page.loadEventFired"):
+            self.receive()
+        self.run("new Promise((done) => setTimeout(done, 300))")
+
+    def resize(self, width, height=800):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+
     def choose(self, control, value):
         self.run(
             f"{{const menu = document.getElementById({control!r}); menu.value = {value!r};"
@@ -99,10 +132,12 @@ def tab(tmp_path_factory):
 
 @pytest.fixture
 def show(tab, tmp_path):
-    def show(episodes):
-        (path := tmp_path / "report.html").write_text(page_of(episodes), encoding="utf-8")
+    def show(episodes, overrides=None, **counts):
+        page = page_of(episodes, overrides, **counts)
+        (path := tmp_path / "report.html").write_text(page, encoding="utf-8")
         tab.open(path)
 
+    tab.resize(1200)
     return show
 
 
@@ -201,3 +236,195 @@ def test_policy_stops_any_other_script(tab, show):
     show(three_episodes())
     tab.run("document.body.append(make('script', '', 'window.ran = 1'))")
     assert tab.run("window.ran") is None
+
+
+def test_the_verdict_is_the_first_line(tab, show):
+    show(leads(19, confidence=0.53), {"pairs.min_confidence": 0.5})
+    first = tab.run("document.body.innerText").splitlines()[0]
+    assert first == "Do not train on this data: 19 of 19 pairs are near chance."
+
+
+def test_every_candidate_and_turn_says_why_it_is_in_a_pair_or_not(tab, show):
+    mixed = turn(
+        0.1,
+        rival("Close?", 0.8004, 0.99),
+        rival("Unsure?", 0.5, 0.9496),
+        rival("Both?", 0.85, 0.6),
+        rival("Worse?", 0.2, 0.995),
+        candidate("Best?", 0.9),
+        candidate("Same?", 0.9),
+        replace(candidate("Peer?", 0.1), origin="peer"),
+        candidate("Again?", flags=(Flag.DUPLICATE,)),
+    )
+    no_gain = turn(0.9, candidate("Why?", 0.6), rival("Who?", 0.1, 0.99))
+    show([episode("t", mixed, no_gain, turn(0, candidate("Alone?", 0.5)))])
+    assert list(zip(tab.texts(".question"), tab.texts(".why"), strict=True)) == [
+        ("Best?", "The turn's best, chosen in 1 pair."),
+        ("Same?", "No pair: it has the same score as the best."),
+        (
+            "Both?",
+            "No pair: it trails by 0.05, and a pair needs 0.1; "
+            "it is 60% sure that it trails, and a pair needs 95%.",
+        ),
+        ("Close?", "No pair: it trails by 0.0996, and a pair needs 0.1."),
+        ("Unsure?", "No pair: it is 94.96% sure that it trails, and a pair needs 95%."),
+        ("Worse?", "Trails the best by 0.70. The order is 99.5% sure."),
+        ("Peer?", "No pair: a peer's question is never the rejected side."),
+        ("Again?", "No pair: dropped before scoring (duplicate)."),
+        ("Why?", "No pair: the turn's best, but no lead of its passed the rules."),
+        ("Who?", "No pair: the best does not beat the baseline."),
+        ("Alone?", "No pair: the turn's best, but it has no rival."),
+    ]
+    assert [text.partition(" · ")[2] for text in tab.texts(".turn h3")] == [
+        "1 pair. Not paired: margin too small (2), could be luck (1), the same score (1).",
+        "No pair: no gain on the baseline (1).",
+        "No pair: fewer than two candidates were scored.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rules", "why"),
+    [
+        ({"pairs.max_per_task": 1}, "over pairs.max_per_task"),
+        ({"pairs.rule": "best_vs_worst"}, "pairs.rule compares the best with the worst alone"),
+    ],
+)
+def test_a_sure_lead_that_a_rule_leaves_out_names_the_rule(tab, show, rules, why):
+    three = turn(0, candidate("Why?", 0.9), candidate("Who?", 0.5), candidate("When?", 0.1))
+    show([episode("t", three)], rules)
+    assert tab.texts(".why")[1] == f"No pair: {why}."
+
+
+def test_the_best_stands_first_and_a_random_follow_says_so(tab, show):
+    luckier = turn(0, candidate("Lucky?", 0.9), candidate("Steady?", 0.8))
+    show([episode("t", replace(luckier, best=1))], {"dialogue.explore": 0.5})
+    assert tab.texts(".question") == ["Steady?", "Lucky?"]
+    assert tab.texts(".tags") == ["", "followed at random"]
+    assert "was measured lower" in tab.texts(".why")[1]
+    assert "went on from the followed candidate" in tab.texts("#terms")[0]
+
+
+def test_several_replies_fold_behind_the_typical_one_with_their_scores(tab, show):
+    texts, values = ("Typical.", "<b>Lucky.", "Typical.", "Poor."), (0.5, 0.9, 0.5, 0.1)
+    replies = (Reply("It is 18.", leak="states it", scored=False), *map(Reply, texts))
+    score = Score(0.5, 0.5, by_reply=tuple(Score(value, value) for value in values))
+    show([episode("t", turn(0, replace(candidate("Why?"), replies=replies, score=score)))])
+    assert tab.texts(".candidate > .caption") == ["Typical reply: 0.50 \u00d72"]
+    assert tab.texts(".others summary") == ["Other replies: 0.90, 0.10, leak"]
+    assert tab.texts(".reply") == ["Typical.", "<b>Lucky.", "Poor.", "It is 18."]
+    assert not tab.run("document.querySelector('.others').open")
+    tab.search("poor")
+    assert tab.run("document.querySelector('.others').open")
+
+
+def test_pairs_from_one_reply_are_marked_and_can_be_listed(tab, show):
+    show(leads(2) + from_one_reply(leads(1, name="single")))
+    tab.choose("flag", "one reply")
+    assert tab.texts(".id") == ["single0"]
+    assert tab.texts(".rejected .tag") == ["rejected", "one reply"]
+
+
+def test_exact_matches_come_first(tab, show):
+    alone = turn(0, candidate("Why?", 0.5))
+    longer = [replace(e, task={"question": "Puzzle 170."}) for e in leads(9, name="t17")]
+    show([*longer, episode("t17", alone), episode("other", alone, question="Puzzle 17, or t17.")])
+    tab.search("T17")
+    assert (tab.texts("[open] .id"), tab.texts(".id")[1]) == (["t17"], "other")
+    tab.search("puzzle 17")
+    assert (tab.texts("[open] .id"), tab.texts("#found")) == (["other"], ["10 of 11"])
+    tab.search("puzzle 1")
+    assert tab.texts("#found") == ["10 of 11, none exact"]
+
+
+def test_the_list_keeps_to_the_filters_after_back(tab, show, tmp_path):
+    show(three_episodes())
+    tab.search("six")
+    tab.click("#paired")
+    (elsewhere := tmp_path / "elsewhere.html").write_text("Elsewhere")
+    tab.open(elsewhere)
+    tab.back()
+    assert tab.run("[byId('search').value, byId('paired').checked]") == ["six", True]
+    assert tab.texts(".id") == ["pears"]
+
+
+def test_show_more_hands_the_focus_to_the_first_episode_that_it_adds(tab, show):
+    show(leads(45))
+    for first in (20, 40):
+        tab.run("byId('more').focus()")
+        tab.press_enter()
+        assert tab.run(f"document.activeElement === byId('list').children[{first}].firstChild")
+
+
+def many_types():
+    wide, words = (
+        Estimate(value=-0.004, low=-0.25, high=0.9996),
+        Estimate(value=123, low=99, high=150),
+    )
+    share = Estimate(value=0.995, low=0.004, high=0.9996)
+    row = OfType(questions=123_456, tasks=99, share=share, gain=wide, richness=words)
+    counts = {
+        "groups": dict.fromkeys(GROUPS, 9),
+        "question_types": dict.fromkeys(QUESTION_TYPES, 9),
+    }
+    return Curiosity(
+        judge="judge",
+        usd=0,
+        questions=123_456,
+        tasks=99,
+        unlabelled=0,
+        curiosity=dict.fromkeys((*GROUPS, *CURIOSITY), row),
+        question_types=dict.fromkeys(QUESTION_TYPES, row),
+        turns=[
+            TypesAtTurn(turn=n, tasks=99, curious=share, advanced=share, **counts)
+            for n in range(1, 20)
+        ],
+    )
+
+
+def overlap(one, other):
+    sides = (("left", "right"), ("top", "bottom"))
+    return all(one[low] < other[high] and other[low] < one[high] for low, high in sides)
+
+
+@pytest.mark.parametrize("width", [360, 720, 910])
+def test_nothing_is_cut_off_and_labels_can_be_read(tab, show, width):
+    used = Usage(9, 123_456_789, 1_000, 9_999, seconds=99_999, usd=1234.5)
+    long = [replace(episode(f"t{n}", *sound(n) * 10), usage={"reply": used}) for n in range(12)]
+    keys = {"teacher.prices": {"input": 1, "output": 2}, "dialogue.turns": 20}
+    quality = quality_of(long, keys).model_copy(update={"curiosity": many_types()})
+    show(long, keys, quality=quality, audit=audit_of(240, Estimate(value=0.7, low=0.6, high=0.9)))
+    tab.resize(width)
+    tab.run("document.querySelectorAll('details').forEach(n => n.open = true)")
+
+    boxes = "[...document.querySelectorAll('html, section, figure, .tiles div, .candidate')]"
+    assert tab.run(f"{boxes}.filter(n => n.scrollWidth > n.clientWidth).map(n => n.id)") == []
+    plots = tab.run(
+        "[...document.querySelectorAll('.plot')].map(plot => [...plot.querySelectorAll('text')]"
+        ".map(n => n.getBoundingClientRect().toJSON()))"
+    )
+    assert len(plots) == 4
+    for labels in plots:
+        assert all(a["height"] >= 11 and 0 <= a["left"] < a["right"] <= width for a in labels)
+        assert not any(overlap(a, b) for a, b in combinations(labels, 2))
+
+
+def test_a_share_short_of_all_is_not_shown_as_all(tab, show):
+    audit = audit_of(1, Estimate(value=0.995, low=0.97, high=0.9999))
+    show(leads(1, 0.998, 0.002, confidence=0.9995), audit=audit)
+    assert "99.5% (97% to >99.9%)" in tab.texts(".tiles dd")
+    assert tab.texts(".score b") == ["0.998", "0.002"]
+    assert "100%" not in str(tab.texts("header, .episode"))
+
+
+def test_with_no_pairs_no_audit_is_suggested(tab, show):
+    show(leads(3, other=0.6))
+    assert not re.search("odqs audit|not audited", tab.run("document.body.innerText"))
+
+
+def test_a_sign_with_nothing_to_count_gives_the_cause(tab, show):
+    show([replace(one, method="adaptive") for one in run_of(sound, 12)])
+    assert tab.texts("#sign-decay .tag") == ["not measured"]
+    assert "12 episodes with adaptive scores" in tab.texts("#sign-decay")[0]
+    show(leads(12))
+    assert "No episode has two scored turns" in tab.texts("#sign-decay")[0]
+    assert "No episode has a second turn" in tab.texts("#sign-repeats")[0]
