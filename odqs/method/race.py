@@ -111,11 +111,18 @@ class _Race:
         if self._recipe.score.measure == LIKELIHOOD:
             scale = stretched([rate for e in entrants for (rate,) in e.grades.values()])
 
+        dearest = max(self._agents.cost(entrant.candidate) for entrant in entrants)
+
         def question(entrant: _Entrant) -> Question:
-            cost, times = self._agents.cost(entrant.candidate), Counter(entrant.exchanges)
+            times = Counter(entrant.exchanges)
             scores = {exchange: self._after(entrant, exchange) for exchange in times}
-            replies = [Seen(scale.to(s.rate), s.samples, times[e]) for e, s in scores.items()]
-            return Question(replies, cost * scale.slope, fixed=entrant.candidate.answers)
+            replies = [
+                Seen(e.reply if e else "", scale.to(s.rate), s.samples, times[e])
+                for e, s in scores.items()
+            ]
+            saved = dearest - self._agents.cost(entrant.candidate)
+            cost = -scale.rise(fmean(score.rate for score in scores.values()), saved)
+            return Question(replies, cost, fixed=entrant.candidate.answers)
 
         return ReplyPosterior(list(map(question, entrants))), scale
 

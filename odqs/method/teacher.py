@@ -12,6 +12,7 @@ from odqs.method.facts import Fact
 from odqs.method.matcher import Match, Matcher
 from odqs.method.questions import lists_several
 from odqs.recipe import Recipe
+from odqs.recipe.keys import AUTO
 from odqs.tasks import Task
 
 
@@ -45,6 +46,9 @@ class Teacher:
         prompt = self._environment.solve_prompt(context.task)
         room = max(self._recipe.reply.max_tokens, self._recipe.attempt.max_tokens)
         solutions = replace(self._replies, name="solve")
+        if self._recipe.reply.samples == AUTO:  # the temperature is there for racing
+            greedy = self._recipe.reply.model_copy(update={"temperature": 0.0})
+            solutions = replace(solutions, step=greedy)
         (solution,) = await solutions.sample(context, prompt, 1, (), max_tokens=room)
         return await self._environment.grade(context.task, solution.text) == 1
 

@@ -473,7 +473,7 @@ class Recipe(Models):
         if self.stop.usd and self.student.prices and self.score.server_logprobs:
             raise ValueError(
                 "score.server_logprobs: an exact score takes any number of requests, "
-                "so stop.usd cannot reserve their cost. Remove one of the two"
+                "so stop.usd cannot reserve their cost. Set it to false"
             )
         if (after := self.dialogue.assess_after) is not None and after >= self.dialogue.turns:
             raise ValueError(

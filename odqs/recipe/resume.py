@@ -17,6 +17,7 @@ Settings = TypeVar("Settings", bound=Models)
 _FREE = [
     *(f"tasks.{key}" for key in ("source", "limit", "shuffle", "plays", "columns*", "license")),
     *("pairs.*", "splits.*", "stop.*", "cluster.*", "publish.*", "train.*", "prepare.*"),
+    "score.server_logprobs",  # each episode records the method that scored it
 ]
 _FREE_IN_A_ROLE = [
     *("replicas", "concurrency", "resources*", "timeout_seconds"),

@@ -5,10 +5,13 @@ scatter around the turn's level, and a question's replies scatter around the que
 spread is known, so a gap between two questions is weighed against the gaps between replies to one.
 
 A teacher may also repeat itself. A question's replies are taken to come from a Dirichlet process,
-so the more of them are identical, the more the ones that were seen stand for all the others.
+so the more of them are identical, the more the ones that were seen stand for all the others. Where
+several questions get the same texts, it may be drawing stock replies whatever is asked.
 """
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cache
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -20,26 +23,41 @@ from odqs.scoring.posterior import Array, Count, belief_of
 
 _LEVEL_SD = 4.0
 _SPREADS = np.array([0, 0.5, 1, 1.5, 2, 3, 4.5, 7])
+_LOG_SPREAD_PRIOR = np.log([1, 1, 2, 2, 2, 2, 1, 1])
 # The process's concentration, from a teacher who always repeats itself to one who never does.
 _VARIETIES = np.array([1e-9, 0.25, 1, 4, 16, 1e9])
-_VARIETY_PRIOR = np.array([2, 1, 1, 1, 1, 4])
+_LOG_VARIETY_PRIOR = np.log([0.2, 0.1, 0.1, 0.1, 0.1, 0.4])
+# The prior odds of a teacher who gives every question the same stock of replies.
+_STOCK_ODDS = 0.25
 _STEP = 0.5
 # An exact rate weighs as much as this many attempts.
 _EXACT = 1000
 _DRAWS = 1000
 # Two rates that differ by less are the same, and a lead below the second is not worth a round.
 _TIE, _SLIGHT = 1e-4, 0.01
-# A comparison gets rounds until it has the first confidence, while its chance to be settled within
-# the budget is the second or more. Two or three replies often agree by luck, so it goes on for
-# longer where they differ than where only the attempts are in doubt.
-_WITH_LUCK, _WITHOUT = (0.98, 0.1), (SETTLED, 0.3)
 # The teacher counts as steady once a further reply is this unlikely to be a new one.
 _STEADY = 0.1
+
+
+class _Stopping(NamedTuple):
+    """A comparison goes on until it has `confidence`, while it has a `chance` to be settled.
+
+    It is not settled before each side has so many `replies`.
+    """
+
+    confidence: float
+    chance: float
+    replies: int
+
+
+# Two or three replies often agree by luck, so a comparison goes on for longer where they differ.
+_VARIED_REPLIES, _STEADY_REPLIES = _Stopping(0.99, 0.05, 3), _Stopping(SETTLED, 0.3, 1)
 
 
 class Seen(NamedTuple):
     """A reply that came `times` times. `samples` is None if its rate is exact."""
 
+    text: str
     rate: float
     samples: int | None
     times: int = 1
@@ -51,6 +69,10 @@ class Question(NamedTuple):
     replies: Sequence[Seen]
     cost: float = 0.0
     fixed: bool = False
+
+    @property
+    def came(self) -> int:
+        return sum(seen.times for seen in self.replies)
 
 
 class _Grid(NamedTuple):
@@ -80,7 +102,11 @@ def _grid() -> _Grid:
 
 
 class ReplyPosterior:
-    """Draws of each question's mean rate. The same replies give the same draws."""
+    """Draws of each question's mean rate. The same replies give the same draws.
+
+    A draw first picks the turn's level and its two spreads, then each question's centre, and then
+    the weights and rates of that question's replies, seen and unseen.
+    """
 
     def __init__(self, questions: Sequence[Question]) -> None:
         self._questions, self._random = questions, np.random.default_rng(0)
@@ -90,17 +116,22 @@ class ReplyPosterior:
         evidence = np.exp(logs - logs.max(axis=(1, 2), keepdims=True))
         # [question's spread, level, reply's spread]
         joint = np.log(np.tensordot(grid.questions, evidence, (2, 2)) + 1e-300).sum(axis=2)
-        joint += np.log(grid.levels)[:, None]
+        joint += np.log(grid.levels)[:, None] + _LOG_SPREAD_PRIOR[:, None, None] + _LOG_SPREAD_PRIOR
         among, level, self._within = np.unravel_index(self._choose(joint), joint.shape)
         self._variety = _VARIETIES[self._choose(_log_varieties(questions))]
 
         scatter = grid.questions[among, level]
         self._centres = [self._choose_each(scatter * own[self._within]) for own in evidence]
-        self._mixtures = list(map(self._mixture, questions, fits, self._centres))
+        self._rounding = list(map(self._lost_to_the_grid, questions, fits))
+        self._mixtures = list(map(self._mixture, questions, fits, self._centres, self._rounding))
         self._means = np.array([(weights * rates).sum(axis=1) for weights, rates in self._mixtures])
-        self._means -= np.array([[question.cost] for question in questions])
         # Questions that differ, but by less than a step of the grid, are in either order.
         self._means += (among > 0) * self._random.normal(0, 10 * _TIE, self._means.shape)
+        self._stock = _chance_of_stock(questions)
+        if replied := [i for i, question in enumerate(questions) if not question.fixed]:
+            alike = self._means[replied, : round(self._stock * _DRAWS)]
+            self._means[replied, : alike.shape[1]] = alike.mean(axis=0)
+        self._means -= np.array([[question.cost] for question in questions])
 
     @property
     def leader(self) -> int:
@@ -118,19 +149,26 @@ class ReplyPosterior:
         leads = (self._means[best] - self._means).mean(axis=1)
         for i, confidence in enumerate(self.beats(best)):
             known = (spent[best] + spent[i]) / 2
-            sure, hope = _WITHOUT if self.is_steady(best) and self.is_steady(i) else _WITH_LUCK
-            if confidence >= sure or leads[i] < _SLIGHT or known >= 1:
+            rule = (
+                _STEADY_REPLIES if self.is_steady(best) and self.is_steady(i) else _VARIED_REPLIES
+            )
+            sides = [self._questions[side] for side in (best, i)]
+            is_early = any(not q.fixed and q.came < rule.replies for q in sides)
+            if (confidence >= rule.confidence and not is_early) or leads[i] < _SLIGHT or known >= 1:
                 continue
             # The predictive power of a sequential trial, with `known` as its information fraction.
             short = normal.inv_cdf(confidence) - normal.inv_cdf(SETTLED) * known**0.5
-            if normal.cdf(short / (1 - known) ** 0.5) >= hope:
+            if normal.cdf(short / (1 - known) ** 0.5) >= rule.chance:
                 wanted |= {best, i}
         return sorted(i for i in wanted if spent[i] < 1)
 
     def is_steady(self, question: int) -> bool:
         """Whether a further reply would most likely repeat one that was seen."""
         weights, _ = self._mixtures[question]
-        return bool(weights[:, -1].mean() < _STEADY)
+        may_be_stock = self._stock > 1 - _VARIED_REPLIES.confidence
+        return self._questions[question].fixed or (
+            not may_be_stock and bool(weights[:, -1].mean() < _STEADY)
+        )
 
     def typical(self, question: int) -> int:
         """The reply of the median rate, or the lower of the two in the middle."""
@@ -147,10 +185,22 @@ class ReplyPosterior:
         # Every question gets the same luck here, so that little of it is left in a margin.
         luck = np.random.default_rng(1).normal(size=(_DRAWS, 4)) * _SPREADS[self._within, None]
         unseen = _rate(_grid().centres[self._centres[question], None] + np.hstack([luck, -luck]))
+        unseen = np.clip(unseen + self._rounding[question], 0, 1)
         shares = weights[:, -1:].repeat(unseen.shape[1], axis=1) / unseen.shape[1]
         return belief_of(np.hstack([rates[:, :-1], unseen]), np.hstack([weights[:, :-1], shares]))
 
-    def _mixture(self, question: Question, fits: Array, centre: Any) -> tuple[Array, Array]:
+    def _lost_to_the_grid(self, question: Question, fits: Array) -> Array:
+        """By draw, how far the exact rates lie from their cells. Some of that may be luck."""
+        if not (exact := [j for j, seen in enumerate(question.replies) if seen.samples is None]):
+            return np.zeros((_DRAWS, 1))
+        grid, seen = _grid(), np.array([question.replies[j].rate for j in exact])
+        cells = grid.rates[fits[:, exact].argmax(axis=0)]
+        luck = _STEP / 2 * np.mean(seen * (1 - seen)) / len(exact) ** 0.5
+        return self._random.normal(np.mean(seen - cells), luck, (_DRAWS, 1))
+
+    def _mixture(
+        self, question: Question, fits: Array, centre: Any, rounding: Array
+    ) -> tuple[Array, Array]:
         """By draw, the weight and rate of each reply, and last those of all the unseen ones."""
         grid, variety = _grid(), _VARIETIES[0] if question.fixed else self._variety
         scatter = grid.replies[self._within, centre]
@@ -161,6 +211,7 @@ class ReplyPosterior:
         variance[:, -1] /= 1 + variety
         size = np.maximum(mean * (1 - mean) / (variance + 1e-15) - 1, 0.01)
         rates = self._random.beta(mean * size, (1 - mean) * size)
+        rates[:, -1:] = np.clip(rates[:, -1:] + rounding, 0, 1)
         shapes = np.empty_like(rates)
         shapes[:, -1] = variety
         for j, seen in enumerate(question.replies):
@@ -188,13 +239,29 @@ def _likelihoods(replies: Sequence[Seen]) -> Array:
 
 
 def _log_varieties(questions: Sequence[Question]) -> Array:
-    """Ewens' formula, for the pattern of repeats."""
-    logs = np.log(_VARIETY_PRIOR)
-    for question in (question for question in questions if not question.fixed):
-        came = np.arange(sum(seen.times for seen in question.replies))
-        logs += len(question.replies) * np.log(_VARIETIES)
-        logs -= np.log(_VARIETIES[:, None] + came).sum(axis=1)
-    return np.asarray(logs)
+    """By variety: its prior, and the chance of each question's repeats."""
+    repeats = ([seen.times for seen in q.replies] for q in questions if not q.fixed)
+    return np.asarray(_LOG_VARIETY_PRIOR + sum(map(_ewens, repeats)))
+
+
+def _chance_of_stock(questions: Sequence[Question]) -> float:
+    """Whether all replies come from one process, against one for each question."""
+    seen = [reply for question in questions if not question.fixed for reply in question.replies]
+    came = Counter(reply.text for reply in seen for _ in range(reply.times))
+    shared = Counter(reply.text for reply in seen)
+    if len(shared) == len(seen):
+        return 0.0
+    total = np.logaddexp.reduce
+    stock = total(_LOG_VARIETY_PRIOR + _ewens(came.values())) + math.log(_STOCK_ODDS)
+    own = total(_LOG_VARIETY_PRIOR + _ewens(shared.values())) + total(_log_varieties(questions))
+    return float(np.exp(stock - np.logaddexp(stock, own)))
+
+
+def _ewens(repeats: Iterable[int]) -> Array:
+    """By variety, the log of the chance that texts come so many times each."""
+    counts = list(repeats)
+    logs = len(counts) * np.log(_VARIETIES) + sum(map(math.lgamma, counts))
+    return np.asarray(logs - np.log(_VARIETIES[:, None] + np.arange(sum(counts))).sum(axis=1))
 
 
 def _rate(logits: Array) -> Array:

@@ -28,11 +28,9 @@ class Scale(NamedTuple):
     def back(self, rate: float) -> float:
         return _expit(_logit(rate) / self.factor + self.centre)
 
-    @property
-    def slope(self) -> float:
-        """What a small difference near the centre is multiplied by."""
-        middle = _expit(self.centre)
-        return self.factor / (4 * middle * (1 - middle))
+    def rise(self, value: float, step: float) -> float:
+        """What a step up from that value comes to. Any part of it above 1 counts as it is."""
+        return self.to(value + step) - self.to(value) + max(0.0, value + step - 1)
 
 
 def stretched(values: Sequence[float]) -> Scale:

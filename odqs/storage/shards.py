@@ -95,6 +95,7 @@ _EPISODE = {
     "facts": INT,
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
+_REDO = "run again to redo its tasks"
 
 
 class Shards(Generic[Record]):
@@ -124,13 +125,23 @@ class Shards(Generic[Record]):
                     seen.add(key)
                     yield record
 
+    def first_format(self, folder: Folder) -> int:
+        """The format that the folder was begun in."""
+        for name in folder.names(self.name, ".parquet"):
+            with open_shard(folder, name, _REDO) as shard:
+                return _format_of(shard)
+        return FORMAT_VERSION
+
     def _of_shard(self, folder: Folder, name: str) -> Iterator[Record]:
-        with open_shard(folder, name, "run again to redo its tasks") as shard:
-            metadata = shard.schema_arrow.metadata or {}
-            if (version := int(metadata.get(b"format_version", FORMAT_VERSION))) > FORMAT_VERSION:
+        with open_shard(folder, name, _REDO) as shard:
+            if (version := _format_of(shard)) > FORMAT_VERSION:
                 raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
             for batch in shard.iter_batches(batch_size=64, use_threads=False):
                 yield from self._records.validate_python(batch.to_pylist(maps_as_pydicts="strict"))
+
+
+def _format_of(shard: pq.ParquetFile) -> int:
+    return int((shard.schema_arrow.metadata or {}).get(b"format_version", FORMAT_VERSION))
 
 
 def new_shard_stem() -> str:

@@ -1,7 +1,9 @@
 """Questions raced over the replies of a teacher who writes freely."""
 
 import itertools
+import random
 from collections import Counter
+from statistics import fmean
 
 import pytest
 
@@ -9,6 +11,9 @@ from benchmarks.trust import ADAPTIVE, ONE_REPLY, PAPER, simulate, wrong
 from odqs import InputError
 from odqs.core.records import Flag
 from odqs.method.bounds import most_usage
+from odqs.method.context import EpisodeContext
+from odqs.scoring.replies import Question, ReplyPosterior, Seen
+from odqs.scoring.scales import Scale
 from odqs_pipelines import export
 from tests.exported import rows_of
 from tests.method.test_episode import DULL, GOOD, HINT, ODD, last, pairs_of, play, student, teacher
@@ -54,13 +59,43 @@ async def test_question_whose_replies_all_help_is_chosen_with_less_than_certaint
     assert all(0.5 < p.expected_margin < p.score_chosen - p.score_rejected + 0.02 for p in pairs)
 
 
-async def test_steady_teacher_is_asked_twice_and_each_reply_is_scored_once():
+@pytest.mark.parametrize(("own", "asked"), [({ODD: "Who knows."}, 2), ({}, 3)])
+async def test_steady_teacher_is_asked_twice_or_for_a_shared_text_thrice(own, asked):
     asking = student(DULL, GOOD, ODD)
-    episode = await play(asking, teacher(), {"score.method": "exact"})
+    episode = await play(asking, teacher(own), {"score.method": "exact"})
 
     assert len(pairs_of(episode)) == 2
-    assert max(len(candidate.replies) for candidate in episode.turns[0].candidates) == 2
+    assert max(len(candidate.replies) for candidate in episode.turns[0].candidates) == asked
     assert episode.usage["attempt"].requests == 1 + 3
+
+
+@pytest.mark.parametrize("method", ["exact", "adaptive"])
+async def test_stock_replies_that_come_whatever_is_asked_give_next_to_no_pair(method):
+    dice, pairs = random.Random(0), []
+    for _ in range(40):
+        tossing = Scripted(lambda request, i: dice.choice([HINT, "No idea."]))
+        pairs += pairs_of(await play(student(DULL, GOOD, ODD), tossing, {"score.method": method}))
+    assert len(pairs) <= 4
+
+
+def test_exact_rates_within_one_cell_of_the_grid_keep_their_order():
+    questions = [
+        Question([Seen(f"{rate} {n}", rate, None) for n in range(5)]) for rate in (0.44, 0.56)
+    ]
+    posterior = ReplyPosterior(questions)
+    assert (posterior.leader, posterior.beats(1)[0] > 0.95) == (1, True)
+    assert fmean(posterior.belief(1)) == pytest.approx(0.56, abs=0.01)
+
+
+@pytest.mark.parametrize(("value", "step"), [(0.3, 0.2), (1, 0.2), (0.9, 0.2), (0, 0)])
+def test_cost_is_the_same_on_a_scale_that_changes_nothing(value, step):
+    assert Scale().rise(value, step) == pytest.approx(step)
+
+
+async def test_teacher_solves_greedily_where_replies_are_raced():
+    replying = Scripted(lambda request, i: f"Answer: {0 if request.temperature else 18}")
+    agents = agents_of(recipe_with({"select.teacher_solves": True}), None, replying)
+    assert await agents.teacher.solves(EpisodeContext(PEARS))
 
 
 async def test_turn_in_which_nothing_helps_gets_no_second_reply():

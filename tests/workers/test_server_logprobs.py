@@ -59,7 +59,7 @@ async def test_chance_is_read_at_the_attempts_temperature(temperature, chance):
         request = replace(ASKED, temperature=temperature)
         found = [(await engine.answer_probability(request, EIGHTEEN)) for _ in range(2)]
     assert found[0][0] == found[1][0] == pytest.approx(chance)
-    assert sum(usage.requests for _, usage in found) == len(server.bodies) == 3 + 2 * 2
+    assert sum(usage.requests for _, usage in found) == len(server.bodies) == 4 + 2 * 2
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,24 @@ async def test_server_whose_numbers_would_be_wrong_is_found_out_once(server, rol
             with pytest.raises(NoProbabilities, match=why):
                 await engine.answer_probability(ASKED, EIGHTEEN)
     assert len(server.bodies) <= 2
+
+
+async def test_template_that_trims_is_found_out_though_the_probes_first_token_is_no_space(
+    monkeypatch,
+):
+    monkeypatch.setitem(MODEL, "", {"1": 1.0})
+    async with engine_for(speaking(sees=str.rstrip)) as (engine, _):
+        with pytest.raises(NoProbabilities, match="it trims"):
+            await engine.answer_probability(ASKED, EIGHTEEN)
+
+
+async def test_answer_without_probabilities_after_the_probe_is_no_score_of_zero():
+    def forgetful(number, body):
+        return speaking()(number, body) if "four digits" in str(body) else None
+
+    async with engine_for(forgetful) as (engine, _):
+        with pytest.raises(NoProbabilities, match="left them out"):
+            await engine.answer_probability(ASKED, EIGHTEEN)
 
 
 @pytest.mark.parametrize(

@@ -121,8 +121,8 @@ def _findings(
         )
     value = Pairing(recipe.pairs).value
 
-    # Answering at once gets no reply, and so has no gain to explain.
-    asked = [replay for trial, replay in scored if not trial.chosen.answers]
+    # Answering at once gets no reply, and a kind's own measure may score the question alone.
+    asked = [r for t, r in scored if not (t.chosen.answers or recipe.score.is_the_kinds_own)]
     replays, expected = [r for _, r in scored], [trial.expected_margin for trial, _ in scored]
     known = [margin for margin in expected if margin is not None]
 

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,9 @@ from odqs.recipe import Recipe, Role
 from odqs.recipe.keys import Section
 from odqs.recipe.parsing import read_tree, validated
 from odqs.recipe.resume import data_keys
+from odqs.storage import FORMAT_VERSION
+from odqs.storage.folder import Folder
+from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import SHIPPED, Location, find_file, find_recipe
 from odqs_pipelines.jobs.evaluate import evaluate
 from odqs_pipelines.jobs.evaluate.result import Evaluation
@@ -83,7 +87,7 @@ def experiment(
         """A step's folder. One that was begun under other defaults is named by those."""
         new = folder(step, name, _settings(find_recipe(recipe, keys)), *more)
         for old in () if new.exists() else Path(out, step).glob(f"{name}-??????"):
-            if old.name.endswith(_digest(_settings(find_recipe(recipe, keys, old)), *more)):
+            if _is_of_older_defaults(old, recipe, keys, more):
                 older[step, new.name[-6:]] = old
         return older.get((step, new.name[-6:]), new)
 
@@ -122,6 +126,18 @@ def experiment(
         evaluations[name] = into
     log.info("The table, as JSON and as a plot, is in %s", into)
     return evaluation
+
+
+def _is_of_older_defaults(
+    folder: Path, recipe: Location, keys: Mapping[str, Any], more: Sequence[object]
+) -> bool:
+    """Whether the folder was named for this step, under the defaults that it has stored."""
+    if EPISODES.first_format(Folder(folder)) < FORMAT_VERSION:
+        with suppress(InputError):
+            return folder.name.endswith(
+                _digest(_settings(find_recipe(recipe, keys, folder)), *more)
+            )
+    return False
 
 
 def _check_loadable(arm: str, recipe: Recipe, tested: Role) -> None:

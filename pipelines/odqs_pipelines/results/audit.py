@@ -10,6 +10,8 @@ from odqs_pipelines.results.quality import Basis, Unit, with_interval
 AUDIT_FILE = "audit.json"
 # The least share of a chosen question's gain that should come from its reply.
 _OWED = 0.25
+# A gain that shows as +0.00.
+_NOTHING = 0.005
 
 
 class Audit(BaseModel, frozen=True):
@@ -49,7 +51,7 @@ def audit_doubt(audit: Audit) -> str | None:
             f"{audit.pairs:,} replays, and chance gives 50%."
         )
     owed = audit.teacher_gain
-    if audit.asking != 0 and (owed.low <= 0 or owed.value < _OWED * audit.gain.value):
+    if audit.asking != 0 and owed.value < max(_NOTHING, _OWED * audit.gain.value):
         return (
             f"The teacher's replies add {with_interval(owed, 'change')}. The chosen questions win "
             "by their own text, which may hold working or a guess, so they teach little about "

@@ -67,7 +67,7 @@ def _audit_doubts(audit: Audit) -> Iterator[str]:
     elif audit.holds.value < _HOLDS:
         yield f"the order of its pairs held in only {_held(audit)}"
     elif audit_doubt(audit):
-        yield "the audit warns of what its pairs gain"
+        yield "its chosen questions win by their own text, and not by their replies"
 
 
 def _rests_on_one_reply(summary: Summary) -> bool:

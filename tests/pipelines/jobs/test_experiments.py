@@ -55,6 +55,15 @@ def test_experiment_compares_its_arms(name, folder, toy, embedded_ray):
     assert len(list(folder.glob("out/runs/plain-*"))) <= 1, "experiments share what they can"
 
 
+def test_key_that_is_taken_out_again_gets_a_step_of_its_own(tmp_path, toy, embedded_ray):
+    file = tmp_path / "mine.yaml"
+    file.write_text("run: {recipe: gsm8k}\neval: {recipe: gsm8k}\narms: {untrained: null}")
+    keys = toy | {"tasks.source": toy["run.tasks.source"]}
+    for more in ({"reply.max_tokens": 99}, {}, {}):
+        experiment(file, out=tmp_path / "out", overrides=keys | more)
+    assert len(list(tmp_path.glob("out/evals/*"))) == 2
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [("train.epocs: 1", r"Did you mean train\.epochs"), ("train.model: x/y", "adapter is for x/y")],

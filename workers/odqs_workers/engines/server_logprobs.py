@@ -37,6 +37,7 @@ class ServerLogprobs:
     def __init__(self, post: Post, place: str, engine_args: Mapping[str, Any]) -> None:
         self._post, self._place = post, place
         altered = next(filter(_SAMPLING.fullmatch, engine_args), None)
+        # None until the probe has run, and empty if it found nothing wrong.
         self._problem = altered and f"engine_args.{altered} changes how it samples"
         self._probing = asyncio.Lock()
 
@@ -77,8 +78,10 @@ class ServerLogprobs:
         """At temperature 1, since servers differ in whether they apply another one first."""
         ahead = replace(_begun(request, said), temperature=1, max_tokens=LOOK_AHEAD, entropy=True)
         answer, usage = await self._post(ahead, {})
-        steps = []
-        for step in (answer["choices"][0].get("logprobs") or {}).get("content") or ():
+        steps, logprobs = [], answer["choices"][0].get("logprobs")
+        if not logprobs and self._problem == "":
+            raise self._refusal("it gave them to the probe, and has left them out since")
+        for step in (logprobs or {}).get("content") or ():
             chances: dict[str, float] = {}
             for top in step.get("top_logprobs") or ():
                 chances[top["token"]] = chances.get(top["token"], 0) + math.exp(top["logprob"])
@@ -113,6 +116,10 @@ class ServerLogprobs:
         drift = sum(abs(expected.get(t, 0) - found.get(t, 0)) for t in {*expected, *found}) / 2
         if second.prompt_tokens != first.prompt_tokens + 1 or drift > _DRIFT:
             return "it does not continue an unfinished message as it stands"
+        _, spaced = await self._steps(_PROBE, " ")
+        used.append(spaced)
+        if spaced.prompt_tokens <= first.prompt_tokens:
+            return "it trims an unfinished message, and does not continue it as it stands"
         _, closed = await self._post(_begun(_PROBE, ""), _CLOSED)
         used.append(closed)
         is_ignored = closed.prompt_tokens <= first.prompt_tokens

@@ -6,6 +6,7 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe
+from odqs.recipe.keys import AUTO
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable
@@ -63,6 +64,8 @@ def evaluate(
     if not 0 < level <= 1:
         raise InputError(f"--level is {level:g}. Give a score above 0 and up to 1, such as 0.5.")
     given = find_recipe(recipe, overrides, out)
+    if given.reply.samples == AUTO:  # nothing is raced, so the defaults are those of one reply
+        given = find_recipe(recipe, {**(overrides or {}), "reply.samples": 1}, out)
     tasks = held_out(given, tasks_from, split)
     if not allow_trained:
         check_unseen(given.student, tasks)

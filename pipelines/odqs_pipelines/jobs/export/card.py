@@ -20,6 +20,7 @@ from odqs_pipelines.reporting.page import templates
 from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.audit import audit_doubt, audit_figures
 from odqs_pipelines.results.naming import public_name
+from odqs_pipelines.results.quality import number
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.terminal import printable
 
@@ -61,7 +62,7 @@ def card(
 def _template() -> jinja2.Template:
     pages = templates(keep_trailing_newline=True)
     pages.filters |= {"code": _code, "cell": _cell, "plain": _plain, "block": _block}
-    pages.filters |= {"yaml": _yaml, "meaning": meaning, "name": public_name}
+    pages.filters |= {"yaml": _yaml, "meaning": meaning, "name": public_name, "number": number}
     pages.filters |= {"figures": audit_figures, "doubt": audit_doubt, "n": "{:,}".format}
     return pages.get_template("card.md.jinja")
 

@@ -51,6 +51,11 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
                 f'{run} has no {stage} rows in a split named "train". `odqs export` says why. '
                 "Loosen pairs.*, or leave the stage out of train.stages."
             )
+    if settings.weigh_by and summary.one_reply_pairs:
+        log.warning(
+            "train.weigh_by: %d pair(s) have weights that leave out luck in the reply.",
+            summary.one_reply_pairs,
+        )
     if not summary.complete:
         log.warning("%s is unfinished. Once it grows, this training cannot be resumed.", run)
     return Training(
