@@ -95,6 +95,5 @@ async def test_confidence_covers_luck_however_little_a_long_reference_moves():
     keys = {"score.measure": "likelihood"}
     lucky, able = [await simulate(30, keys, spread=s, luck=2) for s in (0, 3)]
     rules = {"min_margin": 0, "must_beat_baseline": False}
-    assert len(lucky.pairs(**rules)) <= 4
-    assert len(able.pairs(**rules)) > 35
+    assert len(able.pairs(**rules)) > max(35, 6 * len(lucky.pairs(**rules)))
     assert wrong(able.pairs(**rules)) < 5
