@@ -11,7 +11,8 @@ from odqs.core.log import log
 from odqs.environments import find_environment
 from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
-from odqs.recipe.keys import AUTO, LIKELIHOOD, Recipe, Role, Section, Tasks
+from odqs.recipe.access import listed_prices
+from odqs.recipe.keys import AUTO, LIKELIHOOD, ROLES, Recipe, Role, Section, Tasks
 from odqs.recipe.parsing import overridden, read_tree, validated
 from odqs.storage.adapters import fingerprint
 from odqs.tasks import is_hub_id
@@ -70,6 +71,7 @@ def load_recipe(
     # Several replies are valid only with a temperature.
     wants_several = _given(tree, "reply.samples") not in (None, 1, "1")
     tree = _with_defaults(tree, _SAMPLED_REPLIES if wants_several else {})
+    tree = _with_prices(tree, place)
     shaped = validated(Recipe, tree, place)
     if not shaped.tasks.source:
         raise InputError(f"{place}: tasks.source: missing. Name a file, a URL or a Hub dataset.")
@@ -99,6 +101,19 @@ def load_recipe(
     for warning in _unused(environment, roles):
         log.warning("%s: %s", place, warning)
     return validated(Recipe, overridden(tree, filled), place)
+
+
+def _with_prices(tree: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """The listed prices of each hosted model for which the recipe gives none."""
+    listed = {}
+    for name in ROLES:
+        if _given(tree, f"{name}.model"):
+            role = validated(Role, tree[name], place, f"{name}.")
+            if role.base_url == "":
+                raise InputError(f"{place}: {name}.base_url: empty. Give a URL, or remove the key.")
+            if not role.prices and (prices := listed_prices(role)):
+                listed[f"{name}.prices"] = prices.model_dump()
+    return overridden(tree, listed)
 
 
 def _implied(environment: Environment, tree: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class Flag(StrEnum):
     LEAK = "leak"
     NO_REPLY = "no_reply"
     STATEMENT = "statement"
+    REPLY_CUT_OFF = "reply_cut_off"
 
 
 # The flags that `dialogue.leaks: keep` overlooks.
@@ -144,7 +145,8 @@ class Reply:
     """`scored` marks the replies that the student's attempts followed.
 
     `fact` is as in `Exchange`. It is None if the matcher's verdict was `unreadable`.
-    A reply that was asked for `again` stands in for one that leaked.
+    A reply that was asked for `again` stands in for one that leaked. One that was `cut_off` is
+    never scored.
     """
 
     text: str
@@ -154,6 +156,7 @@ class Reply:
     fact: int | None = None
     unreadable: bool = False
     again: bool = False
+    cut_off: bool = False
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,9 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
             every = tuple(Exchange("", fact.text, fact=i) for i, fact in enumerate(facts))
             if (await agents.scorer.baseline(context, method, every)).value <= floor:
                 return record("skipped", "student_fails", method, static)
-        if select.teacher_solves and not await agents.teacher.solves(context):
-            return record("skipped", "teacher_fails", method, static)
+        if select.teacher_solves and not (solved := await agents.teacher.solves(context)):
+            why = "solution_cut_off" if solved is None else "teacher_fails"
+            return record("skipped", why, method, static)
     except ContextOverflow:
         return record("skipped", "context_full")
 

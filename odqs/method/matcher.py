@@ -17,11 +17,12 @@ from odqs.recipe import Step
 
 
 class Match(NamedTuple):
-    """`fact` is an index. A verdict that is not `readable` counts as no fact."""
+    """`fact` is an index. A whole verdict that is not `readable` counts as no fact."""
 
     fact: int | None
     reasoning: str = ""
     readable: bool = True
+    cut_off: bool = False
 
 
 class Matcher(Protocol):
@@ -46,7 +47,9 @@ class ModelMatcher:
             forced = choices if self._verdicts.lead else ()
             (said,) = await self._verdicts.sample(timeless, prompt, 1, (question,), choices=forced)
             index = read_choice(said.text, choices)
-            return Match(None if index == len(facts) else index, said.reasoning, index is not None)
+            if index is None:
+                return Match(None, said.reasoning, readable=False, cut_off=said.cut_off)
+            return Match(None if index == len(facts) else index, said.reasoning)
 
         return await self._known.get((context.task.hash, question), ask)
 

@@ -41,7 +41,8 @@ class Teacher:
             return Match(None)
         return await self._matcher.match(context, facts, question)
 
-    async def solves(self, context: EpisodeContext) -> bool:
+    async def solves(self, context: EpisodeContext) -> bool | None:
+        """Whether its solution is right, or None if that was cut off."""
         assert self._replies, "a recipe with no teacher cannot ask for this"
         prompt = self._environment.solve_prompt(context.task)
         room = max(self._recipe.reply.max_tokens, self._recipe.attempt.max_tokens)
@@ -50,6 +51,8 @@ class Teacher:
             greedy = self._recipe.reply.model_copy(update={"temperature": 0.0})
             solutions = replace(solutions, step=greedy)
         (solution,) = await solutions.sample(context, prompt, 1, (), max_tokens=room)
+        if solution.cut_off:
+            return None
         return await self._environment.grade(context.task, solution.text) == 1
 
     async def reply(
@@ -61,7 +64,9 @@ class Teacher:
         if (facts := self._environment.known_facts(context.task)) is None:
             n = self._recipe.reply.at_first
             return await self.reply_again(context, dialogue, candidate, n, (index,))
-        fact, reasoning, readable = await self.match(context, facts, candidate.question)
+        fact, reasoning, readable, cut_off = await self.match(context, facts, candidate.question)
+        if cut_off:
+            return _with_replies(candidate, [Reply("", reasoning, scored=False, cut_off=True)])
         if fact is None:
             refusal = Reply(self._environment.no_fact_reply, reasoning, unreadable=not readable)
             return _with_replies(candidate, [refusal])
@@ -89,7 +94,9 @@ class Teacher:
 
         async def read(drawn: Completion, again: bool) -> Reply:
             text = await self._environment.reply(task, dialogue, question, drawn.text)
-            reply = Reply(text.strip(), drawn.reasoning, again=again)
+            # A kind may take only a ruling from the start of the text, and that is whole.
+            cut_off = drawn.cut_off and drawn.text.strip().endswith(text.strip())
+            reply = Reply(text.strip(), drawn.reasoning, again=again, cut_off=cut_off)
             return await self._checked(task, dialogue, question, reply)
 
         replies = await draw(n, again=False)
@@ -99,7 +106,7 @@ class Teacher:
 
     async def _checked(self, task: Task, dialogue: Dialogue, question: str, reply: Reply) -> Reply:
         leak = await self._environment.leaks(task, dialogue, Exchange(question, reply.text))
-        scored = bool(reply.text) and (self._keeps_leaks or not leak)
+        scored = bool(reply.text) and not reply.cut_off and (self._keeps_leaks or not leak)
         return replace(reply, leak=leak.reason if leak else None, scored=scored)
 
 
@@ -110,5 +117,5 @@ def _with_replies(candidate: Candidate, more: Sequence[Reply]) -> Candidate:
     if any(reply.leak is not None for reply in scored or replies):
         flags += (Flag.LEAK,) * (Flag.LEAK not in flags)
     elif not scored:
-        flags += (Flag.NO_REPLY,)
+        flags += (Flag.REPLY_CUT_OFF if replies[-1].cut_off else Flag.NO_REPLY,)
     return replace(candidate, replies=replies, flags=flags)

@@ -153,7 +153,7 @@ async def _is_noticed(context: EpisodeContext, agents: Agents, draft: Draft) -> 
     for question in await asking.sample(context, prompt, _QUESTIONS, ()):
         if await agents.environment.question_flag(context.task, (), asked := question.text.strip()):
             continue
-        fact, _, _ = await agents.teacher.match(context, facts, asked)
+        fact, *_ = await agents.teacher.match(context, facts, asked)
         if fact is not None and fact < len(draft.moved):
             return True
     return False

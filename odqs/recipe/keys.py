@@ -58,6 +58,20 @@ def _without_secrets(args: dict[str, Any]) -> dict[str, Any]:
     return args
 
 
+def plain_url(url: str | None) -> str | None:
+    parts = urlsplit(url or "http://unset")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("takes no password or query. Name the key's variable in api_key_env")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("expected a URL such as http://localhost:8000/v1")
+    if parts.path.rstrip("/").endswith("/completions") or "${" in parts.geturl():
+        raise ValueError(
+            "expected the server's base as plain text, such as http://localhost:8000/v1, "
+            "with no /chat/completions and no ${VARIABLE}"
+        )
+    return url
+
+
 _Number, _Word = BeforeValidator(_not_a_switch), BeforeValidator(_word)
 Count = Annotated[int, Field(ge=1), _Number]
 Share = Annotated[float, Field(ge=0, le=1), _Number]
@@ -152,17 +166,7 @@ class Role(Section):
     @field_validator("base_url")
     @classmethod
     def _plain_url(cls, url: str | None) -> str | None:
-        parts = urlsplit(url or "http://unset")
-        if "@" in parts.netloc or parts.query:
-            raise ValueError("takes no password or query. Name the key's variable in api_key_env")
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError("expected a URL such as http://localhost:8000/v1")
-        if parts.path.rstrip("/").endswith("/completions") or "${" in parts.geturl():
-            raise ValueError(
-                "expected the server's base as plain text, such as http://localhost:8000/v1, "
-                "with no /chat/completions and no ${VARIABLE}"
-            )
-        return url
+        return plain_url(url)
 
     @field_validator("api_key_env")
     @classmethod
@@ -361,6 +365,10 @@ class Models(Section):
     def roles(self) -> Mapping[str, Role]:
         return {name: role for name in ROLES if (role := getattr(self, name))}
 
+    def steps_of(self, role: str) -> tuple[Step, ...]:
+        """The settings that a role will be sampled at, where they are known."""
+        return ()
+
     def only(self, *roles: str) -> "Models":
         """These settings, for a job that needs only some of the roles."""
         kept: dict[str, Any] = {name: self.roles.get(name) for name in roles}
@@ -369,7 +377,10 @@ class Models(Section):
     @model_validator(mode="after")
     def _servable(self) -> Self:
         if self.stop.usd and not any(role.prices for role in self.roles.values()):
-            raise ValueError("stop.usd: no role has prices. Set teacher.prices or student.prices")
+            raise ValueError(
+                "stop.usd: no role has prices, and none are known for these models. "
+                "Set teacher.prices or student.prices"
+            )
         for name, role in self.roles.items():
             if role.base_url and role.engine in ("vllm", "transformers"):
                 raise ValueError(
@@ -419,6 +430,10 @@ class Recipe(Models):
         replies, budget = max(2, self.reply.at_first), self.score.samples
         attempts = max(self.k, min(ROUND, budget // replies))
         return max(replies, budget // attempts), attempts
+
+    def steps_of(self, role: str) -> tuple[Step, ...]:
+        others = {"teacher": (self.reply,), "peer": (self.ask,), "judge": (self.judging,)}
+        return others.get(role, (self.ask, self.attempt))
 
     def why_not_exact(self) -> str | None:
         """What keeps every task from an exact score, if anything does."""

@@ -75,7 +75,7 @@ def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in setting.partition("="))
         if not (key and equals):
             raise InputError("--set takes key=value, as in --set dialogue.turns=3.")
-        prose = key.endswith(_PROSE) and value != "null"
+        prose = key.endswith(_PROSE) and value not in ("null", '""', "''")
         overrides[key] = value if prose else parse_yaml(value, f"--set {key}")
     return overrides
 

@@ -2,12 +2,14 @@
 
 import json
 import time
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import yaml
 from pydantic import BaseModel, computed_field
 
 from odqs.core.errors import InputError
+from odqs.core.forecast import Forecast
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import parse_yaml, validated
 from odqs.storage import FORMAT_VERSION
@@ -22,7 +24,11 @@ _SILENT_SECONDS = 60
 
 
 class Status(BaseModel):
-    """Where a run stands. `tasks` counts each play of a task, and `seconds` all time at work."""
+    """Where a run stands. `tasks` counts each play of a task, and `seconds` all time at work.
+
+    `busy_seconds` weighs each second by the share of slots that held an episode. `refused` has,
+    by role, the settings that its server would not take.
+    """
 
     format_version: int = FORMAT_VERSION
     state: State = "running"
@@ -39,6 +45,14 @@ class Status(BaseModel):
     tasks_per_second: float = 0.0
     tokens_per_second: float = 0.0
     seconds_left: float | None = None
+    busy_seconds: float = 0.0
+    forecast: Forecast | None = None
+    refused: dict[str, list[str]] = {}
+
+    def refusing(self, more: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+        """`refused`, with those too."""
+        roles = {**self.refused, **more}
+        return {role: sorted({*self.refused.get(role, ()), *more.get(role, ())}) for role in roles}
 
     @computed_field  # type: ignore[prop-decorator]
     @property

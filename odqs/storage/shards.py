@@ -40,6 +40,7 @@ _REPLY = pa.struct(
         "fact": INT,
         "unreadable": BOOL,
         "again": BOOL,
+        "cut_off": BOOL,
     }
 )
 _CANDIDATE = pa.struct(

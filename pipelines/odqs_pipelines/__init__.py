@@ -10,6 +10,7 @@ from odqs_pipelines.jobs.grade import grade
 from odqs_pipelines.jobs.label import label
 from odqs_pipelines.jobs.merge import merge
 from odqs_pipelines.jobs.online_rl import OnlineRL
+from odqs_pipelines.jobs.pilot import Pilot, pilot
 from odqs_pipelines.jobs.plan import Plan, plan
 from odqs_pipelines.jobs.prepare import prepare
 from odqs_pipelines.jobs.prepare.output import Preparation
@@ -24,6 +25,7 @@ from odqs_pipelines.results.summary import Summary
 __all__ = [
     "Evaluation",
     "OnlineRL",
+    "Pilot",
     "Plan",
     "Preparation",
     "Publication",
@@ -38,6 +40,7 @@ __all__ = [
     "grade",
     "label",
     "merge",
+    "pilot",
     "plan",
     "prepare",
     "prompts",

@@ -12,6 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from odqs.core.forecast import Forecast
+from odqs.core.statistics import Estimate
 from odqs.storage.run import Status
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -37,6 +39,14 @@ def dollars(usd: float) -> str:
     return f"${usd:,.{places}f}"
 
 
+def forecast_text(forecast: Forecast) -> str:
+    def ranged(estimate: Estimate, shown: Callable[[float], str], unit: str = "") -> str:
+        return f"{shown(estimate.value)}{unit} ({shown(estimate.low)} to {shown(estimate.high)})"
+
+    parts = [ranged(forecast.pairs, "{:,.0f}".format, " pairs"), ranged(forecast.seconds, duration)]
+    return ", ".join(parts + [ranged(forecast.usd, dollars)] * bool(forecast.usd.high))
+
+
 def progress_line(status: Status, made: str = "pairs") -> str:
     parts = [
         f"{status.tasks - status.pending:,}/{status.tasks:,} tasks",
@@ -48,7 +58,8 @@ def progress_line(status: Status, made: str = "pairs") -> str:
         dollars(status.usd) if status.usd else "",
         f"{duration(status.seconds_left)} left" if status.seconds_left else "",
     ]
-    return ", ".join(filter(None, parts))
+    ahead = f". In all: {forecast_text(status.forecast)}" if status.forecast else ""
+    return ", ".join(filter(None, parts)) + ahead
 
 
 @contextmanager

@@ -301,3 +301,16 @@ async def test_code_task_is_played_with_its_tests_hidden():
     broken = agents.environment.read(row | {"reference": "def triple(n):\n    return n"})
     skipped = await play_episode(EpisodeContext(Task("u", "1", broken)), agents)
     assert (skipped.status, skipped.reason) == ("skipped", "reference_fails")
+
+
+async def test_reply_that_is_cut_off_is_never_scored():
+    replying = Scripted(lambda r, i: Completion(HINT, cut_off=GOOD in last(r)))
+    episode = await play(student(DULL, GOOD, ODD), replying)
+    cut = episode.turns[0].candidates[1]
+    assert (cut.flags, cut.score, cut.replies[0].scored) == ((Flag.REPLY_CUT_OFF,), None, False)
+
+
+async def test_solution_that_is_cut_off_is_not_the_teachers_failure():
+    solving = Scripted(lambda r, i: Completion("First, 3 layers of", cut_off=True))
+    episode = await play(student(DULL), solving, {"select.teacher_solves": True})
+    assert (episode.status, episode.reason) == ("skipped", "solution_cut_off")

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 from odqs.core.engine import Request
 from odqs.core.errors import ContextOverflow, OdqsError
 from odqs.recipe import Role
+from odqs.recipe.access import Access
 from odqs_workers.engines import Setup, endpoint
 from odqs_workers.engines.endpoint import Refused
 from odqs_workers.engines.openai import OpenAIEngine
@@ -19,9 +20,15 @@ FIVE = Request(({"role": "user", "content": "Ask."},), temperature=0.8, max_toke
 
 
 @asynccontextmanager
-async def engine_for(fault=lambda number, body: None, **role):
+async def engine_for(fault=lambda number, body: None, steps=(), **role):
     with (server := Faulty(fault)).running() as url:
-        setup = Setup("teacher", Role(model="m", base_url=url, **role), 8, api_key=SecretStr(KEY))
+        setup = Setup(
+            "teacher",
+            Role(model="m", base_url=url, **role),
+            8,
+            access=Access(url, SecretStr(KEY)),
+            steps=steps,
+        )
         yield (engine := OpenAIEngine(setup)), server
         await engine._endpoint._session.close()
 

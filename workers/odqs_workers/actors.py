@@ -5,6 +5,7 @@ nothing waits on a resource that its own caller holds.
 """
 
 import asyncio
+import logging
 import os
 import re
 import sys
@@ -20,9 +21,11 @@ from ray.util.metrics import Counter
 
 from odqs.core.concurrency import together
 from odqs.core.errors import ContextOverflow, NoProbabilities, OdqsError
+from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
+from odqs_workers.health import Pulse
 from odqs_workers.limiter import PriorityLimiter
 from odqs_workers.remote import EngineCall
 from odqs_workers.slots import CURRENT_SLOT, Failed, Slot, outcome_of
@@ -30,6 +33,7 @@ from odqs_workers.slots import CURRENT_SLOT, Failed, Slot, outcome_of
 T = TypeVar("T")
 
 _PATIENCE = 4
+_MOST_WARNINGS = 10
 
 
 class Actor:
@@ -41,9 +45,8 @@ class Actor:
     def __repr__(self) -> str:
         return self.name  # what Ray's dashboard and logs show
 
-    async def ping(self) -> tuple[str, Usage]:
-        """Answer with a name for this process, which a restart changes, and what it has used."""
-        return self._life, Usage()
+    async def ping(self) -> Pulse:
+        return Pulse(self._life)
 
     def count(self, **amounts: float) -> None:
         """Add to Ray's metrics `ray_odqs_<name>_total`."""
@@ -53,6 +56,18 @@ class Actor:
                 self._counters[name] = counter.set_default_tags({"actor": self.name})
             if amount:
                 self._counters[name].inc(amount)
+
+
+class _Warnings(logging.Handler):
+    """Keeps an engine's distinct warnings for the driver, since nobody reads an actor's log."""
+
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self.texts and len(self.texts) < _MOST_WARNINGS:
+            self.texts.append(text)
 
 
 class EngineActor(Actor):
@@ -65,6 +80,8 @@ class EngineActor(Actor):
         self._used, self._counted = Usage(), Usage()
         self._served_at = 0.0
         self._trouble: OdqsError | None = None
+        self._warnings = _Warnings(logging.WARNING)
+        log.addHandler(self._warnings)
         try:
             self._engine = (custom or engine_class(setup.role.engine))(setup)
         except Exception as error:
@@ -81,12 +98,13 @@ class EngineActor(Actor):
             raise self._trouble
         return self._account(await self._engine.check())
 
-    async def ping(self) -> tuple[str, Usage]:
+    async def ping(self) -> Pulse:
         # Metrics are exported here, once a second, which keeps them off each request's path.
         names = ("requests", "prompt_tokens", "cached_tokens", "output_tokens", "usd")
         self.count(**{n: getattr(self._used, n) - getattr(self._counted, n) for n in names})
         self._counted = self._used
-        return self._life, self._used
+        refused = frozenset(() if self._trouble else getattr(self._engine, "refused", ()))
+        return Pulse(self._life, self._used, tuple(self._warnings.texts), refused)
 
     async def serve(self, calls: Sequence[EngineCall]) -> list[tuple[Any, Usage]]:
         return await together(map(self._serve, calls))

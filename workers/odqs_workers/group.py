@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import sys
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -11,7 +10,6 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 import ray
-from pydantic import SecretStr
 from ray import cloudpickle
 from ray.exceptions import RayActorError
 
@@ -21,12 +19,13 @@ from odqs.core.records import Usage
 from odqs.environments import find_environment
 from odqs.method.agents import Agents
 from odqs.recipe import Models, Recipe
+from odqs.recipe.access import access_here
 from odqs.storage.adapters import read_adapter
 from odqs_workers.actors import EngineActor, Worker, WorkerActor
 from odqs_workers.budget import Budget
 from odqs_workers.cluster import connected
 from odqs_workers.engines import Setup, engine_class
-from odqs_workers.health import HealthCheck
+from odqs_workers.health import HealthCheck, Notices
 from odqs_workers.placement import LOCAL, Resources
 from odqs_workers.pool import Pool, result_of
 from odqs_workers.remote import CappedEngine, RemoteEngine, RemoteScorer
@@ -52,12 +51,13 @@ class ActorGroup(Generic[W]):
         self._cluster = settings.cluster
         self._job = uuid.uuid4().hex[:6]
         self._health: list[HealthCheck] = []
+        self._notices: dict[str, Notices] = {}
         self._longest_request = max([10, *(role.timeout_seconds for role in self.roles.values())])
         capacity = sum(
             deployment.concurrency * deployment.role.replicas for deployment in deployments
         )
         # This many items in flight keep every engine full.
-        self._slots = self._cluster.episodes or max(
+        self.slots = self._cluster.episodes or max(
             2, capacity if deployments else _SLOTS_WITHOUT_MODELS
         )
 
@@ -77,8 +77,6 @@ class ActorGroup(Generic[W]):
         on_cpus = sum(d.role.replicas for d in deployments if d.role.engine in LOCAL)
         for deployment in deployments:
             role = deployment.role
-            # The key travels as an argument, since the dashboard shows a runtime environment.
-            key = os.environ.get(role.api_key_env) if role.engine == "openai" else None
             setup = Setup(
                 name=deployment.name,
                 role=role,
@@ -86,7 +84,9 @@ class ActorGroup(Generic[W]):
                 gpus=deployment.resources.get("GPU", 0),
                 neighbours=math.ceil(on_cpus / sum(node["Alive"] for node in ray.nodes())) or 1,
                 wait_seconds=self._cluster.wait_seconds,
-                api_key=SecretStr(key) if key else None,
+                # The key travels as an argument, since the dashboard shows a runtime environment.
+                access=access_here(role) if role.engine == "openai" else None,
+                steps=tuple(step for name in deployment.roles for step in settings.steps_of(name)),
                 adapter=read_adapter(role.adapter) if role.adapter else None,
             )
             custom = _portable(engine_class(role.engine)) if ":" in role.engine else None
@@ -96,7 +96,7 @@ class ActorGroup(Generic[W]):
             capped = CappedEngine(pool, role.prices, budget) if role.prices and budget else None
             engines |= dict.fromkeys(deployment.roles, capped or RemoteEngine(pool))
 
-        enough, scorer = math.ceil(self._slots / _SLOTS_AN_ACTOR), None
+        enough, scorer = math.ceil(self.slots / _SLOTS_AN_ACTOR), None
         if "student" in engines:
             count = self._cluster.scorers or enough
             scorer = RemoteScorer(self._start(WorkerActor, "scorer", count, {}, build, engines))
@@ -129,7 +129,7 @@ class ActorGroup(Generic[W]):
         async def work() -> None:
             async with self._working():
                 on_start()
-                await map_in_slots(apply, items, self._slots, record, **limits)
+                await map_in_slots(apply, items, self.slots, record, **limits)
 
         run_interruptibly(work())
 
@@ -157,6 +157,12 @@ class ActorGroup(Generic[W]):
         """All that the engines have served, for episodes that are unfinished or failed too."""
         return sum((check.used for check in self._health), Usage())
 
+    @property
+    def refused(self) -> dict[str, list[str]]:
+        """By role, the settings that its server would not take."""
+        found = ((name, notices.refused) for name, notices in self._notices.items())
+        return {role: sorted(keys) for name, keys in found if keys for role in name.split("+")}
+
     def _start(self, kind: type, name: str, count: int, needs: Resources, *args: object) -> Pool:
         # Ray's dashboard and `ps` show the class, so each role gets one of its own name.
         titled = type(name.title().replace("+", ""), (kind,), {})
@@ -173,7 +179,8 @@ class ActorGroup(Generic[W]):
             .remote(f"{name}-{replica}", *args)
             for replica in range(count)
         ]
-        self._health += [HealthCheck(f"{name}-{i}", actor) for i, actor in enumerate(actors)]
+        notices = self._notices[name] = Notices(name)
+        self._health += [HealthCheck(f"{name}-{i}", a, notices) for i, a in enumerate(actors)]
         return Pool(name, names, self._cluster.wait_seconds)
 
     async def _check(self, name: str, actor: Any) -> None:

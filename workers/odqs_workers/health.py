@@ -1,8 +1,8 @@
-"""The driver's health check on one actor, which also collects the actor's usage."""
+"""The driver's health check on one actor, which also collects its usage and its warnings."""
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -11,9 +11,38 @@ from odqs.core.records import Usage
 from odqs_workers.pool import DEATH
 
 
+class Pulse(NamedTuple):
+    """An actor's answer to a ping. `life` names its process, and so a restart changes it."""
+
+    life: str
+    used: Usage = Usage()
+    warnings: tuple[str, ...] = ()
+    refused: frozenset[str] = frozenset()
+
+
+class Notices:
+    """Logs what a role's replicas report, once for them all."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._warned: set[str] = set()
+        self.refused: frozenset[str] = frozenset()
+
+    def add(self, pulse: Pulse) -> None:
+        for warning in pulse.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                log.warning("%s", warning)
+        # The limit is still sent, under its newer name.
+        if new := pulse.refused - self.refused - {"max_tokens"}:
+            self.refused |= new
+            told = "%s: its server does not take %s. The run goes on without."
+            log.warning(told, self._name, ", ".join(sorted(new)))
+
+
 class HealthCheck:
-    def __init__(self, name: str, actor: Any) -> None:
-        self.name, self.actor = name, actor
+    def __init__(self, name: str, actor: Any, notices: Notices) -> None:
+        self.name, self.actor, self._notices = name, actor, notices
         self._before_restarts, self._since_restart = Usage(), Usage()
         self._life: str | None = None
         self._up = True
@@ -41,12 +70,13 @@ class HealthCheck:
             await self._ping(0.5)
 
     async def _ping(self, limit: float) -> None:
-        life, usage = await asyncio.wait_for(self.actor.ping.remote(), limit)
+        pulse: Pulse = await asyncio.wait_for(self.actor.ping.remote(), limit)
+        self._notices.add(pulse)
         # An actor may die and be back between two pings.
-        if self._life not in (None, life):
+        if self._life not in (None, pulse.life):
             self._died()
             self._before_restarts += self._since_restart
-        self._life, self._since_restart, self._up = life, usage, True
+        self._life, self._since_restart, self._up = pulse.life, pulse.used, True
 
     def _died(self) -> None:
         if self._up:

@@ -22,6 +22,7 @@ from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE
 from odqs_pipelines.jobs.export.exclusion import read_ids
 from odqs_pipelines.jobs.export.record import Format
+from odqs_pipelines.jobs.pilot import PILOT_FILE
 from odqs_pipelines.jobs.prepare.store import TASKS_FILE
 from odqs_pipelines.terminal import ConsoleLog, console, printable
 
@@ -58,6 +59,24 @@ def prepare(
     tasks = f"{out.rstrip('/')}/{TASKS_FILE}"
     _print([*messages.preparation_lines(made), f"{'Written':<11}{tasks}"])
     raise typer.Exit(0 if made.complete else 3)
+
+
+@app.command()
+def pilot(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL of the run to come.")],
+    tasks: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 40,
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Play a random sample, forecast the whole run, and say whether to go on."""
+    overrides = parse_overrides(settings or [])
+    with redirect_stdout(sys.stderr):
+        found = jobs.pilot(
+            recipe, out=out, tasks=tasks, overrides=overrides, address=address, progress=True
+        )
+    _print([*messages.pilot_lines(found), f"{'Written':<11}{out.rstrip('/')}/{PILOT_FILE}"])
+    raise typer.Exit(0 if found.complete else 3)
 
 
 @app.command()

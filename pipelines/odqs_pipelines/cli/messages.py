@@ -13,6 +13,7 @@ from odqs.storage.run import Status
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export.rows import Row
 from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
+from odqs_pipelines.jobs.pilot import Pilot
 from odqs_pipelines.jobs.plan import Plan
 from odqs_pipelines.jobs.prepare.output import Preparation
 from odqs_pipelines.jobs.publish import Publication
@@ -21,7 +22,7 @@ from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.audit import audit_figures
 from odqs_pipelines.results.quality import number
 from odqs_pipelines.results.summary import Summary
-from odqs_pipelines.terminal import dollars, duration
+from odqs_pipelines.terminal import dollars, duration, forecast_text
 
 _ERRORS_SHOWN = 3
 
@@ -145,6 +146,25 @@ def status_lines(status: Status) -> Iterator[str]:
     yield f"{'Time':<11}{duration(status.seconds)}{left}"
     if status.usd:
         yield f"{'Spent':<11}{dollars(status.usd)}"
+    if status.forecast:
+        yield f"{'Whole run':<11}{forecast_text(status.forecast)}"
+
+
+def pilot_lines(pilot: Pilot) -> Iterator[str]:
+    for example in pilot.examples:
+        yield _labelled("task", example.task)
+        for name, side in [("chosen", example.chosen), ("rejected", example.rejected)]:
+            yield _labelled(name, f"{side.text}  (score {number(side.score, 'score')})")
+            yield from [_labelled("  reply", side.reply)] * bool(side.reply)
+        yield ""
+    yield f"{'Sample':<11}{pilot.played:,} of {pilot.tasks:,} tasks"
+    yield f"{'Whole run':<11}{forecast_text(pilot)}"
+    yield f"{'':<11}Each range holds nine times in ten."
+    yield from _warned(pilot.warnings)
+    if pilot.go:
+        yield f"{'Verdict':<11}Go on: `odqs run` with the same recipe and --out keeps these tasks."
+    for obstacle in pilot.obstacles:
+        yield f"{'Verdict':<11}Do not go on. {obstacle}"
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
@@ -164,6 +184,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     yield from (_labelled(role, _used(usage)) for role, usage in plan.most.items())
     if plan.most_usd:
         yield _labelled("cost", dollars(plan.most_usd))
+    yield "A real run takes far less. `odqs pilot` plays a sample, and forecasts it."
 
 
 def _task_counts(run: Summary | Status) -> str:

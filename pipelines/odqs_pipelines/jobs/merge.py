@@ -169,6 +169,7 @@ class _Joiner:
         total.seconds += theirs.seconds
         total.tokens += theirs.tokens
         total.usd += theirs.usd
+        total.refused = total.refusing(theirs.refused)
         if theirs.state != "finished" and theirs.tasks > read:
             log.warning("%s is unfinished. Finish it and merge again to get the rest.", folder)
             total.tasks += theirs.tasks - read

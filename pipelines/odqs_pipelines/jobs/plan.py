@@ -1,19 +1,16 @@
 """`odqs run --dry-run`: check a recipe and its tasks, and show what a run would do."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from odqs.core.records import Exchange, Message, Usage
+from odqs.core.records import Message, Usage
 from odqs.method.bounds import most_usage, price
-from odqs.method.environment import Environment
-from odqs.method.facts import with_facts
-from odqs.method.match_prompt import match_prompt
 from odqs.recipe import Role
-from odqs.tasks import Task
+from odqs.recipe.access import access_here, address_of
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.jobs.screening import screen
+from odqs_pipelines.jobs.shown_prompts import prompts_for
 
 
 @dataclass(frozen=True)
@@ -43,30 +40,18 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
             most[role] = sum([usage] * plays, most[role])
 
     first = next(iter(inputs.tasks))
-    prompts = _prompts(environment, first)
+    prompts = prompts_for(environment, first)
     roles = {name: _described(role) for name, role in inputs.recipe.roles.items()}
     screened, skipped = screen(environment, inputs.tasks)
     usd = price(inputs.recipe, most)
     return Plan(len(inputs.tasks), plays, prompts, most, usd, roles, screened, skipped)
 
 
-def _prompts(environment: Environment, task: Task) -> dict[str, list[Message]]:
-    recipe, facts = environment.recipe, environment.known_facts(task)
-    exchange = Exchange("<the student's question>", "<the teacher's reply>")
-    prompts = {"ask": environment.ask_prompt(task, ())}
-    if facts is None and recipe.teacher:
-        prompts["reply"] = environment.reply_prompt(task, (), exchange.question)
-    elif facts and not recipe.reply.function:
-        prompts["reply"] = match_prompt(task.fields["question"], facts, exchange.question)
-    if facts is None or not recipe.reply.matches:
-        return prompts | {"attempt": environment.attempt_prompt(task, (exchange,))}
-    told = with_facts(task, ["<the facts told so far>"])
-    return prompts | {"attempt": environment.attempt_prompt(told, ())}
-
-
 def _described(role: Role) -> str:
     text = f"{role.model}, engine {role.engine}" + f", adapter {role.adapter}" * bool(role.adapter)
     if role.engine == "openai":
-        state = "set" if os.environ.get(role.api_key_env) else "not set"
-        text += f", {role.api_key_env} is {state}"
+        state = "set" if (access := access_here(role)) and access.key else "not set"
+        text += f" at {address_of(role)}, {role.api_key_env} is {state}"
+        prices = role.prices and f"${role.prices.input:g} in and ${role.prices.output:g} out"
+        text += f", {prices} for a million tokens" if prices else ", no prices"
     return text

@@ -13,7 +13,7 @@ teacher:
   engine: openai
   api_key_env: OPENAI_API_KEY
   requests_per_minute: 500
-  # Dollars for a million tokens. Check them against your provider's, since stop.usd relies on them.
-  prices: {input: 0.4, output: 1.6}
+  # Known models have listed prices, which the dry run shows. For another, or to override them,
+  # give dollars for a million tokens: prices: {input: 0.4, output: 1.6}
 stop:
   usd: 10

@@ -34,6 +34,7 @@ REASONS = {
     "teacher_fails": Reason(
         "the teacher does not solve it", "Use a stronger teacher, or turn off select.teacher_solves"
     ),
+    "solution_cut_off": Reason("the teacher's solution was cut off", "Raise reply.max_tokens"),
     "reference_fails": Reason("its own reference fails its tests", "Check the tasks' tests"),
     "empty_reference": Reason(
         "any empty filter would match its reference",
@@ -77,6 +78,7 @@ REASONS = {
     "asks_answer": Reason("only asks for the answer", "Change ask.instruction"),
     "statement": Reason("a statement, not a question", "Change ask.instruction"),
     "leak": Reason("the reply leaks the answer", _LEAKY, "Set dialogue.leaks to keep"),
+    "reply_cut_off": Reason("the reply was cut off", "Raise reply.max_tokens"),
     "no_reply": Reason("the reply is empty", "Raise reply.max_tokens", "Change ask.instruction"),
     # Scored candidates that are not compared with their turn's best.
     "peers_question": Reason("a peer's question is never the rejected side"),
@@ -136,6 +138,9 @@ def warnings(summary: Summary, recipe: Recipe, *, merged: bool = False) -> list[
                 f"{usage.cut_off} of {usage.samples} {step} samples were cut off. "
                 f"Raise {step}.max_tokens."
             )
+    for role, settings in summary.refused.items():
+        if lost := [setting for setting in settings if setting.startswith("temperature")]:
+            found.append(f"The {role}'s server refused {', '.join(lost)}, and sampled at its own.")
     if recipe.score.method == "exact" and (sampled := summary.methods["adaptive"]):
         why = recipe.why_not_exact() or "token probabilities cannot score their answers"
         found.append(f"score.method is exact, but {sampled} episode(s) were sampled: {why}.")

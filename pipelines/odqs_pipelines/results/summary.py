@@ -25,6 +25,7 @@ ROLE_OF_STEP = {
 NEAR_CHANCE = 0.7
 # A turn whose best score is below this is out of the student's reach.
 _FLOOR = 0.01
+_ENOUGH_TEXTS = 10
 
 _HEADLINES = {
     "train": "Train on this data",
@@ -70,6 +71,7 @@ class Summary(BaseModel):
     and `unreadable` got none because the matcher's verdict could not be read.
     `one_reply_pairs` have a confidence that does not cover luck in the teacher's reply.
     `floored_turns` are the ranked ones in which every score is next to 0.
+    `refused` has, by role, the settings that its server would not take, and so were not used.
     """
 
     format_version: int = FORMAT_VERSION
@@ -93,6 +95,8 @@ class Summary(BaseModel):
     candidates: int = 0
     scored: int = 0
     flags: Counter[str] = Counter()
+    replies: int = 0
+    cut_off_replies: int = 0
     matched: int = 0
     facts_told: int = 0
     unreadable: int = 0
@@ -108,11 +112,27 @@ class Summary(BaseModel):
     usage_by_step: dict[str, Usage] = {}
     seconds: float = 0.0
     usd: float = 0.0
+    refused: dict[str, list[str]] = {}
     audit: Audit | None = None
     quality: Quality | None = None
     projection: Projection | None = None
     remedies: list[Remedy] = []
     warnings: list[str] = []
+
+    @property
+    def teacher_cut_off(self) -> str | None:
+        """What to do, if most of the teacher's texts were cut off."""
+        solutions = self.usage_by_step.get("solve", Usage())
+        for cut_off, count, what in [
+            (self.cut_off_replies, self.replies, "replies"),
+            (solutions.cut_off, solutions.samples, "solutions"),
+        ]:
+            if count >= _ENOUGH_TEXTS and 2 * cut_off > count:
+                return (
+                    f"{cut_off} of its {count} {what} reached the limit, and none of those is "
+                    "scored. Raise reply.max_tokens, which any thinking counts towards."
+                )
+        return None
 
 
 class Tally:
@@ -144,8 +164,10 @@ class Tally:
             counts.candidates += len(turn.candidates)
             counts.scored += len(values)
             counts.flags.update(flag.value for c in turn.candidates for flag in c.flags)
+            replies = [reply for c in turn.candidates for reply in c.replies]
+            counts.replies += len(replies)
+            counts.cut_off_replies += sum(reply.cut_off for reply in replies)
             if episode.facts is not None:
-                replies = [reply for c in turn.candidates for reply in c.replies]
                 counts.matched += len(replies)
                 counts.facts_told += sum(reply.fact is not None for reply in replies)
                 counts.unreadable += sum(reply.unreadable for reply in replies)

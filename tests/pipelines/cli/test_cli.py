@@ -6,6 +6,7 @@ import pytest
 
 from odqs import InputError
 from odqs.core.records import Usage
+from odqs.recipe.parsing import parse_overrides
 from odqs.storage.run import Status
 from odqs_pipelines import grade, plan
 from odqs_pipelines.inputs import find_recipe, read_inputs
@@ -51,7 +52,7 @@ def test_dry_run_shows_the_prompts_and_imports_no_engine(tmp_path):
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     assert printed.startswith("24 tasks")
-    assert (printed.count("2 punnets"), printed.count("Each punnet has 6")) == (3, 1)
+    assert (printed.count("2 punnets"), printed.count("Each punnet has 6")) == (4, 2)
     assert not list(tmp_path.iterdir())
 
 
@@ -69,6 +70,33 @@ def test_dry_runs_bound_holds_for_a_real_run(tmp_path, method):
         assert most.requests / 6 < used.requests <= most.requests
         assert used.prompt_tokens <= most.prompt_tokens
         assert used.output_tokens <= most.output_tokens
+
+
+@pytest.mark.parametrize("name", ["support", "puzzle", "detective"])
+def test_dry_run_shows_the_judges_prompts(name, caplog):
+    prompts = plan(name).prompts
+    assert any("Verdict:" in chat[-1]["content"] for k, chat in prompts.items() if "judge" in k)
+    assert not caplog.text
+
+
+def test_dry_run_shows_each_address_and_the_prompt_that_selects(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:1234/v1")
+    found = plan(
+        "quickstart", overrides={"teacher.engine": "openai", "select.teacher_solves": True}
+    )
+    assert "at http://localhost:1234/v1" in found.roles["teacher"]
+    assert "solve" in found.prompts
+
+
+@pytest.mark.parametrize("url", ["", "  "])
+def test_empty_base_url_is_refused(url):
+    with pytest.raises(InputError, match=r"teacher\.base_url: empty"):
+        plan("quickstart", overrides={"teacher.base_url": url})
+
+
+@pytest.mark.parametrize("typed", ["", '""', "''"])
+def test_prompt_that_is_set_to_two_quote_marks_is_empty(typed):
+    assert parse_overrides([f"pairs.instruction={typed}"]) == {"pairs.instruction": ""}
 
 
 def test_repeated_tasks_are_reported_and_counted_once(tmp_path, caplog):

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from pydantic import SecretStr
-
 from odqs.core.engine import Engine
 from odqs.core.imports import import_class
 from odqs.core.records import Usage
-from odqs.recipe import Role
+from odqs.recipe import Role, Step
+from odqs.recipe.access import Access
 from odqs.storage.adapters import Adapter
 
 _BUILT_IN = {
@@ -24,7 +23,10 @@ class EngineDead(Exception):
 
 @dataclass(frozen=True)
 class Setup:
-    """One replica's settings. `neighbours` counts the replicas that may share its CPUs."""
+    """One replica's settings. `neighbours` counts the replicas that may share its CPUs.
+
+    `access` is the driver's, if its environment has any. `steps` are those that it will serve.
+    """
 
     name: str
     role: Role
@@ -32,8 +34,9 @@ class Setup:
     gpus: float = 0
     neighbours: int = 1
     wait_seconds: float = 900
-    api_key: SecretStr | None = None
+    access: Access | None = None
     adapter: Adapter | None = None
+    steps: tuple[Step, ...] = ()
 
 
 class HostedEngine(Engine, Protocol):

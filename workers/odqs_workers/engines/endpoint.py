@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import os
 import random
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -14,16 +12,21 @@ from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from pydantic import ValidationError
 from yarl import URL
 
 from odqs.core.errors import BudgetSpent, OdqsError
+from odqs.recipe.access import access_here, address_of
 from odqs_workers.engines import Setup
+from odqs_workers.engines.chat_response import ChatResponse
 
 # After this many tries, a request that fails while the server serves others is given up.
 _TRIES = 6
 _LONGEST_PAUSE = 15.0
 # For a trivial request, to a server that may not be there at all.
 _FIRST_ANSWER_SECONDS = 60.0
+# A shorter key is a placeholder, such as "ollama", and a reply may well have that word.
+_SHORTEST_SECRET = 12
 _NO_QUOTA = re.compile(
     r"insufficient.(quota|credit|balance)|exceeded your current quota|balance is too low", re.I
 )
@@ -53,14 +56,12 @@ class Endpoint:
     def __init__(self, setup: Setup) -> None:
         role = self._role = setup.role
         self._wait_seconds = setup.wait_seconds
-        sent = setup.api_key.get_secret_value() if setup.api_key else ""
-        self._key = (sent or os.environ.get(role.api_key_env, "")).strip()
-        url = role.base_url or os.environ.get("OPENAI_BASE_URL")
-        if not (self._key or url):
+        if not ((access := setup.access or access_here(role)) or role.base_url):
             raise OdqsError(
                 f"{setup.name}: {role.api_key_env} is not set. Set it, or give the role a base_url."
             )
-        base = URL(url or "https://api.openai.com/v1")
+        self._key = access.key.get_secret_value() if access and access.key else ""
+        base = URL(access.url if access else address_of(role))
         self._url = base / "chat/completions"
         self._proxy = None if proxy_bypass(base.host or "") else getproxies().get(base.scheme)
         self._place = f"{setup.name}: {role.model} at {base.with_user(None).with_query(None)}"
@@ -80,7 +81,7 @@ class Endpoint:
             timeout=aiohttp.ClientTimeout(self._role.timeout_seconds, sock_connect=10),
         )
 
-    async def post(self, body: dict[str, Any], *, patient: bool = True) -> dict[str, Any]:
+    async def post(self, body: dict[str, Any], *, patient: bool = True) -> ChatResponse:
         """Send a request, with retries. Only if `patient` is a server that is down waited for."""
         try:
             return await self._retried(body, patient=patient)
@@ -89,7 +90,7 @@ class Endpoint:
                 raise Refused(f"{self._place} serves others, but not this request.") from denial
             raise OdqsError(str(denial)) from None
 
-    async def _retried(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any]:
+    async def _retried(self, body: dict[str, Any], *, patient: bool) -> ChatResponse:
         began, tries, server_is_up = time.monotonic(), 0, False
         while isinstance(outcome := await self._try(body, patient=patient), _Retry):
             tries += 1
@@ -115,15 +116,14 @@ class Endpoint:
 
     async def _serves_others(self, body: dict[str, Any]) -> bool:
         """Whether a trivial request succeeds, which tells an outage from one bad request."""
-        short = {key: 16 for key in ("max_tokens", "max_completion_tokens") if key in body}
-        hello = body | short | {"messages": [{"role": "user", "content": "Say OK."}]}
+        hello = body | {"messages": [{"role": "user", "content": "Say OK."}]}
         hello.pop("n", None)
         try:
             return not isinstance(await self._try(hello, patient=False), _Retry)
         except _Denied as denial:
             raise OdqsError(str(denial)) from None
 
-    async def _try(self, body: dict[str, Any], *, patient: bool) -> dict[str, Any] | _Retry:
+    async def _try(self, body: dict[str, Any], *, patient: bool) -> ChatResponse | _Retry:
         await self._pace()
         try:
             async with (
@@ -138,19 +138,30 @@ class Endpoint:
             return _Retry(self._scrubbed(f"{type(error).__name__}: {error}"))
         if not response.ok:
             return self._classify(response.status, text, response.headers.get("Retry-After"))
-        with suppress(ValueError):
-            if isinstance(answer := json.loads(text), dict) and answer.get("choices"):
-                self._served_at = time.monotonic()
-                return answer
-        return _Retry(f"not a chat completion: {self._scrubbed(text)}")
+        try:
+            answer = ChatResponse.model_validate(json.loads(text, object_hook=self._keyless))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            found = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}, in {text}"
+            return _Retry(f"not a chat completion: {self._scrubbed(found)}")
+        except (ValueError, RecursionError):
+            return _Retry(f"not a chat completion: {self._scrubbed(text)}")
+        self._served_at = time.monotonic()
+        return answer
+
+    def _keyless(self, part: dict[str, Any]) -> dict[str, Any]:
+        """A part of a response, without any echo of the key."""
+        if len(self._key) < _SHORTEST_SECRET:
+            return part
+        return {k: v.replace(self._key, "[key]") if type(v) is str else v for k, v in part.items()}
 
     def _classify(self, status: int, text: str, retry_after: str | None) -> _Retry:
         """Turn an HTTP error into a retry, or raise if trying again is of no use."""
         detail = self._scrubbed(text)
         cause = f"HTTP {status}: {detail}"
-        # Some servers call a limit by the minute a quota too, but then say when to come back.
+        # A limit by the minute, or on credit in flight, looks so too, but says when to come back.
         passing = retry_after or re.search(r"retry.?(in|after|delay)", text, re.I)
-        if status == 402 or (_NO_QUOTA.search(detail) and not passing):
+        if (status == 402 or _NO_QUOTA.search(detail)) and not passing:
             raise BudgetSpent(f"{self._place}: the quota is exhausted ({cause}).")
         if status in (401, 403):
             fix = "Check the key in" if self._key else "Set"
@@ -162,11 +173,11 @@ class Endpoint:
                 f"{self._place} was not found ({cause}). "
                 "Check the model's name, and that base_url ends as the server's does, often in /v1."
             )
-        if status < 500 and status not in (408, 409, 429):
+        if status < 500 and status not in (402, 408, 409, 429):
             raise Refused(f"{self._place} refused the request ({cause}).", detail)
         pause = min(_retry_after(retry_after), self._wait_seconds)
         self._paused_until = max(self._paused_until, time.monotonic() + pause)
-        return _Retry(cause, throttled=status == 429)
+        return _Retry(cause, throttled=status in (402, 429))
 
     async def _pace(self) -> None:
         async with self._queue:

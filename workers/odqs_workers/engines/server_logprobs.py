@@ -15,11 +15,12 @@ from odqs.core.errors import NoProbabilities
 from odqs.core.records import Message, Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.scoring.exact import LOOK_AHEAD, Branch, answer_probability
+from odqs_workers.engines.chat_response import ChatResponse
 from odqs_workers.engines.endpoint import Refused
 from odqs_workers.engines.sampled import TOP_TOKENS
 
 # Sends a request with further parameters, and returns the server's answer.
-Post: TypeAlias = Callable[[Request, Mapping[str, Any]], Awaitable[tuple[dict[str, Any], Usage]]]
+Post: TypeAlias = Callable[[Request, Mapping[str, Any]], Awaitable[tuple[ChatResponse, Usage]]]
 # A token that was written, and the chances of the likeliest ones in its place.
 Step: TypeAlias = tuple[str, dict[str, float]]
 
@@ -67,10 +68,10 @@ class ServerLogprobs:
         probes, whole = await self._ensure_right(), replace(_begun(request, text), max_tokens=1)
         answer, usage = await self._post(whole, {"prompt_logprobs": 0})
         logprobs, length = [], 0
-        for position in filter(None, reversed(answer.get("prompt_logprobs") or ())):
+        for position in filter(None, reversed(answer.prompt_logprobs)):
             token = next(iter(position.values()))
-            logprobs.append(token["logprob"])
-            if (length := length + len(token["decoded_token"])) >= len(text):
+            logprobs.append(token.logprob)
+            if (length := length + len(token.decoded_token)) >= len(text):
                 return math.fsum(logprobs) / len(logprobs), usage + probes
         raise self._refusal("it does not give prompt_logprobs")
 
@@ -78,14 +79,14 @@ class ServerLogprobs:
         """At temperature 1, since servers differ in whether they apply another one first."""
         ahead = replace(_begun(request, said), temperature=1, max_tokens=LOOK_AHEAD, entropy=True)
         answer, usage = await self._post(ahead, {})
-        steps, logprobs = [], answer["choices"][0].get("logprobs")
+        steps, logprobs = [], answer.choices[0].logprobs
         if not logprobs and self._problem == "":
             raise self._refusal("it gave them to the probe, and has left them out since")
-        for step in (logprobs or {}).get("content") or ():
+        for step in logprobs.content if logprobs else ():
             chances: dict[str, float] = {}
-            for top in step.get("top_logprobs") or ():
-                chances[top["token"]] = chances.get(top["token"], 0) + math.exp(top["logprob"])
-            steps.append((step["token"], chances))
+            for top in step.top_logprobs:
+                chances[top.token] = chances.get(top.token, 0) + math.exp(top.logprob)
+            steps.append((step.token, chances))
         return steps, usage
 
     async def _ensure_right(self) -> Usage:

@@ -63,6 +63,7 @@ def stream(
     summary.tasks = summary.done + summary.skipped + summary.failed + summary.pending
     summary.complete = status.state == "finished" or not (summary.failed or summary.pending)
     summary.seconds, summary.usd, summary.rows = status.seconds, status.usd, writer.rows
+    summary.refused = status.refused
     summary.projection = advice.projection(summary, recipe)
     summary.quality = report.quality()
     summary.remedies = remedies(

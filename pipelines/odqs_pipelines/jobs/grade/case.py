@@ -110,7 +110,7 @@ async def _fact(context: EpisodeContext, agents: Agents, question: str) -> Findi
     if flag := await agents.environment.question_flag(context.task, (), question):
         return Finding(None, f"a run would drop it as {flag}")
     facts = agents.environment.known_facts(context.task) or ()
-    fact, _, readable = await agents.teacher.match(context, facts, question)
+    fact, _, readable, _ = await agents.teacher.match(context, facts, question)
     if fact is None:
         return Finding(None, "it asks for no one fact" if readable else "the verdict is unreadable")
     return Finding(fact, f"it asks for: {facts[fact].text}")

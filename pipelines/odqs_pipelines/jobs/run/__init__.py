@@ -1,6 +1,6 @@
 """`odqs run`: play every task that the folder does not have yet, then export."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -36,10 +36,7 @@ def generate(
     the summary's `complete` is false.
     """
     inputs = read_inputs(find_recipe(recipe, overrides, out))
-    folder = Folder(out)
-    check_usable(folder)
-    if is_merged(folder):
-        raise InputError(f"{folder} is a merge. Go on with the runs in it, and merge them again.")
+    folder = playable(out)
     check_publishing(inputs.recipe)
     with sigterm_interrupts(), leased(folder) as check_lease:
         play_all(folder, inputs, check_lease, address=address, progress=progress)
@@ -52,6 +49,13 @@ def generate(
         return summary
 
 
+def playable(out: Location) -> Folder:
+    check_usable(folder := Folder(out))
+    if is_merged(folder):
+        raise InputError(f"{folder} is a merge. Go on with the runs in it, and merge them again.")
+    return folder
+
+
 def play_all(
     folder: Folder,
     inputs: Inputs,
@@ -59,9 +63,13 @@ def play_all(
     *,
     address: str | None,
     progress: bool,
+    only: Collection[str] | None = None,
 ) -> None:
-    """Play and store every episode that the folder lacks. The caller holds the lease."""
-    backlog = Backlog(folder, inputs)
+    """Play and store the episodes that the folder lacks, or `only` those of some tasks.
+
+    The caller holds the lease.
+    """
+    backlog = Backlog(folder, inputs, only)
     # The recorder closes first: a job that is told to stop has 3 s, and Ray is slow to leave.
     with ExitStack() as cluster, Recorder(folder, backlog, check_lease) as recorder:
         write_recipe(folder, backlog.recipe)

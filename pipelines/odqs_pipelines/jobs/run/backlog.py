@@ -1,10 +1,9 @@
 """What a folder already holds, and what is left to play."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
-from odqs.core.records import Episode
 from odqs.recipe import Recipe
 from odqs.recipe.resume import changes_to_data, with_stored_engines
 from odqs.storage.folder import Folder
@@ -12,40 +11,43 @@ from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES, FAILURES
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Inputs, read_tasks
-from odqs_pipelines.jobs.export.exclusion import Exclusion, as_skipped
-from odqs_pipelines.results.summary import Tally
+from odqs_pipelines.jobs.run.counts import Counts
 
 
 class Backlog:
-    """The plays left to run. It refuses to resume if the recipe or a stored task has changed."""
+    """The plays left to run. It refuses to resume if the recipe or a stored task has changed.
 
-    def __init__(self, folder: Folder, inputs: Inputs) -> None:
-        self.inputs, self._folder = inputs, folder
+    With `only`, it has just the first plays of the tasks with those ids.
+    """
+
+    def __init__(self, folder: Folder, inputs: Inputs, only: Collection[str] | None = None) -> None:
+        self.inputs, self.only, self._folder = inputs, only, folder
         self.recipe = self._resumed() if folder.names(EPISODES.name, ".parquet") else inputs.recipe
-        self.tally = Tally(self.recipe.pairs)
-        self._exclusion = Exclusion(self.recipe.pairs)
+        self.counts = Counts(self.recipe)
         self._stored: set[tuple[str, int]] = set()
         hashes = {}
         for episode in EPISODES.read(folder):
-            self.count(episode)
+            self.counts.add(episode)
             self._stored.add((episode.task_id, episode.play))
             hashes[episode.task_id] = episode.task_hash
         self._check_tasks(hashes)
         self.failed_before = {(f.task_id, f.play) for f in FAILURES.read(folder)}
 
         self.left = sum(1 for _ in self)
-        self.total = len(self._stored) + self.left
+        missing = self.left if only is None else sum(1 for _ in self._missing())
+        self.total = len(self._stored) + missing
         if self._stored:
             log.info("Resuming: %d task(s) are stored, %d to go", len(self._stored), self.left)
 
     def __iter__(self) -> Iterator[tuple[Task, int]]:
+        if self.only is None:
+            return self._missing()
+        return ((task, play) for task, play in self._missing() if not play and task.id in self.only)
+
+    def _missing(self) -> Iterator[tuple[Task, int]]:
         """Yield (task, play), first plays first, so that a run that stops early is varied."""
         for play in range(self.recipe.tasks.plays):
             yield from ((t, play) for t in self.inputs.tasks if (t.id, play) not in self._stored)
-
-    def count(self, episode: Episode) -> None:
-        """Tally an episode. An excluded task's pairs do not count towards `stop.pairs`."""
-        self.tally.add(as_skipped(episode) if self._exclusion.covers(episode) else episode)
 
     def _resumed(self) -> Recipe:
         stored = read_recipe(self._folder)

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Self
+from typing import Protocol, Self
 
 from odqs.core.errors import StorageError
 from odqs.core.log import log
@@ -17,6 +17,19 @@ from odqs_pipelines.jobs.run.backlog import Backlog
 SAVE_SECONDS = 10.0
 _STATUS_SECONDS = 1.0
 _EPISODES_A_SHARD = 500
+_FOR_A_FORECAST = 10
+
+
+class Group(Protocol):
+    """What the recorder reads from a job's actors."""
+
+    slots: int
+
+    @property
+    def used(self) -> Usage: ...
+
+    @property
+    def refused(self) -> dict[str, list[str]]: ...
 
 
 class Recorder:
@@ -27,8 +40,8 @@ class Recorder:
 
     def __init__(self, folder: Folder, backlog: Backlog, check_lease: Callable[[], None]) -> None:
         self._folder, self._backlog, self._check_lease = folder, backlog, check_lease
-        self.counts = backlog.tally.summary
-        self.in_flight = 0
+        self.counts = backlog.counts.summary
+        self._in_flight, self._busy_seconds, self._changed_at = 0, 0.0, 0.0
         self.reason = ""
         self._before = read_status(folder)
         self._at_start = self.counts.model_copy(deep=True)
@@ -36,7 +49,7 @@ class Recorder:
         self._failures: list[Failure] = []
         self._began: float | None = None
         self._ended: float | None = None
-        self._used: Callable[[], Usage] = Usage
+        self._group: Group | None = None
         self._saved_at = time.monotonic()
         self._save_error: Exception | None = None
         self._closing = threading.Event()
@@ -63,16 +76,25 @@ class Recorder:
             ending = {"state": state, "reason": str(error or self.reason), "seconds_left": None}
             write_status(self._folder, self.status().model_copy(update=ending))
 
-    def start_clock(self, used: Callable[[], Usage]) -> None:
-        """Start timing, once the engines are up. `used` gives their usage since."""
-        self._began, self._used = time.monotonic(), used
+    def start_clock(self, group: Group) -> None:
+        """Start timing, once the engines are up."""
+        self._began, self._group = time.monotonic(), group
+
+    def begin(self) -> None:
+        self._fly(+1)
+
+    def _fly(self, change: int) -> None:
+        now, slots = time.monotonic(), self._group.slots if self._group else 1
+        self._busy_seconds += (now - self._changed_at) * self._in_flight / slots
+        self._in_flight, self._changed_at = self._in_flight + change, now
 
     def add(self, outcome: Episode | Failure) -> None:
+        self._fly(-1)
         if isinstance(outcome, Failure):
             self.counts.failed += 1
             self._failures.append(outcome)
         else:
-            self._backlog.count(outcome)
+            self._backlog.counts.add(outcome)
             self._episodes.append(outcome)
         if self._save_error:
             raise self._save_error
@@ -87,14 +109,15 @@ class Recorder:
         )
 
     def status(self) -> Status:
-        now, then, used = self.counts, self._at_start, self._used()
+        now, then, group = self.counts, self._at_start, self._group
+        used = group.used if group else Usage()
         seconds = (self._ended or time.monotonic()) - self._began if self._began else 0.0
         finished = now.done + now.skipped + now.failed - then.done - then.skipped
         # Whichever comes first: the last task, or the last pair.
-        shares = [(finished + self.in_flight / 2) / self._backlog.left] if finished else []
+        shares = [(finished + self._in_flight / 2) / self._backlog.left] if finished else []
         if (target := self._backlog.recipe.stop.pairs) and now.pairs > then.pairs:
             shares.append(min(1.0, (now.pairs - then.pairs) / (target - then.pairs)))
-        return Status(
+        status = Status(
             tasks=self._backlog.total,
             done=now.done,
             skipped=now.skipped,
@@ -106,7 +129,13 @@ class Recorder:
             tasks_per_second=finished / seconds if seconds else 0.0,
             tokens_per_second=used.tokens / seconds if seconds else 0.0,
             seconds_left=seconds / max(shares) - seconds if shares else None,
+            busy_seconds=(self._before.busy_seconds or self._before.seconds) + self._busy_seconds,
+            refused=self._before.refusing(group.refused if group else {}),
         )
+        # Short episodes come in first, so those that are in must outnumber those that are not.
+        if status.pending and now.done + now.skipped >= max(_FOR_A_FORECAST, 2 * self._in_flight):
+            status.forecast = self._backlog.counts.forecast(status)
+        return status
 
     def _keep_saving(self) -> None:
         # A network's trouble tends to pass, and a disk's does not. Requests to a store cost money.

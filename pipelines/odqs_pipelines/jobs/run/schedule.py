@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from odqs.core.errors import BudgetSpent
+from odqs.core.errors import BudgetSpent, OdqsError
 from odqs.core.records import Episode, Failure
 from odqs.method.agents import Agents
 from odqs.method.bounds import most_usage, price
@@ -19,6 +19,9 @@ from odqs_workers.slots import Failed
 if TYPE_CHECKING:
     from odqs_workers.group import ActorGroup
 
+# The episodes that must end before a run is stopped for its teacher.
+_BEFORE_STOPPING = 20
+
 
 class Schedule:
     """Decides how many episodes run at once, and records each as it ends."""
@@ -26,13 +29,14 @@ class Schedule:
     def __init__(self, backlog: Backlog, recorder: Recorder) -> None:
         self._backlog, self._recorder = backlog, recorder
         self._recipe, self._counts = backlog.recipe, recorder.counts
+        self._ended, self._stopping = 0, False
         self._failures = FailureLog("tasks")
         inputs = backlog.inputs
         most = most_usage(self._recipe, inputs.environment, next(iter(inputs.tasks)))
         self._most_usd = price(self._recipe, most)
 
     def has_work(self) -> bool:
-        if self._recorder.is_complete():
+        if self._recorder.is_complete() or not self._backlog.left:
             return False
         if (cap := self._recipe.stop.usd) and self._recorder.status().usd >= cap:
             raise self._spent("is reached")
@@ -44,16 +48,16 @@ class Schedule:
             play_episode,
             self._contexts(),
             self._record,
-            on_start=lambda: recorder.start_clock(lambda: group.used),
+            on_start=lambda: recorder.start_clock(group),
             admit=self._wants_more,
             until=recorder.has_enough_pairs,
         )
-        if not recorder.has_enough_pairs() and recorder.status().pending:
+        if not recorder.has_enough_pairs() and self._ended < self._backlog.left:
             raise self._spent("has too little left for another episode")
 
     def _contexts(self) -> Iterator[EpisodeContext]:
         for task, play in self._backlog:
-            self._recorder.in_flight += 1
+            self._recorder.begin()
             yield EpisodeContext(task, self._recipe.seed, play)
 
     def _wants_more(self, in_flight: int) -> bool:
@@ -77,7 +81,7 @@ class Schedule:
         return BudgetSpent(f"stop.usd {how}: ${spent:.4g} of ${cap:g} is spent.")
 
     def _record(self, context: EpisodeContext, outcome: Episode | Failed) -> None:
-        self._recorder.in_flight -= 1
+        self._ended += 1
         if isinstance(outcome, Failed):
             task_id, play = context.task.id, context.play
             self._recorder.add(Failure(task_id, play, outcome.error))
@@ -88,3 +92,11 @@ class Schedule:
             self._recorder.add(outcome)
             if outcome.status == "done":
                 self._failures.succeeded()
+            self._check_teacher()
+
+    def _check_teacher(self) -> None:
+        """Stop a run that pays for texts which it cannot score. A pilot says so at its end."""
+        is_known = self._ended >= _BEFORE_STOPPING and self._backlog.only is None
+        if is_known and not self._stopping and (cut_off := self._counts.teacher_cut_off):
+            self._stopping = True  # The episodes that have arrived are still to be recorded.
+            raise OdqsError(f"The teacher is cut off: {cut_off} Then use a new --out.")

@@ -45,6 +45,19 @@ def test_job_rides_out_every_passing_fault(tmp_path):
     assert stored_ids(tmp_path / "out") == each_once(6)
 
 
+def test_refused_setting_is_said_once_and_recorded(tmp_path, caplog):
+    def fault(number, body):
+        is_greedy = body.get("temperature") == 0
+        return error(400, "'temperature' cannot be 0") if is_greedy else None
+
+    with Faulty(fault).running() as url:
+        recipe = api_recipe(tmp_path, url, {"reply.samples": 1}, replicas=2)
+        summary = generate(recipe, out=tmp_path / "out")
+    assert caplog.text.count("does not take temperature 0") == 1
+    assert summary.refused["teacher"] == ["temperature 0"]
+    assert "`temperature 0`" in (tmp_path / "out/README.md").read_text()
+
+
 def test_outage_is_waited_out_within_its_bound_and_then_stops_the_run(tmp_path):
     def outage(seconds):
         began = []

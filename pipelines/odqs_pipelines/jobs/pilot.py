@@ -1,0 +1,137 @@
+"""`odqs pilot`: play a random sample into the run's own folder, and forecast the whole."""
+
+import heapq
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from odqs.core.errors import InputError, OdqsError
+from odqs.core.forecast import Forecast
+from odqs.core.records import Candidate, Episode
+from odqs.core.seeds import stable_hash
+from odqs.method.pairs import Pair
+from odqs.recipe import Recipe
+from odqs.storage import FORMAT_VERSION
+from odqs.storage.lease import leased
+from odqs.storage.run import read_recipe, read_status
+from odqs.storage.shards import EPISODES
+from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.interrupts import sigterm_interrupts
+from odqs_pipelines.jobs.export import derive
+from odqs_pipelines.jobs.run import play_all, playable
+from odqs_pipelines.jobs.run.counts import Counts
+from odqs_pipelines.results.obstacles import obstacles
+
+PILOT_FILE = "pilot.json"
+# Fewer tasks say too little about their own spread for an interval to hold.
+_FEWEST = 10
+_EXAMPLES = 3
+
+
+class Side(BaseModel, frozen=True):
+    text: str
+    reply: str
+    score: float
+
+
+class Example(BaseModel, frozen=True):
+    task: str
+    chosen: Side
+    rejected: Side
+
+
+class Pilot(Forecast, frozen=True):
+    """pilot.json. `played` of the `sample` tasks came in, out of the run's `tasks` episodes.
+
+    `go` says whether to go on. If not, each of `obstacles` has a cause and the key to change.
+    """
+
+    format_version: int = FORMAT_VERSION
+    complete: bool
+    go: bool
+    obstacles: list[str]
+    tasks: int
+    sample: int
+    played: int
+    examples: list[Example]
+    warnings: list[str]
+
+
+def pilot(
+    recipe: RecipeSource,
+    *,
+    out: Location,
+    tasks: int = 40,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    progress: bool = False,
+) -> Pilot:
+    """Play a sample of so many `tasks`. `generate` with the same `out` goes on from them."""
+    inputs = read_inputs(find_recipe(recipe, overrides, out))
+    if tasks < min(_FEWEST, len(inputs.tasks)):
+        raise InputError(f"--tasks is {tasks}. A forecast takes {_FEWEST} or more.")
+    # By a hash, so that a larger sample holds the smaller.
+    ranked = ((stable_hash("pilot", inputs.recipe.seed, t.hash), t.id) for t in inputs.tasks)
+    sample = {task_id for _, task_id in heapq.nsmallest(tasks, ranked)}
+
+    folder = playable(out)
+    with sigterm_interrupts(), leased(folder) as check_lease:
+        play_all(folder, inputs, check_lease, address=address, progress=progress, only=sample)
+        played, status = read_recipe(folder), read_status(folder)
+        whole = derive(folder, played)
+        counts = Counts(played)
+        # A run that has reached `stop.pairs` plays no more.
+        status.tasks = whole.done + whole.skipped if whole.complete else status.tasks
+        examples: list[Example] = []
+        for episode in EPISODES.read(folder):
+            if episode.task_id in sample and not episode.play:
+                pairs = counts.add(episode)
+                if pairs and len(examples) < _EXAMPLES:
+                    examples.append(_example(episode, pairs[0]))
+        summary = counts.summary
+        summary.remedies = whole.remedies
+        if not (came := summary.done + summary.skipped):
+            cause = next(iter(whole.why_failed), status.reason)
+            raise OdqsError(f"No task of the sample was played, so there is no forecast: {cause}")
+
+        forecast, found = counts.forecast(status), obstacles(summary, played)
+        missing = 0 if whole.complete else len(sample) - came
+        result = Pilot(
+            **dict(forecast),
+            complete=not missing,
+            go=not found,
+            obstacles=found,
+            tasks=status.tasks,
+            sample=len(sample),
+            played=came,
+            examples=examples,
+            warnings=_warnings(played, forecast, missing),
+        )
+        folder.write(PILOT_FILE, result.model_dump_json(indent=2).encode())
+        return result
+
+
+def _example(episode: Episode, pair: Pair) -> Example:
+    def side(candidate: Candidate, score: float) -> Side:
+        reply = "".join(exchange.reply for exchange in candidate.exchanges[:1])
+        return Side(text=candidate.completion, reply=reply, score=score)
+
+    return Example(
+        task=episode.task.get("question", episode.task_id),
+        chosen=side(pair.chosen, pair.score_chosen),
+        rejected=side(pair.rejected, pair.score_rejected),
+    )
+
+
+def _warnings(recipe: Recipe, forecast: Forecast, missing: int) -> list[str]:
+    found = [
+        f"{name}: no prices are known for {role.model}, so its cost is left out. Set {name}.prices."
+        for name, role in recipe.roles.items()
+        if role.engine == "openai" and not role.prices
+    ]
+    if missing:
+        found.append(f"{missing} task(s) of the sample did not come in. See `odqs status`.")
+    if recipe.stop.usd and forecast.usd.high > recipe.stop.usd:
+        found.append(f"stop.usd, ${recipe.stop.usd:g}, may end the run before its last task.")
+    return found

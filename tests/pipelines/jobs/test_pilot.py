@@ -1,0 +1,123 @@
+import json
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.simulated import SimulatedEngine
+from odqs import InputError, OdqsError
+from odqs.method.agents import Agents
+from odqs_pipelines import generate, pilot, status
+from odqs_pipelines.cli.messages import pilot_lines, status_lines
+from odqs_pipelines.inputs import environment_of
+from odqs_workers.engines import Setup, engine_class
+from tests.jobs import each_once, odqs, recipe_file, stored_ids
+from tests.stage import LocalGroup
+
+QUICK = {"dialogue.turns": 1, "reply.samples": 1}
+
+
+class Rambling(SimulatedEngine):
+    async def sample(self, request):
+        said, usage = await super().sample(request)
+        return [replace(one, cut_off=True) for one in said], replace(usage, cut_off=len(said))
+
+
+class InProcess(LocalGroup):
+    slots = 4
+
+    def __init__(self, recipe):
+        self.roles = recipe.roles
+        engines = {n: engine_class(r.engine)(Setup(n, r, 1)) for n, r in self.roles.items()}
+        self.agents = Agents(recipe, type(environment_of(recipe)), engines)
+
+    async def apply(self, function, context, slot):
+        episode = await function(context, self.agents)
+        self.used = sum(episode.usage.values(), self.used)
+        return episode
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr(
+        "odqs_workers.group.actor_group", lambda recipe, *_: nullcontext(InProcess(recipe))
+    )
+
+
+@pytest.mark.ray
+def test_run_goes_on_from_its_pilot_and_ends_within_the_forecast(tmp_path, embedded_ray):
+    keys = QUICK | {"teacher.prices": {"input": 1000, "output": 1000}}
+    recipe, out = recipe_file(tmp_path, keys, tasks=120), tmp_path / "out"
+    found = pilot(recipe, out=out, tasks=30)
+    sample = stored_ids(out)
+
+    assert (found.go, found.played, len(found.examples), sample.total()) == (True, 30, 3, 30)
+    assert sample.keys() != each_once(30).keys()
+    written = json.loads((out / "pilot.json").read_text())
+    assert all(written[k].keys() == {"value", "low", "high"} for k in ("pairs", "seconds", "usd"))
+    assert status(out).forecast.pairs == found.pairs
+    assert "Whole run" in "\n".join(status_lines(status(out)))
+
+    whole = generate(recipe, out=out)
+    assert stored_ids(out) == each_once(120)
+    assert found.pairs.low < whole.pairs < found.pairs.high
+    assert whole.usd == pytest.approx(found.usd.value, rel=0.05)
+
+
+@pytest.mark.ray
+def test_command_prints_pairs_a_forecast_and_a_verdict(tmp_path):
+    result = odqs("pilot", recipe_file(tmp_path, QUICK), "--out", tmp_path / "out", "--tasks", 10)
+    assert (result.returncode, result.stdout.count("chosen")) == (0, 3)
+    assert "10 of 12 tasks" in result.stdout
+    assert "Go on" in result.stdout
+
+
+def test_larger_sample_plays_only_what_the_smaller_lacked(tmp_path, in_process):
+    recipe, out = recipe_file(tmp_path, QUICK | {"tasks.plays": 2}, tasks=50), tmp_path / "out"
+    first, again, more = (pilot(recipe, out=out, tasks=n) for n in (10, 10, 20))
+    assert (first.pairs, first.tasks) == (again.pairs, 100)
+    assert (more.played, set(stored_ids(out).values())) == (20, {1})
+    assert stored_ids(out).total() == 20
+
+
+@pytest.mark.parametrize(
+    ("keys", "world", "cause", "key"),
+    [
+        ({"select": {"student_score_below": 0.5}}, {"level": 9}, "too easy", "student_score_below"),
+        ({}, {"level": 9, "spread": 0.5}, "too easy", "tasks.source"),
+        ({}, {"level": -20}, "too hard", "teacher.model"),
+        ({}, {"leak_rate": 0.9}, "leaks", "reply.system"),
+        ({"teacher.engine": f"{__name__}:Rambling"}, {}, "cut off", "reply.max_tokens"),
+        ({}, {"spread": 0, "level_sd": 0}, "questions tie", "ask.temperature"),
+    ],
+)
+def test_pilot_that_fails_names_the_cause_and_the_key(
+    tmp_path, in_process, keys, world, cause, key
+):
+    found = pilot(recipe_file(tmp_path, QUICK | keys, tasks=25, **world), out=tmp_path / "out")
+    (told,) = [line for line in pilot_lines(found) if "Do not go on" in line]
+    assert not found.go
+    assert cause in told
+    assert key in told
+
+
+def test_pilot_that_reaches_stop_pairs_is_the_whole_run(tmp_path, in_process):
+    recipe = recipe_file(tmp_path, QUICK | {"stop.pairs": 5}, tasks=60)
+    found = pilot(recipe, out=tmp_path / "out")
+    assert (found.complete, found.warnings) == (True, [])
+    assert found.pairs.low == found.pairs.high == status(tmp_path / "out").pairs
+
+
+def test_run_whose_teacher_is_mostly_cut_off_stops_early_and_keeps_its_episodes(
+    tmp_path, in_process
+):
+    recipe = recipe_file(tmp_path, QUICK | {"teacher.engine": f"{__name__}:Rambling"}, tasks=200)
+    with pytest.raises(OdqsError, match=r"cut off.*Raise reply\.max_tokens"):
+        generate(recipe, out=tmp_path / "out")
+    assert 20 <= stored_ids(tmp_path / "out").total() < 30
+
+
+def test_sample_that_is_too_small_is_refused(tmp_path):
+    with pytest.raises(InputError, match="--tasks is 3"):
+        pilot(recipe_file(tmp_path), out=tmp_path / "out", tasks=3)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,238 @@
+"""Stand-ins for hosted models, each with what its provider's docs or issues say that it does."""
+
+from dataclasses import replace
+
+import pytest
+from aiohttp import web
+from pydantic import SecretStr
+
+from odqs.core.engine import Request
+from odqs.core.errors import BudgetSpent, ContextOverflow, InputError, OdqsError
+from odqs.recipe import Role, Step
+from odqs.recipe.access import Access, access_here
+from odqs_workers.engines import Setup
+from odqs_workers.engines.openai import OpenAIEngine
+from tests.servers import Faulty, error
+from tests.stage import recipe_with
+from tests.workers.test_openai import FIVE, KEY, engine_for, says, short_pauses  # noqa: F401
+
+ONE = replace(FIVE, n=1)
+STEPS = (Step(temperature=0, max_tokens=300), Step(temperature=1, max_tokens=200))
+
+
+def answering(content="Why?", usage=None, **message):
+    choice = {"finish_reason": "stop", "message": {"content": content, **message}}
+    return web.json_response({"choices": [choice], "usage": usage})
+
+
+def like_gpt5(number, body):
+    if unknown := [k for k in ("top_k", "repetition_penalty", "chat_template_kwargs") if k in body]:
+        return error(400, f"Unknown parameter: '{unknown[0]}'.")
+    if "max_tokens" in body:
+        return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'.")
+    if body.get("temperature", 1) != 1:
+        return error(400, f"Unsupported value: 'temperature' cannot be {body['temperature']}.")
+    if body["max_completion_tokens"] <= 16:
+        return error(400, "Could not finish the message: the output limit was reached.")
+    if body.get("reasoning_effort") == "none" or "thinking" in body:
+        return error(400, "Unsupported value")
+    thought = 0 if body.get("reasoning_effort") == "minimal" else 64
+    return answering(usage={"completion_tokens_details": {"reasoning_tokens": thought}})
+
+
+def like_gemini(number, body):
+    thought = 0 if body.get("reasoning_effort") == "none" else 90
+    counts = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10 + thought}
+    return answering(usage=counts)
+
+
+def like_deepseek(number, body):
+    return answering(reasoning_content=None if "thinking" in body else "Hm.")
+
+
+def like_ollama(number, body):
+    words = sum(len(message["content"].split()) for message in body["messages"])
+    thought = "" if body.get("reasoning_effort") == "none" else "Hm."
+    return answering(usage={"prompt_tokens": min(4096, int(1.3 * words))}, reasoning=thought)
+
+
+async def test_probe_has_the_runs_settings_and_only_what_is_refused_is_left_out():
+    async with engine_for(like_gpt5, steps=STEPS) as (engine, server):
+        await engine.check()
+        probes = len(server.bodies)
+        for temperature in (0, 1):
+            await engine.sample(Request(FIVE.messages, temperature, 300))
+    assert [body.get("temperature") for body in server.bodies[probes:]] == [None, 1]
+    assert "temperature 0" in engine.refused
+    assert not {"temperature 1", "seed", "top_p"} & engine.refused
+
+
+async def test_of_two_settings_that_cannot_both_be_sent_the_temperature_stays():
+    def like_claude(number, body):
+        both = {"temperature", "top_p"} <= body.keys()
+        return error(400, "`temperature` and `top_p` cannot both be specified") if both else None
+
+    async with engine_for(like_claude) as (engine, _):
+        await engine.sample(FIVE)
+    assert engine.refused == {"top_p"}
+
+
+@pytest.mark.parametrize(
+    ("server", "switch"),
+    [
+        (like_gemini, {"reasoning_effort": "none"}),
+        (like_ollama, {"reasoning_effort": "none"}),
+        (like_deepseek, {"thinking": {"type": "disabled"}}),
+        (like_gpt5, {"reasoning_effort": "minimal"}),
+    ],
+)
+async def test_model_that_thinks_unasked_is_switched_off_but_not_for_a_step_that_thinks(
+    server, switch, caplog
+):
+    request = Request(FIVE.messages, 1, 300)
+    async with engine_for(server) as (engine, server):
+        (said,), _ = await engine.sample(request)
+        before = len(server.bodies)
+        await engine.sample(request)
+        await engine.sample(replace(request, thinking=True))
+    plain, thinking = server.bodies[before:]
+    assert (said.reasoning, caplog.text) == ("", "")
+    assert switch.items() <= plain.items()
+    assert not {"reasoning_effort", "thinking"} & thinking.keys()
+
+
+async def test_model_that_must_think_is_tried_once_and_warned_of(caplog):
+    async with engine_for(says(content="Why?", reasoning="Hm.")) as (engine, server):
+        await engine.sample(ONE)
+        _, used = await engine.sample(ONE)
+    assert (used.requests, server.bodies[-1]["reasoning_effort"]) == (1, "low")
+    assert caplog.text.count("thinks whatever it is sent") == 1
+
+
+async def test_thinking_that_shows_only_in_the_total_is_counted_as_output():
+    async with engine_for(like_gemini) as (engine, _):
+        _, used = await engine.sample(replace(ONE, thinking=True))
+    assert (used.prompt_tokens, used.output_tokens) == (7, 93)
+
+
+@pytest.mark.parametrize("reason", ["content_filter", "error", "insufficient_system_resource"])
+async def test_text_that_the_server_broke_off_is_asked_for_again_and_never_used(reason):
+    broken = says(reason, content="It is")
+    async with engine_for(lambda n, body: broken(n, body) if n == 1 else None) as (engine, _):
+        (said,), used = await engine.sample(ONE)
+    assert (said.text.startswith("What does"), used.requests) == (True, 2)
+    async with engine_for(broken) as (engine, _):
+        with pytest.raises(RuntimeError, match=reason):
+            await engine.sample(ONE)
+
+
+async def test_payment_error_ends_the_run_only_without_a_time_to_come_back():
+    def fault(number, body):
+        waiting = {"Retry-After": "0.01"} if number == 1 else {}
+        return None if number == 2 else error(402, "Insufficient credits", **waiting)
+
+    async with engine_for(fault) as (engine, _):
+        assert len((await engine.sample(FIVE))[0]) == 5
+        with pytest.raises(BudgetSpent):
+            await engine.sample(FIVE)
+
+
+async def test_prompt_that_the_server_cuts_short_is_an_overflow(caplog):
+    fits, long = (({"role": "user", "content": "word " * n},) for n in (3000, 6000))
+    async with engine_for(like_ollama) as (engine, _):
+        await engine.sample(replace(ONE, messages=fits))
+        with pytest.raises(ContextOverflow):
+            await engine.sample(replace(ONE, messages=long))
+    assert "OLLAMA_CONTEXT_LENGTH" in caplog.text
+
+
+@pytest.mark.parametrize("sent", [4, 1])
+async def test_response_with_too_few_choices_is_topped_up_and_n_stays(sent):
+    def fault(number, body):
+        choices = [{"message": {"content": "Why?"}}] * sent
+        return web.json_response({"choices": choices}) if number == 1 else None
+
+    async with engine_for(fault) as (engine, server):
+        first, second = [(await engine.sample(FIVE))[0] for _ in range(2)]
+    assert (len(first), len(second)) == (5, 5)
+    assert [body.get("n", 1) for body in server.bodies] == [5, 5 - sent, 5]
+
+
+async def test_content_in_parts_is_joined_and_its_thinking_kept_apart():
+    parts = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
+        *({"type": "text", "text": text} for text in ("Wh", "y?")),
+    ]
+    async with engine_for(says(content=parts)) as (engine, _):
+        (said,), _ = await engine.sample(replace(ONE, thinking=True))
+    assert (said.text, said.reasoning) == ("Why?", "Hm.")
+
+
+@pytest.mark.parametrize(
+    ("response", "named"),
+    [
+        (lambda: answering(usage={"prompt_tokens": "many"}), "usage.prompt_tokens"),
+        (lambda: answering(usage="none"), "usage"),
+        (lambda: answering(usage={"completion_tokens": -5}), "usage.completion_tokens"),
+        (lambda: answering(content=7), "choices.0.message.content"),
+        (lambda: web.json_response({"choices": ["Why?"]}), "choices.0"),
+        (lambda: web.json_response([]), "valid dictionary"),
+    ],
+)
+async def test_response_of_another_shape_is_named(response, named):
+    async with engine_for(lambda number, body: response()) as (engine, _):
+        with pytest.raises(OdqsError, match=f"not a chat completion: .*{named}"):
+            await engine.check()
+
+
+async def test_text_far_past_its_limit_counts_as_cut_off_and_is_not_kept():
+    async with engine_for(says(content="word " * 10**6)) as (engine, _):
+        (said,), used = await engine.sample(replace(ONE, max_tokens=60))
+    assert (said.cut_off, used.cut_off, len(said.text) < 2000) == (True, 1, True)
+
+
+async def test_key_that_a_reply_echoes_is_taken_out():
+    async with engine_for(says(content=f"Is it {KEY}?", reasoning=KEY)) as (engine, _):
+        (said,), _ = await engine.sample(replace(ONE, thinking=True))
+    assert (said.text, said.reasoning) == ("Is it [key]?", "[key]")
+
+
+@pytest.mark.parametrize("key", ["sk-abc\ndef", "sk-abc\u200bdef"])
+def test_key_with_a_character_that_no_header_takes_is_refused_unshown(monkeypatch, key):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    with pytest.raises(InputError, match="OPENAI_API_KEY has a line break") as refusal:
+        access_here(Role(model="m"))
+    assert "abc" not in str(refusal.value)
+
+
+async def test_drivers_key_goes_to_the_drivers_address_whatever_the_actor_has(monkeypatch):
+    role = Role(model="m", engine="openai")
+    with (ours := Faulty()).running() as url, (theirs := Faulty()).running() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
+        access = access_here(role)
+        monkeypatch.setenv("OPENAI_BASE_URL", other)
+        engine = OpenAIEngine(Setup("teacher", role, 1, access=access))
+        await engine.check()
+        await engine._endpoint._session.close()
+    assert access == Access(url, SecretStr(KEY))
+    assert (ours.keys, theirs.keys) == ({f"Bearer {KEY}"}, set())
+
+
+@pytest.mark.parametrize(
+    ("keys", "listed"),
+    [
+        ({"engine": "openai"}, True),
+        ({"base_url": "https://api.openai.com/v1"}, True),
+        ({"base_url": "http://localhost:8000/v1"}, False),
+        ({"engine": "openai", "model": "no-such-model"}, False),
+        ({}, False),
+    ],
+)
+def test_prices_are_listed_for_a_known_model_at_its_providers_address(monkeypatch, keys, listed):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    teacher = {"model": "gpt-4.1-mini"} | keys
+    prices = recipe_with({"teacher": teacher}).teacher.prices
+    own = recipe_with({"teacher": teacher | {"prices": {"input": 7, "output": 9}}}).teacher.prices
+    assert bool(prices and 0 < prices.cached_input < prices.input < prices.output) == listed
+    assert (own.input, own.output) == (7, 9)

@@ -1,0 +1,94 @@
+"""What to send a server, and what to leave out once it has refused it."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
+
+from odqs.core.engine import Request
+from odqs.recipe import Role
+from odqs_workers.engines.sampled import TOP_TOKENS
+
+Body: TypeAlias = dict[str, Any]
+
+CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+# The ways to turn thinking off where a chat template does not: Gemini's, Ollama's and OpenRouter's,
+# then DeepSeek's, and last the least that models which must think will do.
+NO_THINKING: tuple[Body, ...] = (
+    {"reasoning_effort": "none"},
+    {"thinking": {"type": "disabled"}},
+    {"reasoning_effort": "minimal"},
+    {"reasoning_effort": "low"},
+)
+THINKING_KEYS = frozenset({"reasoning_effort", "reasoning", "thinking", "extra_body"})
+# What a run can go on without, the least useful first. The first three keep a vLLM server from
+# applying the model's own sampling defaults, and from thinking unasked.
+_OPTIONAL = (
+    *("top_k", "repetition_penalty", "chat_template_kwargs", "top_p", "seed", "n"),
+    "temperature",
+)
+
+
+def is_to_think(request: Request) -> bool:
+    begun = request.messages[-1]["content"] if request.continues else ""
+    return request.thinking or begun.lstrip().startswith("<think>")
+
+
+def body_of(request: Request, role: Role, refused: Collection[str], no_thinking: Body) -> Body:
+    limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
+    body: Body = {
+        "model": role.model,
+        "messages": list(request.messages),
+        "temperature": request.temperature,
+        limit: request.max_tokens,
+        "n": request.n if request.n > 1 else None,
+        "seed": request.seed,
+        "top_p": 1.0,
+        "top_k": -1,
+        "repetition_penalty": 1.0,
+        "chat_template_kwargs": {"enable_thinking": is_to_think(request)},
+        "response_format": _one_of(request.choices) if request.choices else None,
+    }
+    body = {key: value for key, value in body.items() if _setting(key, body) not in refused}
+    body |= {} if is_to_think(request) else no_thinking
+    body |= role.engine_args
+    # The data would be wrong without these, so neither a refusal nor a recipe takes them away.
+    if request.stop:
+        own = role.engine_args.get("stop") or []
+        body["stop"] = [*request.stop, *([own] if isinstance(own, str) else own)]
+    if request.entropy:
+        body |= {"logprobs": True, "top_logprobs": TOP_TOKENS}
+    if request.continues:
+        body |= CONTINUE
+    return {key: value for key, value in body.items() if value is not None}
+
+
+def suspect_in(body: Body, detail: str, role: Role, *, guess: bool) -> str | None:
+    """The setting to try without: the least useful that a refusal names, or else a guess.
+
+    In mid-run a guess can only be what the probe lacked. Any other would change the sampling of
+    the rest of the run because of one bad prompt.
+    """
+    sent = [key for key in _OPTIONAL if key in body and key not in role.engine_args]
+    if "max_tokens" in body.keys() - role.engine_args.keys() and "max_completion_tokens" in detail:
+        return "max_tokens"
+    named = [key for key in sent if re.search(rf"(?<![\w\\]){key}\b", detail)]
+    unprobed = [key for key in ("n", "response_format") if key in body.keys() - role.engine_args]
+    suspects = named or (sent if guess else unprobed if detail else [])
+    return _setting(suspects[0], body) if suspects else None
+
+
+def _setting(key: str, body: Mapping[str, Any]) -> str:
+    """A server may take one temperature and refuse another."""
+    return f"{key} {body[key]:g}" if key == "temperature" else key
+
+
+def _one_of(choices: tuple[str, ...]) -> Body:
+    """A JSON schema is the one constraint that OpenAI, vLLM, SGLang and llama.cpp all take."""
+    schema = {
+        "type": "object",
+        "properties": {"choice": {"type": "string", "enum": list(choices)}},
+        "required": ["choice"],
+        "additionalProperties": False,
+    }
+    named = {"name": "choice", "strict": True, "schema": schema}
+    return {"type": "json_schema", "json_schema": named}

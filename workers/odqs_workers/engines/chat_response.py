@@ -1,0 +1,158 @@
+"""The one schema that a server's response must fit, and the completions that are read from it."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, Field, NonNegativeInt, model_validator
+
+from odqs.core.engine import Completion, Entropy, Request
+from odqs.core.thinking import split_reasoning
+from odqs_workers.engines.sampled import entropy_of, up_to_stop
+
+# Any other reason, such as `content_filter` or `error`, leaves a text that is no sample.
+_ENDED = (None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence")
+_AT_LIMIT = ("length", "model_length", "max_tokens")
+# A text with more characters for each token that was allowed has overrun its limit.
+_LONGEST_TOKEN = 32
+# Some servers set no limit on reasoning.
+_MOST_REASONING = 200_000
+
+
+class _Part(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: object) -> object:
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if value is not None}
+        return given
+
+
+class _Chunk(_Part):
+    """A piece of content that comes as a list, as Mistral's does."""
+
+    text: str = ""
+    thinking: "str | list[_Chunk]" = ""
+
+
+class Said(_Part):
+    content: str | list[_Chunk] | None = None
+    reasoning: str = ""
+    reasoning_content: str = ""
+
+    @property
+    def text(self) -> str | None:
+        return None if self.content is None else _joined(self.content)
+
+    @property
+    def thought(self) -> str:
+        chunks = self.content if isinstance(self.content, list) else ()
+        inner = "".join(_joined(chunk.thinking) for chunk in chunks)
+        return self.reasoning or self.reasoning_content or inner
+
+
+class Token(_Part):
+    token: str = ""
+    decoded_token: str = ""
+    logprob: float = 0.0
+    bytes: list[int] = []
+    top_logprobs: list["Token"] = []
+
+
+class _Logprobs(_Part):
+    content: list[Token] = []
+
+
+class Choice(BaseModel):
+    message: Said | None = None
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+    # Where vLLM and SGLang say which stop was hit.
+    stop_reason: Any = None
+    matched_stop: Any = None
+
+    @property
+    def tells_its_stop(self) -> bool:
+        return bool({"stop_reason", "matched_stop"} & self.model_fields_set)
+
+    def completion(self, request: Request, tokens: int) -> Completion | None:
+        """None if the server gave no text, or broke off for a reason of its own."""
+        said, reason = self.message or Said(), self.finish_reason and self.finish_reason.lower()
+        content, thought, cut_off = said.text, said.thought, reason in _AT_LIMIT
+        stops = (self.stop_reason, self.matched_stop)
+        matched = next((stop for stop in stops if stop in request.stop), "")
+        if not (cut_off or reason in _ENDED):
+            return None
+        if content is None and not (cut_off or matched or (thought and request.verbatim)):
+            return None
+        if thought and request.verbatim:
+            # The server has parted the reasoning from the rest, and dropped the tag between them.
+            content = thought if content is None else f"{thought}</think>{content}"
+        # Some servers ignore `stop`.
+        output, found = up_to_stop(_valid_utf8(content or ""), request.stop)
+        reasoning, text = ("", output) if request.verbatim else split_reasoning(output)
+        if thought and not request.verbatim:
+            reasoning = _valid_utf8(thought)
+        cut_off = cut_off and not found
+        if len(text) > (most := _LONGEST_TOKEN * request.max_tokens):
+            text, cut_off = text[:most], True
+        if request.choices:
+            with suppress(ValueError, KeyError, TypeError):  # The server has ignored the schema.
+                text = f"{request.lead} {json.loads(text)['choice']}"
+        entropies = tuple(entropy for entropy in self._entropies() if entropy.start < len(text))
+        reasoning = reasoning[: max(most, _MOST_REASONING)]
+        return Completion(text, reasoning, cut_off, found or matched, tokens, entropies)
+
+    def _entropies(self) -> Iterator[Entropy]:
+        start, characters = 0, codecs.getincrementaldecoder("utf-8")("replace")
+        for token in self.logprobs.content if self.logprobs else ():
+            if token.top_logprobs:
+                yield Entropy(start, entropy_of([rival.logprob for rival in token.top_logprobs]))
+            written = bytes(token.bytes) or token.token.encode(errors="replace")
+            start += len(characters.decode(written))
+
+
+class _Details(_Part):
+    cached_tokens: NonNegativeInt = 0
+    reasoning_tokens: NonNegativeInt = 0
+
+
+class Counts(_Part):
+    prompt_tokens: NonNegativeInt | None = None
+    completion_tokens: NonNegativeInt | None = None
+    total_tokens: NonNegativeInt = 0
+    prompt_tokens_details: _Details = _Details()
+    completion_tokens_details: _Details = _Details()
+
+    @property
+    def unlisted(self) -> int:
+        """Gemini's thinking is billed as output, but shows only in the total."""
+        if self.prompt_tokens is None:
+            return 0
+        return max(0, self.total_tokens - self.prompt_tokens - (self.completion_tokens or 0))
+
+
+class ChatResponse(_Part):
+    choices: list[Choice] = Field(min_length=1)
+    usage: Counts = Counts()
+    # vLLM's, where they are asked for.
+    prompt_text: str = ""
+    prompt_logprobs: list[dict[str, Token] | None] = []
+
+    @property
+    def shows_thinking(self) -> bool:
+        counts, messages = self.usage, [choice.message or Said() for choice in self.choices]
+        is_billed = counts.unlisted or counts.completion_tokens_details.reasoning_tokens
+        texts = (said.thought or split_reasoning(said.text or "")[0] for said in messages)
+        return bool(is_billed) or any(text.strip() for text in texts)
+
+
+def _joined(content: str | list[_Chunk]) -> str:
+    return content if isinstance(content, str) else "".join(chunk.text for chunk in content)
+
+
+def _valid_utf8(text: str) -> str:
+    """Replace any half of a character that was cut off. JSON can hold one, and Parquet cannot."""
+    return text.encode(errors="replace").decode()
