@@ -23,7 +23,7 @@ RUN apt-get update \
 RUN --mount=from=source,target=/source,rw \
     pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode --torch-backend cpu \
-        --constraint /source/constraints.txt "/source[local,s3]"
+        --constraint /source/constraints.txt "/source[local,s3,gcs]"
 ENV HF_HOME=/data/cache/huggingface RAY_USAGE_STATS_ENABLED=0
 WORKDIR /data
 # By number, or Kubernetes cannot tell that it is not root.
@@ -31,6 +31,7 @@ USER 2000:0
 CMD ["odqs", "--help"]
 
 
+# The base is built for CUDA 13, so the host needs NVIDIA's driver 580 or later.
 FROM vllm/vllm-openai:v${VLLM_VERSION} AS gpu
 ARG VLLM_VERSION
 # KubeRay's submitter calls `python`. The base lets group 0, which is this user's, add accounts.
@@ -43,7 +44,7 @@ RUN apt-get update \
 # s3fs, which would otherwise fall back to 0.4 to suit the newest boto3. Naming vLLM and boto3,
 # which the base has, keeps what they depend on at versions that they accept.
 RUN --mount=from=source,target=/source,rw \
-    uv pip install --system --no-cache "/source[s3]" "vllm==${VLLM_VERSION}" boto3 \
+    uv pip install --system --no-cache "/source[train,s3,gcs]" "vllm==${VLLM_VERSION}" boto3 \
         $(grep -E '^(ray|s3fs)==' /source/constraints.txt)
 ENV HF_HOME=/data/cache/huggingface VLLM_CACHE_ROOT=/data/cache/vllm RAY_USAGE_STATS_ENABLED=0
 WORKDIR /data

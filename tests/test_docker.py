@@ -69,6 +69,10 @@ def test_image_asks_only_for_extras_that_exist(target):
     assert set(extras) <= PYPROJECT["project"]["optional-dependencies"].keys()
 
 
+def test_gpu_image_can_train_and_reach_both_object_stores():
+    assert {"train", "s3", "gcs"} <= set(re.search(r"/source\[(.+?)\]", stage("gpu"))[1].split(","))
+
+
 def test_gpu_base_has_a_supported_vllm():
     [supported] = PYPROJECT["project"]["optional-dependencies"]["vllm"]
     assert re.search(r"ARG VLLM_VERSION=(\S+)", DOCKERFILE)[1] in Requirement(supported).specifier

@@ -114,8 +114,9 @@ def _syscall_filter() -> str:
 def _refusal(cause: str) -> OdqsError:
     return OdqsError(
         f"Model-written code cannot be isolated here: {cause}. That needs Linux 5.13 or later "
-        "with Landlock enabled, and libseccomp. To run the code with your own permissions "
-        "instead, set `tasks.options.sandbox: false`."
+        "with Landlock enabled, and libseccomp. gVisor has no Landlock: there, use the ordinary "
+        "container runtime (runc). Or set `tasks.options.sandbox: false`, which runs the code "
+        "with your own permissions, files and network."
     )
 
 

@@ -208,5 +208,6 @@ CodeGrader().check()
     message = ended.stderr.splitlines()[-1]
     assert message.startswith("odqs.core.errors.OdqsError")
     assert "landlock_create_ruleset" in message
+    assert "gVisor" in message
     assert "tasks.options.sandbox: false" in message
     assert not list(tmp_path.iterdir())

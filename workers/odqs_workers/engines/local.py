@@ -17,6 +17,8 @@ from odqs.core.thinking import split_reasoning
 from odqs.rendering import render
 from odqs.scoring.exact import Branch, answer_probability
 from odqs_workers.engines import Setup
+from odqs_workers.engines.reasoning import reasoning_parser
+from odqs_workers.engines.sampled import up_to_stop
 
 # A generation config's `eos_token_id`.
 EndTokens: TypeAlias = int | list[int] | None
@@ -43,6 +45,7 @@ class LocalEngine(ABC):
     def __init__(self, setup: Setup, tokenizer: Any, context: int, ends: EndTokens) -> None:
         self._setup, self._tokenizer, self._context = setup, tokenizer, context
         self._ends = {tokenizer.eos_token_id, *([ends] if isinstance(ends, int) else ends or ())}
+        self._parser = reasoning_parser(tokenizer)
 
     @abstractmethod
     async def generate(
@@ -72,7 +75,7 @@ class LocalEngine(ABC):
         return Usage()
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
-        prompt, opened = self._encode(request)
+        prompt, rendered = self._encode(request)
         if request.choices:
             return await self._choose(prompt, request)
         room = min(request.max_tokens, self._context - len(prompt))
@@ -82,10 +85,7 @@ class LocalEngine(ABC):
             raise ContextOverflow
         completions = []
         for output in outputs:
-            decoded = request.lead + output.text.partition("\n")[0] if request.lead else output.text
-            reasoning, text = (
-                ("", decoded) if request.verbatim else split_reasoning(decoded, opened=opened)
-            )
+            reasoning, text = self._split(request, rendered, output)
             starts = self._starts(prompt, output.tokens, len(request.lead))
             # `starts` is lazy, so a request that asks for no entropy decodes nothing here.
             located = (
@@ -168,14 +168,26 @@ class LocalEngine(ABC):
             left = fitting(tokens := (*tokens, top))
         return [Completion(f"{request.lead} {left[0]}" if len(left) == 1 else "")] * request.n, used
 
-    def _encode(self, request: Request) -> tuple[list[int], bool]:
-        """The prompt's tokens, and whether it leaves a reasoning block open."""
+    def _split(self, request: Request, rendered: str, output: Output) -> tuple[str, str]:
+        """A sample's (reasoning, text), after the chat that is `rendered`."""
+        marked, text = "", output.text
+        if request.lead:
+            text = request.lead + text.partition("\n")[0]
+        if request.verbatim:
+            return "", text
+        if self._parser and not request.lead:
+            marked, text = self._parser.split(rendered, output.tokens)
+            text, _ = up_to_stop(text, request.stop)
+        tagged, text = split_reasoning(text, opened=rendered.rstrip().endswith("<think>"))
+        return f"{marked}\n\n{tagged}".strip(), text
+
+    def _encode(self, request: Request) -> tuple[list[int], str]:
+        """The prompt's tokens, and its text up to the lead."""
         text = render(self._tokenizer, request.messages, request.thinking)
-        opened = text.rstrip().endswith("<think>")
         prompt = self._tokenizer.encode(text + request.lead, add_special_tokens=False)
         if len(prompt) >= self._context:
             raise ContextOverflow
-        return prompt, opened
+        return prompt, text
 
     def _text_after(self, earlier: Sequence[int], tokens: Sequence[int]) -> str:
         """Decode `tokens` after `earlier`, since some tokenizers drop a first token's space."""

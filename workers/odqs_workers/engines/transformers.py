@@ -18,6 +18,8 @@ import transformers
 
 from odqs.core.engine import Request
 from odqs_workers.engines import Setup
+from odqs_workers.engines.adapter_check import PROBE, check_adapter
+from odqs_workers.engines.checkpoints import load_checkpoint
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
 from odqs_workers.engines.local import LocalEngine, NextTokens, Output
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop
@@ -35,20 +37,24 @@ class TransformersEngine(LocalEngine):
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
         device = "cuda" if setup.gpus else "mps" if torch.backends.mps.is_available() else "cpu"
 
-        name, given = setup.role.model, dict(setup.role.engine_args)
+        given = dict(setup.role.engine_args)
         context = given.pop("max_model_len", None)
         arguments = {"dtype": cpu_dtype() if device == "cpu" else "auto"} | given
-        self._model = transformers.AutoModelForCausalLM.from_pretrained(name, **arguments)
+        self._model, tokenizer = load_checkpoint(setup.role.model, **arguments)
+        if "device_map" not in arguments:
+            self._model.to(device)
         if setup.adapter:
             from peft import PeftModel
 
+            def probed() -> Any:
+                with torch.no_grad():
+                    return self._forward([tokenizer.encode(PROBE)], None)[0].ravel().tolist()
+
+            without = probed()
             with tempfile.TemporaryDirectory() as files:
                 adapted = PeftModel.from_pretrained(self._model, setup.adapter.unpack(files))
             self._model = adapted.merge_and_unload()
-        if "device_map" not in arguments:
-            self._model.to(device)
-        shared = {k: given[k] for k in ("revision", "trust_remote_code", "cache_dir") if k in given}
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **shared)
+            check_adapter(setup, without, probed())
 
         self._recent: deque[tuple[list[int], Any]] = deque(maxlen=_REMEMBERED_PROMPTS)
         context = context or self._model.config.get_text_config().max_position_embeddings

@@ -10,9 +10,11 @@ import psutil
 
 from odqs.core.engine import Request
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs.scoring.exact import LOOK_AHEAD
 from odqs_workers.engines import EngineDead, Setup
+from odqs_workers.engines.adapter_check import PROBE, check_adapter
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype, one_at_a_time
 from odqs_workers.engines.local import LocalEngine, NextTokens, Output
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of
@@ -68,11 +70,14 @@ class VllmEngine(LocalEngine):
             claim_cpus(setup)
         from vllm import AsyncEngineArgs
         from vllm.lora.request import LoRARequest
+        from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.async_llm import AsyncLLM
 
         arguments = AsyncEngineArgs(**engine_arguments(setup), use_tqdm_on_load=False)
+        # vLLM fits its batch limits to the GPU only if it is told its use, here a batch job.
+        use = UsageContext.LLM_CLASS if setup.gpus else UsageContext.ENGINE_CONTEXT
         with one_at_a_time(setup):
-            self._llm = AsyncLLM.from_engine_args(arguments)
+            self._llm = AsyncLLM.from_engine_args(arguments, usage_context=use)
         self._lora = None
         if setup.adapter:
             self._files = tempfile.TemporaryDirectory(prefix="odqs-adapter-")
@@ -80,6 +85,16 @@ class VllmEngine(LocalEngine):
         self._by_order = arguments.scheduling_policy == "priority"
         self._tempered = str(arguments.logprobs_mode).startswith("processed")
         config = self._llm.model_config
+        whole = config.get_and_verify_max_len(-1)
+        if arguments.max_model_len == -1 and config.max_model_len < whole:
+            log.warning(
+                "%s: memory holds a context of %d tokens, of the model's %d. An episode that "
+                "outgrows it ends early. Give the model more memory, or set "
+                "engine_args.max_model_len to accept a length.",
+                setup.name,
+                config.max_model_len,
+                whole,
+            )
         ends = config.try_get_generation_config().get("eos_token_id")
         super().__init__(setup, self._llm.get_tokenizer(), config.max_model_len, ends)
 
@@ -90,7 +105,12 @@ class VllmEngine(LocalEngine):
             except Exception as error:
                 role = self._setup.role
                 raise InputError(f"{role.adapter} does not fit {role.model}: {error}") from None
+            check_adapter(self._setup, await self._probe(None), await self._probe(self._lora))
         return await super().check()
+
+    async def _probe(self, lora: Any) -> list[float]:
+        tokens = self._tokenizer.encode(PROBE)[: self._context - 1]
+        return (await self._logprobs(tokens, 1, Request((), 1.0, 1), lora))[0]
 
     async def generate(
         self, prompt: list[int], request: Request, max_tokens: int
@@ -98,6 +118,7 @@ class VllmEngine(LocalEngine):
         result = await self._run(
             prompt,
             request,
+            self._lora,
             n=request.n,
             seed=request.seed,
             max_tokens=max_tokens,
@@ -125,7 +146,7 @@ class VllmEngine(LocalEngine):
     async def next_tokens(self, prompt: list[int], request: Request) -> tuple[NextTokens, int]:
         ahead = min(LOOK_AHEAD, self._context - len(prompt))
         result = await self._run(
-            prompt, request, max_tokens=ahead, logprobs=TOP_TOKENS, detokenize=False
+            prompt, request, self._lora, max_tokens=ahead, logprobs=TOP_TOKENS, detokenize=False
         )
         (output,) = result.outputs
         top_tokens: NextTokens = {}
@@ -140,12 +161,19 @@ class VllmEngine(LocalEngine):
     async def logprobs(
         self, tokens: list[int], start: int, request: Request
     ) -> tuple[list[float], int]:
+        return await self._logprobs(tokens, start, request, self._lora)
+
+    async def _logprobs(
+        self, tokens: list[int], start: int, request: Request, lora: Any
+    ) -> tuple[list[float], int]:
         # vLLM computes such a prompt whole, with no use of its prefix cache.
-        result = await self._run(tokens, request, max_tokens=1, prompt_logprobs=0, detokenize=False)
+        result = await self._run(
+            tokens, request, lora, max_tokens=1, prompt_logprobs=0, detokenize=False
+        )
         given = zip(tokens[start:], result.prompt_logprobs[start:], strict=True)
         return [top[token].logprob for token, top in given], result.num_cached_tokens or 0
 
-    async def _run(self, prompt: list[int], request: Request, **sampling: Any) -> Any:
+    async def _run(self, prompt: list[int], request: Request, lora: Any, **sampling: Any) -> Any:
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
@@ -156,7 +184,7 @@ class VllmEngine(LocalEngine):
             {"type": "token", "prompt_token_ids": prompt},
             parameters,
             uuid.uuid4().hex,
-            lora_request=self._lora,
+            lora_request=lora,
             priority=request.order if self._by_order else 0,
         )
         try:

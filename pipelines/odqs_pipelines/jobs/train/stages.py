@@ -1,7 +1,9 @@
 """Each stage as one of TRL's trainers."""
 
+import copy
 import gc
 import math
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -23,6 +25,7 @@ from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.rows import SIDES
 from odqs_pipelines.jobs.train.record import WEIGHT, WORK, Stage, Training
 from odqs_pipelines.jobs.train.weights import WeightedDPOTrainer
+from odqs_workers.engines.checkpoints import load_checkpoint
 
 # The paper's settings, besides those of `Train`.
 _LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "target_modules": "all-linear"}
@@ -132,16 +135,26 @@ def _loaded(name: str, student: Role, adapter: str | None, lora: Any, seed: int)
     shared = {key: given[key] for key in ("revision", "trust_remote_code") if key in given}
     dtype = "auto" if torch.cuda.is_available() else "float32"
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **shared)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **shared)
+        model, tokenizer = load_checkpoint(name, dtype=dtype, **shared)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load {name}: {error}") from None
     if adapter is None:
         transformers.set_seed(seed)
-        return peft.get_peft_model(model, lora), tokenizer
+        return peft.get_peft_model(model, _for_text(lora, model)), tokenizer
     with tempfile.TemporaryDirectory() as files:
         unpacked = read_adapter(adapter).unpack(files)
         return peft.PeftModel.from_pretrained(model, unpacked, is_trainable=True), tokenizer
+
+
+def _for_text(lora: Any, model: Any) -> Any:
+    """Keep LoRA off the layers for images and sound, which no row reaches and vLLM may refuse."""
+    if lora.exclude_modules or model.config.get_text_config() is model.config:
+        return lora
+    text = (model.get_decoder(), model.get_output_embeddings())
+    names = "|".join(re.escape(name) for name, module in model.named_modules() if module in text)
+    narrowed = copy.copy(lora)
+    narrowed.exclude_modules = rf"(?!({names})(\.|$)).*"
+    return narrowed
 
 
 def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
