@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # Installing compiles nothing, so Python must cache what it imports, or each Ray worker starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint format bench
+.PHONY: install demo test test-slow test-servers lint format bench
 
 install: .venv/installed
 
@@ -28,10 +28,14 @@ demo: install
 	$(BIN)/odqs run quickstart --out runs/quickstart
 
 test: install
-	$(BIN)/pytest --numprocesses=2 -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses=2 -m "not slow and not servers" $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -m slow $(ARGS)
+
+# GGUF is the path of a quantised SmolLM3-3B, for the llama-server on PATH.
+test-servers: install
+	$(BIN)/pytest -m servers $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

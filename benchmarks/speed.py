@@ -33,9 +33,9 @@ class RecordingEngine(VllmEngine):
             replace(setup, role=setup.role.model_copy(update={"engine_args": arguments}))
         )
 
-    async def _run(self, prompt: list[int], request: Request, **sampling: Any) -> Any:
+    async def _run(self, prompt: list[int], request: Request, lora: Any, **sampling: Any) -> Any:
         self._record.write(json.dumps([prompt, request.temperature, sampling]) + "\n")
-        return await super()._run(prompt, request, **sampling)
+        return await super()._run(prompt, request, lora, **sampling)
 
 
 def recipe_keys(record: Path, model: str | None, tasks: int | None) -> dict[str, Any]:
@@ -72,7 +72,7 @@ async def _beside(inputs: Inputs, requests: list[Any]) -> tuple[float, float, fl
 
     async def replay(prompt: list[int], temperature: float, sampling: dict[str, Any]) -> None:
         async with in_flight:
-            result = await engine._run(prompt, Request((), temperature, 0), **sampling)
+            result = await engine._run(prompt, Request((), temperature, 0), None, **sampling)
         tokens.append(len(prompt) + sum(len(output.token_ids) for output in result.outputs))
 
     async def timed(work: Awaitable[object]) -> float:

@@ -2,12 +2,6 @@
 
 import asyncio
 import math
-import os
-import socket
-import subprocess
-import sys
-import urllib.request
-from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 
@@ -22,7 +16,7 @@ from odqs.recipe import Role
 from odqs_workers.engines import Setup, engine_class
 from odqs_workers.engines.openai import OpenAIEngine
 from odqs_workers.placement import installed
-from tests.jobs import started, until
+from tests.real_servers import vllm_server
 from tests.servers import error
 from tests.stage import PEARS, agents_of, recipe_with
 from tests.workers.test_openai import engine_for
@@ -118,25 +112,10 @@ async def test_run_scores_exactly_where_the_probe_passes_and_else_samples(server
 
 @pytest.mark.model
 @pytest.mark.slow
-def test_vllm_server_gives_the_scores_that_the_model_gives_in_process(tmp_path):
+def test_vllm_server_gives_the_scores_that_the_model_gives_in_process():
     if installed().vllm != "cpu":
         pytest.skip("needs a CPU build of vLLM")
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [os.path.join(os.path.dirname(sys.executable), "vllm"), "serve", model]
-    command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32", "--enforce-eager"]
-    command += ["--max-model-len=256", "--kv-cache-memory-bytes=300000000", "--block-size=32"]
-    command += ["--no-enable-chunked-prefill"]
-    variables = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    variables |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    url = f"http://127.0.0.1:{port}/v1"
-
-    def is_up():
-        with suppress(OSError):
-            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                f"{url}/models"
-            )
 
     async def scores(engine):
         task = ({"role": "user", "content": "The number is 1350 or 1275. Write just one of them."},)
@@ -145,22 +124,16 @@ def test_vllm_server_gives_the_scores_that_the_model_gives_in_process(tmp_path):
         code = replace(request, lead="", temperature=1), "```python\ndef f():\n    return 'é'\n```"
         return chance, (await engine.logprob(request, " 1350"))[0], (await engine.logprob(*code))[0]
 
-    async def served():
+    async def served(url):
         engine = OpenAIEngine(Setup("student", Role(model=model, base_url=url), 8))
         try:
             return await scores(engine)
         finally:
             await engine._endpoint._session.close()
 
-    with (
-        (log := tmp_path / "log").open("w") as file,
-        started(
-            *command, env=os.environ | variables, stdout=file, stderr=subprocess.STDOUT
-        ) as server,
-    ):
-        until(lambda: is_up() or server.poll() is not None, seconds=500)
-        assert server.poll() is None, log.read_text()[-3000:]
-        theirs = asyncio.run(served())
+    options = "--dtype=float32", "--max-model-len=256", "--kv-cache-memory-bytes=300000000"
+    with vllm_server(model, *options) as url:
+        theirs = asyncio.run(served(url))
     local = Setup("student", Role(model=model, engine_args={"dtype": "float32"}), 1)
     ours = asyncio.run(scores(engine_class("transformers")(local)))
 
