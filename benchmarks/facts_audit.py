@@ -38,7 +38,7 @@ _RECIPE: dict[str, Any] = {
 }
 
 
-def measure(source: Path, out: Path, tasks: int, free_tasks: int) -> Iterator[Figure]:
+def measure(source: Path, out: Path, tasks: int, pairs: int, free_tasks: int) -> Iterator[Figure]:
     # The shortest solutions, since the student must answer with no reasoning.
     rows = [json.loads(line) for line in source.read_text().splitlines()]
     rows.sort(key=lambda row: (row["answer"].count("\n"), len(row["question"] + row["answer"])))
@@ -47,7 +47,8 @@ def measure(source: Path, out: Path, tasks: int, free_tasks: int) -> Iterator[Fi
     prepare(by_rule, out=out / "prepared")
 
     vague = out / "prepared" / "tasks.jsonl"
-    facts = _audited(out / "facts", str(vague), {"select.score_with_facts_above": 0.5})
+    solvable = {"select.score_with_facts_above": 0.5, "stop.pairs": pairs}
+    facts = _audited(out / "facts", str(vague), solvable)
     played = {e.family for e in EPISODES.read(Folder(out / "facts")) if e.status == "done"}
     rows = [json.loads(line) for line in vague.read_text().splitlines()]
     same = _written(out / "same.jsonl", [r for r in rows if r["family"] in played][:free_tasks])
@@ -56,7 +57,8 @@ def measure(source: Path, out: Path, tasks: int, free_tasks: int) -> Iterator[Fi
     ours, theirs = facts.audit, free.audit
     assert ours
     assert theirs
-    yield Figure("Pairs replayed, one a task", ours.pairs, theirs.pairs, 100, ratio=False)
+    yield Figure("Pairs", facts.pairs, free.pairs, 100, ratio=False)
+    yield Figure("Pairs replayed, one a task", ours.pairs, theirs.pairs, ratio=False)
     held = (100 * found.holds.value for found in (ours, theirs))
     yield Figure("% of pairs whose order held", next(held), next(held), 90, ratio=False)
     kept = (100 * a.replayed_margin.value / a.stored_margin.value for a in (ours, theirs))
@@ -102,8 +104,10 @@ if __name__ == "__main__":
     parser.add_argument("source", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--tasks", type=int, default=470, help="rows to prepare")
+    parser.add_argument("--pairs", type=int, default=100, help="where the run with facts ends")
     parser.add_argument(
         "--free-tasks", type=int, default=30, help="of those played, for the free teacher"
     )
     given = parser.parse_args()
-    show(measure(given.source.resolve(), given.out.resolve(), given.tasks, given.free_tasks))
+    source, out = given.source.resolve(), given.out.resolve()
+    show(measure(source, out, given.tasks, given.pairs, given.free_tasks))

@@ -83,8 +83,15 @@ def _judges_prompts(environment: Environment, task: Task) -> list[list[Message]]
     texts = {"student": "<what the student writes?>", "peer": _QUESTION, "teacher": _REPLY}
     engines = {role: _Placeholder(texts.get(role, "<the judge's text>")) for role in recipe.roles}
     agents = Agents(recipe, type(environment), engines)
+
+    async def play() -> None:
+        await play_episode(context := EpisodeContext(task), agents)
+        # The turn has scored no reply, if the kind could make nothing of the placeholders.
+        if not engines["judge"].prompts:
+            await agents.scorer.baseline(context, "fixed", (Exchange(_QUESTION, _REPLY),))
+
     try:
-        run_interruptibly(play_episode(EpisodeContext(task), agents))
+        run_interruptibly(play())
     except Exception as error:  # A kind need not cope with placeholders.
         log.warning("Some of the judge's prompts may not be shown: %s", error)
     return engines["judge"].prompts

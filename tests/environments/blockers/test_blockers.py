@@ -189,7 +189,7 @@ def test_task_folders_load_in_both_layouts_and_are_scored_by_ask_f1_alone(tmp_pa
     episode, _ = played(inputs, student=Scripted(lambda r, i: ANSWER_NOW), judge=judge())
     assert "Pass rate" not in episode.figures
     assert share(episode, PATTERNS["silent"]) == 1
-    with pytest.raises(InputError, match=r"no Pass@k here.*task folders"):
+    with pytest.raises(InputError, match=r"no Pass@1 here.*task folders"):
         inputs_of(tmp_path, **{"score.measure": "pass_at_k"})
     with pytest.raises(InputError, match=r'plain: no "tests".*ungraded'):
         inputs_of(tmp_path, **{"tasks.options.domain": "python"})

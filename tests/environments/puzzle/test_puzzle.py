@@ -67,7 +67,7 @@ def test_shipped_recipe_prefers_the_question_that_settles_key_questions(tmp_path
 def test_unreadable_judge_is_never_a_score_of_zero():
     def play(keys):
         mumbling = Scripted(lambda r, i: "Well...")
-        asking = student(DULL, GOOD, ODD)
+        asking = student(DULL, GOOD, "Is he old?")
         return played(bakery(keys), student=asking, teacher=referee(), judge=mumbling)[0]
 
     with pytest.raises(UnreadableVerdict):
