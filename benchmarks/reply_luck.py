@@ -26,7 +26,7 @@ RECIPE: dict[str, Any] = {
         "system": "Ask.",
         "instruction": 'Write a short question that starts with "How many".',
     },
-    "reply": {"max_tokens": 12, "system": "Answer the last question in one short sentence."},
+    "reply": {"max_tokens": 32, "system": "Answer the last question in one short sentence."},
     "attempt": {
         "max_tokens": 6,
         "system": "Ask.",

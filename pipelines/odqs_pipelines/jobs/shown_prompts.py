@@ -15,6 +15,7 @@ from odqs.method.environment import Environment
 from odqs.method.episode import play_episode
 from odqs.method.facts import with_facts
 from odqs.method.match_prompt import match_prompt
+from odqs.method.review import review
 from odqs.tasks import Task
 from odqs_pipelines.inputs import with_overrides
 
@@ -86,9 +87,9 @@ def _judges_prompts(environment: Environment, task: Task) -> list[list[Message]]
 
     async def play() -> None:
         await play_episode(context := EpisodeContext(task), agents)
-        # The turn has scored no reply, if the kind could make nothing of the placeholders.
+        # A kind that could make nothing of the placeholders has had no dialogue to judge.
         if not engines["judge"].prompts:
-            await agents.scorer.baseline(context, "fixed", (Exchange(_QUESTION, _REPLY),))
+            await review(context, agents, (), (Exchange(_QUESTION, _REPLY),))
 
     try:
         run_interruptibly(play())
