@@ -74,7 +74,7 @@ def measure(source: Path, out: Path, tasks: int, pairs: int, free_tasks: int) ->
 def _audited(run: Path, tasks: str, keys: dict[str, Any]) -> Summary:
     recipe = _RECIPE | {"tasks": {"kind": "math", "source": tasks}}
     summary = generate(recipe, out=run, overrides=keys, progress=True)
-    return summary if summary.audit else audit(run, replies=1)
+    return summary if summary.audit else audit(run, replies=1, progress=True)
 
 
 def _written(path: Path, rows: list[Any]) -> str:

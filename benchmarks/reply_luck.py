@@ -86,7 +86,7 @@ def measure(out: Path, tasks: int, cheap_tasks: int) -> Iterator[Figure]:
 def _audited(run: Path, source: Path, keys: dict[str, Any]) -> Summary:
     recipe = RECIPE | {"tasks": {"kind": "math", "source": str(source)}}
     generate(recipe, out=run, overrides=keys, progress=True)
-    return summary if (summary := report(run)).audit else audit(run, pairs=110)
+    return summary if (summary := report(run)).audit else audit(run, pairs=110, progress=True)
 
 
 def _tokens(run: Summary) -> int:

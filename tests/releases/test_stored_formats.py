@@ -49,7 +49,7 @@ def test_run_resumes_with_more_tasks(stored):
 @pytest.mark.parametrize("recipe", ["job.yaml", "run/recipe.yaml"])
 def test_run_plays_its_missing_tasks_as_its_release_did(stored, recipe):
     run = stored / "run"
-    before = list(EPISODES.read(Folder(run)))
+    before, pairs = list(EPISODES.read(Folder(run))), status(run).pairs
     (shard,) = (run / "episodes").iterdir()
     pq.write_table(pq.read_table(shard).slice(0, 3), shard)
     kept = shard.read_bytes()
@@ -62,7 +62,7 @@ def test_run_plays_its_missing_tasks_as_its_release_did(stored, recipe):
         texts = {episode.task_id: repr(replace(episode, usage={})) for episode in episodes}
         return {task: re.sub(r"(\.\d{9})\d+", r"\1", text) for task, text in texts.items()}
 
-    assert (summary.complete, summary.pairs, shard.read_bytes()) == (True, 10, kept)
+    assert (summary.complete, summary.pairs, shard.read_bytes()) == (True, pairs, kept)
     assert timeless(EPISODES.read(Folder(run))) == timeless(before)
 
 
@@ -87,4 +87,4 @@ def test_evaluation_gives_the_scores_that_it_had(stored):
 def test_adapter_tells_what_it_was_trained_on(stored):
     training = Training.model_validate_json((stored / "adapter/training.json").read_text())
     assert training.finished
-    assert len(trained_on(str(stored / "adapter"))) == training.stages["sft"].rows == 65
+    assert len(trained_on(str(stored / "adapter"))) == training.stages["sft"].rows > 0

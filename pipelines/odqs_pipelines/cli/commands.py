@@ -149,7 +149,7 @@ def audit(
     overrides = parse_overrides(settings or [])
     with redirect_stdout(sys.stderr):
         summary = jobs.audit(
-            run, pairs=pairs, replies=replies, overrides=overrides, address=address
+            run, pairs=pairs, replies=replies, overrides=overrides, address=address, progress=True
         )
     _print(messages.audit_lines(summary))
 

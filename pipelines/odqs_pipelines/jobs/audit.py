@@ -1,6 +1,7 @@
 """`odqs audit`: replay a sample of pairs, and report how often their order holds."""
 
 import heapq
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from odqs.recipe import Recipe
 from odqs.recipe.resume import changes_to_data
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
+from odqs.storage.run import Status
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export import refresh
@@ -24,6 +26,7 @@ from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.streaming import answer_cutoff
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.terminal import progress_display
 from odqs_workers.slots import Failed
 
 # For a run at temperature 0, where a fresh reply would only repeat the stored one.
@@ -37,6 +40,7 @@ def audit(
     replies: int = 8,
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
+    progress: bool = False,
 ) -> Summary:
     """Replay up to `pairs` pairs of the last export. The result is the summary's `audit`.
 
@@ -60,7 +64,8 @@ def audit(
         if not sample:
             raise InputError(f"{folder} has no pairs to audit.")
         log.info("Replaying %d of %d pairs, one a task", len(sample), total)
-        found = _findings(recipe, total, len(sample), _replayed(recipe, sample, address))
+        replayed = _replayed(recipe, sample, address, progress)
+        found = _findings(recipe, total, len(sample), replayed)
         folder.write(AUDIT_FILE, found.model_dump_json(indent=2).encode())
         return refresh(folder)
 
@@ -92,21 +97,27 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]
 
 
 def _replayed(
-    recipe: Recipe, sample: list[Trial], address: str | None
+    recipe: Recipe, sample: list[Trial], address: str | None, progress: bool
 ) -> list[tuple[Trial, Replay]]:
     from odqs_workers.group import actor_group, agents_of
 
-    scored = []
+    scored, now, began = [], Status(tasks=len(sample)), time.monotonic()
 
     def record(trial: Trial, outcome: Replay | Failed | None) -> None:
+        now.done += 1
         if isinstance(outcome, Failed):
             log.warning("Task %s could not be replayed: %s", trial.context.task.id, outcome.error)
         elif outcome:
             scored.append((trial, outcome))
 
+    def status() -> Status:
+        pace = group.used.tokens / (time.monotonic() - began)
+        return now.model_copy(update={"pairs": len(scored), "tokens_per_second": pace})
+
     with actor_group(recipe, agents_of(recipe), address) as group:
         try:
-            group.map(Trial.replay, sample, record)
+            with progress_display(status, enabled=progress, made="replayed"):
+                group.map(Trial.replay, sample, record)
         except BudgetSpent as error:
             log.warning("%s The audit covers the pairs that were replayed.", error)
     return scored
