@@ -174,8 +174,10 @@ class Canned(LocalEngine):
         self.ids, self.prompt = prompt, self._tokenizer.decode(prompt)
         return [Output(self.output, [0], False)], 0
 
-    async def next_tokens(self, prompt, request):
+    async def next_tokens(self, *_):
         raise NotImplementedError
+
+    logprobs = next_tokens
 
 
 SWITCHED = "{% if enable_thinking is false %}<think></think>{% endif %}"  # as Qwen3's is
