@@ -4,14 +4,11 @@ import json
 import re
 import shutil
 from collections import Counter
-from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
 
 from odqs.storage.adapters import trained_on
-from odqs.storage.folder import Folder
-from odqs.storage.shards import EPISODES
 from odqs_pipelines import Evaluation, Training, evaluate, export, generate, label, report, status
 from tests.exported import CONFIGS, rows_of
 from tests.jobs import ROOT, each_once, stored_ids
@@ -49,21 +46,23 @@ def test_run_resumes_with_more_tasks(stored):
 @pytest.mark.parametrize("recipe", ["job.yaml", "run/recipe.yaml"])
 def test_run_plays_its_missing_tasks_as_its_release_did(stored, recipe):
     run = stored / "run"
-    before, pairs = list(EPISODES.read(Folder(run))), status(run).pairs
     (shard,) = (run / "episodes").iterdir()
-    pq.write_table(pq.read_table(shard).slice(0, 3), shard)
+    before, pairs = pq.read_table(shard), status(run).pairs
+    pq.write_table(before.slice(0, 3), shard)
     kept = shard.read_bytes()
 
     source = {"tasks.source": str(stored / "tasks.jsonl")}
     summary = generate(stored / recipe, out=run, overrides=source)
+    # Only the fields that the release had are compared.
+    after = pq.read_table(run / "episodes", schema=before.schema)
 
-    def timeless(episodes):
+    def timeless(table):
         # A float's last digits depend on the processor.
-        texts = {episode.task_id: repr(replace(episode, usage={})) for episode in episodes}
-        return {task: re.sub(r"(\.\d{9})\d+", r"\1", text) for task, text in texts.items()}
+        episodes = table.drop_columns("usage").to_pylist()
+        return sorted(re.sub(r"(\.\d{9})\d+", r"\1", repr(episode)) for episode in episodes)
 
     assert (summary.complete, summary.pairs, shard.read_bytes()) == (True, pairs, kept)
-    assert timeless(EPISODES.read(Folder(run))) == timeless(before)
+    assert timeless(after) == timeless(before)
 
 
 @pytest.mark.ray
