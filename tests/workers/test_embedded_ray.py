@@ -27,6 +27,11 @@ def listening(process):
     return set()
 
 
+def logs():
+    here = ray.get_runtime_context()
+    return Path(here.get_temp_dir(), here.get_session_name(), "logs")
+
+
 def test_every_process_listens_on_loopback_only():
     # A task's worker stays, and by then Ray's agents have begun to start.
     worker = psutil.Process(ray.get(ray.remote(lambda: os.getpid()).remote()))
@@ -36,9 +41,11 @@ def test_every_process_listens_on_loopback_only():
     def sockets():
         return {socket for process in processes for socket in listening(process)}
 
-    # The agent's HTTP, gRPC and metrics servers are the last to open.
+    # The agent's HTTP, gRPC and metrics servers are the last to open. The first has a fixed
+    # port, which another Ray on this machine may hold.
     (agent,) = until(lambda: titled("ray::DashboardAgent"))
-    until(lambda: len(listening(agent)) >= 3)
+    until(lambda: len({socket.port for socket in listening(agent)} - {52365}) >= 2)
+    until(lambda: "http_server_agent" in (logs() / "dashboard_agent.log").read_text())
     assert listening(worker)
     assert node["NodeManagerPort"] in {socket.port for socket in sockets()}
     hosts = {socket.ip.removeprefix("::ffff:") for socket in sockets()}
@@ -46,10 +53,8 @@ def test_every_process_listens_on_loopback_only():
 
 
 def test_process_that_queries_cloud_metadata_never_starts():
-    here = ray.get_runtime_context()
-    logs = {path.name for path in Path(here.get_temp_dir(), here.get_session_name()).glob("logs/*")}
-    assert "raylet.out" in logs
-    assert "dashboard.log" not in logs
+    assert (logs() / "raylet.out").exists()
+    assert not (logs() / "dashboard.log").exists()
     assert not titled(r".*dashboard/dashboard\.py")
 
 
