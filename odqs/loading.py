@@ -110,7 +110,7 @@ def _with_prices(tree: Mapping[str, Any], place: str) -> dict[str, Any]:
         if _given(tree, f"{name}.model"):
             role = validated(Role, tree[name], place, f"{name}.")
             if role.base_url == "":
-                raise InputError(f"{place}: {name}.base_url: empty. Give a URL, or remove the key.")
+                raise InputError(f"{place}: {name}.base_url: empty. Give a URL, or null.")
             if not role.prices and (prices := listed_prices(role)):
                 listed[f"{name}.prices"] = prices.model_dump()
     return overridden(tree, listed)

@@ -13,7 +13,7 @@ _TAIL = 0.05
 
 
 class Forecast(BaseModel, frozen=True):
-    """The whole run's, what is played included. Each interval holds nine times in ten or more."""
+    """The whole run's, what is played included. Pairs and dollars hold nine times in ten."""
 
     pairs: Estimate
     seconds: Estimate

@@ -38,10 +38,10 @@ class Judge:
         return await self.choose(question, ("yes", "no")) == "yes"
 
     async def write(self, request: str) -> str:
-        """Free text, without the judge's reasoning."""
+        """Free text, without the judge's reasoning. Empty if it was cut off."""
         messages = chat(self._step.system, [request], self._step.instruction)
         (said,) = await self._texts.sample(CURRENT_CONTEXT.get(), messages, 1, (request,))
-        return said.text.strip()
+        return "" if said.cut_off else said.text.strip()
 
     async def _chosen(self, text: str, options: Sequence[str], several: bool) -> str:
         context = CURRENT_CONTEXT.get()

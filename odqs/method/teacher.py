@@ -94,8 +94,7 @@ class Teacher:
 
         async def read(drawn: Completion, again: bool) -> Reply:
             text = await self._environment.reply(task, dialogue, question, drawn.text)
-            # A kind may take only a ruling from the start of the text, and that is whole.
-            cut_off = drawn.cut_off and drawn.text.strip().endswith(text.strip())
+            cut_off = drawn.cut_off and _reaches_the_end(text.strip(), drawn.text.strip())
             reply = Reply(text.strip(), drawn.reasoning, again=again, cut_off=cut_off)
             return await self._checked(task, dialogue, question, reply)
 
@@ -108,6 +107,11 @@ class Teacher:
         leak = await self._environment.leaks(task, dialogue, Exchange(question, reply.text))
         scored = bool(reply.text) and not reply.cut_off and (self._keeps_leaks or not leak)
         return replace(reply, leak=leak.reason if leak else None, scored=scored)
+
+
+def _reaches_the_end(reply: str, said: str) -> bool:
+    """A kind may take only a ruling from the start of what was said, and that is whole."""
+    return said.endswith(reply) or said[-20:] in reply
 
 
 def _with_replies(candidate: Candidate, more: Sequence[Reply]) -> Candidate:

@@ -2,6 +2,8 @@
 
 import os
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import SecretStr
@@ -42,14 +44,17 @@ def access_here(role: Role) -> Access | None:
 
 
 def listed_prices(role: Role) -> Prices | None:
-    """The prices that genai-prices has for this model at this address."""
+    """The prices that genai-prices has for this model at this address, at the dearest hour."""
     if role.engine != "openai" and not role.base_url:
         return None
     from genai_prices import Usage, calc_price
 
+    hours = [datetime.now(UTC).replace(hour=hour) for hour in range(24)]
+
     def a_million(**tokens: int) -> float:
-        price = calc_price(Usage(**tokens), role.model, provider_api_url=address_of(role))
-        return round(float(price.total_price) * 1e6 / _TOKENS, 6)
+        price = partial(calc_price, Usage(**tokens), role.model, provider_api_url=address_of(role))
+        most = max(price(genai_request_timestamp=hour).total_price for hour in hours)
+        return round(float(most) * 1e6 / _TOKENS, 6)
 
     with suppress(LookupError):
         return Prices(

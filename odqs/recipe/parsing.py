@@ -76,7 +76,9 @@ def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
         if not (key and equals):
             raise InputError("--set takes key=value, as in --set dialogue.turns=3.")
         prose = key.endswith(_PROSE) and value not in ("null", '""', "''")
-        overrides[key] = value if prose else parse_yaml(value, f"--set {key}")
+        # This is what an unset variable gives. As a null, it would send the key to OpenAI.
+        lost_url = key.endswith("base_url") and not value
+        overrides[key] = value if prose or lost_url else parse_yaml(value, f"--set {key}")
     return overrides
 
 

@@ -2,6 +2,8 @@
 
 import ipaddress
 import os
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,3 +74,13 @@ def test_engine_that_cannot_load_is_reported_with_what_it_logged():
     actor = ray.remote(num_cpus=0)(EngineActor).remote("student-0", SETUP, Failing)
     with pytest.raises(Exception, match=r"initialization failed\nMemoryError: no room"):
         ray.get(actor.check.remote())
+
+
+def test_uv_run_does_not_make_ray_build_environments():
+    # Ray has no public way to ask this.
+    code = (
+        "import odqs_pipelines.cli, odqs_workers.cluster, ray._private.ray_constants as c\n"
+        "assert not c.RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    )
+    env = {name: value for name, value in os.environ.items() if "UV_RUN" not in name}
+    assert subprocess.run([sys.executable, "-c", code], env=env, check=False).returncode == 0

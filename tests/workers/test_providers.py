@@ -1,7 +1,10 @@
 """Stand-ins for hosted models, each with what its provider's docs or issues say that it does."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
 
+import genai_prices
 import pytest
 from aiohttp import web
 from pydantic import SecretStr
@@ -9,7 +12,7 @@ from pydantic import SecretStr
 from odqs.core.engine import Request
 from odqs.core.errors import BudgetSpent, ContextOverflow, InputError, OdqsError
 from odqs.recipe import Role, Step
-from odqs.recipe.access import Access, access_here
+from odqs.recipe.access import Access, access_here, listed_prices
 from odqs_workers.engines import Setup
 from odqs_workers.engines.openai import OpenAIEngine
 from tests.servers import Faulty, error
@@ -63,8 +66,8 @@ async def test_probe_has_the_runs_settings_and_only_what_is_refused_is_left_out(
         for temperature in (0, 1):
             await engine.sample(Request(FIVE.messages, temperature, 300))
     assert [body.get("temperature") for body in server.bodies[probes:]] == [None, 1]
-    assert "temperature 0" in engine.refused
-    assert not {"temperature 1", "seed", "top_p"} & engine.refused
+    assert "temperature 0" in engine.refused_keys
+    assert not {"temperature 1", "seed", "top_p"} & engine.refused_keys
 
 
 async def test_of_two_settings_that_cannot_both_be_sent_the_temperature_stays():
@@ -74,7 +77,7 @@ async def test_of_two_settings_that_cannot_both_be_sent_the_temperature_stays():
 
     async with engine_for(like_claude) as (engine, _):
         await engine.sample(FIVE)
-    assert engine.refused == {"top_p"}
+    assert engine.refused_keys == {"top_p"}
 
 
 @pytest.mark.parametrize(
@@ -236,3 +239,41 @@ def test_prices_are_listed_for_a_known_model_at_its_providers_address(monkeypatc
     own = recipe_with({"teacher": teacher | {"prices": {"input": 7, "output": 9}}}).teacher.prices
     assert bool(prices and 0 < prices.cached_input < prices.input < prices.output) == listed
     assert (own.input, own.output) == (7, 9)
+
+
+def test_price_that_changes_by_the_hour_is_listed_at_its_highest():
+    url, million = "https://api.deepseek.com", genai_prices.Usage(output_tokens=10**6)
+    price = partial(genai_prices.calc_price, million, "deepseek-chat", provider_api_url=url)
+    day, night = (
+        float(price(genai_request_timestamp=datetime.now(UTC).replace(hour=hour)).total_price)
+        for hour in (8, 20)
+    )
+    assert listed_prices(Role(model="deepseek-chat", base_url=url)).output == max(day, night)
+
+
+async def test_limit_that_no_prompt_has_room_for_stops_the_run_at_its_start():
+    def fault(number, body):
+        return error(400, "This model's maximum context length is 256 tokens.")
+
+    async with engine_for(fault, steps=STEPS) as (engine, _):
+        with pytest.raises(OdqsError, match="no room for a max_tokens of 300"):
+            await engine.check()
+
+
+async def test_requests_that_were_billed_and_failed_are_counted():
+    filtered = says("content_filter", content="It is")
+    async with engine_for(lambda n, body: filtered(n, body) if n < 5 else None) as (engine, server):
+        with pytest.raises(RuntimeError):
+            await engine.sample(ONE)
+        counted = [(await engine.sample(ONE))[1].requests for _ in range(2)]
+    assert (counted, len(server.bodies)) == ([5, 1], 6)
+
+
+async def test_refusal_that_quotes_the_request_takes_away_only_what_is_new_in_it():
+    def fault(number, body):
+        return error(422, f"Cannot take {body}") if "response_format" in body else None
+
+    async with engine_for(fault) as (engine, _):
+        await engine.check()
+        await engine.sample(replace(ONE, choices=("a", "b")))
+    assert engine.refused_keys == {"response_format"}

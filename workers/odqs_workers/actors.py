@@ -103,7 +103,7 @@ class EngineActor(Actor):
         names = ("requests", "prompt_tokens", "cached_tokens", "output_tokens", "usd")
         self.count(**{n: getattr(self._used, n) - getattr(self._counted, n) for n in names})
         self._counted = self._used
-        refused = frozenset(() if self._trouble else getattr(self._engine, "refused", ()))
+        refused = frozenset(() if self._trouble else getattr(self._engine, "refused_keys", ()))
         return Pulse(self._life, self._used, tuple(self._warnings.texts), refused)
 
     async def serve(self, calls: Sequence[EngineCall]) -> list[tuple[Any, Usage]]:

@@ -97,5 +97,5 @@ class PremiseEnvironment(MathEnvironment):
 
     async def _judge_solves(self, question: str, answer: str) -> bool:
         if not (solution := await self.judge.write(f"{question}\n\n{_SOLVE}")):
-            raise UnreadableVerdict("the judge wrote no solution. Raise judging.max_tokens")
+            raise UnreadableVerdict("the judge finished no solution. Raise judging.max_tokens")
         return (await grade(solution, answer, question)).holds

@@ -159,7 +159,7 @@ def pilot_lines(pilot: Pilot) -> Iterator[str]:
         yield ""
     yield f"{'Sample':<11}{pilot.played:,} of {pilot.tasks:,} tasks"
     yield f"{'Whole run':<11}{forecast_text(pilot)}"
-    yield f"{'':<11}Each range holds nine times in ten."
+    yield f"{'':<11}The ranges of pairs and dollars hold nine times in ten."
     yield from _warned(pilot.warnings)
     if pilot.go:
         yield f"{'Verdict':<11}Go on: `odqs run` with the same recipe and --out keeps these tasks."

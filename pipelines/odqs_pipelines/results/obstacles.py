@@ -15,7 +15,9 @@ def obstacles(summary: Summary, recipe: Recipe) -> list[str]:
     """A faulty teacher is one even where pairs come. The rest explain why few do."""
     found = list(_of_the_teacher(summary))
     tasks = summary.done + summary.skipped
-    if not found and (not summary.pairs or summary.pairs < _FEW * summary.done):
+    if summary.failed > tasks:
+        found.append(f"Most tasks failed: {summary.failed}. Mend the cause that the summary gives.")
+    if not found and (not summary.pairs or summary.pairs < _FEW * tasks):
         cause = next(_of_the_tasks(summary), None) or why_no_pairs(summary, recipe)
         found.append(f"{counted(tasks, 'task')} gave {counted(summary.pairs, 'pair')}. {cause}.")
     return found

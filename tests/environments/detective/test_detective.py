@@ -3,6 +3,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+from odqs.core.engine import Completion
 from odqs.core.errors import InputError
 from odqs.core.records import Exchange, Figure, Flag
 from odqs.environments.detective.environment import NOBODY
@@ -134,3 +135,12 @@ def test_shipped_recipe_prefers_evidence_and_drops_a_confession(tmp_path):
         stored_run(tmp_path / "run", inputs.recipe, [episode]) / "dpo"
     ).to_pylist()
     assert (row["chosen"][0]["content"], row["rejected"][0]["content"]) == (good, vague)
+
+
+def test_reply_that_is_cut_off_is_not_scored_under_its_speakers_name(tmp_path):
+    student = Scripted(lambda r, i: f"Wren, where were you at {i + 1}?")
+    suspect = Scripted(lambda r, i: Completion("I was in the mill until I heard", cut_off=True))
+    (episode,) = played(mill(tmp_path), student=student, teacher=suspect, judge=suspect)
+    asked = [candidate for candidate in episode.turns[0].candidates if candidate.replies]
+    assert asked[0].replies[0].text.startswith("Tobias Wren: ")
+    assert all(candidate.flags == (Flag.REPLY_CUT_OFF,) for candidate in asked)

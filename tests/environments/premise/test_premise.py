@@ -4,6 +4,7 @@ import re
 import pyarrow.parquet as pq
 import pytest
 
+from odqs.core.engine import Completion
 from odqs.environments.premise.gap import recovered
 from odqs.environments.premise.removal import removed
 from odqs.method.judge import UnreadableVerdict
@@ -109,8 +110,9 @@ def test_judges_objection_skips_both_forms_and_is_sought_once(tmp_path, said, re
     assert len(judge.requests) == requests
 
 
-def test_silent_judge_is_no_proof_that_the_fact_is_needed(tmp_path):
-    judge = Scripted(lambda r, i: "Answer: 325" if "25 kilos" in str(r.messages) else "")
+@pytest.mark.parametrize("said", ["", Completion("First, 13 crates of", cut_off=True)])
+def test_judge_that_does_not_finish_is_no_proof_that_the_fact_is_needed(tmp_path, said):
+    judge = Scripted(lambda r, i: "Answer: 325" if "25 kilos" in str(r.messages) else said)
     with pytest.raises(UnreadableVerdict):
         played(inputs_of(tmp_path, CRATES), student=Scripted(None), judge=judge)
 

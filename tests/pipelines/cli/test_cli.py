@@ -88,10 +88,10 @@ def test_dry_run_shows_each_address_and_the_prompt_that_selects(monkeypatch):
     assert "solve" in found.prompts
 
 
-@pytest.mark.parametrize("url", ["", "  "])
+@pytest.mark.parametrize("url", ["", '""', '"  "'])
 def test_empty_base_url_is_refused(url):
     with pytest.raises(InputError, match=r"teacher\.base_url: empty"):
-        plan("quickstart", overrides={"teacher.base_url": url})
+        plan("quickstart", overrides=parse_overrides([f"teacher.base_url={url}"]))
 
 
 @pytest.mark.parametrize("typed", ["", '""', "''"])

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -9,7 +10,8 @@ from odqs import InputError, OdqsError
 from odqs.method.agents import Agents
 from odqs_pipelines import generate, pilot, status
 from odqs_pipelines.cli.messages import pilot_lines, status_lines
-from odqs_pipelines.inputs import environment_of
+from odqs_pipelines.inputs import environment_of, find_recipe
+from odqs_pipelines.results.obstacles import obstacles
 from odqs_workers.engines import Setup, engine_class
 from tests.jobs import each_once, odqs, recipe_file, stored_ids
 from tests.stage import LocalGroup
@@ -99,6 +101,15 @@ def test_pilot_that_fails_names_the_cause_and_the_key(
     assert not found.go
     assert cause in told
     assert key in told
+
+
+def test_pilot_whose_few_played_tasks_give_pairs_still_fails(tmp_path, in_process):
+    file = recipe_file(tmp_path, QUICK)
+    recipe, good = find_recipe(file), generate(file, out=tmp_path / "out")
+    skips = {"skipped": 500, "why_skipped": Counter(student_solves=500)}
+    assert obstacles(good, recipe) == []
+    assert "too easy" in obstacles(good.model_copy(update=skips), recipe)[0]
+    assert "Most tasks failed" in obstacles(good.model_copy(update={"failed": 50}), recipe)[0]
 
 
 def test_pilot_that_reaches_stop_pairs_is_the_whole_run(tmp_path, in_process):

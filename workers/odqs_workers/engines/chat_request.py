@@ -71,8 +71,10 @@ def suspect_in(body: Body, detail: str, role: Role, *, guess: bool) -> str | Non
     sent = [key for key in _OPTIONAL if key in body and key not in role.engine_args]
     if "max_tokens" in body.keys() - role.engine_args.keys() and "max_completion_tokens" in detail:
         return "max_tokens"
-    named = [key for key in sent if re.search(rf"(?<![\w\\]){key}\b", detail)]
     unprobed = [key for key in ("n", "response_format") if key in body.keys() - role.engine_args]
+    # A refusal may quote the whole request, so what has passed the probe is suspected last.
+    in_order = (*unprobed, *sent)
+    named = [key for key in in_order if re.search(rf"(?<![\w\\]){key}\b", detail)]
     suspects = named or (sent if guess else unprobed if detail else [])
     return _setting(suspects[0], body) if suspects else None
 

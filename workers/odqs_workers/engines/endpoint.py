@@ -23,7 +23,7 @@ from odqs_workers.engines.chat_response import ChatResponse
 # After this many tries, a request that fails while the server serves others is given up.
 _TRIES = 6
 _LONGEST_PAUSE = 15.0
-# For a trivial request, to a server that may not be there at all.
+# After this long, a server that has never answered is not tried again.
 _FIRST_ANSWER_SECONDS = 60.0
 # A shorter key is a placeholder, such as "ollama", and a reply may well have that word.
 _SHORTEST_SECRET = 12
@@ -92,7 +92,7 @@ class Endpoint:
 
     async def _retried(self, body: dict[str, Any], *, patient: bool) -> ChatResponse:
         began, tries, server_is_up = time.monotonic(), 0, False
-        while isinstance(outcome := await self._try(body, patient=patient), _Retry):
+        while isinstance(outcome := await self._try(body), _Retry):
             tries += 1
             if not outcome.throttled:
                 if server_is_up:
@@ -119,17 +119,14 @@ class Endpoint:
         hello = body | {"messages": [{"role": "user", "content": "Say OK."}]}
         hello.pop("n", None)
         try:
-            return not isinstance(await self._try(hello, patient=False), _Retry)
+            return not isinstance(await self._try(hello), _Retry)
         except _Denied as denial:
             raise OdqsError(str(denial)) from None
 
-    async def _try(self, body: dict[str, Any], *, patient: bool) -> ChatResponse | _Retry:
+    async def _try(self, body: dict[str, Any]) -> ChatResponse | _Retry:
         await self._pace()
         try:
-            async with (
-                asyncio.timeout(None if patient else _FIRST_ANSWER_SECONDS),
-                self._session.post(self._url, json=body, proxy=self._proxy) as response,
-            ):
+            async with self._session.post(self._url, json=body, proxy=self._proxy) as response:
                 text = await response.text(errors="replace")
         except TimeoutError:
             return _Retry("timed out")

@@ -40,15 +40,17 @@ _HELLO = Message(role="user", content="Say OK.")
 
 
 class OpenAIEngine:
-    """`refused` has the settings that the server does not get, since it will not take them."""
+    """`refused_keys` has the settings that are left out, since the server will not take them."""
 
     def __init__(self, setup: Setup) -> None:
         self._role, self._steps = setup.role, setup.steps or (Step(temperature=0),)
         self._endpoint = Endpoint(setup)
-        self.refused: set[str] = set()
+        self.refused_keys: set[str] = set()
         self._place = f"{setup.name}: the server of {setup.role.model}"
         self._continues = self._takes_n = False
         self._lone_choices = 0
+        # What requests that failed were billed for. The next that succeeds reports it.
+        self._wasted = Usage()
         # None until the model is seen to think unasked. A recipe may have a switch of its own.
         self._no_thinking: Body | None = {} if THINKING_KEYS & {*setup.role.engine_args} else None
         self._probing = asyncio.Lock()
@@ -63,8 +65,12 @@ class OpenAIEngine:
         )
         for hello in hellos:
             try:
-                with suppress(ContextOverflow):
-                    used += (await self._answer(hello, patient=False))[1]
+                used += (await self._answer(hello, patient=False))[1]
+            except ContextOverflow:
+                raise OdqsError(
+                    f"{self._place} has no room for a max_tokens of {hello.max_tokens}, whatever "
+                    "the prompt. Lower that key, or give the server a longer context."
+                ) from None
             except Refused as refusal:
                 raise OdqsError(str(refusal)) from None
         return used
@@ -83,7 +89,7 @@ class OpenAIEngine:
         probes = await self._ensure_continuing() if request.continues else Usage()
         while missing := request.n - len(completions):
             # Without `n`, one request goes ahead, so that the others find its prompt cached.
-            sizes = [1] * missing if "n" in self.refused and usage.requests else [missing]
+            sizes = [1] * missing if "n" in self.refused_keys and usage.requests else [missing]
             calls = [
                 replace(request, n=n, seed=stable_hash(request.seed, usage.requests + i))
                 for i, n in enumerate(sizes)
@@ -94,13 +100,15 @@ class OpenAIEngine:
             completions += drawn[:missing]
             empty_rounds = 0 if drawn else empty_rounds + 1
             if empty_rounds > _EMPTY_RETRIES:
+                self._wasted += usage + probes
                 reason = results[0][0].choices[0].finish_reason
                 raise RuntimeError(
                     f"{self._role.model} sent null or unfinished content {empty_rounds} times in a "
                     f"row, with the finish_reason {reason!r:.40}"
                 )
         cut_off = sum(completion.cut_off for completion in completions)
-        return completions, replace(usage + probes, samples=request.n, cut_off=cut_off)
+        usage, self._wasted = usage + probes + self._wasted, Usage()
+        return completions, replace(usage, samples=request.n, cut_off=cut_off)
 
     def _read(self, request: Request, answer: ChatResponse, used: Usage) -> list[Completion]:
         body = self._body(request)
@@ -172,7 +180,7 @@ class OpenAIEngine:
         self, request: Request, more: Mapping[str, Any], patient: bool = True
     ) -> tuple[ChatResponse, Usage]:
         """Send one request, without the optional settings that the server will not take."""
-        refused = set(self.refused)
+        refused = set(self.refused_keys)
         while True:
             body = body_of(request, self._role, refused, self._no_thinking or {}) | dict(more)
             try:
@@ -188,30 +196,32 @@ class OpenAIEngine:
                 refused.add(suspect)
         self._takes_n |= len(answer.choices) > 1
         self._lone_choices += body.get("n", 1) > len(answer.choices) and not self._takes_n
-        self.refused |= refused | ({"n"} if self._lone_choices >= _LONE_CHOICES else set())
-        self._check_whole(request, answer)
-        return answer, _usage(body, answer)
-
-    def _check_whole(self, request: Request, answer: ChatResponse) -> None:
-        words = sum(len(message["content"].split()) for message in request.messages)
-        counts = answer.usage
-        read = (counts.prompt_tokens or words) + counts.prompt_tokens_details.cached_tokens
-        if words > _LONG_PROMPT and read < _TOKENS_A_WORD * words:
+        self.refused_keys |= refused | ({"n"} if self._lone_choices >= _LONE_CHOICES else set())
+        if _was_cut(request, answer):
+            self._wasted += _usage(body, answer)
             log.warning(
                 "%s cuts long prompts short, so their episodes end as context_full. "
                 "Give it a longer context: for Ollama, set OLLAMA_CONTEXT_LENGTH.",
                 self._place,
             )
             raise ContextOverflow
+        return answer, _usage(body, answer)
 
     def _body(self, request: Request) -> Body:
-        return body_of(request, self._role, self.refused, self._no_thinking or {})
+        return body_of(request, self._role, self.refused_keys, self._no_thinking or {})
 
     def _no_entropy(self) -> NoProbabilities:
         return NoProbabilities(
             f"{self._place} does not give {TOP_TOKENS} top_logprobs, which entropy is read from. "
             "Use the vllm or transformers engine, or a vLLM server."
         )
+
+
+def _was_cut(request: Request, answer: ChatResponse) -> bool:
+    words = sum(len(message["content"].split()) for message in request.messages)
+    counts = answer.usage
+    read = (counts.prompt_tokens or words) + counts.prompt_tokens_details.cached_tokens
+    return words > _LONG_PROMPT and read < _TOKENS_A_WORD * words
 
 
 def _usage(body: Body, answer: ChatResponse) -> Usage:
