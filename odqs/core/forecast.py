@@ -19,6 +19,14 @@ class Forecast(BaseModel, frozen=True):
     seconds: Estimate
     usd: Estimate
 
+    def after(self, *, seconds: float, usd: float) -> "Forecast":
+        """No less than is already spent, which includes episodes that never came in."""
+        return Forecast(
+            pairs=self.pairs,
+            seconds=Estimate(**{end: max(seconds, n) for end, n in self.seconds}),
+            usd=Estimate(**{end: max(usd, n) for end, n in self.usd}),
+        )
+
 
 @dataclass
 class Amounts:

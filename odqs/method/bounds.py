@@ -104,7 +104,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
 
 def price(recipe: Recipe, usage: dict[str, Usage]) -> float:
     return sum(
-        role.prices.usd(usage[name].prompt_tokens, 0, usage[name].output_tokens)
+        role.prices.usd(used.prompt_tokens, used.cached_tokens, used.output_tokens)
         for name, role in recipe.roles.items()
-        if role.prices
+        if role.prices and (used := usage.get(name))
     )

@@ -21,7 +21,9 @@ from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive
 from odqs_pipelines.jobs.run import play_all, playable
 from odqs_pipelines.jobs.run.counts import Counts
+from odqs_pipelines.results import advice
 from odqs_pipelines.results.obstacles import obstacles
+from odqs_pipelines.results.summary import Summary
 
 PILOT_FILE = "pilot.json"
 # Fewer tasks say too little about their own spread for an interval to hold.
@@ -91,9 +93,10 @@ def pilot(
                     examples.append(_example(episode, pairs[0]))
         summary = counts.summary
         summary.remedies = whole.remedies
-        if not (came := summary.done + summary.skipped):
+        came = summary.done + summary.skipped
+        if came < min(_FEWEST, len(sample)) and not (came and whole.complete):
             cause = next(iter(whole.why_failed), status.reason)
-            raise OdqsError(f"No task of the sample was played, so there is no forecast: {cause}")
+            raise OdqsError(f"{came} task(s) came in, which is too few for a forecast: {cause}")
 
         forecast, found = counts.forecast(status), obstacles(summary, played)
         missing = 0 if whole.complete else len(sample) - came
@@ -106,7 +109,7 @@ def pilot(
             sample=len(sample),
             played=came,
             examples=examples,
-            warnings=_warnings(played, forecast, missing),
+            warnings=[*_of_the_data(whole, played), *_warnings(played, forecast, missing)],
         )
         folder.write(PILOT_FILE, result.model_dump_json(indent=2).encode())
         return result
@@ -124,6 +127,14 @@ def _example(episode: Episode, pair: Pair) -> Example:
     )
 
 
+def _of_the_data(whole: Summary, recipe: Recipe) -> list[str]:
+    """What the finished run would warn of, while a change is still cheap."""
+    if not (whole.pairs and whole.quality):
+        return []
+    finished = whole.model_copy(update={"complete": True})
+    return [*advice.warnings(finished, recipe), *whole.quality.warnings]
+
+
 def _warnings(recipe: Recipe, forecast: Forecast, missing: int) -> list[str]:
     found = [
         f"{name}: no prices are known for {role.model}, so its cost is left out. Set {name}.prices."
@@ -133,5 +144,8 @@ def _warnings(recipe: Recipe, forecast: Forecast, missing: int) -> list[str]:
     if missing:
         found.append(f"{missing} task(s) of the sample did not come in. See `odqs status`.")
     if recipe.stop.usd and forecast.usd.high > recipe.stop.usd:
-        found.append(f"stop.usd, ${recipe.stop.usd:g}, may end the run before its last task.")
+        found.append(
+            f"stop.usd is ${recipe.stop.usd:g}. To be sure of the last task, raise it to "
+            f"${forecast.usd.high:,.2f}."
+        )
     return found

@@ -53,5 +53,6 @@ def _described(role: Role) -> str:
         state = "set" if (access := access_here(role)) and access.key else "not set"
         text += f" at {address_of(role)}, {role.api_key_env} is {state}"
         prices = role.prices and f"${role.prices.input:g} in and ${role.prices.output:g} out"
-        text += f", {prices} for a million tokens" if prices else ", no prices"
+        unpriced = ", no prices, so the cost and stop.usd leave it out"
+        text += f", {prices} for a million tokens" if prices else unpriced
     return text

@@ -25,7 +25,7 @@ REASONS = {
     # Tasks that are skipped, and how episodes end.
     "student_solves": Reason(
         "the student already solves it",
-        "Use harder tasks or a smaller student, or raise select.student_score_below",
+        "Use harder tasks or a smaller student, or set select.student_score_below to null",
     ),
     "student_fails": Reason(
         "the student fails it even with every fact",

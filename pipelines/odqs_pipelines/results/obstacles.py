@@ -38,6 +38,11 @@ def _of_the_teacher(summary: Summary) -> Iterator[str]:
 def _of_the_tasks(summary: Summary) -> Iterator[str]:
     skipped, ranked = summary.why_skipped, summary.ranked_turns
     tasks, alike = summary.done + summary.skipped, summary.why_no_pair
+    if (tried := summary.usage_by_step.get("attempt")) and 2 * tried.cut_off > tried.samples:
+        yield (
+            f"The student is cut off: {tried.cut_off} of its {tried.samples} attempts reached the "
+            "limit. Raise attempt.max_tokens"
+        )
     for name, reason in [
         ("easy", "student_solves"),
         ("hard", "student_fails"),
@@ -45,7 +50,10 @@ def _of_the_tasks(summary: Summary) -> Iterator[str]:
     ]:
         if 2 * skipped[reason] > tasks:
             told = REASONS[reason]
-            yield f"The tasks are too {name}: of {skipped[reason]}, {told.meaning}. {told.remedy}"
+            yield (
+                f"The tasks are too {name}: {skipped[reason]} were skipped, each because "
+                f"{told.meaning}. {told.remedy}"
+            )
     if 2 * summary.saturated_turns > ranked:
         yield (
             "The tasks are too easy: most turns are solved whatever is asked. Use a harder "
@@ -54,7 +62,8 @@ def _of_the_tasks(summary: Summary) -> Iterator[str]:
     if 2 * summary.floored_turns > ranked:
         yield (
             "The tasks are too hard: most turns score 0 whatever is asked. Use an easier "
-            "tasks.source or a stronger teacher.model, or set score.measure to likelihood"
+            "tasks.source or a stronger teacher.model, or add a peer if the useful question is "
+            "never asked. A student on vLLM or transformers can set score.measure to likelihood"
         )
     ties = alike["tie"] + alike["small_margin"] + alike["low_confidence"]
     if 2 * ranked > summary.turns and 2 * ties > alike.total():

@@ -8,21 +8,33 @@ import pytest
 from benchmarks.simulated import SimulatedEngine
 from odqs import InputError, OdqsError
 from odqs.method.agents import Agents
-from odqs_pipelines import generate, pilot, status
+from odqs_pipelines import generate, pilot, report, status
 from odqs_pipelines.cli.messages import pilot_lines, status_lines
 from odqs_pipelines.inputs import environment_of, find_recipe
 from odqs_pipelines.results.obstacles import obstacles
 from odqs_workers.engines import Setup, engine_class
+from odqs_workers.slots import Failed
 from tests.jobs import each_once, odqs, recipe_file, stored_ids
 from tests.stage import LocalGroup
 
 QUICK = {"dialogue.turns": 1, "reply.samples": 1}
+SLOW = {"student.engine": f"{__name__}:Slow", "score.method": "adaptive"}
 
 
 class Rambling(SimulatedEngine):
     async def sample(self, request):
         said, usage = await super().sample(request)
         return [replace(one, cut_off=True) for one in said], replace(usage, cut_off=len(said))
+
+
+class Slow(Rambling):
+    """It never gets to an answer."""
+
+    async def sample(self, request):
+        if "Answer:" not in request.messages[-1]["content"]:
+            return await SimulatedEngine.sample(self, request)
+        said, usage = await super().sample(request)
+        return [replace(one, text="First,") for one in said], usage
 
 
 class InProcess(LocalGroup):
@@ -90,6 +102,7 @@ def test_larger_sample_plays_only_what_the_smaller_lacked(tmp_path, in_process):
         ({}, {"level": -20}, "too hard", "teacher.model"),
         ({}, {"leak_rate": 0.9}, "leaks", "reply.system"),
         ({"teacher.engine": f"{__name__}:Rambling"}, {}, "cut off", "reply.max_tokens"),
+        (SLOW, {}, "student is cut off", "attempt.max_tokens"),
         ({}, {"spread": 0, "level_sd": 0}, "questions tie", "ask.temperature"),
     ],
 )
@@ -112,10 +125,36 @@ def test_pilot_whose_few_played_tasks_give_pairs_still_fails(tmp_path, in_proces
     assert "Most tasks failed" in obstacles(good.model_copy(update={"failed": 50}), recipe)[0]
 
 
+def test_prices_that_are_set_after_a_pilot_count_for_its_tasks(tmp_path, in_process):
+    recipe, out = recipe_file(tmp_path, QUICK), tmp_path / "out"
+    free = pilot(recipe, out=out)
+    priced = pilot(recipe, out=out, overrides={"teacher.prices": {"input": 1e6, "output": 1e6}})
+    tokens = report(out).usage["teacher"].tokens
+    assert (free.usd.value, priced.usd.value, status(out).usd) == (0, tokens, tokens)
+
+
+def test_pilot_warns_as_the_finished_run_would(tmp_path, in_process):
+    found = pilot(recipe_file(tmp_path, QUICK, tasks=30), out=tmp_path / "out", tasks=10)
+    assert any(warning.startswith("One reply") for warning in found.warnings)
+    assert not any("incomplete" in warning for warning in found.warnings)
+
+
+def test_too_few_tasks_that_came_in_give_no_forecast(tmp_path, in_process, monkeypatch):
+    async def failing(self, function, context, slot, apply=InProcess.apply):
+        if context.task.id != "t0":
+            return Failed("no luck")
+        return await apply(self, function, context, slot)
+
+    monkeypatch.setattr(InProcess, "apply", failing)
+    with pytest.raises(OdqsError, match=r"1 task\(s\) came in, which is too few.*no luck"):
+        pilot(recipe_file(tmp_path, QUICK), out=tmp_path / "out")
+
+
 def test_pilot_that_reaches_stop_pairs_is_the_whole_run(tmp_path, in_process):
     recipe = recipe_file(tmp_path, QUICK | {"stop.pairs": 5}, tasks=60)
     found = pilot(recipe, out=tmp_path / "out")
-    assert (found.complete, found.warnings) == (True, [])
+    assert found.complete
+    assert found.seconds.low >= status(tmp_path / "out").seconds
     assert found.pairs.low == found.pairs.high == status(tmp_path / "out").pairs
 
 

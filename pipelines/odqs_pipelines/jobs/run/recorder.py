@@ -44,6 +44,7 @@ class Recorder:
         self._in_flight, self._busy_seconds, self._changed_at = 0, 0.0, 0.0
         self.reason = ""
         self._before = read_status(folder)
+        self._spent_before = max(self._before.usd, backlog.counts.usd)
         self._at_start = self.counts.model_copy(deep=True)
         self._episodes: list[Episode] = []
         self._failures: list[Failure] = []
@@ -123,7 +124,7 @@ class Recorder:
             skipped=now.skipped,
             failed=now.failed,
             pairs=now.pairs,
-            usd=max(self._before.usd + used.usd, sum(u.usd for u in list(now.usage.values()))),
+            usd=max(self._spent_before + used.usd, self._backlog.counts.usd),
             tokens=self._before.tokens + used.tokens,
             seconds=self._before.seconds + seconds,
             tasks_per_second=finished / seconds if seconds else 0.0,
