@@ -48,6 +48,7 @@ def recipe_keys(record: Path, model: str | None, tasks: int | None) -> dict[str,
         "resources": {"GPU": int(GPU)},
         "concurrency": 256 if GPU else 24,
     }
+    limit = {} if GPU else {"max_tokens": 48}
     source = str(_LOCAL_GSM8K) if _LOCAL_GSM8K.exists() else "openai/gsm8k"
     return {
         "tasks": {
@@ -60,7 +61,8 @@ def recipe_keys(record: Path, model: str | None, tasks: int | None) -> dict[str,
         "teacher": role,
         "select": None,
         "dialogue": {"turns": 5 if GPU else 2, "stop_when_solved": False},
-        **({} if GPU else {step: {"max_tokens": 48} for step in ("ask", "reply", "attempt")}),
+        **dict.fromkeys(("ask", "attempt"), limit),
+        "reply": limit | {"samples": 1},
     }
 
 

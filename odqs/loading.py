@@ -84,7 +84,7 @@ def load_recipe(
         found = _located(shaped.tasks.source, folders.get("tasks.source", (folder,)))
         tree = overridden(tree, {"tasks.source": found})
 
-    kept = {key: attrgetter(key)(stored) for key in _KEPT if stored and not _is_set(given, key, "")}
+    kept = {key: value for key, value in kept_of(stored).items() if not _is_set(given, key, "")}
     tree = _with_facts(overridden(tree, kept), kind, place, is_settled="reply.matcher" in kept)
     tree = _with_defaults(tree, _implied(kind(validated(Recipe, tree, place)), tree))
     shaped = validated(Recipe, tree, place)
@@ -101,6 +101,11 @@ def load_recipe(
     for warning in _unused(environment, roles):
         log.warning("%s: %s", place, warning)
     return validated(Recipe, overridden(tree, filled), place)
+
+
+def kept_of(stored: Recipe | None) -> dict[str, Any]:
+    """What a stored run has for the keys whose defaults have changed."""
+    return {key: attrgetter(key)(stored) for key in _KEPT if stored}
 
 
 def _with_prices(tree: Mapping[str, Any], place: str) -> dict[str, Any]:

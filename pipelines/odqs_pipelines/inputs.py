@@ -10,7 +10,7 @@ from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.environments import find_environment
 from odqs.environments.fitting import naming_other_kinds
-from odqs.loading import load_recipe
+from odqs.loading import kept_of, load_recipe
 from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
@@ -35,9 +35,10 @@ def find_recipe(
     """
     found = source if isinstance(source, Mapping) else find_file(source, SHIPPED, "recipes")
     resumed = out and Folder(out).names(EPISODES.name, ".parquet")
-    return load_recipe(
-        found, overrides or {}, read_recipe(Folder(out)) if out and resumed else None
-    )
+    stored = read_recipe(Folder(out)) if out and resumed else None
+    # What a shipped recipe sets is a default too.
+    kept = kept_of(stored) if isinstance(found, Path) and found.parent == SHIPPED else {}
+    return load_recipe(found, kept | dict(overrides or {}), stored)
 
 
 def find_file(source: Location, folder: Path, what: str) -> Path:

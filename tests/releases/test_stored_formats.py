@@ -10,8 +10,10 @@ import pytest
 
 from odqs.storage.adapters import trained_on
 from odqs_pipelines import Evaluation, Training, evaluate, export, generate, label, report, status
+from odqs_pipelines.inputs import find_recipe, read_inputs
 from tests.exported import CONFIGS, rows_of
 from tests.jobs import ROOT, each_once, stored_ids
+from tests.stage import Scripted, played, stored_run
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/fixtures").glob("format-*")), ids=lambda p: p.name)
@@ -74,6 +76,15 @@ def test_labelling_goes_on_under_the_stored_judge(stored):
     assert report(run).quality.curiosity.unlabelled == 1
     assert label(run).quality.curiosity.unlabelled == 0
     assert shard.exists()
+
+
+def test_shipped_recipe_that_has_changed_resumes_a_run_as_it_was(tmp_path):
+    released = {"ask.instruction": None, "reply.max_tokens": 24, "reply.samples": 1}
+    inputs = read_inputs(find_recipe("quickstart", released | {"tasks.limit": 1}))
+    said = Scripted(lambda r, i: "Why?", odds=lambda r: 0.0)
+    run = stored_run(tmp_path, inputs.recipe, played(inputs, student=said, teacher=said))
+    assert find_recipe("quickstart", {"tasks.limit": 1}, run) == inputs.recipe
+    assert find_recipe("quickstart", {"tasks.limit": 1}) != inputs.recipe
 
 
 def test_evaluation_gives_the_scores_that_it_had(stored):

@@ -15,9 +15,10 @@ ask:
   candidates: 4
   resamples: 1
   max_tokens: 28
+  instruction: Write a short question that starts with "How many".
 reply:
   system: Answer the last question in one short sentence. Never calculate.
-  max_tokens: 24
+  max_tokens: 40
 attempt:
   max_tokens: 16
 stop:
