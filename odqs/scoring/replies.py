@@ -51,7 +51,8 @@ class _Stopping(NamedTuple):
 
 
 # Two or three replies often agree by luck, so a comparison goes on for longer where they differ.
-_VARIED_REPLIES, _STEADY_REPLIES = _Stopping(0.99, 0.05, 3), _Stopping(SETTLED, 0.3, 1)
+# Neither stops right at the confidence that a pair needs, which equal questions often touch once.
+_VARIED_REPLIES, _STEADY_REPLIES = _Stopping(0.99, 0.05, 3), _Stopping(0.97, 0.3, 1)
 
 
 class Seen(NamedTuple):
