@@ -15,7 +15,7 @@ ask:
   candidates: 4
   resamples: 1
   max_tokens: 28
-  instruction: Write a short question that starts with "How many".
+  instruction: Do not answer. Ask me how many there are in each. Write only your question.
 reply:
   system: Answer the last question in one short sentence. Never calculate.
   max_tokens: 40
