@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.table import Figure, show
 from odqs_pipelines import Summary, audit, generate, report
 
-_MODEL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "engine_args": {"max_model_len": 512}}
+_MODEL = {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "engine_args": {"max_model_len": 512}}
 # Short texts, so that two cores can play it. Scoring and the pair rules are the defaults.
 RECIPE: dict[str, Any] = {
     "student": _MODEL,
@@ -26,7 +26,7 @@ RECIPE: dict[str, Any] = {
         "system": "Ask.",
         "instruction": 'Write a short question that starts with "How many".',
     },
-    "reply": {"max_tokens": 32, "system": "Answer the last question in one short sentence."},
+    "reply": {"max_tokens": 24, "system": "Answer the last question in one short sentence."},
     "attempt": {
         "max_tokens": 6,
         "system": "Ask.",
@@ -96,7 +96,7 @@ def _tokens(run: Summary) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tasks", type=int, default=400)
-    parser.add_argument("--cheap-tasks", type=int, default=200, help="for reply.samples 1")
+    parser.add_argument("--tasks", type=int, default=130)
+    parser.add_argument("--cheap-tasks", type=int, default=70, help="for reply.samples 1")
     given = parser.parse_args()
     show(measure(given.out.resolve(), given.tasks, given.cheap_tasks))

@@ -20,6 +20,8 @@ KEYS = {
     "dialogue.turns": 1,
     "ask.max_tokens": 40,
     "ask.resamples": 3,
+    "ask.instruction": 'Write a short question that starts with "How many".',
+    "reply": "{samples: 1, max_tokens: 64}",
     # So small a model earns no pair under the usual rules.
     "pairs": "{min_margin: 0, must_beat_baseline: false}",
     "attempt.temperature": 1,
