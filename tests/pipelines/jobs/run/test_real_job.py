@@ -13,15 +13,13 @@ pytestmark = [pytest.mark.ray, pytest.mark.model, pytest.mark.slow]
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEYS = {
-    "student.model": MODEL,
-    "teacher.model": MODEL,
     "tasks.limit": 4,
     "select": "null",
     "dialogue.turns": 1,
-    "ask.max_tokens": 40,
-    "ask.resamples": 3,
+    "ask.max_tokens": 24,
+    "ask.resamples": 2,
     "ask.instruction": 'Write a short question that starts with "How many".',
-    "reply": "{samples: 1, max_tokens: 64}",
+    "reply.samples": 1,
     # So small a model earns no pair under the usual rules.
     "pairs": "{min_margin: 0, must_beat_baseline: false}",
     "attempt.temperature": 1,
@@ -71,11 +69,13 @@ def test_job_on_vllm_outlives_its_engine_and_feeds_dpo_trainer(tmp_path):
 
 def test_job_on_transformers_samples_its_scores(tmp_path):
     keys = ["student.engine=transformers", "teacher.engine=transformers", "score.method=fixed"]
-    keys += ["tasks.limit=1", "score.samples=6"]
+    keys += ["tasks.limit=2", "score.samples=6"]
     more = [word for key in keys for word in ("--set", key)]
     result = odqs("run", "quickstart", "--out", tmp_path, *SETTINGS, *more)
 
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["scored"] > 1
-    assert summary["usage_by_step"]["attempt"]["samples"] == 6 * (summary["scored"] + 2)
+    # Each task has a baseline before its turn and, if a question was followed, one after.
+    baselines = 2 + summary["why_done"].get("last_turn", 0) + summary["why_done"].get("solved", 0)
+    assert summary["usage_by_step"]["attempt"]["samples"] == 6 * (summary["scored"] + baselines)
