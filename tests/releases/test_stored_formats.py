@@ -46,6 +46,8 @@ def test_run_resumes_with_more_tasks(stored):
 @pytest.mark.ray
 @pytest.mark.usefixtures("embedded_ray")
 @pytest.mark.parametrize("recipe", ["job.yaml", "run/recipe.yaml"])
+# A race's draws depend on NumPy's version, so only a run with one reply repeats to the digit.
+@pytest.mark.parametrize("stored", [ROOT / "tests/fixtures/format-1"], ids=["1"], indirect=True)
 def test_run_plays_its_missing_tasks_as_its_release_did(stored, recipe):
     run = stored / "run"
     (shard,) = (run / "episodes").iterdir()
