@@ -29,13 +29,13 @@ from odqs_workers.engines.vllm import VllmEngine
 _KEYS = {"reply.samples": 1, "reply.temperature": 0.8, "attempt.temperature": 0.7}
 _CODE = {
     "tasks.kind": "code",
-    "tasks.limit": 24,
+    "tasks.limit": 20,
     "ask.instruction": 'Ask me one short question about it. Start with "How" or "What".',
     "reply.system": "Answer the last question in one short sentence. Write no code.",
     "reply.max_tokens": 32,
     "attempt.max_tokens": 80,
     "attempt.instruction": "Now write the function in a Python code block, with no comments.",
-    "score.samples": 12,
+    "score.samples": 8,
 }
 # Rates that are closer than this are not told apart by so few attempts.
 _CLEAR = 0.25
