@@ -100,9 +100,8 @@ def _figures(turns: list[Turn]) -> Iterator[Figure]:
     for gap in (1e-9, _CLEAR):
         apart = [(a, b) for a, b in pairs if abs(a.rate - b.rate) >= gap]
         same = sum((a.likelihood > b.likelihood) == (a.rate > b.rate) for a, b in apart)
-        yield Figure(
-            f"in the sampled order, of those {gap:.2f} or more apart", same, len(apart) or 1
-        )
+        name = f"in the sampled order, of those {gap:.2f} or more apart"
+        yield Figure(name, same, len(apart), ratio=False)
     contested = [turn for turn in turns if turn.real]
     wins = (sum(t.decoy[side] > max(r[side] for r in t.real) for t in contested) for side in (0, 1))
     name = f"turns of {len(contested)} that the decoy wins, beside sampling"
