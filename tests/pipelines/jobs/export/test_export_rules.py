@@ -57,7 +57,7 @@ def test_a_run_of_skipped_tasks_says_why_it_has_no_pairs(tmp_path, capsys):
     code, out = command(capsys, "export", run_of(tmp_path, [easy]))
     assert code == 0
     assert "No pairs" in out
-    assert "raise select.student_score_below" in out
+    assert "set select.student_score_below to null" in out
 
 
 def test_the_cap_keeps_a_tasks_widest_margins_and_spans_its_plays(tmp_path):
