@@ -92,7 +92,7 @@ def pilot(
                 if pairs and len(examples) < _EXAMPLES:
                     examples.append(_example(episode, pairs[0]))
         summary = counts.summary
-        summary.remedies = whole.remedies
+        summary.remedies, summary.failed = whole.remedies, status.failed
         came = summary.done + summary.skipped
         if came < min(_FEWEST, len(sample)) and not (came and whole.complete):
             cause = next(iter(whole.why_failed), status.reason)

@@ -139,13 +139,24 @@ def test_pilot_warns_as_the_finished_run_would(tmp_path, in_process):
     assert not any("incomplete" in warning for warning in found.warnings)
 
 
-def test_too_few_tasks_that_came_in_give_no_forecast(tmp_path, in_process, monkeypatch):
+def fail_all_but(count, monkeypatch):
     async def failing(self, function, context, slot, apply=InProcess.apply):
-        if context.task.id != "t0":
+        if int(context.task.id[1:]) >= count:
             return Failed("no luck")
         return await apply(self, function, context, slot)
 
     monkeypatch.setattr(InProcess, "apply", failing)
+
+
+def test_pilot_whose_tasks_mostly_fail_says_not_to_go_on(tmp_path, in_process, monkeypatch):
+    fail_all_but(12, monkeypatch)
+    found = pilot(recipe_file(tmp_path, QUICK, tasks=30), out=tmp_path / "out")
+    assert not found.go
+    assert "Most tasks failed: 18" in found.obstacles[0]
+
+
+def test_too_few_tasks_that_came_in_give_no_forecast(tmp_path, in_process, monkeypatch):
+    fail_all_but(1, monkeypatch)
     with pytest.raises(OdqsError, match=r"1 task\(s\) came in, which is too few.*no luck"):
         pilot(recipe_file(tmp_path, QUICK), out=tmp_path / "out")
 
