@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +15,10 @@ from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.recipe.parsing import parse_overrides
 from odqs_pipelines.cli import messages
+from odqs_pipelines.cli.arguments import Address, RecipeName, Run, Settings
 from odqs_pipelines.cli.messages import example_pair
+from odqs_pipelines.cli.output import print_lines
+from odqs_pipelines.cli.publish import publish
 from odqs_pipelines.cli.table import table_lines
 from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE
@@ -34,16 +36,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Run = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder or URL.")]
-RecipeName = Annotated[str, typer.Argument(help="A YAML file, or a shipped name: quickstart, ...")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe key. May be repeated."),
-]
-Address = Annotated[
-    str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
-]
-
 
 @app.command()
 def prepare(
@@ -57,7 +49,7 @@ def prepare(
     with redirect_stdout(sys.stderr):
         made = jobs.prepare(recipe, out=out, overrides=overrides, address=address, progress=True)
     tasks = f"{out.rstrip('/')}/{TASKS_FILE}"
-    _print([*messages.preparation_lines(made), f"{'Written':<11}{tasks}"])
+    print_lines([*messages.preparation_lines(made), f"{'Written':<11}{tasks}"])
     raise typer.Exit(0 if made.complete else 3)
 
 
@@ -75,7 +67,7 @@ def pilot(
         found = jobs.pilot(
             recipe, out=out, tasks=tasks, overrides=overrides, address=address, progress=True
         )
-    _print([*messages.pilot_lines(found), f"{'Written':<11}{out.rstrip('/')}/{PILOT_FILE}"])
+    print_lines([*messages.pilot_lines(found), f"{'Written':<11}{out.rstrip('/')}/{PILOT_FILE}"])
     raise typer.Exit(0 if found.complete else 3)
 
 
@@ -97,7 +89,7 @@ def run(
     """Generate episodes, then export them. The same command resumes."""
     overrides = parse_overrides(settings or [])
     if dry_run:
-        _print(messages.plan_lines(jobs.plan(recipe, overrides=overrides)))
+        print_lines(messages.plan_lines(jobs.plan(recipe, overrides=overrides)))
         return
     out = out or f"runs/{Path(recipe).stem}"
     # Ray prints notices of its own.
@@ -106,8 +98,8 @@ def run(
             recipe, out=out, overrides=overrides, address=address, progress=True
         )
     if pair := example_pair(out):
-        _print([*messages.pair_lines(pair), ""])
-    _print([*messages.summary_lines(summary), f"{'Written':<11}{out}"])
+        print_lines([*messages.pair_lines(pair), ""])
+    print_lines([*messages.summary_lines(summary), f"{'Written':<11}{out}"])
     raise typer.Exit(0 if summary.complete else 3)
 
 
@@ -127,14 +119,14 @@ def export(
     overrides = parse_overrides(settings or [])
     ids = [task_id for path in exclude or [] for task_id in read_ids(path)]
     summary = jobs.export(run, overrides=overrides, exclude_tasks=ids, format=format)
-    _print(messages.summary_lines(summary))
+    print_lines(messages.summary_lines(summary))
 
 
 @app.command()
 def report(run: Run) -> None:
     """Write report.html again, under the last export's rules, and print its figures."""
     page = f"{run.rstrip('/')}/{REPORT_FILE}"
-    _print([*messages.quality_lines(jobs.report(run)), f"{'Written':<11}{page}"])
+    print_lines([*messages.quality_lines(jobs.report(run)), f"{'Written':<11}{page}"])
 
 
 @app.command()
@@ -151,7 +143,7 @@ def audit(
         summary = jobs.audit(
             run, pairs=pairs, replies=replies, overrides=overrides, address=address, progress=True
         )
-    _print(messages.audit_lines(summary))
+    print_lines(messages.audit_lines(summary))
 
 
 @app.command()
@@ -167,7 +159,7 @@ def label(
     overrides = parse_overrides(settings or [])
     with redirect_stdout(sys.stderr):
         summary = jobs.label(run, overrides=overrides, restart=restart, address=address)
-    _print(messages.quality_lines(summary))
+    print_lines(messages.quality_lines(summary))
     typed = summary.quality and summary.quality.curiosity
     raise typer.Exit(3 if typed and typed.unlabelled else 0)
 
@@ -180,31 +172,11 @@ def merge(
 ) -> None:
     """Join runs that differ only in their seeds and tasks, and export the result."""
     summary = jobs.merge(runs, out=out, overrides=parse_overrides(settings or []))
-    _print([*messages.summary_lines(summary), f"{'Written':<11}{out}"])
+    print_lines([*messages.summary_lines(summary), f"{'Written':<11}{out}"])
     raise typer.Exit(0 if summary.complete else 3)
 
 
-@app.command()
-def publish(
-    run: Run,
-    repo_id: Annotated[str, typer.Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
-    license: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="mit, cc-by-4.0, ... By default, publish.license."),
-    ] = None,
-    public: Annotated[bool, typer.Option("--public", help="Let anyone see it.")] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what would go up, with no network.")
-    ] = False,
-    unfinished: Annotated[
-        bool, typer.Option("--unfinished", help="Publish although tasks are missing.")
-    ] = False,
-) -> None:
-    """Upload the datasets and their card to the Hugging Face Hub, privately by default."""
-    published = jobs.publish(
-        run, repo_id, license=license, public=public, dry_run=dry_run, unfinished=unfinished
-    )
-    _print(messages.publication_lines(published))
+app.command()(publish)
 
 
 @app.command()
@@ -218,7 +190,7 @@ def train(
         training = jobs.train(run, out=out, overrides=parse_overrides(settings or []))
     # Under a launcher, every process ends here.
     if os.environ.get("RANK", "0") == "0":
-        _print([*messages.training_lines(training), f"{'Written':<11}{out}"])
+        print_lines([*messages.training_lines(training), f"{'Written':<11}{out}"])
 
 
 @app.command("eval")
@@ -254,7 +226,7 @@ def evaluate(
             address=address,
             progress=True,
         )
-    _print([*table_lines(evaluation), f"Written to {out}, as eval.json and eval.svg"])
+    print_lines([*table_lines(evaluation), f"Written to {out}, as eval.json and eval.svg"])
     raise typer.Exit(0 if evaluation.complete else 3)
 
 
@@ -269,7 +241,7 @@ def experiment(
     overrides = parse_overrides(settings or [])
     with redirect_stdout(sys.stderr):
         last = jobs.experiment(file, out=out, overrides=overrides, address=address, progress=True)
-    _print(table_lines(last))
+    print_lines(table_lines(last))
     raise typer.Exit(0 if last.complete else 3)
 
 
@@ -281,7 +253,9 @@ def prompts(
 ) -> None:
     """Write a recipe's tasks as prompts for TRL's GRPOTrainer. No model is loaded."""
     rows = jobs.prompts(recipe, out=out, overrides=parse_overrides(settings or []))
-    _print([*(f"{split:<11}{n:,} prompts" for split, n in rows.items()), f"{'Written':<11}{out}"])
+    print_lines(
+        [*(f"{split:<11}{n:,} prompts" for split, n in rows.items()), f"{'Written':<11}{out}"]
+    )
 
 
 @app.command()
@@ -291,7 +265,7 @@ def status(
 ) -> None:
     """Show counts, pace and time left, also while the run is going."""
     now = jobs.status(run)
-    _print([json.dumps(now.model_dump())] if as_json else messages.status_lines(now))
+    print_lines([json.dumps(now.model_dump())] if as_json else messages.status_lines(now))
 
 
 @app.command()
@@ -306,12 +280,7 @@ def grade(
     """Grade a response, check a reply for a leak, or match a question to a fact. Prints JSON."""
     with redirect_stdout(sys.stderr):
         rows = jobs.grade(kind, file, overrides=parse_overrides(settings or []))
-    _print(map(json.dumps, rows))
-
-
-def _print(lines: Iterable[str]) -> None:
-    for line in lines:
-        typer.echo(printable(line))
+    print_lines(map(json.dumps, rows))
 
 
 def main() -> None:

@@ -1,22 +1,20 @@
 """What the commands print as their results."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
-
-from rich.filesize import decimal
 
 from odqs.core.records import Usage
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status
+from odqs_pipelines.cli.output import counted, warned
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export.rows import Row
 from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
 from odqs_pipelines.jobs.pilot import Pilot
 from odqs_pipelines.jobs.plan import Plan
 from odqs_pipelines.jobs.prepare.output import Preparation
-from odqs_pipelines.jobs.publish import Publication
 from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.audit import audit_figures
@@ -37,13 +35,13 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     yield from stage("Tasks", _task_counts(summary), summary.why_skipped, "skipped")
     for error, count in summary.why_failed.most_common(_ERRORS_SHOWN):
         yield f"{count:>16,} failed: {error}"
-    turns = f"{summary.turns:,} (episodes: {_counted(summary.methods)})"
+    turns = f"{summary.turns:,} (episodes: {counted(summary.methods)})"
     yield from stage("Turns", turns, summary.why_done, "ended")
     candidates = f"{summary.candidates:,}, of which {summary.scored:,} scored"
     yield from stage("Candidates", candidates, summary.flags, "flagged")
     if summary.matched:
         yield f"{'Facts':<11}{summary.facts_told:,} of {summary.matched:,} questions got one"
-    pairs = f"{summary.pairs:,} ({_counted(summary.rows.get('dpo', {}))})"
+    pairs = f"{summary.pairs:,} ({counted(summary.rows.get('dpo', {}))})"
     if answering := summary.answering_pairs:
         share = number(answering / summary.pairs, "share")
         pairs += f", of which {answering:,} ({share}) prefer answering"
@@ -59,7 +57,7 @@ def summary_lines(summary: Summary) -> Iterator[str]:
             f"{'Projected':<11}{ahead.pairs:,} pairs would take {ahead.tasks:,} tasks and "
             f"{duration(ahead.seconds)}" + f", for {dollars(ahead.usd)}" * bool(ahead.usd)
         )
-    yield from _warned(summary.warnings)
+    yield from warned(summary.warnings)
 
 
 def preparation_lines(made: Preparation) -> Iterator[str]:
@@ -72,7 +70,7 @@ def preparation_lines(made: Preparation) -> Iterator[str]:
         yield ""
     ends = {"kept vague": made.kept_vague, "kept complete": made.kept_complete}
     ends |= {"dropped": made.why_dropped.total(), "left": made.left}
-    yield f"{'Tasks':<11}{made.tasks:,}: {_counted(ends)}"
+    yield f"{'Tasks':<11}{made.tasks:,}: {counted(ends)}"
     for reason, count in made.why_dropped.most_common():
         yield f"{count:>16,} dropped: {meaning(reason)}"
     if made.auc is None:
@@ -81,7 +79,7 @@ def preparation_lines(made: Preparation) -> Iterator[str]:
         yield f"{'Wording':<11}tells vague from complete at AUC {made.auc:.2f} (0.50 is chance)"
     if made.usage.requests:
         yield f"{'Models':<11}{_used(made.usage)}" + f", {dollars(made.usd)}" * bool(made.usd)
-    yield from _warned(made.warnings)
+    yield from warned(made.warnings)
 
 
 def quality_lines(summary: Summary) -> Iterator[str]:
@@ -89,7 +87,7 @@ def quality_lines(summary: Summary) -> Iterator[str]:
     figures += audit_figures(summary.audit) if summary.audit else []
     yield from _verdict(summary)
     yield from _aligned(figures)
-    yield from _warned(summary.warnings)
+    yield from warned(summary.warnings)
 
 
 def audit_lines(summary: Summary) -> Iterator[str]:
@@ -100,21 +98,7 @@ def audit_lines(summary: Summary) -> Iterator[str]:
             f"{audit.tied:,} tied, {audit.flipped:,} flipped. {audit.unscored:,} more got no score."
         )
         yield from _aligned(audit_figures(audit))
-    yield from _warned(summary.warnings)
-
-
-def publication_lines(publication: Publication) -> Iterator[str]:
-    yield from (f"{decimal(size):>9}  {name}" for name, size in publication.files.items())
-    yield from (f"{'removed':>9}  {name}" for name in publication.removed)
-    yield from (f"{config:<11}{_counted(rows)}" for config, rows in publication.rows.items())
-    yield from _warned(publication.warnings)
-    terms = (
-        f"{'public' if publication.public else 'private'}, {publication.license or 'no licence'}"
-    )
-    if publication.url:
-        yield f"{'Published':<11}{publication.url} ({terms})"
-    else:
-        yield f"{'Dry run':<11}these files would go to {publication.repo_id} ({terms})"
+    yield from warned(summary.warnings)
 
 
 def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
@@ -160,7 +144,7 @@ def pilot_lines(pilot: Pilot) -> Iterator[str]:
     yield f"{'Sample':<11}{pilot.played:,} of {pilot.tasks:,} tasks"
     yield f"{'Whole run':<11}{forecast_text(pilot)}"
     yield f"{'':<11}The ranges of pairs and dollars hold nine times in ten."
-    yield from _warned(pilot.warnings)
+    yield from warned(pilot.warnings)
     if pilot.go:
         yield f"{'Verdict':<11}Go on: `odqs run` with the same recipe and --out keeps these tasks."
     for obstacle in pilot.obstacles:
@@ -189,24 +173,16 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 
 def _task_counts(run: Summary | Status) -> str:
     ends = {"played": run.done, "skipped": run.skipped, "failed": run.failed, "left": run.pending}
-    return f"{run.tasks:,}: {_counted(ends)}"
+    return f"{run.tasks:,}: {counted(ends)}"
 
 
 def _verdict(summary: Summary) -> list[str]:
     return [f"{'Verdict':<11}{summary.verdict}"] if summary.verdict else []
 
 
-def _warned(warnings: Iterable[str]) -> Iterator[str]:
-    return (f"Warning: {warning}" for warning in warnings)
-
-
 def _aligned(figures: list[tuple[str, str]]) -> Iterator[str]:
     width = max((len(label) for label, _ in figures), default=0)
     return (f"{label:<{width}}  {value}" for label, value in figures)
-
-
-def _counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
 
 
 def _used(usage: Usage) -> str:

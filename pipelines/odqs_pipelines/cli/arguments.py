@@ -1,0 +1,15 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+Run = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder or URL.")]
+RecipeName = Annotated[str, typer.Argument(help="A YAML file, or a shipped name: quickstart, ...")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe key. May be repeated."),
+]
+Address = Annotated[
+    str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
+]
