@@ -14,6 +14,7 @@ from odqs.method.environment import Environment
 from odqs.recipe.access import listed_prices
 from odqs.recipe.keys import AUTO, LIKELIHOOD, ROLES, Recipe, Role, Section, Tasks
 from odqs.recipe.parsing import overridden, read_tree, validated
+from odqs.recipe.reserved import check_kept
 from odqs.storage.adapters import fingerprint
 from odqs.tasks import is_hub_id
 
@@ -75,6 +76,7 @@ def load_recipe(
     shaped = validated(Recipe, tree, place)
     if not shaped.tasks.source:
         raise InputError(f"{place}: tasks.source: missing. Name a file, a URL or a Hub dataset.")
+    check_kept(shaped.tasks.keep or (), place)
     if shaped.score.measure not in kind.measures:
         known = " or ".join(kind.measures)
         raise InputError(f"{place}: score.measure: these tasks are scored by {known}.")

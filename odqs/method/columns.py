@@ -16,6 +16,7 @@ from odqs.tasks.cells import is_empty
 from odqs.tasks.columns import match_columns
 from odqs.tasks.layouts import laid_out, layout_of
 from odqs.tasks.literals import truth_of, unpacked
+from odqs.tasks.task import LOGGED_REPLY
 
 MAX_FACTS = 50
 _FACTS = Column("facts", required=False, may_be_empty=True)
@@ -28,9 +29,9 @@ _BULLET = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
 
 
 class TaskReader:
-    """Reads rows for an environment: its own columns, and `facts` and `system` if it has none such.
+    """Reads rows for an environment: its own columns, and the shared ones if it has none such.
 
-    Without `reply.matcher` it reads the kind's alone, as the runs stored before that key did.
+    Without `reply.matcher` it reads no facts or system message, like the runs before that key.
     """
 
     def __init__(self, environment: Environment) -> None:
@@ -38,7 +39,9 @@ class TaskReader:
         own = {name for column in environment.columns for name in (column.name, *column.aliases)}
         self._possible = tuple(c for c in (_FACTS, _SYSTEM, *_WITH_FACTS) if c.name not in own)
         self._shared = self._possible if environment.recipe.reply.matcher else ()
-        self.columns = (*environment.columns, *self._shared)
+        self.takes_logs = LOGGED_REPLY.name not in own
+        self.columns = (*environment.columns, *self._shared, *(LOGGED_REPLY,) * self.takes_logs)
+        self.keep = environment.recipe.tasks.keep or ()
 
     def lists_facts(self) -> bool:
         """Whether one of the source's first rows has a `facts` column, or a layout's facts."""
@@ -72,6 +75,8 @@ class TaskReader:
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         shared = {column.name: row[column.name] for column in self._shared if column.name in row}
         own = {name: cell for name, cell in row.items() if name not in shared}
+        if self.takes_logs:
+            own.pop(LOGGED_REPLY.name, None)
         system = {SYSTEM: text_in(shared, "system")} if "system" in shared else {}
         if "facts" not in shared:
             return self._environment.read(own) | system
@@ -96,6 +101,17 @@ class TaskReader:
                 raise RowError(f'"complete" is "{shared["complete"]!s:.40}". Write true or false')
             fields[COMPLETE] = json.dumps(complete)
         return fields | ({"family": text_in(shared, "family")} if "family" in shared else {})
+
+    def logged_reply(self, row: Mapping[str, Any]) -> str:
+        """From the column, or from the end of the kind's own conversation."""
+        if not (self.takes_logs and self._environment.recipe.tasks.reads_logs):
+            return ""
+        cell, said = text_in(row, LOGGED_REPLY.name), self._environment.last_reply(row)
+        if cell and said and cell != said:
+            raise RowError(
+                'the conversation ends with one reply, and "logged_reply" holds another. Keep one.'
+            )
+        return cell or said
 
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
         """A form keeps the system message, and any facts if it keeps the notes."""

@@ -86,6 +86,10 @@ class Environment(ABC):
         """As `read`, for a row with facts, which nothing that the student sees may give away."""
         return self.read(row)
 
+    def last_reply(self, row: Mapping[str, Any]) -> str:
+        """The assistant's message that ends the row's conversation, and is no part of the task."""
+        return ""
+
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
         """The tasks that one row gives, by name. They stay on one side of a split."""
         return {"": fields}

@@ -111,6 +111,21 @@ class Tasks(Section):
     columns: dict[str, str] = {}
     options: dict[str, Any] = {}
     license: Name | None = None
+    keep: tuple[Annotated[Name, Field(min_length=1)], ...] | None = _added()
+
+    @property
+    def reads_logs(self) -> bool:
+        return self.columns.get("logged_reply") != ""
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: object) -> object:
+        return names.split(",") if isinstance(names, str) else names
+
+    @field_validator("keep")
+    @classmethod
+    def _each_once(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return tuple(dict.fromkeys(names or ())) or None
 
 
 class Prices(Section):
@@ -297,6 +312,8 @@ class PairRules(Section):
     sft_min_score: Share | None = None
     system: str | None = None
     instruction: str | None = None
+    replies: bool | None = _added()
+    where: Annotated[Name | None, AfterValidator(lambda text: text or None)] = _added()
 
 
 class Stop(Section):

@@ -17,7 +17,7 @@ MAX_BYTES = 1_000_000
 Model = TypeVar("Model", bound=BaseModel)
 
 # Keys whose values are prose, in which ": " and " #" are not YAML.
-_PROSE = ("system", "instruction")
+_PROSE = ("system", "instruction", "pairs.where")
 
 
 class _Loader(yaml.SafeLoader):

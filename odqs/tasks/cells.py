@@ -40,7 +40,7 @@ def _text(value: Any) -> str:
                 "decimal mark. Write numbers as 1500 or 2.5, or save the file with commas."
             )
         case str():
-            return value
+            return str(value)
         case bool():
             return "true" if value else "false"
         case JsonFloat() if "e" not in value.spelling.lower():

@@ -76,7 +76,7 @@ def match_columns(
         elif column.required:
             title = ", or remove any title above the header" if len(headers) == 1 else ""
             raise _Absent(
-                f'no "{wanted}" column (found {_quoted(headers)}). '
+                f'no "{wanted}" column (found {quoted(headers)}). '
                 f"Set tasks.columns.{column.name}{title}."
             )
     return matched
@@ -113,7 +113,7 @@ def check_renamed(columns: Sequence[Column], renamed: Mapping[str, str]) -> None
         if name not in known:
             raise InputError(
                 f"tasks.columns.{name}: these tasks have no such column. The key is one of "
-                f"{_quoted(known)}, and the value is the file's name for it."
+                f"{quoted(known)}, and the value is the file's name for it."
             )
 
 
@@ -122,7 +122,7 @@ def _find(names: Iterable[str], headers: Sequence[str]) -> str | None:
         found = [header for header in headers if _fold(header) == _fold(name)]
         if len(found) > 1:
             raise RowError(
-                f'{_quoted(found)} could each be the "{name}" column. Keep one, or name it '
+                f'{quoted(found)} could each be the "{name}" column. Keep one, or name it '
                 "exactly in tasks.columns."
             )
         if found:
@@ -135,5 +135,5 @@ def _fold(name: str) -> str:
     return re.sub(r"(?<=\S)[\s_'’-]+", "", name.strip()).casefold()
 
 
-def _quoted(names: Sequence[str]) -> str:
+def quoted(names: Sequence[str]) -> str:
     return ", ".join(f'"{name[:60]}"' for name in names[:20]) + (", ..." if names[20:] else "")

@@ -15,7 +15,11 @@ _QUOTING = "Put a cell in double quotes if it holds a delimiter or a quote, and 
 _REGIONAL = re.compile(r"\s*-?(\d[\d.\s]*,\d+|[1-9]\d{0,2}(\.\d{3})+)\s*")
 
 
-class RegionalNumber(str):
+class CsvCell(str):
+    """Text from a format that has no types, so that it may stand for a number or a list."""
+
+
+class RegionalNumber(CsvCell):
     """A cell such as `2,5` or `1.500` in a file with semicolons.
 
     Spreadsheets write semicolons where the comma is the decimal mark, so its value is in doubt.
@@ -69,16 +73,18 @@ def _records(lines: "_Lines") -> Iterator[tuple[str, list[str]]]:
     lines.row_start = lines.number
     try:
         for cells in reader:
-            if delimiter == ";":
-                cells = [RegionalNumber(c) if _REGIONAL.fullmatch(c) else c for c in cells]
             if "".join(cells).strip():
-                yield lines.place, cells
+                yield lines.place, [_marked(cell, delimiter) for cell in cells]
                 lines.room = MAX_ROW_CHARS
             lines.row_start = lines.number + 1
     except csv.Error as error:
         raise InputError(
             f"{lines.place}: a quote is unclosed or out of place ({error}). {_QUOTING}"
         ) from None
+
+
+def _marked(cell: str, delimiter: str) -> str:
+    return RegionalNumber(cell) if delimiter == ";" and _REGIONAL.fullmatch(cell) else CsvCell(cell)
 
 
 class _Lines(Iterator[str]):

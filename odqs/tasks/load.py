@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
-from odqs.tasks.columns import check_renamed, match_columns, overlooked, pick_columns
+from odqs.tasks.columns import check_renamed, match_columns, overlooked, pick_columns, quoted
+from odqs.tasks.kept import kept_cells
 from odqs.tasks.row import Row
 from odqs.tasks.source import read_rows
 from odqs.tasks.spool import Spool
@@ -67,9 +68,10 @@ def load_tasks(
     if limit is not None and limit < 1:
         raise InputError(f"tasks.limit is {limit}. Set it to 1 or more, or to null for all tasks.")
     wanted = (*reader.columns, _ID)
-    check_renamed(wanted, columns)
-    unseen = {name for name, header in columns.items() if header}
-    renames = tuple(columns.items())
+    read = _without_kept(columns, reader)
+    check_renamed(wanted, read)
+    unseen = {name for name, header in read.items() if header}
+    unkept, renames = set(reader.keep), tuple(read.items())
     warned: set[str] = set()
     tasks = _DistinctTasks()
     for row in read_rows(source) if rows is None else rows:
@@ -77,6 +79,7 @@ def load_tasks(
             raise InputError("tasks.kind: `rows` must give each row as Row(place, values).")
         for task in _forms(task_of(row, reader, columns), reader):
             tasks.add(task, row.place)
+            unkept -= task.kept.keys()
         if unseen:
             unseen -= match_columns(tuple(row.values), wanted, renames).keys()
         for header, name in overlooked(tuple(row.values), wanted, renames).items():
@@ -98,6 +101,11 @@ def load_tasks(
             f'{source}: no row that was read has a "{columns[name]}" column. '
             f"Correct or remove tasks.columns.{name}."
         )
+    for name in sorted(unkept):
+        raise InputError(
+            f'{source}: no row that was read has a "{columns.get(name, name)}" column '
+            f"(the last has {quoted(tuple(row.values))}). Correct tasks.keep."
+        )
     hashes = list(tasks.by_hash)
     if shuffle_seed is not None:
         hashes.sort(key=lambda task_hash: _digest(f"{shuffle_seed}:{task_hash}"))
@@ -105,7 +113,7 @@ def load_tasks(
 
 
 def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
-    values = pick_columns(row, (*reader.columns, _ID), columns)
+    values = pick_columns(row, (*reader.columns, _ID), _without_kept(columns, reader))
     try:
         own_id = values.pop(_ID.name, "")
         if not isinstance(own_id, str):
@@ -115,7 +123,9 @@ def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
         fields = reader.read(values)
         _check_size(fields.values())
         task_hash = hash_fields(fields)
-        own_id.encode()
+        logged, kept = reader.logged_reply(values), kept_cells(row, reader.keep, columns)
+        _check_size(kept.values())
+        "".join([own_id, logged, *kept.values()]).encode()
     except RowError as error:
         raise InputError(f"{row.place}: {error}") from None
     except UnicodeEncodeError as error:
@@ -123,14 +133,21 @@ def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
             f"{row.place}: {error.object[error.start]!a} is half of a character, as left by text "
             "that was cut short. Remove it."
         ) from None
-    return Task(id=own_id.strip() or task_hash, hash=task_hash, fields=fields)
+    return Task(own_id.strip() or task_hash, task_hash, fields, logged, kept)
+
+
+def _without_kept(columns: Mapping[str, str], reader: RowReader) -> dict[str, str]:
+    """The renames that bear on a task's fields. One that names a kept column must not."""
+    only_kept = {*reader.keep} - {column.name for column in (*reader.columns, _ID)}
+    return {name: header for name, header in columns.items() if name not in only_kept}
 
 
 def _forms(task: Task, reader: RowReader) -> Iterator[Task]:
     for name, fields in reader.forms(dict(task.fields)).items():
         if name:
             fields = {**fields, "family": fields.get("family") or task.hash}
-            yield Task(f"{task.id}/{name}", hash_fields(fields), fields)
+            # The logged reply was not said to this form.
+            yield Task(f"{task.id}/{name}", hash_fields(fields), fields, kept=task.kept)
         else:
             yield task
 

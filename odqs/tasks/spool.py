@@ -23,7 +23,7 @@ class Spool:
 
     def write(self, task: Task, place: str) -> int:
         """Add a task, and give the offset to read it from."""
-        line = json.dumps([task.id, task.hash, task.fields, place]).encode() + b"\n"
+        line = json.dumps([place, vars(task)]).encode() + b"\n"
         with self._lock:
             offset = self._size
             # A seek flushes the buffer, so it is made only after a read has moved the position.
@@ -36,5 +36,5 @@ class Spool:
         with self._lock:
             self._file.seek(offset)
             line = self._file.readline()
-        task_id, task_hash, fields, place = json.loads(line)
-        return Spooled(Task(task_id, task_hash, fields), place)
+        place, task = json.loads(line)
+        return Spooled(Task(**task), place)

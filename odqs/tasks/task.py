@@ -1,7 +1,7 @@
 """A task, and how an environment describes the rows that it reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 
@@ -9,12 +9,15 @@ from typing import Any, Protocol
 class Task:
     """A task. `fields` is what the environment read from the row, and `hash` is their hash.
 
-    `id` is the row's own id, else the hash.
+    `id` is the row's own id, else the hash. `logged_reply` is what an assistant once said to it,
+    and `kept` has the JSON of its cells in `tasks.keep`. Neither is in the hash.
     """
 
     id: str
     hash: str
     fields: Mapping[str, str]
+    logged_reply: str = ""
+    kept: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ NOTES = Column(
     ("teacher_notes", "teachers_notes", "teacher_note", "tutor_notes", "private_notes", "note"),
     required=False,
 )
+LOGGED_REPLY = Column("logged_reply", required=False)
 
 
 class RowError(Exception):
@@ -46,12 +50,19 @@ class RowReader(Protocol):
     @property
     def columns(self) -> tuple[Column, ...]: ...
 
+    @property
+    def keep(self) -> tuple[str, ...]:
+        """The columns to carry beside the fields."""
+
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         """Turn a row into a task's fields, or raise `RowError`.
 
         The row is keyed by `Column.name`, and lacks the optional columns that are absent or
         empty. Scalars come as text; lists and mappings come as they are.
         """
+
+    def logged_reply(self, row: Mapping[str, Any]) -> str:
+        """The reply that the same row has logged, or ""."""
 
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
         """The tasks that a row's fields give, by the ending of their ids: "" for the row's own."""

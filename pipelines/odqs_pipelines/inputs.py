@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -24,6 +25,7 @@ Location: TypeAlias = str | os.PathLike[str]
 RecipeSource: TypeAlias = Location | Mapping[str, Any]
 
 SHIPPED = Path(__file__).with_name("recipes")
+_FORMAT_WITH_LOGS = 3
 
 
 def find_recipe(
@@ -38,7 +40,21 @@ def find_recipe(
     stored = read_recipe(Folder(out)) if out and resumed else None
     # What a shipped recipe sets is a default too.
     kept = kept_of(stored) if isinstance(found, Path) and found.parent == SHIPPED else {}
-    return load_recipe(found, kept | dict(overrides or {}), stored)
+    recipe = load_recipe(found, kept | dict(overrides or {}), stored)
+    is_older = out and EPISODES.first_format(Folder(out)) < _FORMAT_WITH_LOGS
+    return _without_logs(recipe) if is_older else recipe
+
+
+def _without_logs(recipe: Recipe) -> Recipe:
+    """The recipe of a run that was begun before logged replies were played, and goes on so."""
+    environment = environment_of(recipe)
+    if not TaskReader(environment).takes_logs:
+        return recipe
+    with suppress(InputError):  # It may be about a logged reply. If not, it will come again.
+        if not any(t.logged_reply for t in read_tasks(recipe, environment, recipe.tasks.limit)):
+            return recipe
+        log.warning("This run was begun without its logged replies. For them, use another --out.")
+    return with_overrides(recipe, {"tasks.columns.logged_reply": ""})
 
 
 def find_file(source: Location, folder: Path, what: str) -> Path:

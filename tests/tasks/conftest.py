@@ -8,6 +8,7 @@ from odqs.tasks import NOTES, Column, RowError, load_tasks
 
 
 class Reader:
+    keep = ()
     columns = (
         Column("question", ("problem", "prompt")),
         Column("answer", ("final_answer", "solution")),
@@ -18,6 +19,9 @@ class Reader:
         if row["answer"] == "unreadable":
             raise RowError("the answer is unreadable.")
         return {"notes": "", **row}
+
+    def logged_reply(self, row):
+        return ""
 
     def forms(self, fields):
         return {"": fields}

@@ -123,11 +123,16 @@ def test_memory_does_not_hold_the_text_of_tasks(write, reader):
 
 
 class WholeRow:
+    keep = ()
+
     def __init__(self, *names):
         self.columns = tuple(map(Column, names))
 
     def read(self, row):
         return {name: str(value) for name, value in row.items()}
+
+    def logged_reply(self, row):
+        return ""
 
     def forms(self, fields):
         return {"": fields}

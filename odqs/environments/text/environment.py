@@ -17,7 +17,7 @@ from odqs.environments.text.judging import judged
 from odqs.environments.text.leaks import asks_for_answer, question_states_answer, reply_leaks
 from odqs.environments.text.mark import Mark
 from odqs.environments.text.matching import matched
-from odqs.environments.text.request import COLUMNS, Request, read_request
+from odqs.environments.text.request import COLUMNS, Request, read_conversation, read_request
 from odqs.method.environment import Environment
 from odqs.method.parts import User
 from odqs.method.prompts import USER_PROMPTS, chat, spoken
@@ -77,7 +77,8 @@ class TextEnvironment(Environment):
         return {**super().user_functions(), **own}
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
-        fields, grader = read_request(row), self.options.grader
+        fields = read_request(row, logs=self.recipe.tasks.reads_logs)
+        grader = self.options.grader
         if grader == "exact" and "references" not in fields:
             raise RowError(
                 'no "reference" to match. Add one, name its column in tasks.columns.reference, '
@@ -89,6 +90,9 @@ class TextEnvironment(Environment):
                 "tasks.columns.reference or tasks.columns.rubric."
             )
         return fields
+
+    def last_reply(self, row: Mapping[str, Any]) -> str:
+        return read_conversation(row, logs=True)[1]
 
     async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
         request = Request.of(task.fields)

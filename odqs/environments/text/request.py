@@ -55,9 +55,9 @@ class Request:
         return [*self.history, Message(role="user", content=self.question)]
 
 
-def read_request(row: Mapping[str, Any]) -> dict[str, str]:
+def read_request(row: Mapping[str, Any], *, logs: bool) -> dict[str, str]:
     """The fields that `Request.of` reads, and `complete`."""
-    *history, last = _conversation(row)
+    (*history, last), _ = read_conversation(row, logs=logs)
     fields = {"question": last["content"], "notes": _notes(row.get("notes", ""))}
     structured = {
         "history": history,
@@ -80,13 +80,19 @@ def read_request(row: Mapping[str, Any]) -> dict[str, str]:
     return {name: value for name, value in fields.items() if value}
 
 
-def _conversation(row: Mapping[str, Any]) -> list[Message]:
+def read_conversation(row: Mapping[str, Any], *, logs: bool) -> tuple[list[Message], str]:
+    """The messages up to the user's last, and the assistant's reply to that or "".
+
+    Without `logs`, a request beside a conversation that has answered it is asked once more.
+    """
     messages = messages_in(row["messages"]) if "messages" in row else []
     if "question" in row:
         cell = row["question"]
         said = messages_in(cell if holds_messages(cell) else [{"role": "user", "content": cell}])
         # Some data sets hold the request twice: alone, and as the conversation's end.
-        messages += [] if messages[-len(said) :] == said else said
+        is_answered = logs and messages[-1:] and messages[-1]["role"] == "assistant"
+        ends = [messages, messages[:-1]] if is_answered else [messages]
+        messages += [] if any(end[-len(said) :] == said for end in ends) else said
     if "system" in row:
         if not isinstance(row["system"], str):
             raise RowError('"system" holds a list or a mapping. Make it text.')
@@ -97,12 +103,9 @@ def _conversation(row: Mapping[str, Any]) -> list[Message]:
             'no request. Give a "question" or "messages" column, or name yours in '
             "tasks.columns.question or tasks.columns.messages."
         )
-    if messages[-1]["role"] != "user":
-        raise RowError(
-            "the conversation ends with the assistant's message. End it with the user's, and put "
-            'the answer that should follow in "reference".'
-        )
-    return messages
+    if messages[-1]["role"] == "assistant":
+        return messages[:-1], messages[-1]["content"]
+    return messages, ""
 
 
 def _notes(cell: Any) -> str:

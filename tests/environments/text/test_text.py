@@ -103,7 +103,7 @@ async def test_reference_in_a_csv_cell_can_be_matched(tmp_path, column, cell, ri
         ({"prompt": json.dumps(CHAT)[:-9], "reference": "x"}, "not a list of messages"),
         ({"prompt": json.dumps([*CHAT, {"role": "tool"}]), "reference": "x"}, 'role "tool"'),
         ({"question": "Hi", "references": "['NYC' 'New York']"}, "list that cannot be read"),
-        ({"messages": CHAT[:3]}, "ends with the assistant's"),
+        ({"messages": CHAT[:3], "reference": "x", "logged_reply": "No."}, "holds another"),
         ({"messages": [{"role": "tool", "content": "x"}]}, 'message 1 has the role "tool"'),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "not all text"),
         ({"question": "Hi", "rubric": [{"points": 3}]}, "list of texts"),
