@@ -26,10 +26,28 @@ def publish(
     unfinished: Annotated[
         bool, typer.Option("--unfinished", help="Publish although tasks are missing.")
     ] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="The datasets to upload, as in dpo,sft."),
+    ] = None,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Replace private values with placeholders.")
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse if a private value would go up.")
+    ] = False,
 ) -> None:
     """Upload the datasets and their card to the Hugging Face Hub, privately by default."""
     published = jobs.publish(
-        run, repo_id, license=license, public=public, dry_run=dry_run, unfinished=unfinished
+        run,
+        repo_id,
+        license=license,
+        public=public,
+        dry_run=dry_run,
+        unfinished=unfinished,
+        only=only or None,
+        redact=redact,
+        strict=strict,
     )
     print_lines(publication_lines(published))
 

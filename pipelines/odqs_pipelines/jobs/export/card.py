@@ -1,5 +1,6 @@
 """The dataset card. Text from a recipe or an environment is escaped, so it is never markup."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,7 +94,8 @@ def _metadata(
 
 
 def _yaml(value: object) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True).rstrip()
+    # A folded line could cut a private value in two, and so hide it from the scan.
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=math.inf).rstrip()
 
 
 def _ticks(text: str, least: int) -> str:

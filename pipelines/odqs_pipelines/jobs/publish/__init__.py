@@ -1,7 +1,8 @@
 """`odqs publish`: a run's datasets and card, as one commit on the Hugging Face Hub."""
 
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,8 @@ from odqs.storage.run import read_recipe
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export.origins import is_merged
 from odqs_pipelines.jobs.export.record import recipe_as_exported
-from odqs_pipelines.jobs.publish.staging import stage
+from odqs_pipelines.jobs.export.rows import SCHEMAS
+from odqs_pipelines.jobs.publish.findings import Finding, declined, described
 from odqs_pipelines.jobs.publish.target import NO_LICENSE, Target, checked_target
 from odqs_pipelines.results.advice import why_no_pairs
 from odqs_pipelines.results.summary import Summary
@@ -23,11 +25,19 @@ if TYPE_CHECKING:
 
 
 _ALL_WITHHELD = "each one holds the gold answer. Train from the folder itself"
+_REMEDY = "`odqs publish --redact` replaces them, and `odqs export --exclude` leaves tasks out."
+
+
+class _Declined(InputError):
+    """The user was asked whether to upload the findings, and said no."""
 
 
 @dataclass(frozen=True)
 class Publication:
-    """What was uploaded, or would be. `files` maps names to bytes. A dry run has no `url`."""
+    """What was uploaded, or would be. `files` maps names to bytes. A dry run has no `url`.
+
+    `findings` are the places that hold private values, or held them before they were redacted.
+    """
 
     repo_id: str
     url: str | None
@@ -37,6 +47,7 @@ class Publication:
     removed: list[str]
     rows: dict[str, dict[str, int]]
     warnings: list[str]
+    findings: list[Finding] = field(default_factory=list)
 
 
 def publish(
@@ -47,18 +58,28 @@ def publish(
     public: bool = False,
     dry_run: bool = False,
     unfinished: bool = False,
+    only: str | Iterable[str] | None = None,
+    redact: bool = False,
+    strict: bool = False,
 ) -> Publication:
     """Upload the datasets, under the last export's rules. The run's folder is only read.
 
     `license` is the recipe's `publish.license` unless it is given. A dry run needs no token and
-    no network.
+    no network. `only` names the datasets to upload.
+
+    Private values are a warning, and at a terminal a question. `redact` replaces them, and `strict`
+    refuses any that would go up.
     """
+    # The scan's libraries are slow to import, which no other command should pay.
+    from odqs_pipelines.jobs.publish.staging import stage
+
+    datasets = _datasets(only)
     folder = Folder(run)
     recipe = recipe_as_exported(folder)
     target = checked_target(repo_id, license or recipe.publish.license, public)
     repository = None if dry_run else _connect(target)
     with tempfile.TemporaryDirectory(prefix="odqs-publish-") as into:
-        staged = stage(folder, recipe, target, Path(into))
+        staged = stage(folder, recipe, target, Path(into), datasets=datasets, redact=redact)
         summary, warnings = staged.summary, staged.warnings
         if not (summary.complete or unfinished):
             finish = "Finish the runs in it and merge again" if is_merged(folder) else "Finish it"
@@ -66,13 +87,20 @@ def publish(
                 f"{folder} is unfinished: {summary.failed + summary.pending:,} of its "
                 f"{summary.tasks:,} tasks are missing. {finish}, or pass --unfinished."
             )
-        if not _has_training_rows(summary):
+        rows = {name: summary.rows[name] for name in datasets}
+        if not (_has_training_rows(summary) if only is None else any(rows.values())):
             why = _ALL_WITHHELD if summary.pairs else why_no_pairs(summary, recipe)
             raise InputError(f"{folder} has no pairs to publish: {why}.")
+        if staged.findings and not redact:
+            _consent(staged.findings, strict=strict, ask=not dry_run)
         sizes = {name: path.stat().st_size for name, path in staged.files.items()}
-        message = f"Publish {sum(summary.rows['dpo'].values()):,} pairs with ODQS"
+        pairs = sum(summary.rows["dpo"].values())
+        message = f"Publish {f'{pairs:,} pairs' if pairs else ', '.join(datasets)} with ODQS"
         removed = repository.replace(staged.files, message) if repository else []
 
+    warnings += [f"{'Redacted' if redact else 'Found'}: {s}" for s in described(staged.findings)]
+    if staged.findings and not redact:
+        warnings.append(f"These values may be private. {_REMEDY}")
     if not target.license:
         warnings.append(NO_LICENSE)
     if repository and public and not repository.public:
@@ -82,6 +110,8 @@ def publish(
         )
     if removed and recipe.pairs.exclude_tasks:
         warnings.append("Excluded tasks that were published before remain in earlier commits.")
+    if removed and (redact or only is not None):
+        warnings.append("What is now redacted or left out may remain in earlier commits.")
     return Publication(
         repo_id=repo_id,
         url=repository.url if repository else None,
@@ -89,8 +119,9 @@ def publish(
         license=target.license,
         files=sizes,
         removed=removed,
-        rows=summary.rows,
+        rows=rows,
         warnings=warnings,
+        findings=staged.findings,
     )
 
 
@@ -108,12 +139,36 @@ def publish_if_complete(folder: Folder, summary: Summary) -> Publication | None:
         why = "has no pairs" if summary.complete else "is incomplete"
         log.warning("The run %s, so it was not published to %s.", why, wanted.repo_id)
         return None
-    published = publish(folder.url, wanted.repo_id, public=wanted.public)
+    try:
+        published = publish(folder.url, wanted.repo_id, public=wanted.public)
+    except _Declined as refusal:
+        log.warning("%s", refusal)
+        return None
     for warning in published.warnings:
         if warning not in summary.warnings:
             log.warning("%s", warning)
     log.info("Published %s (%s).", published.url, "public" if published.public else "private")
     return published
+
+
+def _datasets(only: str | Iterable[str] | None) -> list[str]:
+    if only is None:
+        return list(SCHEMAS)
+    names = (only if isinstance(only, str) else ",".join(only)).lower().replace(",", " ").split()
+    if not names or set(names) - SCHEMAS.keys():
+        raise InputError(
+            f'--only "{",".join(names)}": name one or more of {", ".join(SCHEMAS)}, as in dpo,sft.'
+        )
+    return [name for name in SCHEMAS if name in names]
+
+
+def _consent(findings: list[Finding], *, strict: bool, ask: bool) -> None:
+    """Raise unless the findings may go up as they are."""
+    refusal = f"Nothing was published, since some values may be private. {_REMEDY}"
+    if strict:
+        raise InputError(" ".join([refusal, *described(findings)]))
+    if ask and declined(findings):
+        raise _Declined(refusal)
 
 
 def _has_training_rows(summary: Summary) -> bool:

@@ -4,18 +4,22 @@ The run's own shards are never uploaded: they hold leaked answers, may be older 
 and may be behind a URL.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from odqs.core.records import Episode
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.anonymous import shown_recipe
 from odqs_pipelines.jobs.export.card import CARD_FILE, Release, card
 from odqs_pipelines.jobs.export.origins import read_origins
 from odqs_pipelines.jobs.export.record import last_export
-from odqs_pipelines.jobs.export.rows import SCHEMAS
+from odqs_pipelines.jobs.export.rows import SCHEMAS, NamedRow, split_of
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
+from odqs_pipelines.jobs.publish.findings import Finding
+from odqs_pipelines.jobs.publish.privacy import PrivacyScreen, PrivateValues
 from odqs_pipelines.jobs.publish.screen import AnswerScreen
 from odqs_pipelines.jobs.publish.target import Target
 from odqs_pipelines.results.summary import Summary
@@ -28,21 +32,40 @@ class Staged:
     files: dict[str, Path]
     summary: Summary
     warnings: list[str]
+    findings: list[Finding]
 
 
-def stage(folder: Folder, recipe: Recipe, target: Target, into: Path) -> Staged:
-    screen, origins = AnswerScreen(), read_origins(folder, recipe)
+def stage(
+    folder: Folder,
+    recipe: Recipe,
+    target: Target,
+    into: Path,
+    *,
+    datasets: Collection[str],
+    redact: bool,
+) -> Staged:
+    answers, privacy = AnswerScreen(), PrivacyScreen(redact=redact)
+
+    def screen(episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
+        rows = list(rows)
+        wanted = answers(episode, (named for named in rows if named[0] in datasets))
+        values = PrivateValues([row for _, row in rows])
+        return privacy.rows(wanted, split_of(episode.family, recipe.splits), values)
+
     with DatasetWriter(Folder(into), SCHEMAS) as writer:
         summary, _ = stream(folder, recipe, writer, screen)
         shards = writer.finish()
-    release = Release(target.repo_id, target.license, screen.withheld_rows)
-    (into / CARD_FILE).write_bytes(card(recipe, origins, summary, shards, release).encode())
+    origins = read_origins(folder, recipe)
+    release = Release(target.repo_id, target.license, answers.withheld_rows)
+    text = card(recipe, origins, summary, shards, release)
+    (into / CARD_FILE).write_bytes(privacy.card(text, shown_recipe(recipe, origins)).encode())
     names = [name for splits in shards.values() for split in splits.values() for name in split]
 
-    warnings = [*summary.warnings, *_warnings(folder, summary, screen)]
+    warnings = [*summary.warnings, *_warnings(folder, summary, answers)]
     if not all(origin.tasks.license for origin in origins):
         warnings.append("The card does not state the source data's licence. Set tasks.license.")
-    return Staged({name: into / name for name in (CARD_FILE, *names)}, summary, warnings)
+    files = {name: into / name for name in (CARD_FILE, *names)}
+    return Staged(files, summary, warnings, privacy.findings)
 
 
 def _warnings(folder: Folder, summary: Summary, screen: AnswerScreen) -> Iterator[str]:

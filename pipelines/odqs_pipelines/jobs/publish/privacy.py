@@ -1,0 +1,130 @@
+"""The scan of everything that would be uploaded, and its redaction.
+
+A value is often known only by its context, as in "account number 20413377". So values are gathered
+from all of an episode's rows, and then looked for in each, wherever and however they are repeated.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from odqs_pipelines.jobs.export.rows import NamedRow, Row
+from odqs_pipelines.jobs.publish.detectors import Value, digits_of, find, in_ascii
+from odqs_pipelines.jobs.publish.findings import Finding, Kind
+
+# A shorter whole number is a count or an index, and no rule could match it.
+_LEAST_NUMBER = 100_000
+
+
+class PrivateValues:
+    """The private values in some data, each with a placeholder such as [EMAIL_1].
+
+    The numbers keep two questions apart that differ only in such a value.
+    """
+
+    def __init__(self, data: object) -> None:
+        found: dict[str, Value] = {}
+        for text in dict.fromkeys(_texts(data)):
+            for value in find(text):
+                found.setdefault(_pattern(value), value)
+        self._patterns = [(re.compile(p, re.IGNORECASE), value.kind) for p, value in found.items()]
+        self._placeholders: dict[re.Pattern[str], str] = {}
+        self._counts: Counter[Kind] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def redacted(self, data: Any, kinds: set[Kind]) -> Any:
+        """A copy without the values, whose kinds are added to `kinds`. A number becomes null."""
+        if isinstance(data, dict):
+            return {key: self.redacted(inner, kinds) for key, inner in data.items()}
+        if isinstance(data, list | tuple):
+            return [self.redacted(inner, kinds) for inner in data]
+        if isinstance(data, str):
+            return self._replaced(data, kinds)
+        text = _as_text(data)
+        return None if text and self._replaced(text, kinds) != text else data
+
+    def _replaced(self, text: str, kinds: set[Kind]) -> str:
+        plain = in_ascii(text)
+        matches = [(m, kind) for pattern, kind in self._patterns for m in pattern.finditer(plain)]
+        parts, done = [], 0
+        for match, kind in sorted(matches, key=lambda pair: (pair[0].start(), -pair[0].end())):
+            if match.start() >= done:
+                parts += [text[done : match.start()], self._placeholder(match.re, kind)]
+                kinds.add(kind)
+            done = max(done, match.end())
+        return "".join([*parts, text[done:]])
+
+    def _placeholder(self, pattern: re.Pattern[str], kind: Kind) -> str:
+        if pattern not in self._placeholders:
+            self._counts[kind] += 1
+            self._placeholders[pattern] = f"[{kind.name}_{self._counts[kind]}]"
+        return self._placeholders[pattern]
+
+
+class PrivacyScreen:
+    """Notes where private values are, and replaces them if `redact`."""
+
+    def __init__(self, *, redact: bool) -> None:
+        self.findings: list[Finding] = []
+        self._redact = redact
+        self._rows: Counter[tuple[str, str]] = Counter()
+        self._private_ids: dict[str, str] = {}
+
+    def rows(
+        self, rows: Iterable[NamedRow], split: str, values: PrivateValues
+    ) -> Iterator[NamedRow]:
+        """Screen rows, in the order in which they are written."""
+        for config, row in rows:
+            clean = self._cleaned(config, split, row, values) if values else row
+            self._rows[config, split] += 1
+            yield config, clean if self._redact else row
+
+    def card(self, text: str, sources: object) -> str:
+        """Screen the card. `sources` is what it quotes, in which no escape hides a value."""
+        kinds: set[Kind] = set()
+        clean: str = PrivateValues([sources, text]).redacted(text, kinds)
+        self.findings += map(Finding, sorted(kinds))
+        return clean if self._redact else text
+
+    def _cleaned(self, config: str, split: str, row: Row, values: PrivateValues) -> Row:
+        kinds: dict[str, set[Kind]] = {column: set() for column in row}
+        clean = {column: values.redacted(cell, kinds[column]) for column, cell in row.items()}
+        if kinds["task_id"]:
+            # Placeholders are numbered within an episode, and would give many tasks one id.
+            ids = self._private_ids
+            clean["task_id"] = ids.setdefault(row["task_id"], f"redacted-{len(ids) + 1}")
+        self.findings += [
+            Finding(kind, config, split, self._rows[config, split], column, clean["task_id"])
+            for column in row
+            for kind in sorted(kinds[column])
+        ]
+        return clean
+
+
+def _texts(data: object, label: str = "") -> Iterator[str]:
+    """Each text, after the name of its column or key, which may say what a number is."""
+    if isinstance(data, dict):
+        for key, inner in data.items():
+            yield from _texts(inner, "" if key == "content" else f"{key}: ")
+    elif isinstance(data, list | tuple):
+        for inner in data:
+            yield from _texts(inner, label)
+    elif text := _as_text(data):
+        yield label + text
+
+
+def _as_text(data: object) -> str | None:
+    if isinstance(data, int | float):
+        return str(int(data)) if abs(data) >= _LEAST_NUMBER and data % 1 == 0 else None
+    return data if isinstance(data, str) else None
+
+
+def _pattern(value: Value) -> str:
+    """What matches a value. A number also matches with its digits grouped in another way."""
+    if value.kind == Kind.SECRET or re.search(r"[^\d +()./-]", value.text):
+        return re.escape(value.text if value.kind == Kind.SECRET else value.text.lower())
+    digits = r"[ ()./-]{0,2}".join(digits_of(value.text))
+    return rf"(?:\+|\((?=\d+\) ?\d))?(?<!\d){digits}(?!\d)"
