@@ -170,7 +170,7 @@ class Candidate:
 
     question: str
     reasoning: str = ""
-    origin: Literal["student", "peer", "rule"] = "student"
+    origin: Literal["student", "peer", "rule", "logged"] = "student"
     flags: tuple[Flag, ...] = ()
     replies: tuple[Reply, ...] = ()
     score: Score | None = None
@@ -255,6 +255,7 @@ class Episode:
 
     `static` is the score with no dialogue, and `final` is the score after the last turn.
     `facts` counts the facts that replies came from, and is None where the teacher wrote freely.
+    `kept` has the JSON of the task's cells in `tasks.keep`.
     """
 
     task_id: str
@@ -271,6 +272,7 @@ class Episode:
     closing: Closing | None = None
     usage: dict[str, Usage] = field(default_factory=dict)
     facts: int | None = None
+    kept: dict[str, str] = field(default_factory=dict)
 
     @property
     def family(self) -> str:

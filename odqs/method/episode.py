@@ -32,6 +32,7 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
         context.play,
         usage=context.usage,
         facts=count,
+        kept=dict(task.kept),
     )
 
     try:

@@ -94,6 +94,7 @@ _EPISODE = {
     "figures": pa.map_(TEXT, pa.struct({"total": FLOAT, "count": FLOAT, "amount": BOOL})),
     "closing": pa.struct({"prompt": CHAT, "text": TEXT}),
     "facts": INT,
+    "kept": pa.map_(TEXT, TEXT),
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
 _REDO = "run again to redo its tasks"
@@ -125,6 +126,13 @@ class Shards(Generic[Record]):
                 if (key := self._key(record)) not in seen:
                     seen.add(key)
                     yield record
+
+    def column(self, folder: Folder, path: str) -> Iterator[Any]:
+        """The cells under one dotted path, in the shards that have it. No record is built."""
+        for name in folder.names(self.name, ".parquet"):
+            with open_shard(folder, name, _REDO) as shard:
+                for batch in shard.iter_batches(64, columns=[path], use_threads=False):
+                    yield from (cell for cells in batch.columns for cell in cells.to_pylist())
 
     def first_format(self, folder: Folder) -> int:
         """The format that the folder was begun in."""

@@ -28,6 +28,11 @@ from odqs_pipelines.jobs.pilot import PILOT_FILE
 from odqs_pipelines.jobs.prepare.store import TASKS_FILE
 from odqs_pipelines.terminal import ConsoleLog, console, printable
 
+Where = Annotated[
+    str | None,
+    typer.Option(metavar="EXPRESSION", help="Keep the rows that meet it: \"language == 'de'\"."),
+]
+
 app = typer.Typer(
     help="Generate preference pairs that teach language models to ask good questions.",
     add_completion=False,
@@ -111,6 +116,7 @@ def export(
         list[Path] | None,
         typer.Option(metavar="FILE", help="Leave out the tasks that it lists, one id a line."),
     ] = None,
+    where: Where = None,
     format: Annotated[
         Format, typer.Option(help="jsonl also writes the datasets under jsonl/.")
     ] = "parquet",
@@ -118,7 +124,7 @@ def export(
     """Rebuild the datasets from episodes/, under other pairs.* rules if given."""
     overrides = parse_overrides(settings or [])
     ids = [task_id for path in exclude or [] for task_id in read_ids(path)]
-    summary = jobs.export(run, overrides=overrides, exclude_tasks=ids, format=format)
+    summary = jobs.export(run, overrides=overrides, exclude_tasks=ids, where=where, format=format)
     print_lines(messages.summary_lines(summary))
 
 
@@ -184,10 +190,11 @@ def train(
     run: Run,
     out: Annotated[str, typer.Option(metavar="ADAPTER", help="A local folder.")],
     settings: Settings = None,
+    where: Where = None,
 ) -> None:
     """Train a LoRA adapter on a run: SFT, then DPO. The same command resumes."""
     with redirect_stdout(sys.stderr):
-        training = jobs.train(run, out=out, overrides=parse_overrides(settings or []))
+        training = jobs.train(run, out=out, overrides=parse_overrides(settings or []), where=where)
     # Under a launcher, every process ends here.
     if os.environ.get("RANK", "0") == "0":
         print_lines([*messages.training_lines(training), f"{'Written':<11}{out}"])

@@ -9,7 +9,6 @@ from odqs.core.errors import BudgetSpent, InputError, OdqsError
 from odqs.core.log import log
 from odqs.core.seeds import stable_hash
 from odqs.core.statistics import Estimate, mean, share
-from odqs.curiosity.pairing import TypedPairing
 from odqs.curiosity.store import read_labeller, read_labels
 from odqs.method.pairs import Pairing
 from odqs.method.replay import Replay, Trial
@@ -18,12 +17,10 @@ from odqs.recipe.resume import changes_to_data
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import Status
-from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export import refresh
-from odqs_pipelines.jobs.export.exclusion import Exclusion
 from odqs_pipelines.jobs.export.record import recipe_as_exported
-from odqs_pipelines.jobs.export.streaming import answer_cutoff
+from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.terminal import progress_display
@@ -75,15 +72,13 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]
 
     A task's pairs share their chosen side and their luck, so a task gives one pair at most.
     """
-    labels = read_labels(folder, read_labeller(folder))
-    pairing, exclusion = TypedPairing(recipe.pairs, labels), Exclusion(recipe.pairs)
-    pairing.answer_cutoff = answer_cutoff(folder, TypedPairing(recipe.pairs, labels))
-    total, seen = 0, set()
+    selection = Selection(folder, recipe, read_labels(folder, read_labeller(folder)))
+    pairing, total, seen = selection.capped_pairing(), 0, set()
 
     def one_a_task() -> Iterator[Trial]:
         nonlocal total
-        for episode in EPISODES.read(folder):
-            pairs = [] if exclusion.covers(episode) else pairing.pairs(episode)
+        for episode in selection.episodes():
+            pairs = pairing.pairs(episode)
             total += len(pairs)
             if pairs and episode.task_hash not in seen:
                 seen.add(episode.task_hash)

@@ -51,6 +51,7 @@ REASONS = {
     ),
     "fact_not_needed": Reason("the judge solves it without the removed fact", "Use other tasks"),
     "excluded": Reason("left out by pairs.exclude_tasks", "Exclude fewer tasks"),
+    "filtered": Reason("left out by the row filter", "Loosen --where, or check its values' types"),
     "context_full": Reason("too long for the context", "Lower the steps' max_tokens"),
     "solved": Reason("solved"),
     "last_turn": Reason("played to the last turn"),

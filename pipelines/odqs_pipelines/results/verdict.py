@@ -76,7 +76,7 @@ def _rests_on_one_reply(summary: Summary) -> bool:
 
 def _could_be_luck(summary: Summary) -> str | None:
     """Among equally good questions, a few leads pass `pairs.min_confidence` all the same."""
-    capped = ("over_task_cap", "over_answer_share", "other_type", "unlabelled")
+    capped = ("over_task_cap", "over_answer_share", "other_type", "unlabelled", "filtered")
     sure = summary.pairs + sum(summary.why_no_pair[reason] for reason in capped)
     leads = sure + summary.why_no_pair["low_confidence"]
     if sure >= _SOME * leads:

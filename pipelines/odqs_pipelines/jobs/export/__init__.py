@@ -21,7 +21,9 @@ from odqs_pipelines.jobs.export.record import (
     recipe_as_exported,
     reverted,
 )
+from odqs_pipelines.jobs.export.row_filter import with_filter
 from odqs_pipelines.jobs.export.rows import SCHEMAS
+from odqs_pipelines.jobs.export.schemas import schemas_of
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.results.summary import Summary
@@ -34,12 +36,14 @@ def export(
     *,
     overrides: Mapping[str, Any] | None = None,
     exclude_tasks: Iterable[str] = (),
+    where: str | None = None,
     format: Format = "parquet",
 ) -> Summary:
     """Derive the datasets again. The options hold for this export only.
 
     `overrides` change the run's pair rules or splits, and `exclude_tasks` adds ids to those that
-    the rules list. The format "jsonl" writes JSON Lines beside the Parquet shards.
+    the rules list. `where` is an expression that rows must meet. The format "jsonl" writes JSON
+    Lines beside the Parquet shards.
     """
     if format not in get_args(Format):
         raise InputError(f'There is no format "{format}". Use parquet or jsonl.')
@@ -47,9 +51,10 @@ def export(
     recipe = with_rules(read_recipe(folder), overrides or {})
     ids = [exclude_tasks] if isinstance(exclude_tasks, str) else exclude_tasks
     listed = list(dict.fromkeys([*recipe.pairs.exclude_tasks, *ids]))
-    recipe = with_rules(recipe, {"pairs.exclude_tasks": listed})
+    recipe = with_filter(with_rules(recipe, {"pairs.exclude_tasks": listed}), where)
     tree = overridden({}, overrides or {})
     given = {*tree, *(f"pairs.{key}" for key in tree.get("pairs") or ())}
+    given |= {"pairs.where"} if where else set()
     with leased(folder):
         return derive(folder, recipe, format, given=given)
 
@@ -84,7 +89,7 @@ def derive(
 
     Until the card is replaced, the last export stays whole. `given` are the rules just set.
     """
-    with DatasetWriter(folder, SCHEMAS) as writer:
+    with DatasetWriter(folder, schemas_of(folder, recipe)) as writer:
         summary, measured = stream(folder, recipe, writer)
         shards = writer.finish()
     summary.format, summary.overrides = format, overrides_of(folder, recipe)

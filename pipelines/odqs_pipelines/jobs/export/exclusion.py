@@ -42,9 +42,9 @@ class Exclusion:
                 )
 
 
-def as_skipped(episode: Episode) -> Episode:
-    """An excluded episode as a skipped one, so that the counts still add up to the input."""
-    return replace(episode, status="skipped", reason=EXCLUDED, turns=(), final=None)
+def as_skipped(episode: Episode, reason: str = EXCLUDED) -> Episode:
+    """An episode that is left out as a skipped one, so that the counts still add up."""
+    return replace(episode, status="skipped", reason=reason, turns=(), final=None)
 
 
 def _counted(ids: Iterable[str]) -> str:

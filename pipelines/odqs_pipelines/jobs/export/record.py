@@ -51,8 +51,8 @@ def recipe_as_exported(folder: Folder) -> Recipe:
 
 def overrides_of(folder: Folder, recipe: Recipe) -> dict[str, Any]:
     """The rules in which `recipe` differs from the run's own, by dotted key."""
-    own = _rules(read_recipe(folder))
-    return {key: value for key, value in _rules(recipe).items() if value != own[key]}
+    own, now = _rules(read_recipe(folder)), _rules(recipe)
+    return {key: now.get(key) for key in own | now if now.get(key) != own.get(key)}
 
 
 def reverted(folder: Folder, recipe: Recipe, given: Collection[str]) -> Iterator[str]:

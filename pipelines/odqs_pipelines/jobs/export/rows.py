@@ -29,6 +29,9 @@ _LABELS = {
     "expected_margin": FLOAT,
     "covers_reply": BOOL,
 }
+# The columns that only a run with logged replies has, and those that `pairs.replies` adds.
+ORIGINS = {"dpo": ("origin_chosen", "origin_rejected"), "sft": ("origin",), "kto": ("origin",)}
+REPLIES = ("reply_chosen", "reply_rejected")
 SCHEMAS = {
     "dpo": pa.schema({"prompt": CHAT, "chosen": CHAT, "rejected": CHAT, **_PLACE, **_LABELS}),
     "sft": pa.schema({"prompt": CHAT, "completion": CHAT, **_PLACE}),
@@ -83,17 +86,28 @@ class Rows:
     def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
         traced = self._imitates_whole_trace(episode)
         for index, turn in enumerate(episode.turns):
-            place = {"task_id": episode.task_id, "play": episode.play, "turn": index}
+            place = _place(episode, index)
             own = [pair for pair in pairs if pair.turn == index]
             for row in self._candidates(turn):
                 yield "candidates", place | row | {"method": episode.method}
             for row in self._sft_rows(turn, bool(own), traced):
                 yield "sft", place | row
-            for config, row in self._preference_rows(turn, own):
-                yield config, place | row
+            for row in self._kto_rows(turn, own):
+                yield "kto", place | row
+            for pair in own:
+                yield "dpo", self.of_pair(episode, pair)
         if traced:
-            place = {"task_id": episode.task_id, "play": episode.play, "turn": len(episode.turns)}
-            yield "sft", place | self._closing(episode)
+            yield "sft", _place(episode, len(episode.turns)) | self._closing(episode)
+
+    def of_pair(self, episode: Episode, pair: Pair) -> Row:
+        row = _place(episode, pair.turn) | {name: getattr(pair, name) for name in _LABELS}
+        row["prompt"] = self._prompt(episode.turns[pair.turn].prompt)
+        for side, candidate in (("chosen", pair.chosen), ("rejected", pair.rejected)):
+            row |= {side: _completion(candidate), f"origin_{side}": candidate.origin}
+            if self._rules.replies:
+                reply = shown_reply(candidate)
+                row[f"reply_{side}"] = reply.text if reply and reply.leak is None else None
+        return row
 
     def _imitates_whole_trace(self, episode: Episode) -> bool:
         """Whether the whole of the student's message is worth imitating, up to its answer."""
@@ -109,7 +123,8 @@ class Rows:
         # Holding back is learnt from the prompt that allowed the student to ask.
         last = episode.turns[-1]
         prompt = episode.closing.prompt if last.asks else last.prompt
-        return {"prompt": self._prompt(prompt), "completion": _message(episode.closing.text)}
+        text = _message(episode.closing.text)
+        return {"prompt": self._prompt(prompt), "completion": text, "origin": "student"}
 
     def _sft_rows(self, turn: Turn, paired: bool, traced: bool) -> Iterator[Row]:
         """Rows for the best candidate if it is good enough, and a whole trace's followed one."""
@@ -129,22 +144,13 @@ class Rows:
                 # The lead-in moves to the completion, so that the student learns where to ask.
                 prompt = self._prompt(_without(candidate.lead_in, turn.prompt))
                 text = _message(candidate.lead_in + candidate.completion)
-                yield {"prompt": prompt, "completion": text}
+                yield {"prompt": prompt, "completion": text, "origin": candidate.origin}
 
-    def _preference_rows(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
-        if turn.best is None:
-            return
-        best, prompt = turn.candidates[turn.best], self._prompt(turn.prompt)
-        if pairs:
-            yield "kto", {"prompt": prompt, "completion": _completion(best), "label": True}
-        for pair in pairs:
-            yield (
-                "kto",
-                {"prompt": prompt, "completion": _completion(pair.rejected), "label": False},
-            )
-            sides = {"chosen": _completion(best), "rejected": _completion(pair.rejected)}
-            labels = {name: getattr(pair, name) for name in _LABELS}
-            yield "dpo", {"prompt": prompt} | sides | labels
+    def _kto_rows(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[Row]:
+        sides = [(p.chosen, True) for p in pairs[:1]] + [(p.rejected, False) for p in pairs]
+        for side, label in sides:
+            row = {"prompt": self._prompt(turn.prompt), "completion": _completion(side)}
+            yield row | {"label": label, "origin": side.origin}
 
     def _candidates(self, turn: Turn) -> Iterator[Row]:
         baseline, measure = self._value(turn.baseline), self._recipe.score.measure
@@ -184,6 +190,10 @@ class Rows:
             opening = [Message(role="system", content=system)] if system else []
             chat = [*opening, *(message for message in chat if message["role"] != "system")]
         return chat
+
+
+def _place(episode: Episode, turn: int) -> Row:
+    return {"task_id": episode.task_id, "play": episode.play, "turn": turn}
 
 
 def _followed_to_the_end(episode: Episode) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import TypeAlias
 
 from pydantic import ValidationError
@@ -11,15 +10,15 @@ from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import TypedPairing
 from odqs.curiosity.store import read_labeller, read_labels
-from odqs.method.pairs import Pairing
-from odqs.recipe import PairRules, Recipe
+from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_status
 from odqs.storage.shards import EPISODES, FAILURES
-from odqs_pipelines.jobs.export.exclusion import Exclusion, as_skipped
+from odqs_pipelines.jobs.export.exclusion import as_skipped
 from odqs_pipelines.jobs.export.origins import is_merged
 from odqs_pipelines.jobs.export.record import Exported
 from odqs_pipelines.jobs.export.rows import NamedRow, Row, Rows, split_of
+from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.reporting import Report
 from odqs_pipelines.results import advice
@@ -40,21 +39,21 @@ def stream(
     status = read_status(folder)
     labeller = read_labeller(folder)
     labels = read_labels(folder, labeller)
-    pairing, exclusion = TypedPairing(recipe.pairs, labels), Exclusion(recipe.pairs)
-    pairing.answer_cutoff = answer_cutoff(folder, TypedPairing(recipe.pairs, labels))
+    selection = Selection(folder, recipe, labels)
+    pairing = selection.capped_pairing()
     tally, rows = Tally(recipe.pairs, pairing), Rows(recipe, pairing)
     report = Report(recipe, labeller, labels)
     failures = {(f.task_id, f.play): f.error for f in FAILURES.read(folder)}
     for episode in EPISODES.read(folder):
         failures.pop((episode.task_id, episode.play), None)
-        if exclusion.covers(episode):
-            tally.add(as_skipped(episode))
+        if reason := selection.why_left_out(episode):
+            tally.add(as_skipped(episode, reason))
             continue
         compared = tally.add(episode)
         report.add(episode, compared)
         split = split_of(episode.family, recipe.splits)
         labelled = with_labels(episode, rows.of(episode, compared.pairs), labels, pairing)
-        for config, row in screen(episode, labelled):
+        for config, row in screen(episode, selection.rows(episode, labelled)):
             writer.add(config, split, row)
 
     summary = Exported(**dict(tally.summary) | {"splits": recipe.splits})
@@ -66,28 +65,16 @@ def stream(
     summary.refused = status.refused
     summary.projection = advice.projection(summary, recipe)
     summary.quality = report.quality()
-    summary.remedies = remedies(
-        summary, recipe, _included(folder, recipe.pairs), partial(TypedPairing, labels=labels)
-    )
+    summary.remedies = remedies(summary, recipe, selection.episodes(), selection.pairing)
     of_audit = attach_audit(folder, summary)
     summary.warnings = [
         *advice.warnings(summary, recipe, merged=is_merged(folder)),
-        *exclusion.warnings(folder),
+        *selection.exclusion.warnings(folder),
         *summary.quality.warnings,
         *of_audit,
     ]
     summary.verdict = verdict(summary)
     return summary, report
-
-
-def answer_cutoff(folder: Folder, pairing: Pairing) -> float:
-    """`pairs.max_answer_share` is of all pairs, so it takes a pass over the episodes of its own."""
-    return pairing.cutoff_for(_included(folder, pairing.rules))
-
-
-def _included(folder: Folder, rules: PairRules) -> Iterator[Episode]:
-    exclusion = Exclusion(rules)
-    yield from (episode for episode in EPISODES.read(folder) if not exclusion.covers(episode))
 
 
 def with_labels(

@@ -14,17 +14,25 @@ from odqs.storage.folder import Folder
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.jobs.export.row_filter import with_filter
 from odqs_pipelines.jobs.train.data import write_data
 from odqs_pipelines.jobs.train.record import WORK, Training
 
 
-def train(run: Location, *, out: Location, overrides: Mapping[str, Any] | None = None) -> Training:
+def train(
+    run: Location,
+    *,
+    out: Location,
+    overrides: Mapping[str, Any] | None = None,
+    where: str | None = None,
+) -> Training:
     """Train the run's student on its `train` split, or go on with the training that is in `out`.
 
-    The rows are those of the last export. `overrides` may set `train.*` and `pairs.*`.
+    The rows are those of the last export that meet the expression `where`. `overrides` may set
+    `train.*` and `pairs.*`.
     """
     source, adapter = Folder(run), Folder(out)
-    recipe = _training_recipe(recipe_as_exported(source), overrides or {})
+    recipe = with_filter(_training_recipe(recipe_as_exported(source), overrides or {}), where)
     if not adapter.is_local:
         raise InputError(f"{out}: checkpoints need a local folder. Copy the adapter afterwards.")
     if not importlib.util.find_spec("trl"):

@@ -49,7 +49,7 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
         if "train" not in shards.get(stage, {}):
             raise InputError(
                 f'{run} has no {stage} rows in a split named "train". `odqs export` says why. '
-                "Loosen pairs.*, or leave the stage out of train.stages."
+                "Loosen pairs.* or --where, or leave the stage out of train.stages."
             )
     if settings.weigh_by and summary.one_reply_pairs:
         log.warning(
