@@ -1,0 +1,135 @@
+"""Copies of the datasets as JSON Lines, in the layouts that other trainers read.
+
+Each format has a folder of its own name, with a file for each dataset and split.
+"""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Literal, TypeAlias
+
+from odqs.core.log import log
+from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
+from odqs_pipelines.jobs.export.writer import Shards, rows_in
+
+Format: TypeAlias = Literal["parquet", "jsonl", "axolotl", "llama-factory", "openai"]
+
+_DATASET_INFO = "dataset_info.json"
+_OURS = re.compile(rf"({'|'.join(SCHEMAS)})-\w+\.jsonl|{_DATASET_INFO}")
+_SHAREGPT_COLUMNS = {
+    "dpo": {"chosen": "chosen", "rejected": "rejected"},
+    "kto": {"kto_tag": "label"},
+}
+_SHAREGPT_TAGS = {
+    f"{name}_tag": name for name in ("role", "content", "user", "assistant", "system")
+}
+
+
+def _marking_the_completion(key: str, trained: object, untrained: object) -> Callable[[Row], Row]:
+    """One chat, in which only the completion is learnt: earlier questions may be poor ones."""
+
+    def layout(row: Row) -> Row:
+        prompt = [m | {key: untrained} if m["role"] == "assistant" else m for m in row["prompt"]]
+        return {"messages": [*prompt, row["completion"][0] | {key: trained}]}
+
+    return layout
+
+
+def _sharegpt(row: Row) -> Row:
+    prompt = list(row["prompt"])
+    first = int(prompt[0]["role"] == "system")
+    # LLaMA-Factory skips a chat that opens with the assistant's greeting.
+    if prompt[first]["role"] == "assistant":
+        prompt.insert(first, {"role": "user", "content": ""})
+    if "chosen" in row:
+        return {"messages": prompt, "chosen": row["chosen"][0], "rejected": row["rejected"][0]}
+    label = {"label": row["label"]} if "label" in row else {}
+    return {"messages": prompt + row["completion"]} | label
+
+
+def _openai_preference(row: Row) -> Row:
+    outputs = {"preferred_output": row["chosen"], "non_preferred_output": row["rejected"]}
+    return {"input": {"messages": row["prompt"]}} | outputs
+
+
+# How each format lays out a row, for the datasets that it has.
+_LAYOUTS: dict[Format, dict[str, Callable[[Row], Row]]] = {
+    "jsonl": dict.fromkeys(SCHEMAS, dict),
+    "axolotl": {"sft": _marking_the_completion("train", True, False)},
+    "llama-factory": dict.fromkeys(("dpo", "sft", "kto"), _sharegpt),
+    "openai": {"dpo": _openai_preference, "sft": _marking_the_completion("weight", 1, 0)},
+}
+
+
+def write_format(folder: Folder, shards: Shards, format: Format) -> list[str]:
+    """Write a format from the exported shards. Returns the files' names, which stay the same."""
+    files: dict[tuple[str, str], str] = {}
+    unfinished = 0
+
+    def laid_out(rows: Iterable[Row], layout: Callable[[Row], Row]) -> Iterator[Row]:
+        nonlocal unfinished
+        for row in rows:
+            if format != "jsonl" and row["prompt"][-1]["role"] == "assistant":
+                unfinished += 1
+            else:
+                yield layout(row)
+
+    for config, layout in _LAYOUTS.get(format, {}).items():
+        for split, names in shards.get(config, {}).items():
+            name = f"{format}/{config}-{split}.jsonl"
+            if _write_lines(folder, name, laid_out(rows_in(folder, names), layout)):
+                files[config, split] = name
+    if unfinished:
+        log.warning(
+            "%s/ lacks %s row(s) that ask in mid-thought, since that trainer cannot continue an "
+            "unfinished message. `odqs train` can.",
+            format,
+            f"{unfinished:,}",
+        )
+    written = list(files.values())
+    if format == "llama-factory" and files:
+        written.append(f"{format}/{_DATASET_INFO}")
+        folder.write(written[-1], json.dumps(_dataset_info(files), indent=2).encode())
+    return written
+
+
+def remove_stale_formats(folder: Folder, current: Collection[str]) -> None:
+    """Remove an earlier export's files, which may hold tasks that have been excluded since."""
+    for format in _LAYOUTS:
+        folder.sweep(format)
+        ours = [n for n in folder.names(format) if _OURS.fullmatch(n.partition("/")[2])]
+        for name in set(ours).difference(current):
+            folder.remove(name)
+        if ours and set(ours).isdisjoint(current):
+            log.info("Removed %s/. `odqs export --format %s` writes it again.", format, format)
+            if folder.is_local:
+                with suppress(OSError):  # it holds somebody's own files
+                    os.rmdir(os.path.join(folder.path, format))
+
+
+def _write_lines(folder: Folder, name: str, rows: Iterable[Row]) -> bool:
+    """Write the rows, unless there are none: an empty file would not load."""
+    with tempfile.TemporaryFile() as draft:
+        draft.writelines(f"{json.dumps(row)}\n".encode() for row in rows)
+        if not draft.tell():
+            return False
+        draft.seek(0)
+        folder.write(name, draft)
+    return True
+
+
+def _dataset_info(files: Iterable[tuple[str, str]]) -> dict[str, object]:
+    return {
+        f"odqs_{config}_{split}": {
+            "file_name": f"{config}-{split}.jsonl",
+            "formatting": "sharegpt",
+            "ranking": config == "dpo",
+            "columns": {"messages": "messages"} | _SHAREGPT_COLUMNS.get(config, {}),
+            "tags": _SHAREGPT_TAGS,
+        }
+        for config, split in files
+    }
