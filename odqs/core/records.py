@@ -32,6 +32,7 @@ class Flag(StrEnum):
     NO_REPLY = "no_reply"
     STATEMENT = "statement"
     REPLY_CUT_OFF = "reply_cut_off"
+    UNSCORABLE = "unscorable"
 
 
 # The flags that `dialogue.leaks: keep` overlooks.
@@ -101,6 +102,7 @@ class Score:
 
     A candidate has a `belief` where its true rate is in doubt. If replies were sampled, that is of
     the rate after a fresh one, and the score is the mean of those in `by_reply`.
+    A score that `is_grade` is that of one given text, and of no sampling.
     """
 
     value: float
@@ -111,6 +113,12 @@ class Score:
     cost: float = 0.0
     belief: Belief | None = None
     by_reply: tuple["Score", ...] = ()
+    is_grade: bool = False
+
+    @classmethod
+    def of_grade(cls, grade: float, k: int) -> Self:
+        score = cls(grade, grade, is_grade=True)
+        return replace(score, value=score.pass_at(k))
 
     @classmethod
     def of_rate(cls, rate: float, k: int) -> Self:
@@ -132,6 +140,8 @@ class Score:
         """Partial credit counts at k = 1. Above that, an attempt passes only if it is all right."""
         if k == 1:
             return self.rate
+        if self.is_grade:
+            return float(self.rate == 1)
         if self.by_reply:
             return fmean(score.pass_at(k) for score in self.by_reply)
         # Adaptive scoring may stop short of a k that export asks for later.
@@ -166,6 +176,7 @@ class Candidate:
     `wrapped` is all that the student wrote, if the question is only a part of it. A candidate that
     `answers` asks nothing, and ends the dialogue. Its `answer` is a real attempt: a right one if it
     is the turn's best, else a wrong one. That is empty if none came, and None if none was sought.
+    Where its `origin` is "logged", the answer is the task's logged reply.
     """
 
     question: str
@@ -195,9 +206,13 @@ class Candidate:
         return next((reply.fact for reply in self.replies if reply.scored), None)
 
     @property
+    def is_logged_answer(self) -> bool:
+        return self.answers and self.origin == "logged"
+
+    @property
     def is_live(self) -> bool:
-        """Whether it can be scored. A dropped one cannot."""
-        return bool(self.exchanges) or (self.answers and not self.flags)
+        """Whether the student's attempts can score it. A dropped one cannot be scored at all."""
+        return bool(self.exchanges) or (self.answers and not (self.flags or self.is_logged_answer))
 
 
 @dataclass(frozen=True)
@@ -221,7 +236,8 @@ class Turn:
     @property
     def asks(self) -> bool:
         """A question counts as asked even if it was dropped. A statement does not."""
-        states = self.candidates and all(Flag.STATEMENT in c.flags for c in self.candidates)
+        said = [candidate for candidate in self.candidates if candidate.origin != "logged"]
+        states = said and all(Flag.STATEMENT in candidate.flags for candidate in said)
         return not (states or (self.taken and self.taken.answers))
 
 

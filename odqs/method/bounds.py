@@ -37,6 +37,9 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     # A student that asks in mid-reasoning writes up to each ask first, and is reviewed on attempts.
     reasons = bool(environment.ask_stop)
     exchange += reasons * attempt.max_tokens
+    logged = len(task.logged_reply.encode())
+    longest = max(ask.max_tokens, logged)
+    exchange += longest - ask.max_tokens
     raced, in_a_round = recipe.rounds
     most = dict.fromkeys(recipe.roles, Usage())
 
@@ -60,9 +63,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     def replying(questions: int, dialogue: int) -> None:
         if facts is not None:
             role, step = ("teacher", reply) if recipe.teacher else ("judge", recipe.judging)
-            matching = (
-                most_tokens(match_prompt(task.fields["question"], facts, "")) + ask.max_tokens
-            )
+            matching = most_tokens(match_prompt(task.fields["question"], facts, "")) + longest
             calls(role, questions * bool(facts), matching, questions * bool(facts), step.max_tokens)
         elif recipe.teacher:
             briefed = most_tokens(environment.reply_prompt(task, (), "", again=True)) + dialogue
@@ -72,7 +73,6 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
 
     batches, so_far = 1 + ask.resamples, 0
     rounds = 1 if score.method == "fixed" else math.ceil(score.samples / ROUND)
-    n = ask.candidates + ask.peer_candidates * bool(recipe.peer)
     scoring(1, 1, 0)
     if facts:  # The look-ahead's states, each of which holds nearly every fact.
         scoring(len(facts) + 1, rounds, sum(len(fact.text.encode()) + 1 for fact in facts))
@@ -89,7 +89,8 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         before = asked + so_far + reasons * attempt.max_tokens
         calls("student", batches, before, batches * ask.candidates, ask.max_tokens)
         calls("peer", batches, before, batches * ask.peer_candidates, ask.max_tokens)
-        replying(n, so_far + ask.max_tokens)
+        n = ask.candidates + ask.peer_candidates * bool(recipe.peer) + bool(logged and not turn)
+        replying(n, so_far + longest)
         so_far += exchange
         if facts is None and recipe.teacher and reply.samples != 1:
             scoring(n + recipe.dialogue.may_answer, raced, so_far, raced * in_a_round)

@@ -9,10 +9,10 @@ from odqs.core.errors import ContextOverflow
 from odqs.core.pass_at_k import SOLVED
 from odqs.core.records import Dialogue, Episode, Exchange, Method, Score, Turn
 from odqs.method.agents import Agents
-from odqs.method.answers import with_answer
+from odqs.method.answers import with_answers
 from odqs.method.assessment import assess
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
-from odqs.method.prompts import ANSWER_NOW
+from odqs.method.logged import with_logged_answer
 from odqs.method.race import ranked
 from odqs.method.review import review
 from odqs.recipe.keys import LIKELIHOOD
@@ -85,33 +85,31 @@ async def play_turn(
     candidates = await together(
         agents.teacher.reply(context, dialogue, candidate, i) for i, candidate in enumerate(asked)
     )
-    live = [i for i, candidate in enumerate(candidates) if candidate.is_live]
-    if not live:
-        return Turn(prompt, baseline, tuple(candidates)), None
+    turn, carried = await _ranked(
+        context, agents, method, dialogue, Turn(prompt, baseline, tuple(candidates))
+    )
+    turn = await with_logged_answer(context, agents, turn)
+    return await with_answers(context, agents, dialogue, turn), carried
 
+
+async def _ranked(
+    context: EpisodeContext, agents: Agents, method: Method, dialogue: Dialogue, turn: Turn
+) -> tuple[Turn, Score | None]:
+    """The turn with its scores, its best candidate and the one to follow."""
+    candidates = list(turn.candidates)
+    if not (live := [i for i, candidate in enumerate(candidates) if candidate.is_live]):
+        return turn, None
     raced, ranking = await ranked(context, agents, method, dialogue, [candidates[i] for i in live])
     for i, candidate, score in zip(live, raced, ranking.scores, strict=True):
         candidates[i] = replace(candidate, score=score)
-        # Without a rival it is in no pair, and in mid-message the closing is the answer.
-        may_pair = len(live) > 1 and prompt[-1]["role"] == "user"
-        if candidates[i].answers and may_pair and _answers_in_full(agents):
-            won = i == live[ranking.best]
-            candidates[i] = await with_answer(context, agents, dialogue, candidates[i], won=won)
 
     dice = random.Random(context.seed("follow"))
     others = [place for place in range(len(live)) if place != ranking.best]
     explores = others and dice.random() < agents.recipe.dialogue.explore
     followed = dice.choice(others) if explores else ranking.best
-    baseline = ranking.baseline or baseline
-    turn = Turn(prompt, baseline, tuple(candidates), live[ranking.best], live[followed])
+    baseline = ranking.baseline or turn.baseline
+    turn = Turn(turn.prompt, baseline, tuple(candidates), live[ranking.best], live[followed])
     return turn, ranking.carried[followed]
-
-
-def _answers_in_full(agents: Agents) -> bool:
-    """A prompt that asks for fixed words in place of an answer must be followed by those."""
-    return agents.environment.can_grade() and ANSWER_NOW not in (
-        agents.recipe.ask.instruction or ""
-    )
 
 
 def _reason_to_end(

@@ -148,7 +148,7 @@ class Pairing:
                 score_rejected=self.value(score),
                 confidence=score.confidence or 0.0,
                 expected_margin=None if ours is None or theirs is None else ours - theirs,
-                covers_reply=episode.covers_reply(score),
+                covers_reply=episode.covers_reply(chosen.score if score.is_grade else score),
             )
 
     def _objections(self, episode: Episode, pair: Pair) -> Iterator[str]:
@@ -157,6 +157,9 @@ class Pairing:
         assert theirs
         if (ours.rate, ours.cost) == (theirs.rate, theirs.cost):
             yield "tie"
+            return
+        if pair.rejected.is_logged_answer and pair.score_chosen < pair.score_rejected:
+            yield "log_ahead"
             return
         if pair.chosen.answers:
             if pair.score_chosen < GOOD_ANSWER:

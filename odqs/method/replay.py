@@ -8,6 +8,7 @@ from odqs.core.concurrency import together
 from odqs.core.records import Candidate, Dialogue, Episode, Method, Reply, Score
 from odqs.method.agents import Agents
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
+from odqs.method.logged import graded
 from odqs.method.pairs import Pair
 from odqs.method.race import ranked
 from odqs.recipe.keys import PASS_AT_K
@@ -55,13 +56,16 @@ class Trial:
             agents.teacher.reply(context, self.dialogue, candidate, i)
             for i, candidate in enumerate((self.chosen, self.rejected))
         )
-        if not all(side.is_live for side in sides):
+        if not all(side.is_live or side.is_logged_answer for side in sides):
             return None
         withheld = replace(self.chosen, replies=() if self.chosen.answers else (Reply(WITHHELD),))
         # Only Pass@k can be sampled.
         method: Method = "fixed" if agents.recipe.score.measure == PASS_AT_K else "exact"
+        played = [*sides, withheld]
         (_, ranking), baseline = await asyncio.gather(
-            ranked(context, agents, method, self.dialogue, [*sides, withheld]),
+            ranked(context, agents, method, self.dialogue, [c for c in played if c.is_live]),
             agents.scorer.baseline(context, method, self.dialogue),
         )
-        return Replay(*ranking.scores, baseline=baseline)  # type: ignore[misc]
+        fresh = iter(ranking.scores)
+        scores = [next(fresh) if c.is_live else await graded(context, agents, c) for c in played]
+        return Replay(*scores, baseline=baseline)  # type: ignore[misc]

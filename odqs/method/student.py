@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from odqs.core.engine import Completion, Engine
 from odqs.core.records import Candidate, Dialogue, Flag, Message
+from odqs.core.thinking import split_reasoning
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.method.prompts import ANSWER_NOW, continued
@@ -70,7 +71,28 @@ class Student:
         await draw(self._questions, "student", ask.candidates)
         if self._peer:
             await draw(self._peer, "peer", ask.peer_candidates)
+        if context.task.logged_reply and context.turn == 0:
+            found.append(await self._logged(context, dialogue, prompt, found))
         return tuple(prompt), found
+
+    async def _logged(
+        self,
+        context: EpisodeContext,
+        dialogue: Dialogue,
+        prompt: Sequence[Message],
+        others: Sequence[Candidate],
+    ) -> Candidate:
+        """The logged reply, as the question or the answer that it is."""
+        reasoning, said = (part.strip() for part in split_reasoning(context.task.logged_reply))
+        # No whole reply can continue a message that the student has begun.
+        fits = prompt[-1]["role"] == "user" and not self._environment.ask_stop
+        if fits and (not said or (is_question(said) and not says_it_answers(said))):
+            question = Candidate(said, reasoning, "logged")
+            flag = await self._flag(context, dialogue, question, others)
+            return replace(question, flags=(flag,) if flag else ())
+        if fits and self._environment.can_grade() and not self._recipe.score.is_the_kinds_own:
+            return Candidate(ANSWER_NOW, reasoning, "logged", answers=True, answer=said)
+        return Candidate("", reasoning, "logged", (Flag.UNSCORABLE,), answer=said)
 
     def _read(self, task: Task, drawn: Completion) -> Candidate:
         said = drawn.text.strip()

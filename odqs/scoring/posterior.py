@@ -109,3 +109,9 @@ def belief_of(rates: Array, weights: Array | None = None) -> tuple[float, ...]:
     edges = np.linspace(0, below[-1], _SLICES + 1)
     means = np.diff(np.interp(edges, below, earned)) / edges[1]
     return tuple(float(f"{mean:.4g}") for mean in means.clip(0, 1))
+
+
+def chance_above(belief: Sequence[float], rate: float) -> float:
+    """The chance that a true rate is above this one, by a belief that `belief_of` gave."""
+    middles = (np.arange(len(belief)) + 0.5) / len(belief)
+    return 1 - float(np.interp(rate, belief, middles, left=0, right=1))

@@ -29,6 +29,7 @@ _SCORE = pa.struct(
         "cost": FLOAT,
         "belief": pa.struct({"rates": pa.list_(FLOAT), "k": INT}),
         "by_reply": pa.list_(pa.struct(_COUNTS)),
+        "is_grade": BOOL,
     }
 )
 _REPLY = pa.struct(

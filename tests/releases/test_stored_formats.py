@@ -30,6 +30,9 @@ def test_run_exports_the_rows_that_it_had(stored):
     for config, rows in before.items():
         assert rows
         assert [{name: row[name] for name in rows[0]} for row in rows_of(run, config)] == rows
+        # Format 2 added columns to every run. Format 3 adds them only to a run that uses them.
+        if json.loads((run / "progress.json").read_text())["format_version"] > 1:
+            assert rows_of(run, config) == rows
     assert summary.quality.curiosity.questions > 0
     assert "audit" in (run / "README.md").read_text().lower()
 

@@ -75,7 +75,7 @@ def _shared_recipe(parts: Sequence[tuple[Folder, Recipe]]) -> Recipe:
     (leader, first), *others = parts
     shared = with_rules(first, {"pairs.exclude_tasks": []})
     for folder, recipe in others:
-        source = {"subset": first.tasks.subset, "split": first.tasks.split}
+        source = {key: getattr(first.tasks, key) for key in ("subset", "split", "keep")}
         alike = {"seed": first.seed, "tasks": recipe.tasks.model_copy(update=source)}
         ours, theirs = data_keys(first), data_keys(recipe.model_copy(update=alike))
         if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
@@ -83,7 +83,9 @@ def _shared_recipe(parts: Sequence[tuple[Folder, Recipe]]) -> Recipe:
         own = with_rules(recipe, {"pairs.exclude_tasks": []})
         if (own.pairs, own.splits) != (shared.pairs, shared.splits):
             log.warning("%s has other pair rules or splits. Those of %s apply.", folder, leader)
-    return shared.model_copy(update={"stop": Stop(), "publish": Publish()})
+    kept = tuple(dict.fromkeys(name for _, recipe in parts for name in recipe.tasks.keep or ()))
+    tasks = first.tasks.model_copy(update={"keep": kept or None})
+    return shared.model_copy(update={"tasks": tasks, "stop": Stop(), "publish": Publish()})
 
 
 def _refusal(keys: Sequence[str], *parts: tuple[Folder, Mapping[str, Any]]) -> InputError:

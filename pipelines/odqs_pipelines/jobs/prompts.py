@@ -12,11 +12,12 @@ from odqs.rl.columns import prompt_row
 from odqs.storage.folder import Folder
 from odqs.storage.shards import CHAT, TEXT
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.jobs.export.kept import KeptColumns
 from odqs_pipelines.jobs.export.rows import split_of
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 
 _CONFIG, _CARD = "prompts", "README.md"
-_SCHEMA = pa.schema({"prompt": CHAT, "task_id": TEXT, "task": TEXT})
+_COLUMNS = {"prompt": CHAT, "task_id": TEXT, "task": TEXT}
 _TITLE = "# Prompts for online RL"
 _WARNING = (
     "**Not for publishing.** The `task` column holds what the policy must not see, and the rewards "
@@ -36,10 +37,18 @@ def prompts(
     if folder.exists("recipe.yaml") or (card is not None and _TITLE.encode() not in card):
         raise InputError(f"{folder}: holds a run or another {_CARD}. Give prompts a new folder.")
 
-    with DatasetWriter(folder, {_CONFIG: _SCHEMA}) as writer:
+    kept = KeptColumns(inputs.recipe.tasks.keep or (), (task.kept for task in inputs.tasks))
+    for name in sorted(kept.types.keys() & _COLUMNS.keys()):
+        raise InputError(
+            f'tasks.keep: prompts have a column named "{name}". Keep yours under another name.'
+        )
+
+    with DatasetWriter(folder, {_CONFIG: pa.schema(_COLUMNS | kept.types)}) as writer:
         for task in inputs.tasks:
             split = split_of(family_of(task.fields, task.hash), inputs.recipe.splits)
-            writer.add(_CONFIG, split, prompt_row(inputs.environment, task))
+            writer.add(
+                _CONFIG, split, prompt_row(inputs.environment, task) | kept.values(task.kept)
+            )
         shards = writer.finish()[_CONFIG]
 
     files = [{"split": split, "path": names} for split, names in sorted(shards.items())]

@@ -13,6 +13,8 @@ from odqs_pipelines.reporting.checks import CHECKS
 from odqs_pipelines.reporting.curiosity import Types
 from odqs_pipelines.reporting.curve import Curve, Gains
 from odqs_pipelines.reporting.funnel import Funnel
+from odqs_pipelines.reporting.groups import MAX_VALUES, Groups
+from odqs_pipelines.reporting.logs import Logs
 from odqs_pipelines.reporting.margins import Margins
 from odqs_pipelines.reporting.outcomes import Outcomes
 from odqs_pipelines.reporting.page import render
@@ -38,6 +40,8 @@ class Report:
         self._margins = Margins(pairing)
         self._funnel = Funnel()
         self._outcomes = Outcomes()
+        self._logs = Logs()
+        self._groups = Groups(recipe.tasks.keep or (), pairing.value)
         self._sample = Sample(pairing, labels)
         self._episodes_by_turn: Counter[int] = Counter()
         self._pairs_by_turn: Counter[int] = Counter()
@@ -53,6 +57,8 @@ class Report:
         self._margins.add(episode, pairs)
         self._funnel.add(episode)
         self._outcomes.add(episode)
+        self._logs.add(episode, pairs)
+        self._groups.add(episode, pairs)
         self._sample.add(episode, compared)
         self._episodes_by_turn.update(range(len(episode.turns)))
         self._pairs_by_turn.update(pair.turn for pair in pairs)
@@ -75,6 +81,7 @@ class Report:
             gains=self._gains.points() if self._gains else [],
             signs=signs,
             curiosity=self._types.measured() if self._types else None,
+            logged=self._logs.measured(),
             warnings=[*warnings, *(self._types.warnings() if self._types else ())],
         )
 
@@ -92,6 +99,8 @@ class Report:
             opening=self._signs.openings.commonest(),
             margins=self._margins,
             stages=self._funnel.stages(summary),
+            groups=self._groups,
+            max_values=MAX_VALUES,
             sample=self._sample,
             episodes_by_turn=self._episodes_by_turn,
             pairs_by_turn=self._pairs_by_turn,

@@ -11,6 +11,7 @@ from odqs.core.records import Candidate, Episode, Score, Turn
 from odqs.core.seeds import stable_hash
 from odqs.curiosity.labels import Labels
 from odqs.method.pairs import Comparisons, Pairing
+from odqs_pipelines.reporting.groups import labels_of
 from odqs_pipelines.reporting.reasons import Reasons
 from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.quality import number
@@ -20,6 +21,7 @@ MAX_BYTES = 3_000_000
 MAX_CHARACTERS = 2_000
 # A candidate may have many replies, and those after the first are cut sooner.
 MAX_CHARACTERS_OF_OTHERS = 500
+MAX_CHARACTERS_OF_CELL = 100
 
 
 class Sample:
@@ -59,11 +61,17 @@ class Sample:
         return f"[{','.join(text for _, text in sorted(self._heap, reverse=True))}]"
 
     def _episode(self, episode: Episode, compared: Comparisons) -> dict[str, Any]:
-        # Of the task, only what the student saw: no notes, gold answer or tests.
+        # Of the task, only its request and kept cells: no notes, gold answer or tests.
+        kept = ((name, labels_of(cell)) for name, cell in episode.kept.items())
         return {
             "id": _clipped(episode.task_id),
             "play": episode.play,
             "task": _clipped(episode.task.get("question", "")),
+            "kept": [
+                _clipped(f"{name}: {text}", MAX_CHARACTERS_OF_CELL)
+                for name, texts in kept
+                for text in texts
+            ],
             "ended": meaning(episode.reason),
             "method": episode.method,
             "start": self._shown(episode.path[0]) if episode.path else None,
@@ -84,6 +92,7 @@ class Sample:
             "baseline": self._shown(turn.baseline),
             "best": turn.best,
             "followed": turn.followed,
+            "explored": _explored(turn),
             "why": reasons.of_turn(),
             "candidates": [self._candidate(episode, turn, c, reasons) for c in turn.candidates],
         }
@@ -132,6 +141,15 @@ class Sample:
 
     def _shown(self, score: Score) -> str:
         return number(self._pairing.value(score), "score")
+
+
+def _explored(turn: Turn) -> bool:
+    """Whether `dialogue.explore` picked the path. A logged answer is never followed, if best."""
+    if turn.best is None or not turn.taken:
+        return False
+    if turn.candidates[turn.best].is_logged_answer:
+        return not turn.taken.answers
+    return turn.followed != turn.best
 
 
 def _clipped(text: str, most: int = MAX_CHARACTERS) -> str:

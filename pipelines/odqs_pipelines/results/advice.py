@@ -81,11 +81,13 @@ REASONS = {
     "leak": Reason("the reply leaks the answer", _LEAKY, "Set dialogue.leaks to keep"),
     "reply_cut_off": Reason("the reply was cut off", "Raise reply.max_tokens"),
     "no_reply": Reason("the reply is empty", "Raise reply.max_tokens", "Change ask.instruction"),
+    "unscorable": Reason("a logged reply that these tasks cannot score"),
     # Scored candidates that are not compared with their turn's best.
     "peers_question": Reason("a peer's question is never the rejected side"),
     "not_worst": Reason("pairs.rule compares the best with the worst alone"),
     # Comparisons with a turn's best candidate. Looser pair rules are offered once they are tried.
     "tie": Reason("the same score"),
+    "log_ahead": Reason("the logged answer scored higher"),
     "no_gain": Reason(
         "no gain on the baseline", "Use a stronger teacher", "Use a stronger student"
     ),

@@ -138,6 +138,21 @@ class Curiosity(BaseModel, frozen=True):
                     )
 
 
+class LoggedKind(BaseModel, frozen=True):
+    """Episodes with one kind of logged reply, and those in which it is on each side of a pair."""
+
+    episodes: int
+    rejected: int
+    chosen: int
+
+
+class Logged(Basis, frozen=True):
+    """The logged replies. `beaten` is the share that is rejected in favour of a question."""
+
+    beaten: Estimate
+    kinds: dict[str, LoggedKind]
+
+
 class Quality(BaseModel, frozen=True):
     """A run's quality figures. `curve` is over the `curve_episodes` with fixed or exact scores.
 
@@ -155,6 +170,7 @@ class Quality(BaseModel, frozen=True):
     gains: list[Point] = []
     signs: dict[str, Sign]
     curiosity: Curiosity | None = None
+    logged: Logged | None = None
     warnings: list[str]
 
     def figures(self) -> list[tuple[str, str]]:
@@ -171,6 +187,9 @@ class Quality(BaseModel, frozen=True):
         for label, estimate in self.outcomes.items():
             basis = self.outcome_bases.get(label, Basis())
             found.append((f"{label}, as followed", basis.describe(estimate, "score")))
+        if logged := self.logged:
+            beaten = logged.describe(logged.beaten, "share")
+            found.append(("Logged replies that a question beats", beaten))
         # Stopping when solved inflates a change over turns, so out of context it would flatter.
         signs = [s for s in self.signs.values() if s.unit != "change" or s.finding == "warning"]
         found += [(s.label, s.describe(s.estimate, s.unit)) for s in signs if s.estimate]

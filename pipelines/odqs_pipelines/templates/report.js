@@ -3,6 +3,7 @@
 
 const PAGE = 20;
 const CONTROLS = ["search", "flag", "ended", "paired"];
+const ORIGINS = { peer: "the peer's", rule: "always offered", logged: "logged" };
 const byId = (id) => document.getElementById(id);
 const episodes = JSON.parse(byId("sample").textContent).sort((a, b) => !a.pairs - !b.pairs);
 const candidatesOf = (episode) => episode.turns.flatMap((turn) => turn.candidates);
@@ -52,8 +53,8 @@ function candidateView(candidate, turn, index) {
   const { score, side, replies, origin, types } = candidate;
   const tags = [
     side && make("span", `tag ${side}`, side),
-    index === turn.followed && make("span", "tag", index === turn.best ? "followed" : "followed at random"),
-    origin !== "student" && make("span", "tag", origin === "peer" ? "the peer's" : "always offered"),
+    index === turn.followed && make("span", "tag", turn.explored ? "followed at random" : "followed"),
+    origin !== "student" && make("span", "tag", ORIGINS[origin]),
     ...types.map((type) => make("span", "tag type", typeName(type))),
     ...marksOf(candidate).map((mark) => make("span", "tag flag", mark)),
   ];
@@ -93,7 +94,8 @@ function episodeView(episode, open) {
     episode.method,
     episode.ended,
   ];
-  const about = make("small", "", marked("id", episode.id), " · ", facts.filter(Boolean).join(" · "));
+  const kept = episode.kept.flatMap((cell) => [marked("cell", cell), " · "]);
+  const about = make("small", "", marked("id", episode.id), " · ", ...kept, facts.filter(Boolean).join(" · "));
   const view = make("details", "episode", make("summary", "", about, marked("task", episode.task)));
   // Turns are built on first opening, which keeps typing in the search box quick.
   const fill = () => view.open && view.children.length === 1 && view.append(...turns.map(turnView));
@@ -106,7 +108,7 @@ function episodeView(episode, open) {
 function textsOf(episode) {
   const before = episode.turns.flatMap((turn) => [...turn.assessment, turn.leadIn]);
   const said = candidatesOf(episode).flatMap((c) => [c.question, ...c.types.map(typeName), ...c.replies.map((reply) => reply.text)]);
-  return [episode.id, episode.task, ...before, ...said];
+  return [episode.id, episode.task, ...episode.kept, ...before, ...said];
 }
 
 function matches(episode) {

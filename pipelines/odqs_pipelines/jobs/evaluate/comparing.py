@@ -40,7 +40,7 @@ def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> No
         raise InputError(f"--compare: {other} played none of these tasks. Give both the same ones.")
     engines = tuple(f"{role}.engine " for role in recipe.roles)
     for change in changes_to_data(theirs, recipe):
-        if not change.startswith(("student.", "ask.", "seed ", *engines)):
+        if not change.startswith(("student.", "ask.", "seed ", "tasks.keep ", *engines)):
             log.warning("%s differs in more than the student and how it asks: %s.", other, change)
 
 

@@ -1,10 +1,12 @@
 """Which tasks an evaluation plays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.records import family_of
+from odqs.curiosity.labels import Labels
 from odqs.recipe import Recipe, Role
 from odqs.storage.adapters import trained_on
 from odqs.storage.folder import Folder
@@ -13,12 +15,19 @@ from odqs.tasks import Task
 from odqs_pipelines.inputs import Location, read_inputs
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.rows import split_of
+from odqs_pipelines.jobs.export.selection import Selection
 
 
 def held_out(recipe: Recipe, run: Location | None, split: str) -> list[Task]:
-    """The split's tasks: the recipe's own, or those that a run selected and played."""
+    """The split's tasks: the recipe's own, or those that a run selected and played.
+
+    They come without their logged replies, since every question is to be the student's.
+    """
     if run is None:
-        tasks, splits = list(read_inputs(recipe).tasks), recipe.splits
+        tasks, splits = (
+            [replace(t, logged_reply="") for t in read_inputs(recipe).tasks],
+            recipe.splits,
+        )
     else:
         its = recipe_as_exported(Folder(run))
         if its.tasks.kind != recipe.tasks.kind:
@@ -26,9 +35,11 @@ def held_out(recipe: Recipe, run: Location | None, split: str) -> list[Task]:
                 f"{run} has {its.tasks.kind} tasks, and the recipe {recipe.tasks.kind}."
             )
         played = {
-            episode.task_id: Task(episode.task_id, episode.task_hash, episode.task)
-            for episode in EPISODES.read(Folder(run))
-            if episode.status == "done" and episode.task_id not in its.pairs.exclude_tasks
+            episode.task_id: Task(
+                episode.task_id, episode.task_hash, episode.task, kept=episode.kept
+            )
+            for episode in Selection(Folder(run), its, Labels()).episodes()
+            if episode.status == "done"
         }
         tasks, splits = sorted(played.values(), key=lambda task: task.hash), its.splits
     if split not in (*splits, "all"):

@@ -1,11 +1,11 @@
 """The columns of `tasks.keep`, each with the narrowest type that holds all its cells."""
 
 import json
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 import pyarrow as pa
 
-from odqs.core.records import Episode
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.shards import BOOL, EPISODES, FLOAT, INT, TEXT
@@ -14,18 +14,22 @@ _TEXTS = pa.list_(TEXT)
 
 
 class KeptColumns:
-    def __init__(self, folder: Folder, recipe: Recipe) -> None:
-        seen: dict[str, set[pa.DataType]] = {name: set() for name in recipe.tasks.keep or ()}
-        for kept in EPISODES.column(folder, "kept") if seen else ():
-            for name, cell in kept:
-                if name in seen and (value := json.loads(cell)) is not None:
-                    seen[name].add(_type_of(value))
+    """`tasks` has each task's cells, as JSON by name. It is read only if there are `names`."""
+
+    def __init__(self, names: Iterable[str], tasks: Iterable[Mapping[str, str]]) -> None:
+        seen: dict[str, set[pa.DataType]] = {name: set() for name in names}
+        for cells in tasks if seen else ():
+            for name, types in seen.items():
+                if (value := json.loads(cells.get(name, "null"))) is not None:
+                    types.add(_type_of(value))
         self.types = {name: _joint(types) for name, types in seen.items()}
 
-    def of(self, episode: Episode) -> dict[str, Any]:
-        return {
-            name: _value(episode.kept.get(name, "null"), kind) for name, kind in self.types.items()
-        }
+    @classmethod
+    def of_run(cls, folder: Folder, recipe: Recipe) -> Self:
+        return cls(recipe.tasks.keep or (), map(dict, EPISODES.column(folder, "kept")))
+
+    def values(self, cells: Mapping[str, str]) -> dict[str, Any]:
+        return {name: _value(cells.get(name, "null"), kind) for name, kind in self.types.items()}
 
 
 def _type_of(value: object) -> pa.DataType:

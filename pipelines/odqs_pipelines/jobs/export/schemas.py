@@ -11,7 +11,7 @@ from odqs_pipelines.jobs.export.rows import ORIGINS, REPLIES, SCHEMAS
 
 def schemas_of(folder: Folder, recipe: Recipe) -> dict[str, pa.Schema]:
     """The schemas for a `DatasetWriter` that is to hold all that `stream` gives."""
-    kept, has_logs = KeptColumns(folder, recipe).types, _has_logs(folder)
+    kept, has_logs = KeptColumns.of_run(folder, recipe).types, _has_logs(folder)
 
     def widened(config: str, schema: pa.Schema) -> pa.Schema:
         origins = ORIGINS.get(config, ()) if has_logs else ()

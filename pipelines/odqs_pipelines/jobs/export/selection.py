@@ -26,7 +26,7 @@ class Selection:
 
     def __init__(self, folder: Folder, recipe: Recipe, labels: Labels) -> None:
         self._folder, self._recipe, self._labels = folder, recipe, labels
-        self.exclusion, self.kept = Exclusion(recipe.pairs), KeptColumns(folder, recipe)
+        self.exclusion, self.kept = Exclusion(recipe.pairs), KeptColumns.of_run(folder, recipe)
         schemas = schemas_of(folder, recipe) if recipe.pairs.where else SCHEMAS
         self._columns = {config: schema.names for config, schema in schemas.items()}
         self._filter = RowFilter(recipe.pairs.where, self._columns)
@@ -34,7 +34,7 @@ class Selection:
     def why_left_out(self, episode: Episode) -> str | None:
         if self.exclusion.covers(episode):
             return EXCLUDED
-        cells = {"task_id": episode.task_id, "play": episode.play} | self.kept.of(episode)
+        cells = {"task_id": episode.task_id, "play": episode.play} | self.kept.values(episode.kept)
         return None if self._filter.admits(cells) else FILTERED
 
     def episodes(self) -> Iterator[Episode]:
@@ -60,7 +60,7 @@ class Selection:
 
     def rows(self, episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
         """Those of the episode's rows that pass the filter, each with the kept columns."""
-        kept = self.kept.of(episode)
+        kept = self.kept.values(episode.kept)
         for config, row in rows:
             row |= kept
             if not self._recipe.pairs.where or self._filter.admits(

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,9 +17,10 @@ from odqs.preparing.draft import Draft, with_request
 from odqs.preparing.preparer import Prepared, Source
 from odqs.preparing.telltales import MOST_AUC, Separation, separation
 from odqs.storage.folder import Folder
-from odqs.tasks import Row
+from odqs.tasks import Column, Row
 from odqs.tasks.columns import match_columns, pick_columns
 from odqs.tasks.load import task_of
+from odqs.tasks.task import LOGGED_REPLY
 from odqs_pipelines.inputs import Inputs
 from odqs_pipelines.jobs.prepare.store import TASKS_FILE, Store
 
@@ -60,7 +61,7 @@ def sources(inputs: Inputs) -> Iterator[tuple[Source, Row]]:
     """Each of the recipe's tasks, with the row that it came from."""
     reader, renamed = TaskReader(inputs.environment), inputs.recipe.tasks.columns
     wanted = {task.hash for task in inputs.tasks}
-    own = {name: header for name, header in renamed.items() if name != "id"}
+    own = dict(_renames(inputs, reader.columns))
     for row in reader.rows(inputs.environment.rows()):
         if (task := task_of(row, reader, renamed)).hash in wanted:
             wanted.remove(task.hash)
@@ -142,11 +143,23 @@ def _rewritten(
     if database := source.task.fields.get("database_file"):
         beside = os.path.join(folder_of(inputs.recipe.tasks.source) or "", database)
         changed["database"] = os.path.relpath(beside, folder.path)
-    renamed: Mapping[str, str] = inputs.recipe.tasks.columns
-    columns = inputs.environment.columns
-    renames = tuple((c.name, renamed[c.name]) for c in columns if c.name in renamed)
-    headers = match_columns(tuple(row.values), tuple(columns), renames)
-    return {**row.values, **{headers[name]: cell for name, cell in changed.items()}}
+    columns = TaskReader(inputs.environment).columns
+    headers = match_columns(tuple(row.values), columns, _renames(inputs, columns))
+    if source.task.logged_reply and LOGGED_REPLY.name in headers:
+        changed[LOGGED_REPLY.name] = ""  # It was said to another request.
+    # In JSON, a kept cell of a CSV file would be text, whatever it spells.
+    kept = tuple(map(Column, source.task.kept))
+    typed = {
+        header: json.loads(source.task.kept[name])
+        for name, header in match_columns(tuple(row.values), kept, _renames(inputs, kept)).items()
+        if header not in headers.values()
+    }
+    return {**row.values, **typed, **{headers[name]: cell for name, cell in changed.items()}}
+
+
+def _renames(inputs: Inputs, columns: Sequence[Column]) -> tuple[tuple[str, str], ...]:
+    renamed = inputs.recipe.tasks.columns
+    return tuple((c.name, renamed[c.name]) for c in columns if c.name in renamed)
 
 
 def _warnings(separated: Separation, left: int) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Kept columns, each side's reply, and the row filter."""
 
 import json
+import re
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,22 +12,26 @@ from odqs import InputError
 from odqs.core.records import Flag
 from odqs.recipe.reserved import OURS
 from odqs.storage.folder import Folder
-from odqs_pipelines import export, report
+from odqs_pipelines import export, merge, prepare, prompts, report
+from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.row_filter import with_filter
 from odqs_pipelines.jobs.export.rows import ORIGINS, REPLIES, SCHEMAS
 from odqs_pipelines.jobs.train.data import write_data
+from odqs_pipelines.reporting.groups import MAX_VALUES
 from tests.exported import (
     CONFIGS,
     asked,
     command,
     episode_of,
+    episodes_of,
     files_of,
     rows_of,
     run_of,
     tasks_in,
     turn_of,
 )
+from tests.stage import MINIMAL
 
 TICKETS = {
     "a": {"product": "router", "priority": 1, "tags": ["urgent"]},
@@ -160,3 +165,44 @@ def test_bad_filter_is_refused_and_changes_nothing(run, where, told):
 
 def test_filter_that_leaves_nothing_says_so(run):
     assert "Loosen --where" in export(run, where="priority == '1'").warnings[0]
+
+
+def test_report_is_not_split_by_a_column_that_names_tasks(tmp_path):
+    episodes = [
+        replace(episode, kept={"ticket": str(n), "tags": '["a", "b"]' if n % 2 else "[]"})
+        for n, episode in enumerate(episodes_of(MAX_VALUES + 1))
+    ]
+    run = run_of(tmp_path, episodes, {"tasks.keep": ["ticket", "tags"]})
+    section = (run / "report.html").read_text().partition('id="groups"')[2].split("</section>")[0]
+    assert f"over {MAX_VALUES} values: ticket." in section
+    rows = re.findall(r"<td><\w+>(\w+)</\w+></td>\s*<td class=\"n\">(\d+)", section)
+    assert rows == [("empty", "16"), ("a", "15"), ("b", "15")]
+
+
+def test_merge_has_the_kept_columns_of_every_part(run, tmp_path):
+    other = run_of(tmp_path / "other", [episode_of("d")], ONE_SPLIT)
+    merge([other, run], out=tmp_path / "all")
+    products = {row["task_id"]: row["product"] for row in rows_of(tmp_path / "all", "sft")}
+    assert products == {"a": "router", "b": "router", "c": "phone", "d": None}
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    (file := tmp_path / "tasks.csv").write_text(
+        "question,answer,score,logged_reply\n"
+        "Ida has 4 crates. Each crate holds 11 plums. How many plums has she?,"
+        "4 * 11 = 44 #### 44,5,It is 15.\n"
+    )
+    own = {"source": str(file), "keep": ["csat"], "columns": {"csat": "score"}}
+    return MINIMAL | {"tasks": MINIMAL["tasks"] | own}
+
+
+def test_prompts_get_the_kept_columns(sheet, tmp_path):
+    prompts(sheet, out=tmp_path / "out")
+    assert pq.read_table(tmp_path / "out/prompts")["csat"].to_pylist() == [5]
+
+
+def test_prepared_task_has_its_kept_columns_and_no_reply_to_the_old_request(sheet, tmp_path):
+    assert prepare({"tasks": sheet["tasks"]}, out=tmp_path / "out").kept_vague == 1
+    (task,) = read_inputs(find_recipe(sheet, {"tasks.source": f"{tmp_path}/out/tasks.jsonl"})).tasks
+    assert (task.kept, task.logged_reply) == ({"csat": "5"}, "")
