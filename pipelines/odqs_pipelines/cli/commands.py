@@ -23,7 +23,7 @@ from odqs_pipelines.cli.table import table_lines
 from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE
 from odqs_pipelines.jobs.export.exclusion import read_ids
-from odqs_pipelines.jobs.export.record import Format
+from odqs_pipelines.jobs.export.formats import Format
 from odqs_pipelines.jobs.pilot import PILOT_FILE
 from odqs_pipelines.jobs.prepare.store import TASKS_FILE
 from odqs_pipelines.terminal import ConsoleLog, console, printable
@@ -118,7 +118,7 @@ def export(
     ] = None,
     where: Where = None,
     format: Annotated[
-        Format, typer.Option(help="jsonl also writes the datasets under jsonl/.")
+        Format, typer.Option(help="Also write JSON Lines, as they are or for that trainer.")
     ] = "parquet",
 ) -> None:
     """Rebuild the datasets from episodes/, under other pairs.* rules if given."""

@@ -11,11 +11,10 @@ from odqs.storage.lease import leased
 from odqs.storage.run import read_recipe
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export.card import CARD_FILE, card
-from odqs_pipelines.jobs.export.lines import remove_stale_lines, write_lines
+from odqs_pipelines.jobs.export.formats import Format, remove_stale_formats, write_format
 from odqs_pipelines.jobs.export.origins import read_origins
 from odqs_pipelines.jobs.export.record import (
     SUMMARY_FILE,
-    Format,
     last_export,
     overrides_of,
     recipe_as_exported,
@@ -42,11 +41,12 @@ def export(
     """Derive the datasets again. The options hold for this export only.
 
     `overrides` change the run's pair rules or splits, and `exclude_tasks` adds ids to those that
-    the rules list. `where` is an expression that rows must meet. The format "jsonl" writes JSON
-    Lines beside the Parquet shards.
+    the rules list. `where` is an expression that rows must meet. Any format but "parquet" is
+    written beside the Parquet shards, in a folder of its name.
     """
     if format not in get_args(Format):
-        raise InputError(f'There is no format "{format}". Use parquet or jsonl.')
+        known = ", ".join(get_args(Format))
+        raise InputError(f'There is no format "{format}". Use one of {known}.')
     folder = Folder(run)
     recipe = with_rules(read_recipe(folder), overrides or {})
     ids = [exclude_tasks] if isinstance(exclude_tasks, str) else exclude_tasks
@@ -99,12 +99,12 @@ def derive(
         SUMMARY_FILE: summary.model_dump_json(indent=2),
         CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards),
     }
-    lines = write_lines(folder, shards) if format == "jsonl" else []
+    copies = write_format(folder, shards, format)
     for name, text in texts.items():
         folder.write(name, text.encode())
     folder.sweep(*SCHEMAS)
     writer.remove_stale()
-    remove_stale_lines(folder, lines)
+    remove_stale_formats(folder, copies)
     # This is news of one command and no fact about the data, so no file holds it.
     summary.warnings += dropped
     return summary

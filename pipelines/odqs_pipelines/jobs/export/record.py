@@ -1,7 +1,7 @@
 """summary.json as the record of an export, so that later jobs keep to its rules."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -9,11 +9,10 @@ from odqs.core.errors import InputError
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
+from odqs_pipelines.jobs.export.formats import Format
 from odqs_pipelines.results.summary import Summary
 
 SUMMARY_FILE = "summary.json"
-
-Format: TypeAlias = Literal["parquet", "jsonl"]
 
 
 class Exported(Summary):

@@ -147,6 +147,22 @@ def test_jsonl_holds_the_same_rows_one_a_line(tmp_path, capsys):
             assert list(map(json.loads, lines)) == rows_of(run, config, split) != []
 
 
+@pytest.mark.parametrize("format", ["axolotl", "llama-factory", "openai"])
+def test_trainers_format_follows_the_export_and_goes_with_the_next(run, capsys, format):
+    def lines():
+        return [line for f in run.glob(f"{format}/sft-*") for line in f.read_text().splitlines()]
+
+    where = "task_id in ['t1', 't2']"
+    assert command(capsys, "export", run, "--format", format, "--where", where)[0] == 0
+    asked = [json.loads(line)["messages"][-1]["content"] for line in lines()]
+    assert asked == ["Q0 of (10, 2, 0)?"] * 2
+
+    before = files_of(run)
+    assert (command(capsys, "report", run)[0], files_of(run)) == (0, before)
+    assert command(capsys, "export", run)[0] == 0
+    assert not (run / format).exists()
+
+
 def test_refresh_takes_in_new_episodes_under_the_last_exports_rules(run):
     rules = WORST | {"splits": {"validation": 1}}
     export(run, overrides=rules, exclude_tasks=["t0"], format="jsonl")

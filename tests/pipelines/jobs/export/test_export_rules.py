@@ -146,7 +146,7 @@ def test_an_unreadable_list_of_ids_is_bad_input(tmp_path):
         ({"overrides": {"score.k": 1}}, "Set pairs.k"),
         ({"overrides": {"pairs.k": 26}}, "above score.samples"),
         ({"overrides": {"pairs.margin": 0}}, "Did you mean pairs.min_margin"),
-        ({"format": "csv"}, "Use parquet or jsonl"),
+        ({"format": "csv"}, "Use one of parquet, jsonl"),
     ],
 )
 def test_a_wrong_option_is_refused_with_the_way_out(tmp_path, options, message):
