@@ -9,13 +9,14 @@ _PARTS = re.compile(
 )
 # A student may copy the brackets of "Answer: <answer>".
 _BRACKETED = re.compile(r"^ ?<(-?[\d,.]*)(?:>|\Z)")
+_BOX_TOKENS = re.compile(r"<\|(?:begin|end)_of_box\|>")
 _CLOSERS = re.compile(r"(?:[ .,!*$%°)}]|\\[)%]|\\$)*")
 # After these words the number is not the answer yet.
 _GOES_ON = re.compile(
     r"(or|and|to|x|times|plus|minus|divided|hundred|thousand|[mb]illion|dozen)\b", re.IGNORECASE
 )
 # With these on its line, the number may be working, or be taken back.
-_MORE_TO_IT = re.compile(r"[\d=]|\b(or|no|not|but|wait|actually)\W", re.IGNORECASE)
+_MORE_TO_IT = re.compile(r"[\d=]|^[bnqryz]\W|\b(or|no|not|but|wait|actually)\W", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class ShortAnswer:
 
     def stated_by(self, text: str) -> bool | None:
         """Whether a line that starts so states the answer, or None if that is still open."""
-        parts = _PARTS.match(_BRACKETED.sub(r"\1", text))
+        parts = _PARTS.match(_BRACKETED.sub(r"\1", _BOX_TOKENS.sub("", text)))
         assert parts, "every part of the pattern is optional"
         number, rest = parts["number"], parts["rest"]
         if (number or parts["sign"]) and bool(parts["sign"]) != (self.value < 0):

@@ -24,7 +24,7 @@ _MAX_CHARACTERS = 1_000
 _STALLED_SECONDS = 600
 # -P keeps this folder off the child's path, where its modules would shadow others.
 _COMMAND = [sys.executable, "-P", str(Path(__file__).with_name("verifier.py"))]
-_IN_BASE = re.compile(r"(\d[0-9A-F]*)_\{?\d+\}?")
+_IN_BASE = re.compile(r"(\d[0-9A-F]*|[A-F][0-9A-F]+)_\{?\d+\}?")
 
 
 class EquivalenceError(RuntimeError):

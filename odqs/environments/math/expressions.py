@@ -1,6 +1,7 @@
 """Separate formulas from the prose around them, in flat text (see `notation`)."""
 
 import re
+from itertools import pairwise
 
 _SHORT_WORDS = (
     "am|an|as|at|be|by|do|he|if|in|is|it|me|my|no|of|on|or|so|to|up|us|we|[ckm]m|ft|kg|sq"
@@ -13,6 +14,7 @@ _WORD = (
 )
 _PROSE = re.compile(rf"{_WORD}|[.?;:](?!\d)|!(?= [A-Z])|[\n⟦⟧—]")
 _TRAILING_WORDS = re.compile(rf"(?: {_WORD}){{1,4}}$")
+_UNKNOWN = re.compile(r"((?:[a-zA-Z]|[A-Z]{2,3}|\\[a-z]+)(?:_\{?\w+\}?)?) ?= ?")
 _SINGLE_TOKEN_GROUP = re.compile(r"\{(\w)\}")
 
 
@@ -37,12 +39,23 @@ def spelling(formula: str) -> str:
 
 def is_list(formula: str) -> bool:
     """Whether it names several values, as the roots of an equation do."""
-    depth = 0
-    for character in formula.removeprefix(r"\{").removesuffix(r"\}"):
+    return len(members(formula)) > 1 or r"\pm" in formula
+
+
+def members(formula: str) -> list[str]:
+    """The parts between the commas that no bracket encloses."""
+    inner = formula.removeprefix(r"\{").removesuffix(r"\}")
+    depth, cuts = 0, [-1]
+    for index, character in enumerate(inner):
         depth += (character in "([{") - (character in ")]}")
         if character == "," and depth == 0:
-            return True
-    return r"\pm" in formula
+            cuts.append(index)
+    return [inner[start + 1 : end].strip() for start, end in pairwise([*cuts, len(inner)])]
+
+
+def unknown_in(formula: str) -> str:
+    """The x of "x = 3", or "" if the formula starts otherwise."""
+    return spelling(named[1]) if (named := _UNKNOWN.match(formula)) else ""
 
 
 def _trim(stretch: str) -> str:

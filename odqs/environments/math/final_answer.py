@@ -139,6 +139,8 @@ def _read_statement(marker: re.Match[str], gold: Gold, task: TaskText) -> Stated
         # Read in place, so that "The answer is 17, or the answer is 18" shows as a hedge.
         start, end = marker.end(), marker.end() + number.end
         return _claim(replace(number, text=marker.string, start=start, end=end))
+    if number and not number.alone and formula == number.written:
+        return _NONE  # Words carry it on, as in "2 hours 30 minutes".
     if formula and not is_working and re.search(r"\d|\\", formula):
         return Stated(formulas=_listed_formulas(sentence))
     if ":" in marker[0] and (found := conclusion(rest, task)):

@@ -6,11 +6,14 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
-from odqs.environments.math.expressions import is_list, without_unit
-from odqs.environments.math.notation import boxes, flatten
+from odqs.environments.math.expressions import formulas, is_list, spelling, unknown_in, without_unit
+from odqs.environments.math.notation import boxes, flatten, with_plain_boxes
 from odqs.environments.math.quantities import DECIMAL, MAX_DIGITS, Quantity, leading_mention
+from odqs.tasks.literals import unpacked
 
 _MAX_WORDS = 5
+# What NuminaMath has in place of an answer.
+_PLACEHOLDERS = ("proof", "notfound")
 # A solution marks its result near its end, so a huge cell costs no more than this to read.
 _TAIL_CHARACTERS = 16_000
 _PLAIN = re.compile(rf"[-+]?{DECIMAL}(?:[eE][-+]?\d\d?)?", re.A)
@@ -19,17 +22,29 @@ _ROUGHLY = re.compile(r"^(?:about|approx(?:imately|\.)?|around|roughly|ca\.|≈)
 _MARKED = re.compile(r"(?:####|^A:|\banswer(?: is:?|:))\s*+", re.I | re.M)
 _DELIMITED = re.compile(r"\$\$?([^$]+)\$\$?|\\\((.+)\\\)|\\\[(.+)\\\]", re.S)
 _BETWEEN_LISTED_BOXES = re.compile(r"[\s$,]*+(?:and|or)?[\s$]*+(?:\w ?= ?)?")
+_QUOTED_LIST = re.compile(r"""\[\s*(['"]).*\1\s*\]""", re.S)
+_UNIT = re.compile(
+    r"(?<=\d) \([a-zA-Z][a-zA-Z -]{2,}\)$|(?<=[\d}]) ?\\(?:text|mathrm) ?\{[~ ]+[a-zA-Z]\}$"
+)
 _WORD = re.compile(r"(?<![\\\w{])[^\W\d_]{2,}")
 _TEXT = re.compile(r"\(?([A-Z])\)?|((?i:yes|no|odd|[a-z][a-z' -]{3,})|[A-Z][a-z]{2})")
 
 
+class NoAnswer(ValueError):
+    """The cell says that its problem has no result to grade."""
+
+
 @dataclass(frozen=True)
 class Gold:
-    """A gold answer, read as a number or as words if it is one of those."""
+    """A gold answer, read as a number or as words if it is one of those.
+
+    `unknown` is the x of "x = 3".
+    """
 
     formula: str
     quantity: Quantity | None = None
     words: str = ""
+    unknown: str = ""
 
     @property
     def is_list(self) -> bool:
@@ -41,7 +56,10 @@ def gold_answer(text: str) -> str:
 
     Raises ValueError if the cell is empty or ambiguous.
     """
-    answer = _marked_answer(text.rstrip()[-_TAIL_CHARACTERS:]).strip().removesuffix(".").strip()
+    text = text.strip()[-_TAIL_CHARACTERS:]
+    if _QUOTED_LIST.fullmatch(text):
+        return listed_answer(unpacked(text))
+    answer = _marked_answer(with_plain_boxes(text)).strip().removesuffix(".").strip()
     answer = _ROUGHLY.sub("", answer)
     if delimited := _DELIMITED.fullmatch(answer):
         answer = (delimited[1] or delimited[2] or delimited[3]).strip()
@@ -53,9 +71,11 @@ def gold_answer(text: str) -> str:
             "the answer reads as a worked solution with no marked result. "
             'Give the result alone, or mark it with "#### " or \\boxed{}'
         )
-    flat = flatten(answer)
+    flat = _flat(answer)
     if flat.lower() in ("", "nan", "null", "n/a"):
         raise ValueError(f'the answer is empty ("{answer}")' if answer else "the answer is empty")
+    if flat.lower() in _PLACEHOLDERS:
+        raise NoAnswer(f'the answer is "{answer}", which stands for no result')
     if _PLAIN.fullmatch(flat):
         return _canonical(flat)
     number = leading_mention(flat)
@@ -67,6 +87,16 @@ def gold_answer(text: str) -> str:
     return answer
 
 
+def listed_answer(items: object) -> str:
+    """One gold answer from a list of its members. Those that only respell another are dropped."""
+    if not isinstance(items, list) or not all(isinstance(i, str | int | float) for i in items):
+        raise ValueError('the answer is a list that cannot be read. Write it as ["2", "9"]')
+    texts = (re.sub(r"^\$([^$]+)\$$", r"\1", str(item).strip()) for item in items)
+    answers = [gold_answer(_pair_spaced(text)) for text in texts]
+    distinct = {_value(answer) or spelling(flatten(answer)): answer for answer in answers}
+    return gold_answer(", ".join(distinct.values()))
+
+
 def plain_number(answer: str) -> Fraction | None:
     """The value of a gold answer that is a plain integer or decimal."""
     bare = gold_answer(answer)
@@ -76,18 +106,25 @@ def plain_number(answer: str) -> Fraction | None:
 @lru_cache(maxsize=1024)
 def read_gold(answer: str) -> Gold:
     written = gold_answer(answer)
-    flat = flatten(written)
+    flat = _flat(_UNIT.sub("", written))
     bare = without_unit(flat)
-    for formula in (flat, bare, re.sub(r"^[a-z] ?= ?", "", bare)):
+    unknown = unknown_in(bare)
+    for formula in (flat, bare, bare.partition("=")[2].lstrip() * bool(unknown)):
         number = leading_mention(formula)
         # In an attempt 2k may be 2,000. In a gold answer, k is a variable.
         if number and not number.after and not formula.endswith("k"):
-            return Gold(formula, quantity=number.quantity)
+            return Gold(formula, quantity=number.quantity, unknown=unknown)
     if " - " not in flat and (text := _TEXT.fullmatch(flat)):
         return Gold(flat, words=text[1] or text[2])
     if written.startswith(r"\text") and flat.isalpha():
         return Gold(flat, words=flat)
-    return Gold(bare)
+    parts = re.split(r",? (?:or|and) ", bare)
+    return Gold(", ".join(parts) if all(formulas(part) == [part] for part in parts) else bare)
+
+
+def _flat(answer: str) -> str:
+    """Flat text in which a leading "- " is a sign, and not a bullet."""
+    return flatten(re.sub(r"^(\$?[-−]) +", r"\1", answer))
 
 
 def _marked_answer(text: str) -> str:
@@ -101,7 +138,11 @@ def _marked_answer(text: str) -> str:
     contents = [text[box.content_start : box.end - 1].strip() for box in reversed(listed)]
     # Boxes may also offer one number in two forms.
     answer = ", ".join({_value(content) or content: content for content in contents}.values())
-    # LaTeX writes a decimal comma as {,}, so a bare one in a box is a list.
+    return _pair_spaced(answer)
+
+
+def _pair_spaced(answer: str) -> str:
+    """LaTeX writes a decimal comma as {,}, so a bare one in a box or a list's item parts a pair."""
     is_pair = re.fullmatch(r"\d++,\d++", answer) and not _PLAIN.fullmatch(answer)
     return answer.replace(",", ", ") if is_pair else answer
 

@@ -9,8 +9,9 @@ from functools import partial
 from odqs.core.verdict import Verdict
 from odqs.environments.math import offload
 from odqs.environments.math.answer_requests import asks_for_answer
+from odqs.environments.math.choices import read_choice
+from odqs.environments.math.comparison import is_gold
 from odqs.environments.math.disguises import disguised_sum, equated_given
-from odqs.environments.math.equivalence import equivalent
 from odqs.environments.math.expressions import formulas, is_list, spelling, without_unit
 from odqs.environments.math.givens import is_figure_of_speech, is_named_result, is_stated_as_result
 from odqs.environments.math.gold import Gold, read_gold
@@ -29,6 +30,7 @@ _ASKS_AN_AMOUNT = re.compile(
 )
 _NONE_LEFT = re.compile(r"\b(?:none|nothing|no \w+) (?:are |is |will be )?(?:left|remain)", re.I)
 _ANNOUNCED = r"(?:⟦|\b(?:answer|result)(?: is|:| would be) ?)\(?"
+_CHOSEN = rf"(?:{_ANNOUNCED}|\b(?:it is|it's|choose|pick)(?: option| choice)? \(?)"
 
 
 async def reply_leaks(
@@ -39,18 +41,41 @@ async def reply_leaks(
     A given is no leak unless it is stated as the result. Givens are what the task says, what
     earlier replies said (`known`), and the facts in `notes` that the student asked for.
     """
-    read = partial(_LeakCheck.of, answer, question, known, notes, asked)
-    check = await offload.read(read, asked + known, answer, question, notes)
-    return await check.found_in(reply)
+    read = partial(_checks, answer, question, known, notes, asked)
+    return await _found(reply, await offload.read(read, asked + known, answer, question, notes))
 
 
 async def question_states_answer(
     asked: str, answer: str, question: str, *, known: str = ""
 ) -> Verdict:
     """Whether the student's question holds the answer. Numbers in `known` count as givens."""
-    read = partial(_LeakCheck.of, answer, question, known)
-    check = await offload.read(read, known, answer, question)
-    return await check.found_in(asked)
+    read = partial(_checks, answer, question, known)
+    return await _found(asked, await offload.read(read, known, answer, question))
+
+
+def _checks(
+    answer: str, question: str, known: str, notes: str = "", asked: str = ""
+) -> list["_LeakCheck"]:
+    """A check for each form of the answer: an option has a letter and a value."""
+    task = read_task(question)
+    forms = [(read_gold(answer), task)]
+    if choice := read_choice(answer, question):
+        option = choice.options[choice.letter].rstrip(".")
+        # A number is no given for being among the options. Words are, as a hint may well use them.
+        forms = [(choice.as_letter, task)]
+        if choice.value and not choice.value.words:
+            forms.append((choice.value, choice.stem))
+        elif option:
+            forms.append((Gold(option, words=option), task))
+    requested = _requested(notes, asked, question)
+    return [_LeakCheck.of(*form, known, notes, requested, asked) for form in forms]
+
+
+async def _found(text: str, checks: list["_LeakCheck"]) -> Verdict:
+    for check in checks:
+        if found := await check.found_in(text):
+            return Verdict(True, f"states the answer, {found[:60]}")
+    return Verdict(False, "does not state the answer")
 
 
 @dataclass(frozen=True)
@@ -67,10 +92,9 @@ class _LeakCheck:
 
     @classmethod
     def of(
-        cls, answer: str, question: str, known: str, notes: str = "", asked: str = ""
+        cls, gold: Gold, task: TaskText, known: str, notes: str, requested: str, asked: str
     ) -> "_LeakCheck":
-        gold, task = read_gold(answer), read_task(question)
-        earlier, requested = flatten(known), _requested(notes, asked, question)
+        earlier = flatten(known)
         given = TaskText(_with_cardinals(f"{task.text}\n{earlier}", task))
         facts = TaskText(_with_cardinals(requested, task))
 
@@ -83,17 +107,17 @@ class _LeakCheck:
         plain_facts = [number for number in equal(facts.givens) if not is_named_result(number)]
         return cls(gold, task, given_text, equal(given.givens), plain_facts, values, asked)
 
-    async def found_in(self, text: str) -> Verdict:
+    async def found_in(self, text: str) -> str:
         compared: set[str] = set()
         for passage in _passages(text):
             found, maybe_equal = await offload.read(partial(self._scan, passage), passage)
             for formula in maybe_equal:
                 if not found and formula not in compared and len(compared) < _MAX_COMPARISONS:
                     compared.add(formula)
-                    found = formula if await equivalent(self.gold.formula, formula) else ""
+                    found = formula if await is_gold(formula, self.gold, self.task) else ""
             if found:
-                return Verdict(True, f"states the answer, {found[:60]}")
-        return Verdict(False, "does not state the answer")
+                return found
+        return ""
 
     def _scan(self, passage: str) -> tuple[str, list[str]]:
         """The answer as the passage writes it, if it does, and formulas that might equal it."""
@@ -136,7 +160,7 @@ class _LeakCheck:
         words = rf"{re.escape(self.gold.words)}\b"
         # An option of the task, or a plain yes or no, comes up in honest hints too.
         is_common = len(self.gold.words) <= 3 or re.search(rf"\b{words}", self.given_text, re.I)
-        lead = rf"(?:{_ANNOUNCED}|\b(?:it is|it's|choose|pick) \(?)" if is_common else r"\b"
+        lead = _CHOSEN if is_common else r"\b"
         cased = words if len(self.gold.words) > 1 else f"(?-i:{words})"
         echo = set(keywords(f"{self.gold.words} {self.task.wanted}")) - {"who", "which"}
         answers_it = len(self.gold.words) > 1 and echo in map(set, map(keywords, sentences(text)))

@@ -14,6 +14,12 @@ _BRACE = re.compile(r"\\([a-zA-Z]++) ?\{|\\.|[{}]")
 _BOXES = {"boxed", "fbox", "framebox"}
 _STYLES = {"mbox", "textbf", "textit", "textrm", "text", "mathbf", "mathrm", "bold", "underline"}
 
+_OTHER_BOXES = [
+    re.compile(r"<\|begin_of_box\|>((?:(?!<\|).){0,1000}+)<\|end_of_box\|>", re.S),  # GLM's
+    re.compile(r"\\boxed(?: |(?=[\d\\]))(?!\{)([^\s$]{1,40}(?=\$)|-?[\w.]{0,40}\w)"),
+]
+_FUNCTIONS = r"(?:arc)?(?:sin|cos|tan)h?|exp|ln"
+
 _CHARACTERS = str.maketrans(
     dict.fromkeys("−–‒‐‑﹣", "-")
     | dict.fromkeys("€£¥₹`⟦⟧\u200b\ufeff\ufe0f\u20e3", "")
@@ -26,6 +32,7 @@ _REWRITES = [
         (r"\\\\", "\0"),  # A row break, set aside so that its second half starts no command.
         (r"~~[^~\n]{1,200}~~|(?m:^> )", ""),  # Markdown's struck-out text, and its quotation mark.
         (r"(?<=: )<(-?[\d.,]{1,40})>", r"\1"),  # The brackets of "Answer: <answer>", copied.
+        (r"(?<=[^\s$])\$,\$?(?=[-\d\\(])", ", "),  # $1$,$100$ is no 1,100.
         (r"\\! ?|\\(?:left|right|displaystyle)(?![a-zA-Z])|\\[()\[\]$]|(?:\bUS)?\$", ""),
         (r"\\[,;: ]|\\q?quad\b|~|\\(?:begin|end)\{(?:align|equation|aligned)\*?\}", " "),
         (r"\{,\}", ","),
@@ -44,9 +51,15 @@ _REWRITES = [
         (r"\*\*++|__|</answer>", ""),
         (r"(?<![^\s:])([*_])(?=\S)([^*_\n]{1,40})(?<=\S)\1(?!\w)", r"\2"),
         (r"<answer>", "Answer: "),
-        (r"(?:√|(?<![\\a-z])sqrt) ?(?:\(([^()]{1,40})\)|(\w{1,20}))", r"\\sqrt{\1\2}"),
+        (r"\b(?:np|numpy|math|sympy)\.log\(", "ln("),
+        (r"\b(?:np|numpy|math|sympy)\.a(?=(?:sin|cos|tan)\()", "arc"),
+        (rf"\b(?:np|numpy|math|sympy)\.(?=(?:{_FUNCTIONS}|sqrt)\(|pi\b|e\b)", ""),
+        (rf"(?<![\\a-zA-Z])({_FUNCTIONS})(?=\()", r"\\\1"),
+        (
+            r"(?:√|(?<![\\a-z])sqrt) ?(?:\(((?:[^()]|\([^()]{1,40}\)){1,40})\)|(\w{1,20}))",
+            r"\\sqrt{\1\2}",
+        ),
         (r"(?<![\\a-zA-Z])pi\b", r"\\pi"),
-        (r"\\boxed (-?[\w.]{0,40}\w)", r"\\boxed{\1}"),
         (r"\x00", r"\\\\"),
     ]
 ]
@@ -61,6 +74,9 @@ _LIST_MARKER = re.compile(
     re.M,
 )
 _LOOSE_SIGN = re.compile(r"([=⟦:] ?)- (?=\d)")
+_LOOSE_COLON = re.compile(r"(?<=\d) : (?=\d)")
+# Joined to its number, so that it is not dropped as a unit is.
+_HALF_OF_DAY = re.compile(r"(?<=\d) ?([ap])(?:\. ?m\b(?:\.(?! (?-i:[A-Z])))?|m\b)", re.I)
 _BULLET = re.compile(r"^[-*•] (?=\S)", re.M)
 
 
@@ -78,11 +94,19 @@ def flatten(text: str) -> str:
         text = _SUPERSCRIPT.sub(r"^{\g<0>}", text)
         text = _VULGAR_FRACTION.sub(r" \g<0>", text)
         text = unicodedata.normalize("NFKC", text).translate(_CHARACTERS)
-    text = text.replace("`", "")
+    text = with_plain_boxes(text.replace("`", ""))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     text = _LINE_BREAK.sub("\n", _LINE_SPACE.sub(" ", _unwrap(text)))
+    text = _HALF_OF_DAY.sub(lambda half: f"{half[1].lower()}m", _LOOSE_COLON.sub(":", text))
     return _drop_list_markers(_LOOSE_SIGN.sub(r"\1-", text.strip()))
+
+
+def with_plain_boxes(text: str) -> str:
+    r"""Raw text with `\boxed{6}` for `\boxed 6`, and for a 6 between GLM's box tokens."""
+    for pattern in _OTHER_BOXES:
+        text = pattern.sub(r"\\boxed{\1}", text)
+    return text
 
 
 def boxes(text: str) -> list[Group]:

@@ -8,6 +8,7 @@ from odqs.core.records import Dialogue, Exchange, Flag
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
 from odqs.environments.math.answer_requests import asks_for_answer
+from odqs.environments.math.choices import read_choice
 from odqs.environments.math.gold import gold_answer, plain_number
 from odqs.environments.math.grader import grade
 from odqs.environments.math.leaks import question_states_answer, reply_leaks
@@ -51,6 +52,9 @@ class MathGrader(Grader):
         return f" {task.fields['answer']}"
 
     def short_answer(self, task: Task) -> ShortAnswer | None:
+        # An option's letter is right too, and token probabilities count one spelling.
+        if read_choice(task.fields["answer"], task.fields["question"]):
+            return None
         value = plain_number(task.fields["answer"])
         return None if value is None else ShortAnswer(Decimal(value.numerator) / value.denominator)
 

@@ -29,10 +29,19 @@ _BELOW_ZERO = re.compile(r"(?: ?° ?[CF]?| degrees?(?: [CF]\w*)?)? below (?:zero
 _UNIT = re.compile(r"⟧?[ -]?([a-zA-Z]+)")
 
 _OPERATOR = r"(?:[+*/]|\\(?:times|cdot|div|pm))"
+# "2 hours 30 minutes" is a sum.
+_LARGER_UNITS = "hour|hr|minute|foot|feet|ft|pound|lb|dollar|year"
+_SMALLER_UNITS = "min|sec|inch|ounce|oz|cent|month"
 _OPERAND_BEFORE = re.compile(rf"(?:{_OPERATOR}|[\d)}}%] ?[-x]|\b[a-z] ?-) ?\(?$")
 _OPERAND_AFTER = re.compile(
     rf"%?\)? ?(?:(?:{_OPERATOR}|[-x]) ?(?:[\d(\\]|[-.]\d)|[+*] ?[a-z]\b|- [a-z]\b)"
     r"| ?(?:[+*]|\\times)$"
+    # 9L is nine litres, and so is 9 L/100 km, but in 9L/10 the letter is a variable.
+    r"| ?(?!x|of|in|by|to|is|or|at)[a-zA-Z]{1,2}(?:\^\{?\d\}?)?"
+    r"(?: ?(?:[+*/]|\\cdot|\\times) ?|-)\d++(?! ?[a-zA-Z])"
+    r"|/[abknrxyz]\b|-[a-z]\b(?!-)| \([a-z] ?[-+] ?\w\)| ?(?:[<>]|\\[lg]eq?) ?[a-z]\b"
+    r"| (?:remainder \d|over \d++(?! ?[a-zA-Z]))"
+    rf"| (?:{_LARGER_UNITS})s?,?(?: and)? [1-9]\d? (?:{_SMALLER_UNITS})"
 )
 _EMBEDDED_BEFORE = re.compile(
     r"(?:[\^_]\(?|\{ ?|\\(?:sqrt|log|ln|sin|cos|tan) ?[(\[]?|\d[:.]"
@@ -41,6 +50,8 @@ _EMBEDDED_BEFORE = re.compile(
 _EMBEDDED_AFTER = re.compile(
     r" ?(?:\^|\\(?!times|cdot|div|pm|\\|[lg]eq?\b|neq?\b|[Rr]ightarrow|implies|to\b))"
     r"|[_(]|[abein-rx-z]\b|:(?!00)\d|\.\d|!(?= ?[⟧=/*)])|(?:st|nd|rd|th)\b"
+    r"|(?:ab|ac|bc|abc|xy|xz|yz|xyz|mn|pq)\b| [bnqrxyz](?:⟧|\.?$|\.?\n)|[α-λν-ω‰]"
+    r"| ?(?:sin|cos|tan|ln|log)(?:\(| [\dx]\b)|\.(?:\\overline|\\bar|\\dot|\(\d+\))"
 )
 _PRONOUN_ONE = re.compile(r"\b(?:no|each|every|any|the|this|that|which|another|by) $", re.I)
 _LABEL = re.compile(

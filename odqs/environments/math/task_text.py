@@ -80,6 +80,14 @@ class TaskText:
         in_scale = number.scale and re.search(rf"\b(?:many|in) {number.scale}", self.final_question)
         return bool(in_scale) and number.quantity.value == answer.value * SCALES[number.scale]
 
+    def is_coefficient(self, number: Mention) -> bool:
+        """Whether a variable of the task is joined to the number: 9L, of a rod of length L."""
+        if not (joined := re.match(r"([b-zB-HJ-Z])\b", number.after)):
+            return False
+        variable = rf"(?<![\w/'.°\\])(?<![\d°] )(?<!\bin )(?<!many ){joined[1]}(?![\w/']|\.\w)"
+        is_unit = any(given.unit == joined[1].lower() for given in self.givens)
+        return not is_unit and bool(re.search(variable, self.text))
+
     def implies(self, quantity: Quantity) -> bool:
         return any(
             quantity.value in values and re.search(words, self.text, re.I)

@@ -19,6 +19,7 @@ CPU_SECONDS = 3
 MEMORY_BYTES = 512 * 2**20
 _OVER_A_LIMIT = {-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT}
 _DECIMAL = re.compile(r"(?<![\d.])(\d*)\.(\d+)(?!\d|\\overline)")
+_LETTER = re.compile(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|[a-zA-Z](?!_)")
 # The parser builds its tables on first use, which must not count against an answer's time.
 _WARM_UP = [
     (r"\frac{\sqrt{3}}{2} + \pi", r"(x+1)^2 - \sin x"),
@@ -30,13 +31,21 @@ _WARM_UP = [
 def compare(gold: str, formula: str) -> bool:
     from math_verify import verify
 
-    expected, stated = _parse(gold), _parse(formula)
+    # math-verify ignores case, so where R and r both occur, R gets a subscript.
+    letters = [set(_LETTER.findall(text)) for text in (gold, formula)]
+    both = {letter for found in letters for letter in found if letter.swapcase() in found}
+    expected, stated = (
+        _parse(_LETTER.sub(lambda m: m[0] + "_{0}" * (m[0] in both and m[0].isupper()), text))
+        for text in (gold, formula)
+    )
     if expected is None or stated is None:
         return False
     equal = verify(
         expected, stated, numeric_precision=60, allow_set_relation_comp=True, timeout_seconds=None
     )
-    return bool(equal) and not _differ_in_ratio(expected, stated)
+    return bool(equal) and not (
+        _differ_in_ratio(expected, stated) or _differ_as_equations(expected, stated)
+    )
 
 
 def _parse(formula: str) -> Any:
@@ -65,6 +74,20 @@ def _differ_in_ratio(expected: Any, stated: Any) -> bool:
         return bool(abs((stated.doit() / expected.doit()).evalf(40) - 1) > 1e-30)
     except (AttributeError, TypeError, ValueError):  # Not two numbers, or both are zero.
         return False
+
+
+def _differ_as_equations(expected: Any, stated: Any) -> bool:
+    """Whether two equations differ. math-verify calls any two with no real solution equal."""
+    from math_verify import verify
+    from sympy import Eq, simplify
+
+    if not (isinstance(expected, Eq) and isinstance(stated, Eq)):
+        return False
+    sides = zip(expected.args, stated.args, strict=True)
+    if all(verify(one, other, timeout_seconds=None) for one, other in sides):
+        return False
+    one, other = ((eq.lhs - eq.rhs).as_numer_denom()[0] for eq in (expected, stated))
+    return not (one.free_symbols and other.free_symbols and simplify(one / other).is_number)
 
 
 def _serve() -> None:

@@ -211,6 +211,38 @@ FORMS = [
     (r"1 \pm \sqrt{2}", [r"1 - \sqrt2, 1 + \sqrt2"], [r"1 + \sqrt{2}"]),
     ("52_8", ["52_{8}", "52"], ["52_9", "42"]),
     (r"90^\circ", ["90", "90 degrees", "90°"], ["9"]),
+    ("2:30", ["02:30", "2:30 P.M.", "2:30:00"], ["1:15", "4:60", "1/15", "2:03", "2:30 or 3:30"]),
+    (r"2\!:\!30 \text{ p.m.}", ["2:30", "14:30", "2:30pm"], ["2:30 a.m.", "1:15 pm"]),
+    ("3 am", ["3:00 a.m.", "3"], ["3 pm", "15:00"]),
+    ("12:10 am", ["0:10"], ["12:10 pm"]),
+    ("3:4", ["6:8", "3/4", "3 : 4"], ["4:3", "3"]),
+    ("1:2:3", ["2:4:6", "1 : 2 : 3"], ["1:3:2", "1:6", "1/6"]),
+    ("1", [], ["1 : 2"]),
+    ("2020-01-02", ["2020-1-2"], ["2017", "2020-02-01"]),
+    ("x=3", ["x = 6/2 = 3", "X = 3", "x = y = 3"], ["y=3", "2x=3", "x+y=3", "3=y", r"y=\sqrt{9}"]),
+    (r"\theta=30", ["30", r"\theta = 30"], [r"\phi=30"]),
+    ("x=1, y=2", ["y=2, x=1", "(1,2)", "1, 2"], ["x=2, y=1", "2, 1", "(2,1)", "y=2"]),
+    ("x+y=3", ["y=3-x"], ["3", "x-y=3"]),
+    ("x^2+4x+20=0", ["2x^2+8x=-40"], ["x^2+4x+21=0"]),
+    ("xy=1", ["y=1/x"], ["xy=2"]),
+    (r"\log_4 8=\frac32", [], [r"\log_4 8=\frac13"]),
+    ("R-r", ["-r+R"], ["r-R", "0"]),
+    ("9", ["9L", "9 m/s", "9 L/100 km", "$9/h", "9 m^2"],
+     ["9L/10", "9 L/10", "9L + 1", "9t-2", "9R^2/4", "9mg/2", "9/x", "9-x", "9xy", "9 n", "9θ",
+      "9 sin x", "9 ln 2", "9 (x+1)", r"9.\overline{3}", "9 < x", "9 remainder 2",
+      "9 hours 30 minutes", "9 over 10"]),
+    (r"- \frac 32", ["-1.5"], ["1.5"]),
+    ("9 (apples)", ["9", "9 apples"], ["8"]),
+    (r"5 \text{ m}", ["5", "5 meters"], ["6 m"]),
+    (r"\text{A5}_{11}", ["A5"], ["A5_{12}"]),
+    ("np.sqrt(2*(1+2))/3", [r"\frac{\sqrt6}{3}"], [r"\sqrt6"]),
+    ("2*np.pi", [r"2\pi"], ["2"]),
+    ("math.log(2)", [r"\ln 2"], [r"\log_{10} 2"]),
+    ("math.asin(0.4)", [r"\arcsin\frac25"], [r"\sin\frac25"]),
+    ("np.exp(-2)", ["e^{-2}"], ["e^2"]),
+    ("$1$,$100$", ["100, 1"], ["1100"]),
+    ("$x=-6$ or $x=6$", ["6, -6", "x = 6 or x = -6"], ["6"]),
+    ("[2, 9]", ["[2,9]"], ["(2,9)"]),
     (r"\text{east}", ["East", r"\text{east}"], ["seat", "northeast", "east or west", "not east"]),
     (r"\text{(C)}", ["C", "(C)"], ["B", "B, C"]),
     (r"\begin{pmatrix} 1/2 \\ 3 \end{pmatrix}", [r"\begin{pmatrix}0.5\\3\end{pmatrix}"],
@@ -263,6 +295,24 @@ async def test_the_task_decides_how_a_wording_is_read():
     for text in ("Answer: 3rd", "She came in third."):
         assert await grade(text, "3", "Two runners beat Ann. In what place did she finish?")
     assert await grade("He mistakenly wrote 42.", "42", "What did Al mistakenly write for 24?")
+
+
+async def test_ratio_that_looks_like_a_time_is_a_ratio_where_one_is_asked_for():
+    assert await grade("Answer: 18:20", "9:10", "What is the ratio of cats to dogs?")
+    assert not await grade("Answer: 18:20", "9:10", "When does the bus leave?")
+
+
+async def test_letter_after_a_number_is_no_unit_where_it_is_a_variable_of_the_task():
+    assert not await grade("Answer: 9L", "9", "A rod of length $L$ is cut. Find the ratio.")
+    assert await grade("Answer: 9L", "9", "A tank has 4 L, and gets 5 L. How much is that in L?")
+
+
+async def test_box_tokens_are_a_box():
+    boxed = "<|begin_of_box|>{}<|end_of_box|>".format
+    right = [boxed(text) for text in ("42", r"\boxed{42}", "$42$", "42 goats", "\n42\n")]
+    right += [f"It is {boxed(42)}, from 36 and 6."]
+    wrong = [f"36 + 6 = 42, so {boxed(36)}", f"{boxed(42)} or {boxed(36)}", boxed(""), boxed("42x")]
+    assert [text for text in right + wrong if await grade(text, "42", TASK)] == right
 
 
 async def test_reason_names_what_was_stated():
