@@ -13,13 +13,16 @@ from odqs.method.environment import Environment
 from odqs.method.facts import COMPLETE, FACTS, SYSTEM, TOPICS, facts_in
 from odqs.tasks import Column, Row, RowError, text_in
 from odqs.tasks.cells import is_empty
+from odqs.tasks.chats import holds_messages, request_in
 from odqs.tasks.columns import match_columns
 from odqs.tasks.layouts import laid_out, layout_of
 from odqs.tasks.literals import truth_of, unpacked
+from odqs.tasks.paths import cells_at
+from odqs.tasks.skipping import SkippedRows
 from odqs.tasks.task import LOGGED_REPLY
 
 MAX_FACTS = 50
-_FACTS = Column("facts", required=False, may_be_empty=True)
+_FACTS = Column("facts", required=False, may_be_empty=True, several=True)
 _SYSTEM = Column("system", ("system_prompt",), required=False)
 # These mean something only beside facts.
 _WITH_FACTS = (Column("complete", required=False), Column("family", required=False))
@@ -42,6 +45,8 @@ class TaskReader:
         self.takes_logs = LOGGED_REPLY.name not in own
         self.columns = (*environment.columns, *self._shared, *(LOGGED_REPLY,) * self.takes_logs)
         self.keep = environment.recipe.tasks.keep or ()
+        # A user's own kind gets its cells as they are, and one with `messages` reads whole chats.
+        self._unwraps_chats = ":" not in environment.recipe.tasks.kind and "messages" not in own
 
     def lists_facts(self) -> bool:
         """Whether one of the source's first rows has a `facts` column, or a layout's facts."""
@@ -49,17 +54,22 @@ class TaskReader:
             rows = islice(self._environment.rows(), _ROWS_PEEKED)
             layouts, renamed = self._environment.layouts, self._environment.recipe.tasks.columns
             return any(
-                "facts" in self._headers(row) or layout_of(row, layouts, renamed)
+                "facts" in self._headers(row)
+                or ((layout := layout_of(row, layouts, renamed)) and layout.facts)
                 for row in rows
                 if isinstance(row, Row)
             )
         return False
 
-    def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """The rows, with a blank `facts` cell as an empty list. Warns of what is not read."""
+    def rows(self, rows: Iterable[Row], skipped: SkippedRows | None = None) -> Iterator[Row]:
+        """The rows, with a blank `facts` cell as an empty list. Warns of what is not read.
+
+        `skipped` gets those that a layout gives no task for.
+        """
         unread = {"facts", "system"} if not self._shared else set()
-        if self._shared and (layouts := self._environment.layouts):
-            rows = laid_out(rows, layouts, self._environment.recipe.tasks.columns)
+        layouts = [one for one in self._environment.layouts if self._shared or not one.facts]
+        renamed = self._environment.recipe.tasks.columns
+        rows = laid_out(rows, layouts, renamed, skipped or SkippedRows(1))
         for row in rows:
             headers = self._headers(row)
             for name in sorted(unread & headers.keys()):
@@ -68,7 +78,7 @@ class TaskReader:
                     f'{row.place}: the column "{headers[name]}" is not read, since this run has '
                     "no reply.matcher. In a new run, set that to teacher or none."
                 )
-            if self._shared and "facts" in headers and is_empty(row.values[headers["facts"]]):
+            if self._shared and "facts" in headers and _is_blank(row, headers["facts"]):
                 row = Row(row.place, {**row.values, headers["facts"]: []})
             yield row
 
@@ -78,6 +88,9 @@ class TaskReader:
         if self.takes_logs:
             own.pop(LOGGED_REPLY.name, None)
         system = {SYSTEM: text_in(shared, "system")} if "system" in shared else {}
+        if self._unwraps_chats and holds_messages(own.get("question", "")):
+            said, own["question"] = request_in(own["question"])
+            system = {SYSTEM: f"{system.get(SYSTEM, '')}\n\n{said}".strip()} if said else system
         if "facts" not in shared:
             return self._environment.read(own) | system
         topics = _facts(shared["facts"])
@@ -131,6 +144,12 @@ class TaskReader:
         with suppress(RowError):
             return match_columns(tuple(row.values), self._possible, renames)
         return {}
+
+
+def _is_blank(row: Row, header: str) -> bool:
+    """Whether the row has the column, but nothing in it."""
+    cells = cells_at(row.values, header).values()
+    return bool(cells) and all(map(is_empty, cells))
 
 
 def _one_a_line(text: str) -> str:

@@ -100,6 +100,11 @@ class Section(BaseModel):
         return {} if value is None else value
 
 
+def _joined(names: object) -> object:
+    """Several columns for one are stored as "Body + Question"."""
+    return " + ".join(map(str, names)) if isinstance(names, list | tuple) else names
+
+
 class Tasks(Section):
     kind: Annotated[Name, AfterValidator(lambda kind: kind if ":" in kind else kind.lower())]
     source: Name = ""
@@ -108,10 +113,11 @@ class Tasks(Section):
     limit: Count | None = None
     shuffle: bool = False
     plays: Count = 1
-    columns: dict[str, str] = {}
+    columns: dict[str, Annotated[str, BeforeValidator(_joined)]] = {}
     options: dict[str, Any] = {}
     license: Name | None = None
     keep: tuple[Annotated[Name, Field(min_length=1)], ...] | None = _added()
+    max_bad_share: Share | None = _added()
 
     @property
     def reads_logs(self) -> bool:

@@ -16,6 +16,7 @@ Settings = TypeVar("Settings", bound=Models)
 # since each task's own text is compared.
 _FREE = [
     *(f"tasks.{key}" for key in ("source", "limit", "shuffle", "plays", "columns*", "license")),
+    "tasks.max_bad_share",
     *("pairs.*", "splits.*", "stop.*", "cluster.*", "publish.*", "train.*", "prepare.*"),
     "score.server_logprobs",  # each episode records the method that scored it
 ]

@@ -8,11 +8,20 @@ from typing import Any
 
 from odqs.core.errors import InputError
 from odqs.tasks.cells import is_empty, plain
+from odqs.tasks.paths import PLUS, cells_at, joined, parts_of, root_of
 from odqs.tasks.row import Row
+from odqs.tasks.skipping import BadRow
 from odqs.tasks.task import Column, RowError
 
+_QUESTION_PARTS = frozenset(
+    {
+        *("body", "context", "passage", "paragraph", "background", "premise", "stem", "scenario"),
+        *("story", "table", "statement", "instruction", "input", "choice", "option"),
+    }
+)
 
-class MissingColumn(InputError):
+
+class MissingColumn(BadRow):
     """A row lacks a required column. It holds the row, for a caller who knows other readers."""
 
     row: Row
@@ -36,21 +45,32 @@ def pick_columns(
         missing.row = row
         raise missing from None
     except RowError as error:
-        raise InputError(f"{row.place}: {error}") from None
+        raise BadRow(f"{row.place}: {error}") from None
     picked = {}
     for column in columns:
         if (header := headers.get(column.name)) is None:
             continue
-        value = row.values[header]
         try:
+            value = _cell(row.values, header, column)
             if not is_empty(value) or (column.may_be_empty and value == []):
                 picked[column.name] = plain(value)
             elif column.required:
                 shown = f" ({value})" if value and str(value).strip() else ""
                 raise RowError(f"has no value{shown}. Fill it in or remove the row.")
         except RowError as error:
-            raise InputError(f'{row.place}: "{header}" {error}') from None
+            raise BadRow(f'{row.place}: "{header}" {error}') from None
     return picked
+
+
+def _cell(values: Mapping[str, Any], header: str, column: Column) -> Any:
+    if header in values:
+        return values[header]
+    cells = cells_at(values, header)
+    if column.required and not cells:
+        raise RowError(f"is not in the row. Check the path in tasks.columns.{column.name}.")
+    if PLUS not in header:
+        return cells.get(header)
+    return [cells.get(p) for p in header.split(PLUS)] if column.several else joined(cells.values())
 
 
 # Nearly every row of a source has the same headers.
@@ -58,19 +78,22 @@ def pick_columns(
 def match_columns(
     headers: tuple[str, ...], columns: tuple[Column, ...], renames: tuple[tuple[str, str], ...]
 ) -> Mapping[str, str]:
-    """The header that holds each column, by `Column.name`."""
+    """The header that holds each column, by `Column.name`. It may be a name as in `paths`."""
     renamed = dict(renames)
     check_renamed(columns, renamed)
-    taken = {_fold(header) for header in renamed.values()}
+    taken = {_fold(path) for name in renamed.values() for path in parts_of(name, headers)}
     matched = {}
     for column in columns:
         if column.name in renamed:
             wanted = renamed[column.name]
-            header = wanted if wanted in headers else _find([wanted], headers)
+            is_whole = any(_fold(header) == _fold(wanted) for header in headers)
+            paths = [wanted] if is_whole else wanted.split(PLUS)
+            found = [path if path in headers else _find([path], headers) for path in paths]
+            header = PLUS.join(f or p for f, p in zip(found, paths, strict=True)) * any(found)
         else:
             wanted = column.name
             aliases = [alias for alias in column.aliases if _fold(alias) not in taken]
-            header = _find([wanted, *aliases], headers)
+            header = _find([wanted, *aliases], headers) or ""
         if header:
             matched[column.name] = header
         elif column.required:
@@ -88,13 +111,39 @@ def overlooked(
 ) -> Mapping[str, str]:
     """Each unread header that looks like an absent optional column, with that column's name."""
     matched = match_columns(headers, columns, renames)
+    read = _roots(matched, headers)
     return {
         header: column.name
         for column in columns
         if column.name not in matched and column.name not in dict(renames)
         for header in headers
-        if header not in matched.values() and _resembles(header, (column.name, *column.aliases))
+        if header not in read
+        and (
+            _resembles(header, (column.name, *column.aliases))
+            or (column.several and header in tuple("ABCDEFGH") and {"A", "B"} <= {*headers})
+        )
     }
+
+
+@lru_cache(maxsize=64)
+def question_like(
+    headers: tuple[str, ...], columns: tuple[Column, ...], renames: tuple[tuple[str, str], ...]
+) -> tuple[str, ...]:
+    """The unread headers that are named as a part of a question would be."""
+    matched = match_columns(headers, columns, renames)
+    read = _roots(matched, headers)
+    return tuple(
+        header
+        for header in headers
+        if "question" in matched
+        and header not in read
+        and _words(header) & _QUESTION_PARTS
+        and _words(header) <= _QUESTION_PARTS | {"question", "problem", "task", "text"}
+    )
+
+
+def _roots(matched: Mapping[str, str], headers: Sequence[str]) -> set[str]:
+    return {root_of(path, headers) for name in matched.values() for path in parts_of(name, headers)}
 
 
 def _resembles(header: str, names: Sequence[str]) -> bool:
@@ -127,6 +176,9 @@ def _find(names: Iterable[str], headers: Sequence[str]) -> str | None:
             )
         if found:
             return found[0]
+        root, dot, rest = name.partition(".")
+        if dot and (header := _find([root], headers)):
+            return f"{header}.{rest}"
     return None
 
 

@@ -2,14 +2,16 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import TextIO
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
+from odqs.tasks.csv_header import DELIMITERS, MAX_LINES_ABOVE, delimiter_of, lines_above_header
 from odqs.tasks.row import MAX_ROW_CHARS, Row, require_distinct, require_utf8, too_large
 
-_DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=."?\n')
 _QUOTING = "Put a cell in double quotes if it holds a delimiter or a quote, and double its quotes."
 _REGIONAL = re.compile(r"\s*-?(\d[\d.\s]*,\d+|[1-9]\d{0,2}(\.\d{3})+)\s*")
@@ -54,13 +56,15 @@ def _mismatch(cells: list[str], header: list[str]) -> str:
 
 def _records(lines: "_Lines") -> Iterator[tuple[str, list[str]]]:
     """Each record that is not blank, with the place where it starts."""
+    if any(map(str.strip, list(islice(lines, lines_above_header(lines.ahead()))))):
+        log.info("%s: reading past %d line(s) above the header.", lines.name, lines.number)
     for first in lines:
-        if first.strip(_DELIMITERS + ' "\n') and not _EXCEL_HINT.fullmatch(first):
+        if first.strip(DELIMITERS + ' "\n') and not _EXCEL_HINT.fullmatch(first):
             break
     else:
         return
     # The header alone decides: the prose and code in other rows are full of commas.
-    delimiter = max(_DELIMITERS, key=re.sub('"[^"]*"', "", first).count)
+    delimiter = delimiter_of(first)
     # The limit is global to the process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     reader = csv.reader(
@@ -92,17 +96,26 @@ class _Lines(Iterator[str]):
 
     def __init__(self, text: TextIO, name: str) -> None:
         self._text = text
-        self._name = name
+        self._ahead: deque[str] = deque()
+        self.name = name
         self.number = 0
         self.row_start = 1
         self.room = MAX_ROW_CHARS
 
     @property
     def place(self) -> str:
-        return f"{self._name}, line {self.row_start}"
+        return f"{self.name}, line {self.row_start}"
+
+    def ahead(self) -> Iterator[str]:
+        """The first lines, which are still to be read afterwards."""
+        for _ in range(MAX_LINES_ABOVE + 1):
+            self._ahead.append(line := self._text.readline(self.room + 1))
+            if not 0 < len(line) <= self.room:
+                return
+            yield line
 
     def __next__(self) -> str:
-        line = self._text.readline(self.room + 1)
+        line = self._ahead.popleft() if self._ahead else self._text.readline(self.room + 1)
         if not line:
             raise StopIteration
         self.number += 1
@@ -110,6 +123,6 @@ class _Lines(Iterator[str]):
         if self.room < 0:
             raise too_large(self.place)
         if line != "\n":
-            require_utf8(line, f"{self._name}, line {self.number}")
+            require_utf8(line, f"{self.name}, line {self.number}")
         # Files joined with `cat` keep their byte-order marks.
         return line.removeprefix("\ufeff")

@@ -70,8 +70,7 @@ def _sequence(scanner: "_Scanner") -> Iterator[Row]:
     first = True
     while scanner.peek():
         row = scanner.row()
-        nested = (isinstance(value, list | dict) for value in row.values.values())
-        if first and row.values and all(nested) and not scanner.peek():
+        if first and {*map(type, row.values.values())} in ({list}, {dict}) and not scanner.peek():
             # pandas writes this by default, and it would pass for a single task.
             raise InputError(
                 f"{row.place}: the file is one object of lists or columns, not of rows. {_LAYOUT} "

@@ -16,6 +16,7 @@ from odqs.tasks.columns import match_columns
 from odqs.tasks.csv_rows import CsvCell, RegionalNumber
 from odqs.tasks.json_rows import JsonFloat
 from odqs.tasks.literals import unpacked
+from odqs.tasks.paths import cells_at
 from odqs.tasks.row import Row
 from odqs.tasks.task import Column, RowError
 
@@ -30,7 +31,12 @@ def kept_cells(row: Row, names: Sequence[str], renamed: Mapping[str, str]) -> di
     columns = tuple(Column(name, required=False) for name in names)
     renames = tuple((name, renamed[name]) for name in names if name in renamed)
     headers = match_columns(tuple(row.values), columns, renames)
-    return {name: _json(row.values[header], header) for name, header in headers.items()}
+    return {
+        name: _json(cell, path)
+        for name, header in headers.items()
+        for path, cell in cells_at(row.values, header).items()
+        if path == header
+    }
 
 
 def _json(value: Any, header: str) -> str:

@@ -20,6 +20,7 @@ def unpacked(cell: Any) -> Any:
         return json.loads(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         # NumPy writes no commas, and Python would read its ['a' 'b'] as ['ab'].
+        text = text.replace("}\n {", "}, {")
         value, tight = ast.literal_eval(text), text.replace(" ", "")
         if isinstance(value, list | dict) and repr(value).replace(" ", "") == tight:
             return value

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from odqs.core.errors import InputError
-from odqs.core.log import log
-from odqs.tasks.columns import check_renamed, match_columns, overlooked, pick_columns, quoted
+from odqs.tasks.columns import check_renamed, pick_columns, quoted
 from odqs.tasks.kept import kept_cells
 from odqs.tasks.row import Row
+from odqs.tasks.skipping import BadRow, PassedRow, SkippedRows
 from odqs.tasks.source import read_rows
 from odqs.tasks.spool import Spool
-from odqs.tasks.task import Column, RowError, RowReader, Task
+from odqs.tasks.task import Column, NotATask, RowError, RowReader, Task
+from odqs.tasks.unread import UnreadColumns
 
 MAX_TASK_CHARS = 250_000
 
@@ -36,10 +37,13 @@ class Repeats:
 class TaskList:
     """The tasks of a run, in order. It can be iterated many times, also at once."""
 
-    def __init__(self, spool: Spool, offsets: Iterable[int], repeats: Repeats) -> None:
+    def __init__(
+        self, spool: Spool, offsets: Iterable[int], repeats: Repeats, skipped: SkippedRows
+    ) -> None:
         self._spool = spool
         self._offsets = array("q", offsets)
         self.repeats = repeats
+        self.skipped = skipped
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -56,10 +60,12 @@ def load_tasks(
     limit: int | None = None,
     shuffle_seed: int | None = None,
     rows: Iterable[Row] | None = None,
+    skipped: SkippedRows | None = None,
 ) -> TaskList:
-    """Read and check a source's tasks, or raise `InputError` at the first row that is wrong.
+    """Read and check a source's tasks, or raise `InputError` if too many rows are bad.
 
     `rows` are the source's, where its environment reads them in a way of its own.
+    `skipped` gets the rows that give no task.
 
     `limit` keeps the first distinct tasks and reads no further. With `shuffle_seed` every row is
     read, and tasks are ordered by a hash of the seed and the task: a higher limit only adds tasks,
@@ -70,37 +76,30 @@ def load_tasks(
     wanted = (*reader.columns, _ID)
     read = _without_kept(columns, reader)
     check_renamed(wanted, read)
-    unseen = {name for name, header in read.items() if header}
-    unkept, renames = set(reader.keep), tuple(read.items())
-    warned: set[str] = set()
-    tasks = _DistinctTasks()
+    unread = UnreadColumns(wanted, read, kept=[columns.get(name, name) for name in reader.keep])
+    unkept, skipped = set(reader.keep), skipped or SkippedRows()
+    tasks, read_all = _DistinctTasks(), True
     for row in read_rows(source) if rows is None else rows:
         if not isinstance(row, Row):
             raise InputError("tasks.kind: `rows` must give each row as Row(place, values).")
-        for task in _forms(task_of(row, reader, columns), reader):
+        try:
+            forms = list(_forms(task_of(row, reader, columns), reader))
+        except (BadRow, RowError) as error:
+            skipped.add(row.place, error if isinstance(error, BadRow) else _placed(error, row))
+            continue
+        skipped.add_good()
+        for task in forms:
             tasks.add(task, row.place)
             unkept -= task.kept.keys()
-        if unseen:
-            unseen -= match_columns(tuple(row.values), wanted, renames).keys()
-        for header, name in overlooked(tuple(row.values), wanted, renames).items():
-            if name not in warned:
-                warned.add(name)
-                log.warning(
-                    f'{row.place}: the column "{header}" is not read. If it holds the {name}, set '
-                    f'tasks.columns.{name} to "{header}". If not, set that to "".'
-                )
+        unread.look_at(row)
         if shuffle_seed is None and limit and len(tasks.by_hash) >= limit:
+            read_all = False
             break
+    skipped.check(read_all=read_all)
     if not tasks.by_hash:
-        raise InputError(
-            f"{source}: no tasks. Write one on each row (in a CSV file, below a header row)."
-        )
-    # An optional column may be absent from some rows, but from all it is a misspelling.
-    for name in sorted(unseen):
-        raise InputError(
-            f'{source}: no row that was read has a "{columns[name]}" column. '
-            f"Correct or remove tasks.columns.{name}."
-        )
+        advice = "Write one on each row (in a CSV file, below a header row)"
+        raise InputError(f"{source}: no tasks. {'. '.join(skipped.lines()) or advice}.")
+    unread.check(source)
     for name in sorted(unkept):
         raise InputError(
             f'{source}: no row that was read has a "{columns.get(name, name)}" column '
@@ -109,7 +108,7 @@ def load_tasks(
     hashes = list(tasks.by_hash)
     if shuffle_seed is not None:
         hashes.sort(key=lambda task_hash: _digest(f"{shuffle_seed}:{task_hash}"))
-    return TaskList(tasks.spool, (tasks.by_hash[h] for h in hashes[:limit]), tasks.repeats)
+    return TaskList(tasks.spool, (tasks.by_hash[h] for h in hashes[:limit]), tasks.repeats, skipped)
 
 
 def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
@@ -127,13 +126,17 @@ def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
         _check_size(kept.values())
         "".join([own_id, logged, *kept.values()]).encode()
     except RowError as error:
-        raise InputError(f"{row.place}: {error}") from None
+        raise _placed(error, row) from None
     except UnicodeEncodeError as error:
-        raise InputError(
+        raise BadRow(
             f"{row.place}: {error.object[error.start]!a} is half of a character, as left by text "
             "that was cut short. Remove it."
         ) from None
     return Task(own_id.strip() or task_hash, task_hash, fields, logged, kept)
+
+
+def _placed(error: RowError, row: Row) -> BadRow:
+    return (PassedRow if isinstance(error, NotATask) else BadRow)(f"{row.place}: {error}")
 
 
 def _without_kept(columns: Mapping[str, str], reader: RowReader) -> dict[str, str]:

@@ -24,13 +24,15 @@ class Task:
 class Column:
     """A column that an environment reads, and the other names that it goes by, best first.
 
-    An empty list counts as no value, unless `may_be_empty`.
+    An empty list counts as no value, unless `may_be_empty`. Where `tasks.columns` names several
+    columns for it, they come as one text or, if `several`, as a list.
     """
 
     name: str
     aliases: tuple[str, ...] = ()
     required: bool = True
     may_be_empty: bool = False
+    several: bool = False
 
 
 # What only the teacher knows.
@@ -44,6 +46,10 @@ LOGGED_REPLY = Column("logged_reply", required=False)
 
 class RowError(Exception):
     """A row cannot become a task. The reader adds the file and the line to the message."""
+
+
+class NotATask(RowError):
+    """A row is sound, but no task of this kind. Any share of such rows may be skipped."""
 
 
 class RowReader(Protocol):

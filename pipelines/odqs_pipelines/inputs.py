@@ -20,6 +20,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES
 from odqs.tasks import Task, TaskList, load_tasks
+from odqs.tasks.skipping import MAX_BAD_SHARE, SkippedRows
 
 Location: TypeAlias = str | os.PathLike[str]
 RecipeSource: TypeAlias = Location | Mapping[str, Any]
@@ -79,6 +80,7 @@ class Inputs:
     recipe: Recipe
     environment: Environment
     tasks: TaskList | Sequence[Task]
+    rows_skipped: int = 0
 
 
 def read_inputs(recipe: Recipe) -> Inputs:
@@ -87,16 +89,20 @@ def read_inputs(recipe: Recipe) -> Inputs:
     if count := tasks.repeats.count:
         examples = "; ".join(tasks.repeats.examples)
         log.warning("%d repeated task(s) will run once (%s).", count, examples)
-    return Inputs(recipe, environment, tasks)
+    for line in tasks.skipped.lines():
+        log.warning("%s.", line)
+    return Inputs(recipe, environment, tasks, tasks.skipped.count)
 
 
 def read_tasks(recipe: Recipe, environment: Environment, limit: int | None) -> TaskList:
-    reader = TaskReader(environment)
+    reader, share = TaskReader(environment), recipe.tasks.max_bad_share
+    skipped = SkippedRows(MAX_BAD_SHARE if share is None else share)
     with naming_other_kinds(recipe.tasks.kind):
         return load_tasks(
             recipe.tasks.source,
             reader,
-            rows=reader.rows(environment.rows()),
+            rows=reader.rows(environment.rows(), skipped),
+            skipped=skipped,
             columns=recipe.tasks.columns,
             limit=limit,
             shuffle_seed=recipe.seed if recipe.tasks.shuffle else None,

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from odqs.core.errors import InputError
@@ -91,3 +93,48 @@ def test_an_unread_lookalike_of_an_absent_column_is_warned_of_once(load, caplog,
 def test_other_unread_columns_pass_in_silence(load, caplog, headers, columns):
     load("tasks.csv", f"question,answer,{headers}\nq,1,a,b\n", columns=columns)
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("saved", [lambda cell: cell, json.dumps, repr])
+def test_a_dotted_path_reaches_into_mappings_and_lists_also_saved_as_text(pick, saved):
+    values = {"Turns": saved([{"text": "a"}, {"text": "b"}]), "meta": saved({"gold": {"n": 7}})}
+    picked = pick(values, question="turns.-1.text", answer="meta.gold.n")
+    assert picked == {"question": "b", "answer": "7"}
+    with pytest.raises(InputError, match=r'"meta.gold.m" is not in the row.*tasks.columns.answer'):
+        pick(values, question="turns.0.text", answer="meta.gold.m")
+
+
+def test_a_header_with_a_dot_or_a_plus_is_read_whole(pick):
+    values = {"a": {"b": 1}, "a.b": 2, "x": "x", "y": "y", "X + Y": "whole"}
+    assert pick(values, question="x + y", answer="a.b") == {"question": "whole", "answer": "2"}
+
+
+@pytest.mark.parametrize(
+    ("first", "question"),
+    [
+        ({"a": "One."}, "One. Two?"),
+        ({"a": "One"}, "One\n\nTwo?"),
+        ({"a": None}, "Two?"),
+        ({}, "Two?"),
+    ],
+)
+def test_several_columns_make_one_text(pick, first, question):
+    assert pick(first | {"b": "Two?", "answer": 1}, question="a + b")["question"] == question
+
+
+@pytest.mark.parametrize("columns", [{"question": "bdoy + question"}, {"notes": "meta.hnit"}])
+def test_a_misspelt_part_or_path_is_refused(load, columns):
+    row = {"body": "b", "question": "q", "answer": 1, "meta": {"hint": "h"}}
+    with pytest.raises(InputError, match=r'no row that was read has a "(bdoy|meta.hnit)" column'):
+        load("t.jsonl", json.dumps(row), columns=columns)
+
+
+def test_a_filled_column_that_looks_like_part_of_the_question_is_warned_of_once(load, caplog):
+    text = "Passage,context,context_length,problem,answer\n,,1,q,1\np,,1,r,2\np,,1,s,3\n"
+    load("t.csv", text, columns={"question": "passage + problem"})
+    assert not caplog.messages
+    load("t.csv", text)
+    assert caplog.messages == [
+        't.csv, line 3: the column "Passage" is not read. If it is part of the question, set '
+        "tasks.columns.question to [Passage, problem]."
+    ]

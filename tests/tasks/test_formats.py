@@ -106,7 +106,7 @@ FAULTS = {
     "unclosed.csv": (HEAD + 'q,1\n"r,2\ns,3\n', "line 3: a quote is unclosed"),
     "stray.csv": (HEAD + '"r,2\n"s",3\n', "line 2: a quote is unclosed"),
     "twice.csv": ("question,answer,answer\nq,1,2\n", 'line 1: 2 columns are named "answer"'),
-    "title.csv": ("Tasks\nMay\n" + HEAD, "line 2: .*remove any title above the header"),
+    "title.csv": ("Tasks\nMay\nWhy?,1\n", "line 3: .*no title above it"),
     "formula.csv": (HEAD + "q,#DIV/0!\n", r'line 2: "answer" has no value \(#DIV/0!\)'),
     "comma.csv": ("question;answer\nq;2,5\n", 'line 2: "answer" is "2,5".*decimal mark'),
     "point.csv": ("question;answer\nq;1.500\n", 'line 2: "answer" is "1.500".*decimal mark'),
@@ -195,3 +195,28 @@ def test_json_reads_the_same_wherever_its_chunks_end(write, monkeypatch, values,
     read = list(read_rows(write("tasks.json", text)))
     assert [row.values for row in read] == rows
     assert [row.place.split(", ")[1] for row in read] == [f"line {r['n'] + 1}" for r in rows]
+
+
+@pytest.mark.parametrize(
+    "above",
+    ["Tasks\n", "Tasks,\n,\n\n", "Tasks, May 2025\n", "# question, answer\n# by Al\n", '"A, b";\n'],
+)
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_a_title_or_comments_above_the_header_are_read_past(write, above, delimiter):
+    text = above + "Question,Answer\n# of pens?,1\n".replace(",", delimiter)
+    [row] = read_rows(write("t.csv", text))
+    assert row == (f"t.csv, line {text.count(chr(10))}", {"Question": "# of pens?", "Answer": "1"})
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("Aufgaben\n\nFrage,Antwort\nq,1\n", {"Frage": "q", "Antwort": "1"}),
+        ("#,Frage\n1,q\n", {"#": "1", "Frage": "q"}),
+        ("# of pens,question\n1,q\n", {"# of pens": "1", "question": "q"}),
+        ("clue,word\nA reply,answer\n", {"clue": "A reply", "word": "answer"}),
+        ("clue\nanswer\n", {"clue": "answer"}),
+    ],
+)
+def test_a_row_is_never_taken_for_the_header(write, text, values):
+    assert [row.values for row in read_rows(write("t.csv", text))] == [values]

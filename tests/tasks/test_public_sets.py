@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -84,7 +85,7 @@ def test_sharded_code_is_graded_and_other_tasks_are_counted(inputs_of, caplog):
     (task,) = inputs.tasks
 
     assert task.fields["question"] == "Combine two numbers\n\nName it `both`."
-    assert '2 of the task "math"' in caplog.text
+    assert re.search(r'2 row.s. skipped, .* line 1: it is a row of the task "math"', caplog.text)
     assert asyncio.run(inputs.environment.defect(task)) is None
     for result, correct in [("a + b, a * b", True), ("a + b", False)]:
         attempt = f"def both(a, b):\n    return {result}"

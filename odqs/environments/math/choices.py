@@ -1,7 +1,7 @@
 """Multiple choice: the options that a task lists, the right one, and the one that is picked."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
@@ -12,8 +12,8 @@ from odqs.environments.math.quantities import leading_mention
 from odqs.environments.math.task_text import TaskText, read_task
 
 _LABEL = r"(?:\(([A-Z])\)[.:]?|([A-Z])(?: ?\)|[.:](?= )))"
-# Labels that start lines are tried first, since an option may read "both (A) and (B)".
-_LABELS = (re.compile(rf"^{_LABEL}", re.M), re.compile(rf"(?<![^\s,;:?.]){_LABEL}"))
+_LINE_LABEL = re.compile(rf"^{_LABEL}", re.M)
+_INLINE_LABEL = re.compile(rf"(?<![^\s,;:?.]){_LABEL}")
 _WITH_VALUE = re.compile(rf"{_LABEL} ?(?![ ,+*/(]|and |or |- )(.+)|([A-Z]) \((.+)\)")
 # "A" may be the article, and "I" the writer.
 _LETTER = re.compile(r"(?<![\w°\\'^{])(?<!° )(?:[B-HJ-Z]|[AI](?! (?!or |and |is )[a-z]))(?![\w'(])")
@@ -85,26 +85,34 @@ def read_choice(answer: str, question: str) -> Choice | None:
 
 def split_options(text: str) -> tuple[str, dict[str, str]]:
     """Flat text up to its last run of options (A), (B) and so on, and their texts by letter."""
-    for pattern in _LABELS:
-        run: list[re.Match[str]] = []
-        found: list[re.Match[str]] = []
-        for label in pattern.finditer(text):
-            letter = label[1] or label[2]
-            if letter == "A" and not (run[1:] and label[1] and "\n" not in text[run[-1].end() :]):
-                run = [label]
-            elif run and letter == ascii_uppercase[len(run) % 26]:
-                run.append(label)
-            found = run if run[1:] else found
-        if found:
-            ends = [label.start() for label in found[1:]] + [len(text)]
-            texts = [
-                text[label.end() : end].strip() for label, end in zip(found, ends, strict=True)
-            ]
-            # An instruction may follow the last option.
-            texts[-1] = texts[-1].partition("\n")[0]
-            options = {ascii_uppercase[i]: text.rstrip(",;") for i, text in enumerate(texts[:26])}
-            return text[: found[0].start()].strip(), options
-    return text, {}
+    # In a line, a later and shorter run is part of an option: "(D) both (A) and (B)".
+    on_lines, inline = _runs(_LINE_LABEL, text), _runs(_INLINE_LABEL, text)
+    run = on_lines[-1] if on_lines else max(inline[::-1] or [[]], key=len)
+    if not run:
+        return text, {}
+    ends = [label.start() for label in run[1:]] + [len(text)]
+    texts = [text[label.end() : end].strip() for label, end in zip(run, ends, strict=True)]
+    # An instruction may follow the last option.
+    texts[-1] = texts[-1].partition("\n")[0]
+    options = {ascii_uppercase[index]: option.rstrip(",;") for index, option in enumerate(texts)}
+    return text[: run[0].start()].strip(), options
+
+
+def lists_options(question: str, options: Iterable[str]) -> bool:
+    """Whether the question has these options already."""
+    listed = split_options(flatten(question))[1].values()
+    return list(map(_key, listed)) == [_key(flatten(option)) for option in options]
+
+
+def _runs(labels: re.Pattern[str], text: str) -> list[list[re.Match[str]]]:
+    runs: list[list[re.Match[str]]] = []
+    for label in labels.finditer(text):
+        index = ascii_uppercase.index(label[1] or label[2])
+        if not index:
+            runs.append([label])
+        elif runs and index == len(runs[-1]):
+            runs[-1].append(label)
+    return [run for run in runs if len(run) > 1]
 
 
 def _as_gold(text: str) -> Gold | None:

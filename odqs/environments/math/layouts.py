@@ -1,10 +1,10 @@
-"""Public sets of math tasks with something left out, as tasks with facts."""
+"""Public sets of math tasks whose columns are not a math task's. Some give tasks with facts."""
 
 import re
 
 from odqs.core.words import sentence_spans
 from odqs.tasks import Layout, RowError, text_in
-from odqs.tasks.layouts import Cells
+from odqs.tasks.layouts import Cells, in_parts
 from odqs.tasks.literals import unpacked
 from odqs.tasks.shards import sharded
 
@@ -46,6 +46,19 @@ def _mip(row: Cells) -> Cells:
     return {"question": request, "facts": [_left_out(text_in(row, "question"), request)]}
 
 
+def _aqua(row: Cells) -> Cells:
+    """In a file for `odqs grade`, `correct` is the expected verdict."""
+    is_letter = re.fullmatch("[A-E]", str(row["correct"]).strip())
+    has_own = any(header.lower() == "answer" for header in row)
+    return {"answer": row["correct"]} if is_letter and not has_own else {}
+
+
+def _mmlu(row: Cells) -> Cells:
+    """`answer` counts from 0, even where it is also the text of an option."""
+    index = re.fullmatch(r"([0-3])(?:\.0)?", str(row["answer"]).strip())
+    return {"answer": "ABCD"[int(index[1])]} if index else {}
+
+
 def _topic(row: Cells) -> str:
     points = unpacked(row.get("required_points") or [])
     return "; ".join(map(str, points)) if isinstance(points, list) else str(points)
@@ -79,5 +92,12 @@ QUESTBENCH = Layout(
 )
 MIP = Layout("MiP", ("question", "insufficient_question"), _mip, "insufficient_question")
 SHARDS = sharded("math")
+WITHOUT_FACTS = (
+    in_parts("SVAMP", "Body", "Question", beside="Equation"),
+    in_parts("ASDiv", "body", "question", beside="formula"),
+    in_parts("OlympiadBench", "context", "question", beside="final_answer"),
+    Layout("AQuA", ("question", "options", "correct"), _aqua, facts=False, column="answer"),
+    Layout("MMLU", ("subject", "choices", "answer"), _mmlu, facts=False, column="choices"),
+)
 # AskBench is first, since its rows have QuestBench's columns too.
-LAYOUTS = (ASKBENCH, QUESTBENCH, MIP, SHARDS)
+LAYOUTS = (ASKBENCH, QUESTBENCH, MIP, SHARDS, *WITHOUT_FACTS)

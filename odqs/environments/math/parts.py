@@ -1,31 +1,20 @@
 """Math's reader and grader, which `premise` and `pir` use too."""
 
-from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
 
 from odqs.core.records import Dialogue, Exchange, Flag
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
 from odqs.environments.math.answer_requests import asks_for_answer
+from odqs.environments.math.cells import COLUMNS, read_cells
 from odqs.environments.math.choices import read_choice
-from odqs.environments.math.gold import gold_answer, plain_number
+from odqs.environments.math.gold import plain_number
 from odqs.environments.math.grader import grade
 from odqs.environments.math.leaks import question_states_answer, reply_leaks
 from odqs.method.parts import Grader, Reader
-from odqs.tasks import NOTES, Column, RowError, Task, text_in
+from odqs.tasks import Task
 
-
-def _read(row: Mapping[str, Any]) -> dict[str, str]:
-    fields = {column: text_in(row, column) for column in row}
-    try:
-        return fields | {"answer": gold_answer(row["answer"])}
-    except ValueError as error:
-        raise RowError(str(error)) from error
-
-
-_QUESTION = Column("question", ("problem", "prompt"))
-MATH_READER = Reader((_QUESTION, Column("answer", ("final_answer", "solution")), NOTES), _read)
+MATH_READER = Reader(COLUMNS, read_cells)
 
 
 class MathGrader(Grader):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from odqs.core.records import Message
 from odqs.environments.code.parts import CODE_READER, Limits, TestsGrader
+from odqs.environments.math.layouts import WITHOUT_FACTS
 from odqs.environments.math.parts import MATH_READER, MathGrader
 from odqs.environments.pir import trace
 from odqs.environments.pir.edit import EDIT_READER, EditGrader
@@ -60,6 +61,7 @@ class PirEnvironment(Environment):
         reviewer = TraceReviewer(self.grade, recipe.dialogue.turns)
         self._parts = Parts(prompter, TraceReplier(recipe), _READERS[domain], grader, reviewer)
         self.columns = _READERS[domain].columns  # type: ignore[misc]
+        self.layouts = WITHOUT_FACTS if domain == "math" else ()  # type: ignore[misc]
 
     def wording(self) -> dict[str, str]:
         answer, turns = _ANSWERS[self.options.domain], self.recipe.dialogue.turns

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from odqs.core.cache import Cache
 from odqs.environments.math.environment import MathEnvironment
 from odqs.environments.math.grader import grade
-from odqs.environments.math.layouts import ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS
+from odqs.environments.math.layouts import ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS, WITHOUT_FACTS
 from odqs.environments.premise.gap import Gap, recovered
 from odqs.environments.premise.removal import removed
 from odqs.method.facts import COMPLETE
@@ -35,7 +35,7 @@ class PremiseEnvironment(MathEnvironment):
         Column("solution", required=False),
     )
     # MiP's rows have these columns already.
-    layouts = (ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS)
+    layouts = (ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS, *WITHOUT_FACTS)
     # A tutor's hints would make a question pay on a complete task too.
     prompts = replace(
         MathEnvironment.prompts, teacher=USER_PROMPTS.teacher, reminder=USER_PROMPTS.reminder
@@ -57,6 +57,9 @@ class PremiseEnvironment(MathEnvironment):
         return ("teacher", "judge") if self.options.verify else ("teacher",)
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        # OlympiadBench lists its solutions.
+        if isinstance(solutions := row.get("solution"), list):
+            row = {**row, "solution": str(solutions[0])}
         cells = super().read(row)
         question, answer, notes = cells["question"], cells["answer"], cells.get("notes")
         if incomplete := cells.get("incomplete"):
@@ -64,7 +67,7 @@ class PremiseEnvironment(MathEnvironment):
         elif notes:  # The row is the incomplete form already.
             question, gap = f"{notes} {question}", Gap(question, notes)
         else:
-            solution = cells.get("solution") or row["answer"].strip()
+            solution = cells.get("solution") or str(row["answer"]).strip()
             is_worked = len(solution.split()) > len(answer.split()) + 2
             gap = removed(question, answer, solution if is_worked else "")
         return {"question": question, "answer": answer} | (gap._asdict() if gap else {})

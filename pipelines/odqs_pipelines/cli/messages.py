@@ -23,6 +23,7 @@ from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.terminal import dollars, duration, forecast_text
 
 _ERRORS_SHOWN = 3
+_CHARACTERS_SHOWN = 600
 
 
 def summary_lines(summary: Summary) -> Iterator[str]:
@@ -152,7 +153,9 @@ def pilot_lines(pilot: Pilot) -> Iterator[str]:
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    yield f"{plan.tasks:,} tasks" + f", each played {plan.plays} times" * (plan.plays > 1)
+    plays = f", each played {plan.plays} times" * (plan.plays > 1)
+    rows = f" ({plan.rows_skipped:,} row(s) skipped)" * bool(plan.rows_skipped)
+    yield f"{plan.tasks:,} tasks{plays}{rows}"
     yield from (_labelled(name, text) for name, text in plan.roles.items())
     if plan.screened:
         first = "the first " * (plan.screened < plan.tasks)
@@ -161,6 +164,10 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     for reason, ids in plan.skipped.items():
         shown = ", ".join(ids[:5]) + ", ..." * (len(ids) > 5)
         yield f"  {len(ids):,} as {reason} ({meaning(reason)}): {shown}"
+    for task in plan.first_tasks:
+        yield f"\nTask {task.id}"
+        texts = {"question": task.question, "gold": task.gold}
+        yield from (_labelled(name, _abridged(text)) for name, text in texts.items() if text)
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
         yield from (_labelled(message["role"], message["content"]) for message in chat)
@@ -169,6 +176,12 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     if plan.most_usd:
         yield _labelled("cost", dollars(plan.most_usd))
     yield "A real run takes far less. `odqs pilot` plays a sample, and forecasts it."
+
+
+def _abridged(text: str) -> str:
+    """Both ends of a long text, since a question's options come last."""
+    half = _CHARACTERS_SHOWN // 2
+    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:half]} [...] {text[-half:]}"
 
 
 def _task_counts(run: Summary | Status) -> str:

@@ -2,15 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from odqs.core.records import Message, Usage
 from odqs.method.bounds import most_usage, price
+from odqs.method.environment import Environment
 from odqs.recipe import Role
 from odqs.recipe.access import access_here, address_of
+from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.jobs.screening import screen
 from odqs_pipelines.jobs.shown_prompts import prompts_for
+
+_TASKS_SHOWN = 3
+
+
+class ShownTask(NamedTuple):
+    """A task as it was read. `gold` is "" in a kind that has no one right answer."""
+
+    id: str
+    question: str
+    gold: str
 
 
 @dataclass(frozen=True)
@@ -18,6 +31,7 @@ class Plan:
     """What a run would do. `prompts` are the first task's, and `most` bounds each role's use.
 
     `skipped` has, by reason, the ids that a run would skip among the first `screened` tasks.
+    `rows_skipped` counts the rows that gave no task.
     """
 
     tasks: int
@@ -28,6 +42,8 @@ class Plan:
     roles: dict[str, str]
     screened: int = 0
     skipped: dict[str, list[str]] = field(default_factory=dict)
+    rows_skipped: int = 0
+    first_tasks: tuple[ShownTask, ...] = ()
 
 
 def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
@@ -44,7 +60,14 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
     roles = {name: _described(role) for name, role in inputs.recipe.roles.items()}
     screened, skipped = screen(environment, inputs.tasks)
     usd = price(inputs.recipe, most)
-    return Plan(len(inputs.tasks), plays, prompts, most, usd, roles, screened, skipped)
+    shown = tuple(_shown(environment, task) for task in islice(inputs.tasks, _TASKS_SHOWN))
+    count, rows_skipped = len(inputs.tasks), inputs.rows_skipped
+    return Plan(count, plays, prompts, most, usd, roles, screened, skipped, rows_skipped, shown)
+
+
+def _shown(environment: Environment, task: Task) -> ShownTask:
+    gold = environment.reference(task) or task.fields.get("answer", "")
+    return ShownTask(task.id, task.fields.get("question", ""), gold.strip())
 
 
 def _described(role: Role) -> str:

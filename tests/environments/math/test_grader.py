@@ -1,12 +1,14 @@
 """The cases here and in tests/cases are model-labelled."""
 
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from odqs.core.short_answer import ShortAnswer
 from odqs.environments.math.grader import grade
 
 CASES = Path(__file__).parents[2] / "cases" / "math.jsonl"
@@ -332,3 +334,12 @@ async def test_integer_passes_exactly_when_it_is_the_gold(gold, error, style):
 )
 async def test_noise_is_wrong_and_raises_nothing(pieces):
     assert not await grade("".join(pieces), "12345")
+
+
+@pytest.mark.parametrize(
+    ("line", "stated"),
+    [(" <|begin_of_box|>9<|end_of_box|>\n", True), (" 9L/10\n", False), (" 9 n\n", False)],
+)
+async def test_exact_score_reads_boxes_and_variables_as_the_grader_does(line, stated):
+    assert ShortAnswer(Decimal(9)).stated_by(line) is stated
+    assert (await grade(f"Answer:{line}", "9")).holds is stated

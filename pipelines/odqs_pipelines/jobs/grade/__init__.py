@@ -18,6 +18,7 @@ from odqs.method.columns import TaskReader
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import overridden
 from odqs.tasks import read_rows
+from odqs.tasks.skipping import SkippedRows
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.grade.case import FINDINGS, Case, Finding
 from odqs_workers.slots import Failed, outcome_of
@@ -66,11 +67,14 @@ def grade(
     by_function = bool(recipe.reply.function)
     matches = by_function or bool({*matchers} & {*named})
     rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
-    rows = TaskReader(agents.environment).rows(rows)
+    # Its output must line up with its rows, so a bad one stops it.
+    rows = TaskReader(agents.environment).rows(rows, skipped := SkippedRows(max_bad_share=0))
     with naming_other_kinds(recipe.tasks.kind):
         cases = [
             Case.of(row, n, agents.environment, matches=matches) for n, row in enumerate(rows, 1)
         ]
+    for line in skipped.lines():
+        log.warning("%s.", line)
     if not cases:
         raise InputError(f"{file}: no rows to grade.")
     agents.check()
