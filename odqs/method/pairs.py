@@ -12,6 +12,7 @@ import numpy as np
 from odqs.core.records import Candidate, Episode, Score, Turn
 from odqs.core.seeds import stable_hash
 from odqs.recipe import PairRules
+from odqs.scoring.posterior import Count, chance_above, chance_above_count
 
 # Margins are differences of floats: 0.3 - 0.2 must count as 0.1.
 _ROUNDING = 1e-9
@@ -166,12 +167,33 @@ class Pairing:
                 yield "poor_answer"
         elif self.rules.must_beat_baseline and pair.score_chosen <= pair.baseline:
             yield "no_gain"
+        elif self._needs_sure_gain(pair) and (
+            _chance_of_gain(episode.turns[pair.turn], ours) < self.rules.min_confidence
+        ):
+            yield "unsure_gain"
         if pair.score_chosen - pair.score_rejected < self.rules.min_margin - _ROUNDING:
             yield "small_margin"
         if pair.confidence < self.rules.min_confidence:
             yield "low_confidence"
         if "" in (pair.chosen.answer, pair.rejected.answer):
             yield "no_real_answer"
+
+    def _needs_sure_gain(self, pair: Pair) -> bool:
+        """Even a useless question beats a wrong log, so that lead does not show that it helps."""
+        return self.rules.must_beat_baseline and pair.rejected.is_logged_answer
+
+
+def _chance_of_gain(turn: Turn, best: Score) -> float:
+    """The chance that the turn's best question truly beats the student's answering at once."""
+    for candidate in turn.candidates:
+        if candidate.answers and candidate.is_live and candidate.score:
+            return candidate.score.confidence or 0.0
+    if not best.belief:
+        return 1.0
+    if not (samples := turn.baseline.samples):
+        return chance_above(best.belief.rates, turn.baseline.rate + best.cost)
+    baseline = Count(turn.baseline.rate * samples, samples, best.cost)
+    return chance_above_count(best.belief.rates, baseline)
 
 
 def answers_allowed(rules: PairRules, *, asking: int) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betainc
 
 Array: TypeAlias = NDArray[np.float64]
 
@@ -115,3 +116,9 @@ def chance_above(belief: Sequence[float], rate: float) -> float:
     """The chance that a true rate is above this one, by a belief that `belief_of` gave."""
     middles = (np.arange(len(belief)) + 0.5) / len(belief)
     return 1 - float(np.interp(rate, belief, middles, left=0, right=1))
+
+
+def chance_above_count(belief: Sequence[float], count: Count) -> float:
+    """As `chance_above`, for a rate that was itself sampled, with `count.cost` added to it."""
+    rates = (np.array(belief) - count.cost).clip(0, 1)
+    return float(betainc(count.earned + 0.5, count.samples - count.earned + 0.5, rates).mean())

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.simulated import simulated_recipe, write_tasks
 from odqs.core.records import Flag, Score
 from odqs.method.bounds import most_usage
 from odqs.method.context import EpisodeContext
@@ -18,7 +19,16 @@ from odqs_pipelines import export
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_pipelines.jobs.evaluate.held_out import held_out
 from tests.exported import rows_of
-from tests.stage import PEARS, Scripted, agents_of, matching, played, recipe_with, stored_run
+from tests.stage import (
+    PEARS,
+    Scripted,
+    agents_of,
+    matching,
+    played,
+    recipe_with,
+    simulated_episodes,
+    stored_run,
+)
 
 WHERE, DULL, WHO = "Where do you live?", "Is it a gift?", "Who is it for?"
 WRONG, RIGHT = "Answer: $6", "Answer: $14"
@@ -150,6 +160,23 @@ async def test_pair_with_a_tutor_covers_the_luck_of_its_reply(method):
     assert (pair.rejected.completion, pair.score_rejected) == ("There are 12 pears.", 0)
     assert pair.covers_reply
     assert pair.expected_margin > 0.9
+
+
+@pytest.mark.parametrize("may_answer", [True, False])
+def test_useless_questions_seldom_reject_a_wrong_log_and_no_advice_says_to(tmp_path, may_answer):
+    useless = simulated_recipe(write_tasks(tmp_path / "t.jsonl", 20), level=-1.0, spread=0.0)
+    keys = {"score.method": "fixed", "reply.samples": 1, "dialogue.turns": 1, "select": None}
+    keys |= {"dialogue.may_answer": may_answer, "dialogue.question_cost": 0}
+    inputs = read_inputs(find_recipe(useless, keys | {"ask.instruction": "Ask."}))
+    tasks = [replace(task, logged_reply="It is 5.") for task in inputs.tasks]
+    episodes = simulated_episodes(replace(inputs, tasks=tasks))
+    run = stored_run(tmp_path / "run", inputs.recipe, episodes)
+
+    summary = export(run)
+    assert summary.quality.logged.beaten.value <= 0.1
+    assert summary.remedies == []
+    loose = export(run, overrides={"pairs.must_beat_baseline": False})
+    assert loose.quality.logged.beaten.value > 0.4
 
 
 def test_partial_credit_is_no_pass_however_often_it_is_read():

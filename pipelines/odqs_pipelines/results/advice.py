@@ -91,6 +91,7 @@ REASONS = {
     "no_gain": Reason(
         "no gain on the baseline", "Use a stronger teacher", "Use a stronger student"
     ),
+    "unsure_gain": Reason("the question's gain on the baseline could be luck"),
     "poor_answer": Reason(
         "answering at once won, but mostly fails",
         "Use easier tasks or a stronger teacher",
@@ -106,7 +107,7 @@ REASONS = {
 }
 
 # The reasons that come of candidates which score alike.
-_ALIKE = ("tie", "small_margin", "low_confidence")
+_ALIKE = ("tie", "small_margin", "low_confidence", "unsure_gain")
 _REMEDIES_SHOWN = 2
 
 

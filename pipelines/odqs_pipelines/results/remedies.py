@@ -86,7 +86,8 @@ class _Trial:
         self._answers: Counter[bool] = Counter()
 
     def add(self, episode: Episode) -> None:
-        pairs = self._pairing.pairs(episode)
+        # Any question surely beats a wrong logged answer, so more of those show nothing.
+        pairs = [p for p in self._pairing.pairs(episode) if not p.rejected.is_logged_answer]
         self._answers.update(pair.chosen.answers for pair in pairs if pair.confidence >= LIKELY)
 
     @property

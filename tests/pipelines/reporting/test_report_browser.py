@@ -162,6 +162,17 @@ def test_a_turn_shows_its_assessment_its_lead_in_and_whose_question_won(tab, sho
     assert tab.texts(".tags .tag") == ["followed", "the peer's"]
 
 
+def test_logged_answer_is_marked_and_kept_columns_are_searched(tab, show):
+    logged = replace(candidate("", 1.0), origin="logged", answers=True, answer="18", replies=())
+    own = replace(candidate("I can answer now.", 0.1), origin="rule", answers=True, replies=())
+    played = episode("t", replace(turn(0, logged, own), best=0, followed=1))
+    kept = replace(played, kept={"product": '"<b>router</b>"'})
+    show([kept, *three_episodes()], {"tasks.keep": ["product"]})
+    tab.search("product: <b>rou")
+    assert tab.texts(".cell") == ["product: <b>router</b>"]
+    assert tab.texts(".tags .tag") == ["chosen", "logged", "rejected", "followed", "always offered"]
+
+
 def test_candidates_stand_side_by_side_with_reply_score_and_flags(tab, show):
     show(three_episodes()[:1])
     assert tab.texts(".question") == ["How many pears (in all)?", "Is it ripe?", "Is it 18?"]

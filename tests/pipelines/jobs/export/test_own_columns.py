@@ -12,7 +12,7 @@ from odqs import InputError
 from odqs.core.records import Flag
 from odqs.recipe.reserved import OURS
 from odqs.storage.folder import Folder
-from odqs_pipelines import export, merge, prepare, prompts, report
+from odqs_pipelines import export, merge, prepare, prompts, report, train
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.row_filter import with_filter
@@ -163,7 +163,9 @@ def test_bad_filter_is_refused_and_changes_nothing(run, where, told):
     assert files_of(run) == before
 
 
-def test_filter_that_leaves_nothing_says_so(run):
+def test_filter_that_leaves_nothing_says_so(run, tmp_path):
+    with pytest.raises(InputError, match=r"no sft rows .* --where"):
+        train(run, out=tmp_path / "adapter", where="priority > 3")
     assert "Loosen --where" in export(run, where="priority == '1'").warnings[0]
 
 
