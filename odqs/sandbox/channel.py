@@ -1,7 +1,7 @@
 """JSON messages over a socket. Unlike pickle and marshal, JSON is safe to read from anyone."""
 
-import json
 import socket
+from json import dumps, loads  # By name, since tests may patch the module.
 from typing import Any
 
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -20,7 +20,7 @@ class Channel:
         self._buffer = bytearray()
 
     def send(self, message: Any) -> None:
-        body = json.dumps(message).encode()
+        body = dumps(message).encode()
         try:
             self.connection.sendall(len(body).to_bytes(_HEADER_BYTES) + body)
         except OSError as error:
@@ -31,7 +31,7 @@ class Channel:
         if size > MAX_MESSAGE_BYTES:
             raise ChannelBroken(f"sent more than {MAX_MESSAGE_BYTES >> 20} MB at once")
         try:
-            return json.loads(self._read(size).decode())
+            return loads(self._read(size).decode())
         except (ValueError, RecursionError) as error:
             raise ChannelBroken("sent a garbled message") from error
 

@@ -6,6 +6,10 @@ from typing import NamedTuple
 class Job(NamedTuple):
     """`sources` run in order as one module. `tests` get its `names`, and pass by not raising.
 
+    The tests may also import the module as `solution`. With `suite`, pytest then runs the tests
+    that they define. What they put in place of a dotted name in `replaced` holds for the program
+    too, and their calls of a function in `repeated` are made on both sides.
+
     Both may read `files`, and so may later jobs of the same sandbox.
     """
 
@@ -13,6 +17,9 @@ class Job(NamedTuple):
     names: tuple[str, ...]
     tests: str
     files: tuple[str, ...] = ()
+    suite: bool = False
+    replaced: tuple[str, ...] = ()
+    repeated: tuple[str, ...] = ()
 
 
 class Settings(NamedTuple):

@@ -5,13 +5,13 @@ gets a `Remote`. A `Remote` never equals a value and takes no part in arithmetic
 whatever the tests compare with an expected value is plain data, compared by the tests.
 """
 
-import builtins
 import collections
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from odqs.sandbox.channel import Channel, ChannelBroken
+from odqs.sandbox.errors import ErrorClasses, describe_error, lineage_of
 from odqs.sandbox.values import decode, encode
 
 _UNARY = (len, bool, iter, next, str, repr, hash, int, float)
@@ -20,6 +20,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": operator.call,
     "getattr": getattr,
     "setattr": setattr,
+    "delattr": delattr,
+    "enter": lambda manager: manager.__enter__(),
+    "exit": lambda manager: manager.__exit__(None, None, None),
     "isinstance": isinstance,
     **{function.__name__: function for function in _UNARY},
     **{name: getattr(operator, name) for name in (*_BINARY, "getitem", "setitem", "delitem")},
@@ -46,6 +49,10 @@ class Remote:
     def __instancecheck__(self, instance: Any) -> Any:
         return self._peer.request("isinstance", instance, self)
 
+    def __exit__(self, *error: object) -> None:
+        # It is told of no error and swallows none, since that may be a failed assert.
+        self._peer.request("exit", self)
+
 
 def _forward(name: str) -> Callable[..., Any]:
     def method(self: Remote, /, *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +63,7 @@ def _forward(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in _OPERATIONS.keys() - {"getattr", "isinstance"}:
+for _name in _OPERATIONS.keys() - {"getattr", "isinstance", "exit"}:
     setattr(Remote, f"__{_name}__", _forward(_name))
 
 
@@ -68,6 +75,8 @@ class Peer:
     ) -> None:
         self.requests = 0
         self.broken: ChannelBroken | None = None
+        self.errors = ErrorClasses()
+        self.before_request: Callable[[], None] | None = None
         self._channel = channel
         self._permit = permit
         self._lent: dict[int, Any] = {}
@@ -76,16 +85,23 @@ class Peer:
     def request(self, operation: str, /, *args: Any, **kwargs: Any) -> Any:
         if self.broken:
             raise self.broken
+        if prepare := self.before_request:
+            # It makes requests of its own.
+            self.before_request = None
+            try:
+                prepare()
+            finally:
+                self.before_request = prepare
         self.requests += 1
         message = [operation, [self.encode(arg) for arg in args], self.encode(kwargs or None)]
         try:
             self._channel.send(message)
-            raised, result = self._await_answer(args)
+            raised, result = self._await_answer(operation, args)
         except ChannelBroken as error:
             self.broken = error
             raise
         if raised:
-            raise _rebuild_error(operation, result)
+            raise result
         return result
 
     def serve(self, message: list[Any]) -> None:
@@ -111,25 +127,31 @@ class Peer:
     def decode(self, tree: Any) -> Any:
         return decode(tree, self._from_handle)
 
-    def _await_answer(self, args: tuple[Any, ...]) -> tuple[bool, Any]:
+    def _await_answer(self, operation: str, args: tuple[Any, ...]) -> tuple[bool, Any]:
         try:
             while (message := self._channel.receive())[0] != "answer":
                 self.serve(message)
             _, raised, tree, changes = message
             for index, after in changes:
                 _overwrite(args[index], self.decode(after))
-            return raised, self.decode(tree)
+            if raised:
+                return True, self.errors.rebuild(self.decode(tree), may_stop=operation == "next")
+            return False, self.decode(tree)
         except Exception as error:
             raise ChannelBroken("sent a value that cannot be read") from error
 
     def _to_handle(self, value: Any) -> list[Any]:
         if type(value) is Remote:
             return ["yours", value._handle]
+        if isinstance(value, type) and issubclass(value, Exception):
+            return ["error", lineage_of(value)]
         self._lent[id(value)] = value
         return ["mine", id(value)]
 
     def _from_handle(self, reference: list[Any]) -> Any:
         owner, handle = reference
+        if owner == "error":
+            return self.errors.twin(handle) if self._permit else self.errors.nearest(handle)
         if owner == "yours":
             return self._lent[handle]
         return self._borrowed.setdefault(handle, Remote(self, handle))
@@ -143,22 +165,3 @@ def _overwrite(original: Any, changed: Any) -> None:
     if isinstance(original, _MUTABLE):
         original.clear()
         (original.update if isinstance(original, dict | set) else original.extend)(changed)
-
-
-def describe_error(error: BaseException) -> tuple[str, str]:
-    """The nearest built-in class, and the message."""
-    base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-    return base.__name__, str(error)
-
-
-def _rebuild_error(operation: str, description: Any) -> Exception:
-    name, message = description
-    kind = getattr(builtins, name, None)
-    # Inside all(map(...)), a StopIteration from a call would end the checks early, as a pass.
-    if not (isinstance(kind, type) and issubclass(kind, Exception)) or (
-        kind is StopIteration and operation != "next"
-    ):
-        return RuntimeError(f"{name}: {message}")
-    error = kind.__new__(kind)
-    error.args = (message,)
-    return error

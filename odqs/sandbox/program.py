@@ -10,7 +10,9 @@ import typing
 from binascii import a2b_base64
 
 from odqs.sandbox.channel import Channel
-from odqs.sandbox.peer import Peer, describe_error
+from odqs.sandbox.errors import PROGRAM_MODULE
+from odqs.sandbox.mirror import Reflection
+from odqs.sandbox.peer import Peer
 
 # Python's default, plus the frames that lie under the program here.
 _RECURSION_LIMIT = 1020
@@ -26,22 +28,23 @@ def host_programs(channel: Channel) -> None:
         # These caches are all that a pure program can add to.
         for clear in (re.purge, *getattr(typing, "_cleanups", ())):
             clear()
-        del sys.modules["solution"]
+        del sys.modules[PROGRAM_MODULE]
         gc.collect()
 
 
 def _host(channel: Channel, compiled: str, names: list[str]) -> None:
     # Not "__main__", so that a demo under the usual guard does not run.
-    module = sys.modules["solution"] = types.ModuleType("solution")
+    module = sys.modules[PROGRAM_MODULE] = types.ModuleType(PROGRAM_MODULE)
     namespace = vars(module)
     peer = Peer(channel)
+    peer.errors.namespace = namespace
     try:
         for code in marshal.loads(a2b_base64(compiled)):
             exec(code, namespace)
     except Exception as error:
-        channel.send([": ".join(describe_error(error)), {}])
+        channel.send([f"{type(error).__name__}: {error}", {}, None])
     else:
         exported = {name: peer.encode(namespace[name]) for name in names if name in namespace}
-        channel.send([None, exported])
+        channel.send([None, exported, peer.encode([module, Reflection()])])
     while message := channel.receive():
         peer.serve(message)

@@ -13,7 +13,7 @@ import tempfile
 
 _ALLOWED = """
     read readv pread64 write writev pwrite64 lseek close close_range dup dup2 dup3 pipe pipe2
-    fsync fdatasync ftruncate unlink unlinkat rename renameat getcwd getdents64
+    fsync fdatasync ftruncate unlink unlinkat rename renameat getcwd chdir getdents64
     stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat
     brk mmap munmap mremap mprotect madvise
     futex set_robust_list rseq sched_yield sched_getaffinity exit exit_group restart_syscall

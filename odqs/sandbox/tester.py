@@ -3,17 +3,23 @@
 import ast
 import builtins
 import functools
+import importlib
 import marshal
-import random
+import os
 import socket
+import sys
 import types
 from binascii import b2a_base64
-from typing import Any
+from random import seed as _seed
 
+from odqs.sandbox.access import permit
 from odqs.sandbox.channel import Channel, ChannelBroken
+from odqs.sandbox.errors import PROGRAM_MODULE
 from odqs.sandbox.job import Job
+from odqs.sandbox.mirror import mirroring, program_module
 from odqs.sandbox.peer import Peer
 from odqs.sandbox.purity import is_pure
+from odqs.sandbox.suite import run_suite
 
 # What the supervisor is told. It must never learn more of a job than this.
 STARTED, DONE, REUSABLE, HUNG_UP, REPLACE = b"s", b"d", b"u", b"h", b"r"
@@ -35,7 +41,11 @@ def serve_jobs(runner: Channel, supervisor: socket.socket) -> None:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             runner.send([False, f"the program does not compile: {error}"[:_MAX_REASON]])
             continue
-        pure = is_pure(trees)
+        if job.suite:
+            # Here, it is not on the program's clock, and a failure is not the program's.
+            importlib.import_module("pytest")
+        # Tests that patch may leave a trace in the program's process.
+        pure = is_pure(trees) and not (job.replaced or job.repeated)
         # A used process may still hold traces of a solution to the same task.
         if used and not pure:
             program = _fresh_program(supervisor, replacing=program)
@@ -78,34 +88,42 @@ def _run_job(
 
 def _find_failure(job: Job, compiled: list[types.CodeType], program: Channel) -> str | None:
     program.send([b2a_base64(marshal.dumps(compiled)).decode(), job.names])
-    peer = Peer(program, _permit)
+    peer, tests = Peer(program, permit), types.ModuleType("__main__")
     try:
-        load_error, exported = program.receive()
+        load_error, exported, handles = program.receive()
         if load_error is not None:
             return f"the program raised {load_error}"
         if missing := [name for name in job.names if name not in exported]:
             return f"the program does not define {missing[0]}"
-        namespace = {name: peer.decode(exported[name]) for name in job.names}
+        vars(tests).update({name: peer.decode(exported[name]) for name in job.names})
+        module, reflection = peer.decode(handles)
     except Exception as error:
         raise ChannelBroken("sent a garbled message") from error
-    return _run_tests(job.tests, namespace, peer)
+    peer.errors.namespace = vars(tests)
+    sys.modules[PROGRAM_MODULE] = program_module(module)
+    with mirroring(job, peer, reflection):
+        return _run_tests(job, tests, peer)
 
 
-def _run_tests(tests: str, namespace: dict[str, Any], peer: Peer) -> str | None:
+def _run_tests(job: Job, tests: types.ModuleType, peer: Peer) -> str | None:
     # Some tests draw their inputs at random, and a verdict must not depend on the draw.
-    random.seed(0)
-    namespace.update(__name__="__main__", __builtins__=dict(vars(builtins)))
-    failure = None
+    _seed(0)
+    vars(tests).update(__builtins__=dict(vars(builtins)), __file__=_TESTS_FILE)
+    failure, folder = None, os.getcwd()
     try:
-        exec(_compile_tests(tests), namespace)
-    except (Exception, SystemExit) as error:
-        failure = _describe_failure(error, tests)
+        if job.suite:
+            run_suite(_compile_tests(job.tests), tests)
+        else:
+            exec(_compile_tests(job.tests), vars(tests))
+    except BaseException as error:  # pytest's failures are no Exception.
+        failure = _describe_failure(error, job.tests)
+    os.chdir(folder)
     if peer.broken:
         raise peer.broken
     return failure or (None if peer.requests else "the tests never call the program")
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=128)
 def _compile_tests(tests: str) -> types.CodeType:
     return compile(tests, _TESTS_FILE, "exec")
 
@@ -116,14 +134,10 @@ def _describe_failure(error: BaseException, tests: str) -> str:
         if trace.tb_frame.f_code.co_filename == _TESTS_FILE:
             line = tests.split("\n")[trace.tb_lineno - 1].strip()
         trace = trace.tb_next
+    try:
+        message = str(error)
+    except Exception:  # The program chose its arguments.
+        message = ""
     if isinstance(error, AssertionError):
-        return f"failed: {line}"
-    return f"{type(error).__name__}: {str(error)[:80]}, in: {line}"
-
-
-def _permit(operation: str, args: list[Any]) -> None:
-    """Let the program use what the tests pass to it, but not reach the tests through it."""
-    if operation in ("getattr", "setattr"):
-        target, name, *_ = args
-        if type(target).__module__ != "__main__" or name.startswith("_"):
-            raise AttributeError(name)
+        return f"failed: {message if line.startswith('raise ') or 'assert' not in line else line}"
+    return f"{type(error).__name__}: {message[:80]}, in: {line}"

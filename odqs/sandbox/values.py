@@ -26,6 +26,7 @@ _TYPES = (bool, int, float, complex, str, bytes, list, tuple, set, frozenset, di
 _ON_DEMAND: dict[tuple[str, str], Callable[[Any], tuple[Any, ...]]] = {
     ("decimal", "Decimal"): lambda v: (str(v),),
     ("fractions", "Fraction"): lambda v: (v.numerator, v.denominator),
+    ("pathlib", "Path"): lambda v: (str(v),),
     ("datetime", "datetime"): lambda v: (*v.timetuple()[:6], v.microsecond, v.tzinfo),
     ("datetime", "date"): lambda v: (v.year, v.month, v.day),
     ("datetime", "time"): lambda v: (v.hour, v.minute, v.second, v.microsecond, v.tzinfo),
