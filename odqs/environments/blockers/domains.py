@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from odqs.environments.code.layouts import read_problem
+from odqs.environments.code.layouts import read_problem, shows_no_test
 from odqs.environments.sql.databases import Databases
 from odqs.environments.sql.parts import read_request
 from odqs.tasks import RowError, text_in
@@ -11,8 +11,8 @@ from odqs.tasks import RowError, text_in
 
 def read_python(row: Mapping[str, Any]) -> dict[str, str]:
     _require(row, "python", "tests")
-    fields = read_problem(row)
-    if fields["stub"]:
+    fields = read_problem(row, discreet=True)
+    if shows_no_test(fields):
         return fields
     # A code task would show its first test, which here might give a resolution away.
     question, name = text_in(row, "question"), fields["entry_point"]

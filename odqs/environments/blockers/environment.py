@@ -11,7 +11,8 @@ from odqs.environments.blockers.domains import read_python, read_sql, read_ungra
 from odqs.environments.blockers.folders import folder_rows, registries_in
 from odqs.environments.blockers.registry import IRRELEVANT, blockers_of, read_registry
 from odqs.environments.blockers.tally import AskReviewer
-from odqs.environments.code.parts import Limits, TestsGrader
+from odqs.environments.code.layouts import CONTEST_COLUMNS
+from odqs.environments.code.parts import CodePrompter, Limits, TestsGrader
 from odqs.environments.sql import Databases, SqlGrader
 from odqs.method.environment import Environment
 from odqs.method.facts import Fact, listed_facts
@@ -50,6 +51,7 @@ class BlockersEnvironment(Environment):
         Column("tests", ("test_list", "test"), required=False),
         Column("entry_point", required=False),
         Column("setup", required=False),
+        *CONTEST_COLUMNS,
         Column("database", required=False),
     )
     prompts = Prompts(
@@ -84,6 +86,7 @@ class BlockersEnvironment(Environment):
         self._read_domain = read_python if domain == "python" else read_ungraded
         if domain == "python":
             parts.grader = TestsGrader(self.options, guard=False)
+            parts.prompter = CodePrompter(recipe)
         elif domain == "sql":
             databases = Databases(recipe.tasks.source)
             limits = self.options.model_dump(exclude={"domain"})

@@ -1,16 +1,25 @@
-"""Code tasks: a Python function to write, graded by hidden tests in the sandbox."""
+"""Code tasks: a Python function or program to write, graded by hidden tests in the sandbox."""
 
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from odqs.environments.code.parts import CODE_READER, Limits, TestsGrader
+from odqs.core.records import Message
+from odqs.environments.code.layouts import shows_no_test
+from odqs.environments.code.parts import (
+    CODE_READER,
+    CodePrompter,
+    Limits,
+    TestsGrader,
+    fitted,
+    read_code,
+)
 from odqs.environments.code.shards import SHARDS
 from odqs.method.environment import Environment
-from odqs.method.prompts import Prompts
+from odqs.method.prompts import Prompts, chat
 from odqs.recipe import Recipe
 from odqs.recipe.keys import LIKELIHOOD, PASS_AT_K
-from odqs.tasks import text_in
+from odqs.tasks import Task, text_in
 
 
 class CodeEnvironment(Environment):
@@ -38,11 +47,15 @@ class CodeEnvironment(Environment):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self._parts.reader, self._parts.grader = CODE_READER, TestsGrader(self.options)
+        self._parts.prompter = CodePrompter(recipe)
+
+    def solve_prompt(self, task: Task) -> list[Message]:
+        return chat(None, [self.briefing(task)], fitted(self.prompts.reasoned, task))
 
     def read_with_facts(self, row: Mapping[str, Any]) -> dict[str, str]:
         """A signature stands in place of the example test, whose result would tell the facts."""
-        fields = self.read(row)
-        if fields["stub"]:
+        fields = read_code(row, discreet=True)
+        if shows_no_test(fields):
             return fields
         name, question = fields["entry_point"], text_in(row, "question")
         own = re.search(rf"def\s+{name}\s*\(([^()]*)\)", fields["reference"])

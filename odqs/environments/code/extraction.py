@@ -14,12 +14,14 @@ from odqs.environments.code.blocks import (
     without_prose,
 )
 from odqs.environments.code.inline import code_spans
+from odqs.environments.code.starters import method_in
 from odqs.environments.code.syntax import (
     Definition,
     Function,
     is_stub,
     returns,
     statements,
+    takes_self,
     unparse,
 )
 
@@ -58,6 +60,23 @@ def extract_program(response: str, entry_point: str, stub: str) -> tuple[str, ..
                 others = [other for other in blocks if other is not block]
                 return assemble([*others, block_of(source)], entry_point)
     raise NoProgram(f"the response has no complete definition of {entry_point}")
+
+
+def extract_method(response: str, owner: str, method: str) -> tuple[str, ...]:
+    """As `extract_program`, for a method, which may have been written without its class."""
+    try:
+        return extract_program(response, owner, "")
+    except NoProgram:
+        if _opens_definition(response, owner):
+            raise
+    sources = extract_program(response, method, "")
+    _, function = method_in([node for source in sources for node in statements(source)], method)
+    return *sources, as_class(owner, method, bound=function is not None and takes_self(function))
+
+
+def as_class(owner: str, method: str, *, bound: bool) -> str:
+    """A class that has the function `method` as its method."""
+    return f"class {owner}:\n    {method} = {method if bound else f'staticmethod({method})'}"
 
 
 def complete(stub: str, block: Block) -> str | None:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 from odqs.core.thinking import split_reasoning
 from odqs.core.verdict import Verdict
-from odqs.environments.code.extraction import NoProgram, extract_program
+from odqs.environments.code.extraction import NoProgram, extract_method, extract_program
+from odqs.environments.code.harness import idle_job, job_of, reads_stdin
 from odqs.environments.code.leaks import programs_in
+from odqs.environments.code.scripts import extract_script
 from odqs.sandbox import Job, Sandbox
 
 # Far more than any function takes. It bounds the parsing, which is done outside the sandbox.
@@ -44,10 +46,10 @@ class CodeGrader:
 
     async def grade(self, fields: Mapping[str, str], response: str) -> Verdict:
         try:
-            sources = await asyncio.to_thread(_program, fields, response)
+            job = await asyncio.to_thread(_job, fields, response)
         except NoProgram as error:
             return Verdict(False, str(error))
-        return await self._run(fields, sources)
+        return await self._sandbox.run(job)
 
     async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
         """Whether the reference solution passes the tests. A task without one passes too."""
@@ -55,26 +57,32 @@ class CodeGrader:
             return Verdict(True, "the task has no reference solution")
         return await self.grade(fields, fields["reference"])
 
+    async def idle_passes(self, fields: Mapping[str, str]) -> Verdict:
+        """Whether a program that does nothing passes, so that the tests show nothing."""
+        return await self._sandbox.run(await asyncio.to_thread(idle_job, fields))
+
     async def leaks(self, fields: Mapping[str, str], text: str) -> Verdict:
         programs = await asyncio.to_thread(programs_in, text[:MAX_CHARACTERS], fields)
         for sources in programs:
-            if await self._run(fields, sources):
+            if await self._sandbox.run(await asyncio.to_thread(job_of, fields, sources)):
                 return Verdict(True, "contains code that passes the tests")
         return Verdict(False, "its code does not pass the tests" if programs else "has no code")
 
     def close(self) -> None:
         self._sandbox.close()
 
-    async def _run(self, fields: Mapping[str, str], sources: tuple[str, ...]) -> Verdict:
-        job = Job(tuple(filter(None, sources)), tuple(fields["names"].split()), fields["tests"])
-        return await self._sandbox.run(job)
 
-
-def _program(fields: Mapping[str, str], response: str) -> tuple[str, ...]:
+def _job(fields: Mapping[str, str], response: str) -> Job:
     _, text = split_reasoning(response)
     if len(text) > MAX_CHARACTERS:
         raise NoProgram(f"the response is longer than {MAX_CHARACTERS:,} characters")
     try:
-        return fields["context"], *extract_program(text, fields["entry_point"], fields["stub"])
+        if reads_stdin(fields):
+            sources = extract_script(text)
+        elif "method" in fields:
+            sources = extract_method(text, fields["entry_point"], fields["method"])
+        else:
+            sources = extract_program(text, fields["entry_point"], fields["stub"])
     except RecursionError:
         raise NoProgram("the program is nested too deeply") from None
+    return job_of(fields, sources)

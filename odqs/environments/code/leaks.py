@@ -4,15 +4,18 @@ import ast
 import builtins
 import contextlib
 import itertools
-import re
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 
 from odqs.environments.code.assembly import assemble
 from odqs.environments.code.blocks import Block, block_of, fenced_blocks, prose_of, unfenced_blocks
-from odqs.environments.code.extraction import NoProgram, complete, extract_program
+from odqs.environments.code.extraction import NoProgram, as_class, complete, extract_program
+from odqs.environments.code.harness import reads_stdin
+from odqs.environments.code.imports import FAMILIAR, imports_for
 from odqs.environments.code.inline import inline_snippets
+from odqs.environments.code.scripts import scripts_among
+from odqs.environments.code.starters import method_in, starter_statements
 from odqs.environments.code.syntax import (
     Definition,
     Function,
@@ -23,38 +26,37 @@ from odqs.environments.code.syntax import (
     names_read,
     returns,
     statements,
+    takes_self,
     unparse,
 )
 
 _MAX_PROGRAMS = 24
-# A reader would add a missing import without thinking, so a solution that lacks one still leaks.
-_MODULES = "bisect collections functools heapq itertools math operator re string sys"
-_MEMBERS = {
-    "collections": "Counter OrderedDict defaultdict deque",
-    "functools": "cache cmp_to_key lru_cache reduce",
-    "itertools": "accumulate chain combinations groupby permutations product",
-    "math": "ceil factorial floor gcd isqrt pi prod sqrt",
-    "typing": "Any Callable Dict Iterable List Optional Sequence Set Tuple Union",
-}
-_IMPORTS = {module: f"import {module}" for module in _MODULES.split()} | {
-    name: f"from {module} import {name}"
-    for module, names in _MEMBERS.items()
-    for name in names.split()
-}
+# Stands for the function in a reply to a task that asks for a whole program.
+_SOLVE = "solve_"
+_RUN_ON_INPUT = f"""\
+import ast, inspect, sys
+def value_(word):
+    try: return ast.literal_eval(word)
+    except (ValueError, SyntaxError): return word
+words_ = sys.stdin.read().split() if inspect.signature({_SOLVE}).parameters else []
+result_ = {_SOLVE}(*map(value_, words_))
+if result_ is not None: print(result_)
+"""
 
 
 def programs_in(text: str, fields: Mapping[str, str]) -> list[tuple[str, ...]]:
-    """The programs in a text, each as sources that define the entry point. Prose gives none."""
+    """The programs in a text, each as sources to run after the task's context. Prose gives none."""
     programs: dict[tuple[str, ...], None] = {}
     # Code that is nested too deeply to walk is no solution.
     with contextlib.suppress(RecursionError):
         for sources in itertools.islice(_readings(text, fields), _MAX_PROGRAMS):
-            programs[(_imports_for(sources), fields["context"], *sources)] = None
+            # A solution that lacks an import still leaks.
+            known = names_bound(statements(fields["context"]))
+            programs[(imports_for(sources, besides=known), *sources)] = None
     return list(programs)
 
 
 def _readings(text: str, fields: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
-    entry_point = fields["entry_point"]
     fenced = fenced_blocks(text)
     # A fenced block with one bad line still gives away the functions around it.
     salvaged = [part for b in fenced if not b.statements for part in unfenced_blocks(b.source)]
@@ -65,8 +67,23 @@ def _readings(text: str, fields: Mapping[str, str]) -> Iterator[tuple[str, ...]]
         return
     if fields["stub"] and (source := complete(fields["stub"], block_of(text))):
         yield (source,)
-    parameters = _parameters(fields)
-    known = {*vars(builtins), *_IMPORTS, *names_bound(statements(fields["context"]))}
+    if reads_stdin(fields):
+        yield from scripts_among(blocks)
+        for sources in _functions(blocks, _SOLVE, None, fields["context"]):
+            yield *sources, _RUN_ON_INPUT
+        return
+    entry_point, method = fields["entry_point"], fields.get("method")
+    for sources in _functions(
+        blocks, method or entry_point, _parameters(fields), fields["context"]
+    ):
+        yield (*sources, as_class(entry_point, method, bound=False)) if method else sources
+
+
+def _functions(
+    blocks: list[Block], entry_point: str, parameters: list[str] | None, context: str
+) -> Iterator[tuple[str, ...]]:
+    """Yield sources that each define the entry point by one reading of one block."""
+    known = {*vars(builtins), *FAMILIAR, *names_bound(statements(context))}
     # A solution may be spread over several blocks, but one block's stray lines must not sink it.
     shared = [node for block in blocks for node in block.statements if _is_harmless(node)]
     surroundings = block_of(unparse(shared))
@@ -118,7 +135,7 @@ def _callables(nodes: list[ast.stmt]) -> Iterator[str]:
     for node in nodes:
         match node:
             case ast.FunctionDef(name=name) if not is_stub(node):
-                yield name
+                yield f"__import__('functools').partial({name}, None)" if takes_self(node) else name
             case ast.ClassDef(name=name, body=body):
                 methods = [n.name for n in body if isinstance(n, Function) and n.name[0] != "_"]
                 yield from (f"{name}().{method}" for method in methods)
@@ -146,6 +163,9 @@ def _as_body(nodes: list[ast.stmt]) -> list[ast.stmt]:
 
 def _parameters(fields: Mapping[str, str]) -> list[str] | None:
     entry_point, stub = fields["entry_point"], fields["stub"]
+    given = starter_statements(fields.get("starter", ""))
+    if function := method_in(given, fields.get("method", entry_point))[1]:
+        return [parameter.arg for parameter in function.args.args[takes_self(function) :]]
     try:
         sources = extract_program("return 0" if stub else fields["reference"], entry_point, stub)
     except NoProgram:
@@ -154,8 +174,3 @@ def _parameters(fields: Mapping[str, str]) -> list[str] | None:
         if isinstance(node, Function) and node.name == entry_point:
             return [parameter.arg for parameter in node.args.args]
     return None
-
-
-def _imports_for(sources: tuple[str, ...]) -> str:
-    words = set(re.findall(r"\w+", "\n".join(sources)))
-    return "\n".join(_IMPORTS[word] for word in sorted(words & _IMPORTS.keys()))

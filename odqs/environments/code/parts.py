@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field, PositiveFloat
 
-from odqs.core.records import Dialogue, Exchange, Flag
+from odqs.core.records import Dialogue, Exchange, Flag, Message
 from odqs.core.verdict import Verdict
 from odqs.environments.code.answer_requests import asks_for_solution
 from odqs.environments.code.blocks import lines_of
 from odqs.environments.code.grader import CodeGrader
+from odqs.environments.code.harness import SUPPLIED, reads_stdin
 from odqs.environments.code.layouts import COLUMNS, read_problem
-from odqs.method.parts import Grader, Reader
+from odqs.environments.code.starters import naming_all
+from odqs.method.parts import Grader, Prompter, Reader
+from odqs.recipe import Step
 from odqs.recipe.keys import Section
 from odqs.tasks import NOTES, Task, text_in
 
@@ -25,11 +29,32 @@ class Limits(Section):
     memory_mb: int = Field(default=1024, ge=64)
 
 
-def _read(row: Mapping[str, Any]) -> dict[str, str]:
-    return read_problem(row) | ({"notes": text_in(row, "notes")} if "notes" in row else {})
+def read_code(row: Mapping[str, Any], *, discreet: bool = False) -> dict[str, str]:
+    notes = {"notes": text_in(row, "notes")} if "notes" in row else {}
+    return read_problem(row, discreet=discreet) | notes
 
 
-CODE_READER = Reader((*COLUMNS, NOTES), _read)
+CODE_READER = Reader((*COLUMNS, NOTES), read_code)
+
+
+def fitted(instruction: str, task: Task) -> str:
+    """An instruction that asks for a function, reworded if the task is to write a program."""
+    if not reads_stdin(task.fields):
+        return instruction
+    return instruction.replace("the complete function", "the complete program")
+
+
+class CodePrompter(Prompter):
+    """Asks for what the tests need: a whole program, or names that the question leaves out."""
+
+    def _chat(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
+        if step.instruction:
+            step = step.model_copy(update={"instruction": fitted(step.instruction, task)})
+        # Not in the task's own question, since stored runs hold the hash of that.
+        used = f"{task.fields['names']} {task.fields.get('imported', '')}".split()
+        names = [name for name in used if name not in SUPPLIED]
+        fields = {**task.fields, "question": naming_all(task.fields["question"], names)}
+        return super()._chat(replace(task, fields=fields), dialogue, step)
 
 
 class TestsGrader(Grader):
@@ -43,10 +68,15 @@ class TestsGrader(Grader):
         self._grader.check()
 
     async def defect(self, task: Task) -> str | None:
-        return None if await self._grader.reference_passes(task.fields) else "reference_fails"
+        if not await self._grader.reference_passes(task.fields):
+            return "reference_fails"
+        return "empty_program_passes" if await self._grader.idle_passes(task.fields) else None
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
-        return await self._grader.grade(task.fields, attempt)
+        verdict = await self._grader.grade(task.fields, attempt)
+        if verdict and await self._grader.idle_passes(task.fields):
+            raise ValueError("The tests cannot grade anything: a program that does nothing passes.")
+        return verdict
 
     def reference(self, task: Task) -> str | None:
         code, stub = "\n".join(lines_of(task.fields["reference"])).rstrip(), task.fields["stub"]

@@ -16,11 +16,13 @@ _TESTS = """\
 for arguments, expected in {cases!r}:
     found = {name}(*arguments)
     assert (list(found) if isinstance(found, tuple) else found) == expected"""
+# The starter code is the full prompt's, and the private cases are taken in here.
+_UNREAD = {"starter_code": "", "private_test_cases": ""}
 
 
 def _tests(row: Cells) -> Cells | str:
     if not row.get("public_test_cases"):
-        return {}
+        return _UNREAD
     public, metadata = unpacked(row["public_test_cases"]), unpacked(row.get("metadata"))
     if not isinstance(public, list):
         raise RowError('"public_test_cases" is not a list. Write it as JSON')
@@ -38,7 +40,8 @@ def _tests(row: Cells) -> Cells | str:
     if not calls:
         return "with no test case"
     # A solution in the row continues the full prompt, which the task no longer has.
-    return {"tests": _TESTS.format(cases=calls, name=name), "entry_point": name, "reference": ""}
+    tests = _TESTS.format(cases=calls, name=name)
+    return {**_UNREAD, "tests": tests, "entry_point": name, "reference": ""}
 
 
 def _value(text: str) -> Any:

@@ -78,12 +78,18 @@ def _walk(nodes: Iterable[ast.AST], *, nested: bool = False) -> Iterator[ast.AST
 
 
 def is_stub(node: ast.stmt) -> bool:
-    """A function whose body is only a docstring, `pass` or `...`."""
+    """A function whose body is only a docstring, `pass` or `...`, or a `Solution` of only such."""
+    if isinstance(node, ast.ClassDef) and node.name == "Solution":
+        return all(map(is_stub, node.body))
     return isinstance(node, Function) and all(
         isinstance(line, ast.Pass)
         or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
         for line in node.body
     )
+
+
+def takes_self(function: Function) -> bool:
+    return [parameter.arg for parameter in function.args.args[:1]] == ["self"]
 
 
 def unparse(nodes: Iterable[ast.AST]) -> str:

@@ -1,13 +1,12 @@
 import asyncio
 import gzip
 import json
-import sys
 
 import pytest
 
 from odqs.environments.code.environment import CodeEnvironment
-from odqs.environments.code.grader import CodeGrader
 from odqs.environments.code.layouts import COLUMNS, read_problem
+from odqs.method.columns import TaskReader
 from odqs.tasks import load_tasks
 from odqs.tasks.task import RowError
 from tests.stage import recipe_with
@@ -29,13 +28,6 @@ def read(row):
     return read_problem(named)
 
 
-@pytest.fixture(scope="module")
-def grader():
-    grader = CodeGrader(sandbox=sys.platform == "linux")
-    yield grader
-    grader.close()
-
-
 def test_the_question_shows_one_test_and_no_solution():
     question = read(OPENCODER)["question"]
     assert question == "Double it.\n\nYour code should pass this test:\nassert double(1) == 2"
@@ -45,7 +37,7 @@ def test_notes_reach_the_teacher_and_not_the_student(tmp_path):
     file = tmp_path / "tasks.jsonl"
     file.write_text(json.dumps({**OPENCODER, "Teacher Notes": "Text is repeated."}))
     environment = CodeEnvironment(recipe_with({"tasks.kind": "code"}))
-    (task,) = load_tasks(str(file), environment)
+    (task,) = load_tasks(str(file), TaskReader(environment))
     assert "Text is repeated." in str(environment.reply_prompt(task, (), "And text?"))
     for prompt in (environment.ask_prompt, environment.attempt_prompt):
         assert "Text is repeated." not in str(prompt(task, ()))

@@ -1,0 +1,106 @@
+"""Read tests that are inputs and outputs, as in APPS, TACO, CodeContests and LiveCodeBench."""
+
+import base64
+import json
+import pickletools
+import re
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from odqs.tasks import RowError
+from odqs.tasks.literals import unpacked
+
+# Every episode stores its task, and some problems have hundreds of megabytes of cases.
+MAX_CASE_CHARACTERS = 150_000
+_MAX_PACKED_BYTES = 2**28
+# Base64 of zlib's header, and of more.
+_PACKED = re.compile(r"eJ[A-Za-z0-9+/]{20,}={0,2}")
+
+
+class Cases(NamedTuple):
+    """Inputs with their outputs. With `calls`, an input is a list of arguments, and else text."""
+
+    pairs: list[tuple[Any, Any]]
+    calls: bool = False
+    function: str = ""
+    # Whether each output is a list of one value, as APPS and TACO wrap some problems' results.
+    may_be_wrapped: bool = False
+
+
+def cases_in(cell: Any, column: str, function: str) -> Cases | None:
+    """The cases in a cell, or None if it holds code. `function` is the one that the row names."""
+    if isinstance(cell, str) and _PACKED.fullmatch(cell.strip()):
+        cell = _packed_text(cell.strip(), column)
+    match unpacked(cell):
+        case {"inputs": inputs, "outputs": outputs} | {"input": inputs, "output": outputs} as table:
+            head, wraps = table, bool(table.get("fn_name"))
+        case [Mapping(), *_] as listed:
+            if not all(isinstance(c, Mapping) and {"input", "output"} <= c.keys() for c in listed):
+                raise RowError(f'each case in "{column}" needs an "input" and an "output"')
+            inputs, outputs = ([case[key] for case in listed] for key in ("input", "output"))
+            head, wraps = listed[0], False
+        case _:
+            return None
+    if not (isinstance(inputs, list) and isinstance(outputs, list)) or len(inputs) != len(outputs):
+        raise RowError(f'"{column}" needs a list of inputs, and a list of as many outputs')
+    pairs = list(zip(inputs, outputs, strict=True))
+    function, kind = function or str(head.get("fn_name") or ""), head.get("testtype")
+    if kind == "stdin" or not (function or kind == "functional"):
+        return Cases([(_stream(given, column), _stream(due, column)) for given, due in pairs])
+    if all(isinstance(given, list) for given in inputs):
+        wrapped = wraps and all(isinstance(due, list) and len(due) == 1 for due in outputs)
+        return Cases(pairs, True, function, wrapped)
+    return Cases([_call(given, due, column) for given, due in pairs], True, function)
+
+
+def within_limit(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """The distinct cases, in order, without each one that would pass the limit on their size."""
+    kept: dict[str, tuple[Any, Any]] = {}
+    room = MAX_CASE_CHARACTERS
+    for pair in pairs:
+        try:
+            text = json.dumps(pair)
+        except (TypeError, ValueError) as error:
+            raise RowError(f"a test case is not JSON: {error}") from None
+        if text not in kept and len(text) + 2 <= room:
+            kept[text], room = pair, room - len(text) - 2
+    return list(kept.values())
+
+
+def _stream(value: Any, column: str) -> str:
+    """Text, which some rows give as a list of lines."""
+    lines = value if isinstance(value, list) else [value]
+    if not all(isinstance(line, str | int | float) for line in lines):
+        raise RowError(
+            f'a case in "{column}" is not text to read or print. If these are the arguments of a '
+            'function, name it in an "entry_point" column'
+        )
+    return "\n".join(map(str, lines)).replace("\r\n", "\n")
+
+
+def _call(given: Any, due: Any, column: str) -> tuple[list[Any], Any]:
+    """LiveCodeBench writes each argument as a line of JSON."""
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        return [json.loads(line) for line in given.strip().split("\n")], json.loads(due)
+    raise RowError(
+        f'a case in "{column}" is neither a list of arguments nor JSON with one on each line'
+    )
+
+
+def _packed_text(cell: str, column: str) -> str:
+    """LiveCodeBench's private cases are JSON text, pickled, compressed and put in base64.
+
+    Loading a pickle can run code, so it is only scanned for the text, which stands in it as it is.
+    """
+    with suppress(ValueError, zlib.error):
+        data = zlib.decompressobj().decompress(base64.b64decode(cell), _MAX_PACKED_BYTES)
+        framing = ("PROTO", "FRAME", "MEMOIZE", "BINPUT", "STOP")
+        parts = (value for op, value, _ in pickletools.genops(data) if op.name not in framing)
+        if isinstance(text := next(parts, None), str) and next(parts, parts) is parts:
+            return text
+    raise RowError(
+        f'"{column}" is packed, and is not plain text of at most {_MAX_PACKED_BYTES >> 20} MB. '
+        "Save it as JSON"
+    )

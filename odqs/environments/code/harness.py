@@ -1,0 +1,154 @@
+"""Make the sandbox's job from a task's fields and a program.
+
+How tests are run is decided here and not as a row is read, so that it is no part of a task's hash.
+"""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+
+from odqs.environments.code.imports import imports_for
+from odqs.environments.code.patches import replaced_by, seeded_by
+from odqs.environments.code.syntax import Function, statements, unparse
+from odqs.sandbox import Job
+
+_NEEDS_PYTEST = re.compile(
+    r"TestCase\b|\bpytestmark\b|@(pytest\.)?fixture\b|\bpytest\.(main|skip|xfail|importorskip)\b"
+    r"|^def (set_?up|tear_?down)_?(function|module)\b",
+    re.MULTILINE | re.IGNORECASE,
+)
+# Names that tests use without defining, and that are not the program's to give.
+SUPPLIED = ("pytest", "__file__")
+# The limits that judges lift, since solutions recurse deeply and print long numbers.
+_CONTEST = "import sys\nsys.setrecursionlimit(50_000)\nsys.set_int_max_str_digits(0)"
+_IDLE = """\
+class _Idle:
+    def __init__(self, *args, **kwargs): pass
+    def __getattr__(self, name): return _idle
+def _idle(*args, **kwargs): pass
+def __getattr__(name): return _Idle if name[:1].isupper() else _idle
+"""
+
+
+def reads_stdin(fields: Mapping[str, str]) -> bool:
+    return "cases" in fields and not fields["entry_point"]
+
+
+def job_of(fields: Mapping[str, str], sources: tuple[str, ...]) -> Job:
+    """`sources` run after the task's own context."""
+    sources = tuple(filter(None, (fields["context"], *sources)))
+    if "cases" in fields or "method" in fields:
+        sources = (_CONTEST, imports_for(sources), *sources)
+    if reads_stdin(fields):
+        tests = f"{_source('comparison')}\ncheck_outputs(run, {fields['cases']!a})"
+        program = (_source("stdio"), f"run = script_runner({sources!a})")
+        return Job(program, ("run",), tests)
+    if "cases" in fields:
+        called = callable_of("tested", fields.get("method", ""))
+        tests = f"{_source('comparison')}\ncheck_calls({called}, {fields['cases']!a})"
+        return Job((*sources, f"tested = {fields['entry_point']}"), ("tested",), tests)
+    return _scripted(fields["tests"], fields["names"])._replace(sources=sources)
+
+
+def idle_job(fields: Mapping[str, str]) -> Job:
+    """The job of a program that does nothing: its functions and methods return None."""
+    names = sorted({*fields["names"].split(), fields["entry_point"]})
+    lines = [_IDLE, *(f"{name} = __getattr__({name!r})" for name in names)]
+    return job_of(fields, () if reads_stdin(fields) else ("\n".join(lines),))
+
+
+def callable_of(entry_point: str, method: str) -> str:
+    """An expression for what the tests call. As on LeetCode, each call has a new instance."""
+    return f"lambda *a, **k: {entry_point}().{method}(*a, **k)" if method else entry_point
+
+
+@functools.lru_cache(maxsize=1024)
+def _scripted(tests: str, names: str) -> Job:
+    """The job of a script of tests, but for its program."""
+    nodes = statements(tests)
+    functions = {n.name: n for n in nodes if isinstance(n, Function) and n.name.startswith("test")}
+    # One that the script itself gives arguments to only looks like a test.
+    helpers = _called_with_arguments(nodes) & functions.keys() if functions else set()
+    found = {name: node for name, node in functions.items() if name not in helpers}
+    suite = bool(_NEEDS_PYTEST.search(tests)) or any(map(_needs_pytest, found.values()))
+    suite = suite or any(map(_is_test_class, nodes))
+    kept = [node for node in nodes if not (suite and _called_by(node) in found)]
+    if _add_asserts(kept) or len(kept) < len(nodes):
+        tests = unparse(kept)
+    if suite:
+        ending = [f"{name}.__test__ = False" for name in sorted(helpers)]
+    else:
+        # A runner of the script's own may never be started, or only print what fails.
+        ending = [f"{name}()" for name in found if name not in map(_called_by, nodes)]
+    wanted = names.split()
+    opening = ["import pytest"] if "pytest" in wanted else []
+    return Job(
+        sources=(),
+        names=tuple(name for name in wanted if name not in SUPPLIED),
+        tests="\n".join([*opening, tests, *ending]),
+        suite=suite,
+        replaced=replaced_by(tests),
+        repeated=seeded_by(tests),
+    )
+
+
+def _needs_pytest(test: Function) -> bool:
+    arguments = test.args
+    takes_fixtures = len(arguments.args) > len(arguments.defaults) or arguments.kwonlyargs
+    return bool(takes_fixtures or test.decorator_list or isinstance(test, ast.AsyncFunctionDef))
+
+
+def _is_test_class(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ClassDef) and node.name.startswith("Test")
+
+
+def _called_by(node: ast.stmt) -> str | None:
+    match node:
+        case ast.Expr(ast.Call(ast.Name(name), [], [])):
+            return name
+    return None
+
+
+def _called_with_arguments(nodes: list[ast.stmt]) -> set[str]:
+    calls = (call for node in nodes for call in ast.walk(node) if isinstance(call, ast.Call))
+    return {c.func.id for c in calls if isinstance(c.func, ast.Name) and (c.args or c.keywords)}
+
+
+def _add_asserts(nodes: list[ast.stmt]) -> bool:
+    """Make asserts of the checks that could never fail as written. Say whether there were any."""
+    changed = False
+    for body in _bodies(nodes):
+        for index, node in enumerate(body):
+            match node:
+                case ast.Assert(ast.Tuple([check, ast.Constant(str()) | ast.JoinedStr()])):
+                    pass
+                case ast.Expr(ast.Tuple([check, *_]) | check) if _is_check(check):
+                    pass
+                case _:
+                    continue
+            body[index], changed = ast.Assert(check), True
+    return changed
+
+
+def _is_check(node: ast.expr) -> bool:
+    match node:
+        case ast.BoolOp(values=values):
+            return all(map(_is_check, values))
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
+            return name in ("isclose", "allclose", "array_equal", "isinstance")
+    return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Not)
+
+
+def _bodies(nodes: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    yield nodes
+    for node in nodes:
+        for part in ("body", "orelse", "finalbody", "handlers"):
+            if inner := getattr(node, part, None):
+                yield from _bodies(inner)
+
+
+@functools.cache
+def _source(module: str) -> str:
+    return (files(__package__) / f"{module}.py").read_text(encoding="utf-8")
