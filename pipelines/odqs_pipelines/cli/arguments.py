@@ -13,3 +13,7 @@ Settings = Annotated[
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
 ]
+Where = Annotated[
+    str | None,
+    typer.Option(metavar="EXPRESSION", help="Keep the rows that meet it: \"language == 'de'\"."),
+]

@@ -7,7 +7,7 @@ import typer
 from rich.filesize import decimal
 
 import odqs_pipelines as jobs
-from odqs_pipelines.cli.arguments import Run
+from odqs_pipelines.cli.arguments import Run, Where
 from odqs_pipelines.cli.output import counted, print_lines, warned
 from odqs_pipelines.jobs.publish import Publication
 
@@ -30,6 +30,7 @@ def publish(
         list[str] | None,
         typer.Option(metavar="NAMES", help="The datasets to upload, as in dpo,sft."),
     ] = None,
+    where: Where = None,
     redact: Annotated[
         bool, typer.Option("--redact", help="Replace private values with placeholders.")
     ] = False,
@@ -46,6 +47,7 @@ def publish(
         dry_run=dry_run,
         unfinished=unfinished,
         only=only or None,
+        where=where,
         redact=redact,
         strict=strict,
     )

@@ -5,18 +5,24 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import jinja2
+import pyarrow.parquet as pq
 import yaml
 
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
+from odqs.storage.folder import Folder
 from odqs.tasks import is_hub_id
 from odqs_pipelines.jobs.export.anonymous import shown_recipe
+from odqs_pipelines.jobs.export.card_columns import described
 from odqs_pipelines.jobs.export.exclusion import EXCLUDED
 from odqs_pipelines.jobs.export.origins import Origin
-from odqs_pipelines.jobs.export.writer import Shards
+from odqs_pipelines.jobs.export.rows import ORIGINS, SCHEMAS, SIDES, Row
+from odqs_pipelines.jobs.export.selection import FILTERED
+from odqs_pipelines.jobs.export.writer import Shards, rows_in
 from odqs_pipelines.reporting.page import templates
 from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.audit import audit_doubt, audit_figures
@@ -27,6 +33,17 @@ from odqs_pipelines.terminal import printable
 
 CARD_FILE = "README.md"
 
+_EXAMPLE_AMONG = 100
+_EXAMPLE_CHARACTERS = 600
+_SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B")
+# Who made the public sets that the recipes and the manual use.
+_CREDITS = {
+    "openai/gsm8k": "Cobbe et al. 2021",
+    "openai/openai_humaneval": "Chen et al. 2021",
+    "google-research-datasets/mbpp": "Austin et al. 2021",
+    "HuggingFaceH4/MATH-500": "Hendrycks et al. 2021, and Lightman et al. 2023",
+}
+
 
 @dataclass(frozen=True)
 class Release:
@@ -35,6 +52,8 @@ class Release:
     repo_id: str
     license: str | None
     withheld_rows: int
+    languages: Sequence[str]
+    redacted: bool
 
 
 def card(
@@ -42,18 +61,28 @@ def card(
     origins: Sequence[Origin],
     summary: Summary,
     shards: Shards,
+    folder: Folder | None = None,
     release: Release | None = None,
 ) -> str:
-    license = release.license if release else recipe.publish.license
+    """The card of the shards in `folder`, from which it takes their columns and an example."""
+    # The first dataset is the default one, and a reader wants its training split.
+    firsts = {config: s.get("train", s[min(s)])[0] for config, s in shards.items()}
+    columns = {c: _columns(folder, n) if folder else SCHEMAS[c].names for c, n in firsts.items()}
     text = _template().render(
-        metadata=_metadata(recipe, origins, shards, license),
+        metadata=_metadata(recipe, origins, summary, shards, release),
         recipe=shown_recipe(recipe, origins),
         measure=recipe.measure_name,
         own_measure=recipe.score.measure != PASS_AT_K,
         origins=origins,
         summary=summary,
         excluded=summary.why_skipped[EXCLUDED],
+        filtered={"tasks": summary.why_skipped[FILTERED], "pairs": summary.why_no_pair[FILTERED]},
         configs=list(shards),
+        columns=list(described(columns)),
+        # Only a run with logged replies gives its training rows an origin.
+        has_logs=any(name in columns.get(c, ()) for c, names in ORIGINS.items() for name in names),
+        example=folder and _example(folder, [*firsts.values()][:1]),
+        credits=_CREDITS,
         release=release,
     )
     return printable(text)
@@ -68,9 +97,49 @@ def _template() -> jinja2.Template:
     return pages.get_template("card.md.jinja")
 
 
+def _columns(folder: Folder, shard: str) -> list[str]:
+    with folder.open(shard) as file:
+        return list(pq.read_schema(file).names)
+
+
+def _example(folder: Folder, shards: Sequence[str]) -> Any:
+    """Among the first rows, a short one that asks a question."""
+
+    def rank(row: Row) -> tuple[bool, int]:
+        said = next((row[s][0]["content"] for s in SIDES if s in row), row.get("question") or "")
+        return "?" not in said, len(str(row))
+
+    rows = islice(rows_in(folder, shards), _EXAMPLE_AMONG)
+    return _shortened(min(rows, key=rank, default=None))
+
+
+def _shortened(value: Any) -> Any:
+    match value:
+        case dict():
+            return {key: _shortened(inner) for key, inner in value.items()}
+        case list():
+            return [_shortened(inner) for inner in value]
+        case float():
+            return round(value, 3)
+        case str() if len(value) > _EXAMPLE_CHARACTERS:
+            return f"{value[:_EXAMPLE_CHARACTERS]} [...]"
+    return value
+
+
+def _size_category(rows: int) -> str:
+    step = max(0, len(str(rows)) - 3)
+    return f"{_SIZES[step - 1]}<n<{_SIZES[step]}" if step else f"n<{_SIZES[0]}"
+
+
 def _metadata(
-    recipe: Recipe, origins: Sequence[Origin], shards: Shards, license: str | None
+    recipe: Recipe,
+    origins: Sequence[Origin],
+    summary: Summary,
+    shards: Shards,
+    release: Release | None,
 ) -> dict[str, Any]:
+    license = release.license if release else recipe.publish.license
+    rows = [sum(summary.rows[config].values()) for config in shards]
     sources = dict.fromkeys(origin.tasks.source for origin in origins)
     configs = [
         {
@@ -84,6 +153,8 @@ def _metadata(
     ]
     metadata = {
         "license": license and license.lower(),
+        "language": release and list(release.languages),
+        "size_categories": [_size_category(count) for count in rows[:1]],
         "task_categories": ["text-generation"],
         "annotations_creators": ["machine-generated"],
         "source_datasets": list(filter(is_hub_id, sources)),
@@ -93,9 +164,18 @@ def _metadata(
     return {key: value for key, value in metadata.items() if value}
 
 
+class _Dumper(yaml.SafeDumper):
+    """Writes a text of several lines as it reads, and not with escapes."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
 def _yaml(value: object) -> str:
     # A folded line could cut a private value in two, and so hide it from the scan.
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=math.inf).rstrip()
+    return yaml.dump(
+        value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf
+    ).rstrip()
 
 
 def _ticks(text: str, least: int) -> str:

@@ -14,6 +14,7 @@ from odqs.storage.run import read_recipe
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export.origins import is_merged
 from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.jobs.export.row_filter import with_filter
 from odqs_pipelines.jobs.export.rows import SCHEMAS
 from odqs_pipelines.jobs.publish.findings import Finding, declined, described
 from odqs_pipelines.jobs.publish.target import NO_LICENSE, Target, checked_target
@@ -59,13 +60,14 @@ def publish(
     dry_run: bool = False,
     unfinished: bool = False,
     only: str | Iterable[str] | None = None,
+    where: str | None = None,
     redact: bool = False,
     strict: bool = False,
 ) -> Publication:
     """Upload the datasets, under the last export's rules. The run's folder is only read.
 
     `license` is the recipe's `publish.license` unless it is given. A dry run needs no token and
-    no network. `only` names the datasets to upload.
+    no network. `only` names the datasets to upload, and `where` narrows their rows.
 
     Private values are a warning, and at a terminal a question. `redact` replaces them, and `strict`
     refuses any that would go up.
@@ -75,7 +77,7 @@ def publish(
 
     datasets = _datasets(only)
     folder = Folder(run)
-    recipe = recipe_as_exported(folder)
+    recipe = with_filter(recipe_as_exported(folder), where)
     target = checked_target(repo_id, license or recipe.publish.license, public)
     repository = None if dry_run else _connect(target)
     with tempfile.TemporaryDirectory(prefix="odqs-publish-") as into:
@@ -90,6 +92,8 @@ def publish(
         rows = {name: summary.rows[name] for name in datasets}
         if not (_has_training_rows(summary) if only is None else any(rows.values())):
             why = _ALL_WITHHELD if summary.pairs else why_no_pairs(summary, recipe)
+            if recipe.pairs.where:
+                why = "the filter (--where or pairs.where) may be too narrow. Try a wider one"
             raise InputError(f"{folder} has no pairs to publish: {why}.")
         if staged.findings and not redact:
             _consent(staged.findings, strict=strict, ask=not dry_run)
@@ -110,7 +114,7 @@ def publish(
         )
     if removed and recipe.pairs.exclude_tasks:
         warnings.append("Excluded tasks that were published before remain in earlier commits.")
-    if removed and (redact or only is not None):
+    if removed and (redact or where or only is not None):
         warnings.append("What is now redacted or left out may remain in earlier commits.")
     return Publication(
         repo_id=repo_id,

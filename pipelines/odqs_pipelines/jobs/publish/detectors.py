@@ -64,6 +64,12 @@ _PASSWORD_LABEL = rf"(?i:pass(?:word|wd|code|phrase){_IS})"
 _KEY_LABEL = rf"(?i:(?:secret|token|(?:api|access|secret|private).?key){_IS})"
 # Up to the next space or quote, unless it is a call, an index or a variable.
 _WORD = r"""["'`*]{0,2}+(?!\$)(?P<value>[^\s"'`*,;()\[\]{}<>]{6,}+)(?![(\[])"""
+_ASKED_FOR = re.compile(
+    r"(?i)\b(?:account|routing|card|phone|mobile|social security) number\b"
+    # Many questions mention a password without asking for it.
+    r"|(?:what(?:'s| is)|share|provide|confirm|tell me) (?:your|the) (?:\w+ )?(?:password|api key)"
+)
+_CODE = re.compile(r"(?<!\S)(?=\S{0,64}\d)(?:\(?\d[\d ()-]*\d(?!\w)|\S+)")
 
 _VENDORS = (
     aws.AWSKeyDetector,
@@ -224,6 +230,12 @@ def find(text: str) -> tuple[Value, ...]:
     lower = text.lower()
     rules = (rule for hint, rules in _RULES.items() if hint.search(lower) for rule in rules)
     return tuple(value for rule in rules for value in _matches(rule, text))
+
+
+def labelled_by(question: str, reply: str) -> Iterator[str]:
+    """The reply's numbers and codes, under each label that the question asks for."""
+    for label in set(_ASKED_FOR.findall(question)):
+        yield from (f"{label}: {code}" for code in _CODE.findall(in_ascii(reply)))
 
 
 def _matches(rule: _Rule, text: str) -> Iterator[Value]:

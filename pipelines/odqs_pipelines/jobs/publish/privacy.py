@@ -1,16 +1,18 @@
 """The scan of everything that would be uploaded, and its redaction.
 
 A value is often known only by its context, as in "account number 20413377". So values are gathered
-from all of an episode's rows, and then looked for in each, wherever and however they are repeated.
+from a whole episode, and then looked for in each of its rows, however they are repeated there.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
+from odqs.core.records import Episode
 from odqs_pipelines.jobs.export.rows import NamedRow, Row
-from odqs_pipelines.jobs.publish.detectors import Value, digits_of, find, in_ascii
+from odqs_pipelines.jobs.publish.detectors import Value, digits_of, find, in_ascii, labelled_by
 from odqs_pipelines.jobs.publish.findings import Finding, Kind
 
 # A shorter whole number is a count or an index, and no rule could match it.
@@ -73,10 +75,10 @@ class PrivacyScreen:
         self._rows: Counter[tuple[str, str]] = Counter()
         self._private_ids: dict[str, str] = {}
 
-    def rows(
-        self, rows: Iterable[NamedRow], split: str, values: PrivateValues
-    ) -> Iterator[NamedRow]:
-        """Screen rows, in the order in which they are written."""
+    def rows(self, episode: Episode, rows: Iterable[NamedRow], split: str) -> Iterator[NamedRow]:
+        """Screen an episode's rows, in the order in which they are written."""
+        rows = list(rows)
+        values = PrivateValues([*_context(episode), *(row for _, row in rows)]) if rows else None
         for config, row in rows:
             clean = self._cleaned(config, split, row, values) if values else row
             self._rows[config, split] += 1
@@ -102,6 +104,17 @@ class PrivacyScreen:
             for kind in sorted(kinds[column])
         ]
         return clean
+
+
+def _context(episode: Episode) -> Iterator[object]:
+    """What may show that a value is private, whether or not it is uploaded itself."""
+    yield episode.task
+    for turn in episode.turns:
+        yield turn.prompt
+        said = [*pairwise(message["content"] for message in turn.prompt)]
+        said += [(c.question, reply.text) for c in turn.candidates for reply in c.replies]
+        for question, reply in said:
+            yield reply, list(labelled_by(question, reply))
 
 
 def _texts(data: object, label: str = "") -> Iterator[str]:

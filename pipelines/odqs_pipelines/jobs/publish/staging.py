@@ -15,11 +15,13 @@ from odqs_pipelines.jobs.export.anonymous import shown_recipe
 from odqs_pipelines.jobs.export.card import CARD_FILE, Release, card
 from odqs_pipelines.jobs.export.origins import read_origins
 from odqs_pipelines.jobs.export.record import last_export
-from odqs_pipelines.jobs.export.rows import SCHEMAS, NamedRow, split_of
+from odqs_pipelines.jobs.export.rows import NamedRow, split_of
+from odqs_pipelines.jobs.export.schemas import schemas_of
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.jobs.publish.findings import Finding
-from odqs_pipelines.jobs.publish.privacy import PrivacyScreen, PrivateValues
+from odqs_pipelines.jobs.publish.language import languages_in
+from odqs_pipelines.jobs.publish.privacy import PrivacyScreen
 from odqs_pipelines.jobs.publish.screen import AnswerScreen
 from odqs_pipelines.jobs.publish.target import Target
 from odqs_pipelines.results.summary import Summary
@@ -44,20 +46,19 @@ def stage(
     datasets: Collection[str],
     redact: bool,
 ) -> Staged:
-    answers, privacy = AnswerScreen(), PrivacyScreen(redact=redact)
+    local, answers, privacy = Folder(into), AnswerScreen(), PrivacyScreen(redact=redact)
 
     def screen(episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
-        rows = list(rows)
         wanted = answers(episode, (named for named in rows if named[0] in datasets))
-        values = PrivateValues([row for _, row in rows])
-        return privacy.rows(wanted, split_of(episode.family, recipe.splits), values)
+        return privacy.rows(episode, wanted, split_of(episode.family, recipe.splits))
 
-    with DatasetWriter(Folder(into), SCHEMAS) as writer:
+    with DatasetWriter(local, schemas_of(folder, recipe)) as writer:
         summary, _ = stream(folder, recipe, writer, screen)
         shards = writer.finish()
     origins = read_origins(folder, recipe)
-    release = Release(target.repo_id, target.license, answers.withheld_rows)
-    text = card(recipe, origins, summary, shards, release)
+    languages, redacted = languages_in(local, shards), redact and bool(privacy.findings)
+    release = Release(target.repo_id, target.license, answers.withheld_rows, languages, redacted)
+    text = card(recipe, origins, summary, shards, local, release)
     (into / CARD_FILE).write_bytes(privacy.card(text, shown_recipe(recipe, origins)).encode())
     names = [name for splits in shards.values() for split in splits.values() for name in split]
 

@@ -110,7 +110,7 @@ def test_hostile_text_stays_text_on_the_card(tmp_path):
     # The licence and the reason each fill one cell, from their first character to their last.
     assert len(re.findall(r"<td>(?:<code>)?a\|b .*7 \* 7 }}.*</td>", page)) == 2
     assert page.count("<h1>") == 1
-    assert not re.search("<script|<a |[\x1b\u202e]", page)
+    assert not re.search('<script|<a (?!href="https://arxiv.org/)|[\x1b\u202e]', page)
 
 
 def test_hostile_text_stays_text_on_the_terminal(tmp_path, capsys):

@@ -1,7 +1,9 @@
 """What a publish does about private values, and about datasets that are left out."""
 
 import io
+import json
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -92,6 +94,49 @@ def test_a_value_is_redacted_although_its_label_is_in_a_dataset_that_stays(hub, 
     assert not private(arrived(hub))
 
 
+@pytest.mark.parametrize(
+    ("question", "reply", "notes", "published"),
+    [
+        ("What is your account number?", "It is 2041 3377.", "", "It is [ACCOUNT_1]."),
+        ("What's your old password?", "Try hunter22 then.", "", "Try [SECRET_1] then."),
+        ("Which is it?", "20413377.", "Account number: 20413377", "[ACCOUNT_1]."),
+        ("When did you set your password?", "On 2024-03-01.", "", "On 2024-03-01."),
+    ],
+)
+def test_a_reply_is_read_with_its_question_and_the_tasks_notes(
+    hub, tmp_path, question, reply, notes, published
+):
+    turn = turn_of(asked(question, 10, reply=reply), asked("Why?", 0))
+    run = run_of(tmp_path / "run", [episode_of("t", turn, notes=notes)], KEYS)
+    publish(run, REPO, redact=True)
+    assert rows_of(hub.root / REPO, "candidates")[0]["reply"] == published
+
+
+def test_kept_columns_and_replies_go_up_filtered_scanned_and_described(hub, tmp_path, capsys):
+    turn = turn_of(asked("Who?", 10, reply="I am al@example.com."), asked("Why?", 0))
+    cells = {"ticket": 20413378, "phone": 4155550132, "cc": ["jo@example.com"]}
+    episodes = [
+        replace(episode_of(name, turn), kept={k: json.dumps(v) for k, v in kept.items()})
+        for name, kept in [("a", cells | {"shop": "Ours"}), ("b", cells | {"shop": "Acme"})]
+    ]
+    keys = KEYS | {"tasks.keep": [*cells, "shop"], "pairs.replies": True}
+    run = run_of(tmp_path / "run", episodes, keys)
+    assert command(capsys, "publish", run, REPO, "--redact", "--where", "shop != 'Acme'")[0] == 0
+    (pair,) = rows_of(hub.root / REPO, "dpo")
+    assert [pair[name] for name in ("ticket", "phone", "cc", "reply_chosen")] == [
+        20413378,
+        None,
+        ["[EMAIL_2]"],
+        "I am [EMAIL_1].",
+    ]
+    assert not [word for word in (*VALUES, "4155550132", "Acme") if word in arrived(hub)]
+    text = card_of(hub.root / REPO)[1]
+    for line in ("| `shop` | all | A column", "| `reply_chosen` | dpo |", "left out 1 episode(s)"):
+        assert line in text
+    with pytest.raises(InputError, match="may be too narrow"):
+        publish(run, REPO, where="shop == 'None'")
+
+
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_strict_refuses_findings_and_passes_a_clean_run(hub, run, dry_run):
     with pytest.raises(InputError, match=r"Nothing was published.*Phone number in") as refusal:
@@ -105,7 +150,7 @@ def test_the_card_is_scanned_too(hub, tmp_path):
     system = "You speak for the shop. " * 3 + "Refund\n4111 1111 1111 1111\nor ask jo@example.com."
     run = run_of(tmp_path / "run", episodes_of(1), KEYS | {"reply.system": system})
     assert "Card number on the card." in str(publish(run, REPO, redact=True).warnings)
-    assert r"Refund\n[CARD_1]\nor ask [EMAIL_1]." in arrived(hub).replace(r"\n\n    ", r"\n")
+    assert "Refund [CARD_1] or ask [EMAIL_1]." in " ".join(card_of(hub.root / REPO)[1].split())
 
 
 def test_private_task_ids_stay_distinct_and_out_of_the_warnings(hub, tmp_path):
