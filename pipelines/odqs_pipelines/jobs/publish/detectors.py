@@ -46,7 +46,8 @@ _EMAIL = rf"[{_LETTER}\d_.+%-]{{1,64}}@(?:[{_LETTER}\d-]{{1,63}}\.){{1,8}}[{_LET
 _CARD = r"\d{4}(?P<gap>[ .-]?)(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5})"
 _NORTH_AMERICAN = r"(?:1[ .-])?(?:\([2-9]\d\d\) ?\d{3}[ .-]|[2-9]\d\d([ .-])\d{3}\1)\d{4}"
 _INTERNATIONAL = r"(?:\+|00(?=\d+ ))\d(?:[ ().-]{0,2}\d){6,16}"
-_NATIONAL = r"\(?0\d{1,5}\)?(?:[ ./-]\d{2,8}){1,4}"
+# Not within a longer row of numbers, such as a zero-padded table's.
+_NATIONAL = r"(?<!\d[ /])\(?0\d{1,5}\)?(?:[ ./-]\d{2,8}){1,4}+(?![ /]\d\d\b[ /]\d)"
 _DIALLED = r"\(?\d(?:[ ()-]{0,2}\d){6,14}"
 _IBAN = r"[a-z]{2}\d\d(?:[ -]?[a-z\d]){11,32}"
 _ACCOUNT = r"(?:[a-z]{1,4}-?)?\d+(?:[ -]\d{2,}){0,7}"
@@ -85,6 +86,11 @@ _VENDORS = (
     square_oauth.SquareOAuthDetector,
     stripe.StripeDetector,
     twilio.TwilioKeyDetector,
+)
+# Each country costs time, and together these have most of the layouts that begin with 0.
+_COUNTRIES = (
+    *("GB", "DE", "FR", "NL", "BE", "CH", "SE", "IE", "TR", "UA", "IL", "SA", "EG"),
+    *("ZA", "NG", "IN", "PK", "CN", "JP", "KR", "ID", "PH", "VN", "AU", "NZ", "AR"),
 )
 _ENTROPY = high_entropy_strings.Base64HighEntropyString()
 
@@ -139,11 +145,11 @@ def _is_international(text: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_national(text: str) -> bool:
-    """Whether some country has this number, and groups its digits in this way."""
+    """Whether one of the countries has this number, and groups its digits in this way."""
     grouped = phonenumbers.Leniency.STRICT_GROUPING
     return len(digits_of(text)) >= 9 and any(
         match.raw_string == text
-        for region in phonenumbers.SUPPORTED_REGIONS
+        for region in _COUNTRIES
         for match in phonenumbers.PhoneNumberMatcher(text, region, grouped, max_tries=1)
     )
 

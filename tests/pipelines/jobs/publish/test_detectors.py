@@ -68,6 +68,7 @@ def test_a_value_is_replaced_whole_and_once(kind, text, value):
         'all(c in "0123456789" for c in text)',
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789",
         "The password is wrong! password = input(), token = words2[0], password: $PASSWORD",
+        "06 12 34 56 78 09 01 22 45 03 17 08",
         "y = A@B, and 3 apples @ 2.50",
         "sk-learn-has-a-rather-long-name-here",
     ],
