@@ -15,7 +15,7 @@ from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.recipe.parsing import parse_overrides
 from odqs_pipelines.cli import messages
-from odqs_pipelines.cli.arguments import Address, RecipeName, Run, Settings
+from odqs_pipelines.cli.arguments import Address, RecipeName, Run, Settings, Where
 from odqs_pipelines.cli.messages import example_pair
 from odqs_pipelines.cli.output import print_lines
 from odqs_pipelines.cli.publish import publish
@@ -27,11 +27,6 @@ from odqs_pipelines.jobs.export.formats import Format
 from odqs_pipelines.jobs.pilot import PILOT_FILE
 from odqs_pipelines.jobs.prepare.store import TASKS_FILE
 from odqs_pipelines.terminal import ConsoleLog, console, printable
-
-Where = Annotated[
-    str | None,
-    typer.Option(metavar="EXPRESSION", help="Keep the rows that meet it: \"language == 'de'\"."),
-]
 
 app = typer.Typer(
     help="Generate preference pairs that teach language models to ask good questions.",
