@@ -7,7 +7,7 @@ from odqs.core.errors import InputError
 from odqs.environments import built_in_kinds, find_environment
 from odqs.tasks import Row, RowError
 from odqs.tasks.columns import MissingColumn, match_columns
-from odqs.tasks.layouts import layout_of
+from odqs.tasks.layouts import layout_of, rewritten
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def _fit(kind: str, row: Row) -> int:
     columns = tuple(getattr(environment, "columns", ()))
     try:
         if layout := layout_of(row, environment.layouts, {}):
-            if isinstance(cells := layout.rewrite(values), str):
+            if isinstance(cells := rewritten(row, layout), str):
                 return 0
             values = {**values, **cells}
         matched = match_columns(tuple(values), columns, ())

@@ -81,18 +81,18 @@ def match_columns(
     """The header that holds each column, by `Column.name`. It may be a name as in `paths`."""
     renamed = dict(renames)
     check_renamed(columns, renamed)
-    taken = {_fold(path) for name in renamed.values() for path in parts_of(name, headers)}
+    taken = {fold(path) for name in renamed.values() for path in parts_of(name, headers)}
     matched = {}
     for column in columns:
         if column.name in renamed:
             wanted = renamed[column.name]
-            is_whole = any(_fold(header) == _fold(wanted) for header in headers)
+            is_whole = any(fold(header) == fold(wanted) for header in headers)
             paths = [wanted] if is_whole else wanted.split(PLUS)
             found = [path if path in headers else _find([path], headers) for path in paths]
             header = PLUS.join(f or p for f, p in zip(found, paths, strict=True)) * any(found)
         else:
             wanted = column.name
-            aliases = [alias for alias in column.aliases if _fold(alias) not in taken]
+            aliases = [alias for alias in column.aliases if fold(alias) not in taken]
             header = _find([wanted, *aliases], headers) or ""
         if header:
             matched[column.name] = header
@@ -143,12 +143,13 @@ def question_like(
 
 
 def _roots(matched: Mapping[str, str], headers: Sequence[str]) -> set[str]:
-    return {root_of(path, headers) for name in matched.values() for path in parts_of(name, headers)}
+    paths = [path for name in matched.values() for path in (name, *name.split(PLUS))]
+    return {root_of(path, headers) for path in paths}
 
 
 def _resembles(header: str, names: Sequence[str]) -> bool:
     """Whether it is one of the names misspelt, or with more words."""
-    is_misspelt = get_close_matches(_fold(header), [_fold(name) for name in names], cutoff=0.8)
+    is_misspelt = get_close_matches(fold(header), [fold(name) for name in names], cutoff=0.8)
     return bool(is_misspelt) or any(_words(name) <= _words(header) for name in names)
 
 
@@ -168,7 +169,7 @@ def check_renamed(columns: Sequence[Column], renamed: Mapping[str, str]) -> None
 
 def _find(names: Iterable[str], headers: Sequence[str]) -> str | None:
     for name in names:
-        found = [header for header in headers if _fold(header) == _fold(name)]
+        found = [header for header in headers if fold(header) == fold(name)]
         if len(found) > 1:
             raise RowError(
                 f'{quoted(found)} could each be the "{name}" column. Keep one, or name it '
@@ -182,7 +183,8 @@ def _find(names: Iterable[str], headers: Sequence[str]) -> str | None:
     return None
 
 
-def _fold(name: str) -> str:
+@lru_cache(maxsize=1024)
+def fold(name: str) -> str:
     """Normalise a header: `Task ID`, `taskId` and `task_id` are one name. `_id` is not `id`."""
     return re.sub(r"(?<=\S)[\s_'’-]+", "", name.strip()).casefold()
 

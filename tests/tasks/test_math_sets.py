@@ -83,6 +83,13 @@ def test_set_loads_with_no_columns_line_and_no_warning(keys, caplog, name, suffi
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
+@pytest.mark.parametrize("name", ["SVAMP", "AQuA", "MMLU", "DAPO"])
+def test_case_and_spaces_of_a_sets_headers_make_no_difference(keys, name):
+    row, question, answer = SETS[name]
+    respelt = {f" {header.upper()} ": cell for header, cell in row.items()}
+    assert fields_of(keys(respelt, suffix="csv")) == [{"question": question, "answer": answer}]
+
+
 @pytest.mark.parametrize("kind", ["premise", "pir"])
 @pytest.mark.parametrize("name", ["DAPO", "SVAMP", "OlympiadBench", "MMLU"])
 def test_kinds_that_build_on_math_read_its_sets(keys, kind, name):
@@ -140,6 +147,7 @@ def test_rows_can_be_read_as_earlier_releases_read_them(keys, row, columns, fiel
         ({"choices": CHOICES, "answer": 3}, "none of the 3 options"),
         ({"choices": CHOICES, "answer": "D"}, "none of the 3 options"),
         ({"choices": "15; 1; 56", "answer": "C"}, "choices are not a list"),
+        ({"Body": "", "Equation": "8 * 7", "answer": 56}, '"Body" has no value'),
         ({"answer": {"value": 56}}, r"mapping.*COLUMN\.value"),
         ({"question": verl(JARS, *verl(BODY)["prompt"])["prompt"], "answer": 1}, "not one message"),
         ({"question": '[{"role": "user", "content": "Cut', "answer": 1}, "not a list of messages"),

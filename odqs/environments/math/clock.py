@@ -8,7 +8,7 @@ _TIME = re.compile(
     r"(?![\d:]\d|\d)(?: ?(?P<half>[ap])m\b)?",
     re.I,
 )
-_ABOUT_RATIOS = re.compile(r"\b(?:ratios?|odds|proportion)\b", re.I)
+_ABOUT_RATIOS = re.compile(r"\b(?:ratios?|odds|proportion|scale)\b", re.I)
 
 
 class Time(NamedTuple):

@@ -10,6 +10,7 @@ from odqs.environments.math.task_text import TaskText
 
 # A date, a range or a score. As arithmetic, 1-2 would be 2-3.
 _NO_ARITHMETIC = re.compile(r"\d+(?:-\d+)+|\d+/\d+/\d+")
+_STEP = re.compile(r"\\(?:[a-zA-Z]*arrow|implies|iff|therefore|to)\b|[-=]>|[⇒⟹→∴&]")
 _SEVERAL_TERMS = re.compile(r"[^=]*[a-z][^=]*?[-+][^=]*[a-z][^=]*= ?-?\d+")
 
 
@@ -36,9 +37,11 @@ async def is_gold(formula: str, gold: Gold, task: TaskText) -> bool:
 
 def names_another(formula: str, gold: Gold) -> bool:
     """Whether an equation gives the value of something other than the gold's unknown."""
-    sides = [spelling(side).casefold() for side in formula.split("=")]
+    sides = [spelling(side).casefold() for side in _STEP.split(formula)[-1].split("=")]
     named = [side for side in sides if re.search(r"[a-z]", _without_operators(side))]
-    return bool(gold.unknown and sides[1:] and named) and gold.unknown.casefold() not in named
+    # The least k may be written with a subscript.
+    names = {*named, *(name.partition("_")[0] for name in named)}
+    return bool(gold.unknown and sides[1:] and named) and gold.unknown.casefold() not in names
 
 
 def _without_operators(side: str) -> str:

@@ -4,6 +4,7 @@ import re
 
 from odqs.core.words import sentence_spans
 from odqs.tasks import Layout, RowError, text_in
+from odqs.tasks.columns import fold
 from odqs.tasks.layouts import Cells, in_parts
 from odqs.tasks.literals import unpacked
 from odqs.tasks.shards import sharded
@@ -49,7 +50,7 @@ def _mip(row: Cells) -> Cells:
 def _aqua(row: Cells) -> Cells:
     """In a file for `odqs grade`, `correct` is the expected verdict."""
     is_letter = re.fullmatch("[A-E]", str(row["correct"]).strip())
-    has_own = any(header.lower() == "answer" for header in row)
+    has_own = any(fold(header) == "answer" for header in row)
     return {"answer": row["correct"]} if is_letter and not has_own else {}
 
 
@@ -95,7 +96,7 @@ SHARDS = sharded("math")
 WITHOUT_FACTS = (
     in_parts("SVAMP", "Body", "Question", beside="Equation"),
     in_parts("ASDiv", "body", "question", beside="formula"),
-    in_parts("OlympiadBench", "context", "question", beside="final_answer"),
+    in_parts("OlympiadBench", "context", "question", beside="final_answer", optional=True),
     Layout("AQuA", ("question", "options", "correct"), _aqua, facts=False, column="answer"),
     Layout("MMLU", ("subject", "choices", "answer"), _mmlu, facts=False, column="choices"),
 )

@@ -299,6 +299,13 @@ async def test_the_task_decides_how_a_wording_is_read():
     assert await grade("He mistakenly wrote 42.", "42", "What did Al mistakenly write for 24?")
 
 
+@pytest.mark.parametrize(
+    "frame", [r"So 2y = 6 \Rightarrow %s = 3", "With y = 0, %s = 3.", r"$%s_{\min} = \boxed{3}$"]
+)
+async def test_only_the_last_step_names_the_unknown(frame):
+    assert [name for name in "xy" if await grade(frame % name, "x=3")] == ["x"]
+
+
 async def test_ratio_that_looks_like_a_time_is_a_ratio_where_one_is_asked_for():
     assert await grade("Answer: 18:20", "9:10", "What is the ratio of cats to dogs?")
     assert not await grade("Answer: 18:20", "9:10", "When does the bus leave?")
