@@ -68,22 +68,23 @@ def mirroring(job: Job, peer: Peer, reflection: Any) -> Iterator[None]:
                 _put(owner, name, original)
 
 
-def program_module(remote: Any) -> types.ModuleType:
+class ProgramModule(types.ModuleType):
     """What the tests import as `solution`. A `*` takes nothing, lest it replace their own names."""
 
-    class Program(types.ModuleType):
-        __all__ = ()
+    __all__ = ()
 
-        def __getattr__(self, name: str) -> Any:
-            return getattr(remote, name)
+    def __init__(self, remote: Any) -> None:
+        super().__init__(PROGRAM_MODULE)
+        vars(self)["_remote"] = remote
 
-        def __setattr__(self, name: str, value: Any) -> None:
-            setattr(remote, name, value)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._remote, name)
 
-        def __delattr__(self, name: str) -> None:
-            delattr(remote, name)
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._remote, name, value)
 
-    return Program(PROGRAM_MODULE)
+    def __delattr__(self, name: str) -> None:
+        delattr(self._remote, name)
 
 
 def _on_both_sides(function: Callable[..., Any], path: str, reflection: Any) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from odqs.sandbox.access import permit
 from odqs.sandbox.channel import Channel, ChannelBroken
 from odqs.sandbox.errors import PROGRAM_MODULE
 from odqs.sandbox.job import Job
-from odqs.sandbox.mirror import mirroring, program_module
+from odqs.sandbox.mirror import ProgramModule, mirroring
 from odqs.sandbox.peer import Peer
 from odqs.sandbox.purity import is_pure
 from odqs.sandbox.suite import run_suite
@@ -100,7 +100,7 @@ def _find_failure(job: Job, compiled: list[types.CodeType], program: Channel) ->
     except Exception as error:
         raise ChannelBroken("sent a garbled message") from error
     peer.errors.namespace = vars(tests)
-    sys.modules[PROGRAM_MODULE] = program_module(module)
+    sys.modules[PROGRAM_MODULE] = ProgramModule(module)
     with mirroring(job, peer, reflection):
         return _run_tests(job, tests, peer)
 

@@ -8,6 +8,7 @@ import functools
 import re
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
+from typing import TypeGuard
 
 from odqs.environments.code.imports import imports_for
 from odqs.environments.code.patches import replaced_by, seeded_by
@@ -81,7 +82,9 @@ def _scripted(tests: str, names: str) -> Job:
         ending = [f"{name}.__test__ = False" for name in sorted(helpers)]
     else:
         # A runner of the script's own may never be started, or only print what fails.
-        ending = [f"{name}()" for name in found if name not in map(_called_by, nodes)]
+        guarded = [line for node in nodes if _is_main_guard(node) for line in node.body]
+        called = set(map(_called_by, [*nodes, *guarded]))
+        ending = [f"{name}()" for name in found if name not in called]
     wanted = names.split()
     opening = ["import pytest"] if "pytest" in wanted else []
     return Job(
@@ -102,6 +105,10 @@ def _needs_pytest(test: Function) -> bool:
 
 def _is_test_class(node: ast.stmt) -> bool:
     return isinstance(node, ast.ClassDef) and node.name.startswith("Test")
+
+
+def _is_main_guard(node: ast.stmt) -> TypeGuard[ast.If]:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
 
 
 def _called_by(node: ast.stmt) -> str | None:

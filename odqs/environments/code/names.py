@@ -33,7 +33,7 @@ def find_entry_point(
     defined = names_bound([*statements(setup), *checks], nested=True)
     used = [*imported, *(name for name in names_read(checks) if name not in defined)]
     last = next(reversed(statements(statement)), None)
-    if isinstance(last, Function) and (last.name in imported or not imported):
+    if isinstance(last, Function) and (last.name in used or _has_check(checks)):
         return last.name
     given = starter_statements(starter)
     offered = [node.name for node in solution or given if isinstance(node, Definition)]

@@ -242,3 +242,16 @@ def test_task_whose_reference_fails_is_skipped(tmp_path):
     inputs = inputs_of(source, **{"tasks.options.domain": "sql"})
     (episode,) = played(inputs, student=Scripted(None), judge=judge())
     assert (episode.status, episode.reason) == ("skipped", "reference_fails")
+
+
+async def test_python_task_may_read_standard_input(tmp_path):
+    tests = {"inputs": ["1\n", "2\n"], "outputs": ["7\n", "14\n"]}
+    row = {"question": "Scale n.", "tests": tests, "blockers": [BLOCKER]}
+    source = saved(tmp_path / "t.jsonl", json.dumps(row))
+    inputs = inputs_of(source, **{"tasks.options.domain": "python"})
+    (task,), environment = inputs.tasks, inputs.environment
+    prompt = str(environment.attempt_prompt(task, ()))
+    assert "reads standard input" in prompt
+    assert "function" not in prompt
+    assert await environment.verdict(task, "print(7 * int(input()))")
+    assert not await environment.verdict(task, "print(7)")

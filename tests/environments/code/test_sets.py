@@ -108,6 +108,11 @@ def test_odqs_grade_reads_them(tmp_path):
     assert [row["correct"] for row in grade("code", file)] == [True, False]
 
 
+def test_a_question_may_quote_a_function_that_is_not_the_one_to_write(load):
+    row = KODCODE | {"question": "def double(n): return 2 * n  # Write its inverse."}
+    assert load(row).fields["entry_point"] == "halve"
+
+
 def test_a_preamble_is_not_taken_for_the_question(load):
     with pytest.raises(InputError, match=r"states no problem.*tasks\.columns\.setup"):
         load(LEETCODE)
