@@ -5,7 +5,8 @@
 Both sides grade the same programs: each reference solution, made distinct by a statement of its
 own so that no cache helps. Each side runs in a fresh interpreter, since human-eval forks its
 caller and would be slowed by our imports. Our time includes reading the rows, extraction and
-starting the sandbox. human-eval gets the better of one and two threads a core.
+starting the sandbox. human-eval gets the better of one and two threads a core. The last line is our
+rate when the same tests are in a class, which pytest must run.
 """
 
 import argparse
@@ -65,6 +66,11 @@ def rate(
     return count / seconds
 
 
+def _in_a_class(row: dict[str, str]) -> dict[str, str]:
+    suite = f"class TestAll:\n    def test_all(self): check({row['entry_point']})"
+    return row | {"test": f"{row['test']}\n{suite}"}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -80,6 +86,8 @@ def main() -> None:
     cores = len(os.sched_getaffinity(0))
     theirs = max(rate(with_human_eval, programs, workers) for workers in (cores, 2 * cores))
     print(f"ratio {rate(with_odqs, programs, cores) / theirs:.1f} on {cores} cores")
+    print("under pytest:")
+    rate(with_odqs, [(_in_a_class(row), body) for row, body in programs[: len(rows)]], cores)
 
 
 if __name__ == "__main__":

@@ -101,8 +101,13 @@ def _find_failure(job: Job, compiled: list[types.CodeType], program: Channel) ->
         raise ChannelBroken("sent a garbled message") from error
     peer.errors.namespace = vars(tests)
     sys.modules[PROGRAM_MODULE] = ProgramModule(module)
-    with mirroring(job, peer, reflection):
-        return _run_tests(job, tests, peer)
+    try:
+        with mirroring(job, peer, reflection):
+            return _run_tests(job, tests, peer)
+    finally:
+        # Whatever the tests leave behind must not speak to the next program.
+        sys.modules.pop(PROGRAM_MODULE, None)
+        peer.broken = ChannelBroken()
 
 
 def _run_tests(job: Job, tests: types.ModuleType, peer: Peer) -> str | None:

@@ -196,9 +196,7 @@ async def test_a_function_that_is_named_like_a_test_is_not_run_as_one(grader):
 
 async def test_a_test_that_the_script_calls_runs_once(grader):
     tests = "def test_it(): assert f() == 1\nif __name__ == '__main__':\n    test_it()"
-    assert await grader.grade(
-        task(tests, "f"), "def f(seen=[]): return seen.append(0) or len(seen)"
-    )
+    assert await grader.grade(task(tests, "f"), "def f(xs=[]): return xs.append(0) or len(xs)")
 
 
 async def test_a_failure_names_its_line(grader):
