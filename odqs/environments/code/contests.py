@@ -20,6 +20,7 @@ MORE_CASES = ("private_tests", "generated_tests")
 STDIN_REQUEST = (
     "Write a complete Python program that reads standard input and prints to standard output."
 )
+_NO_CASE = f"there is no test case, or none within {MAX_CASE_CHARACTERS:,} characters"
 _MAX_SOLUTION_CHARACTERS = 20_000
 # CodeContests numbers its languages.
 _PYTHON = (3, "PYTHON3")
@@ -37,11 +38,11 @@ def cases_of(row: Mapping[str, Any]) -> Cases | None:
                 raise RowError(f'"{column}" must hold inputs and outputs, as "tests" does')
             found.append(more)
     if not (found := [cases for cases in found if cases.pairs]):
-        raise RowError('"tests" is empty')
+        raise RowError(_NO_CASE)
     if any(cases.calls != found[0].calls for cases in found):
         raise RowError("some test cases call a function, and others give standard input")
     if not (pairs := within_limit(pair for cases in found for pair in cases.pairs)):
-        raise RowError(f"every test case has more than {MAX_CASE_CHARACTERS:,} characters")
+        raise RowError(_NO_CASE)
     return found[0]._replace(pairs=pairs, may_be_wrapped=all(c.may_be_wrapped for c in found))
 
 

@@ -14,7 +14,7 @@ from odqs.environments.code.parts import (
     fitted,
     read_code,
 )
-from odqs.environments.code.shards import SHARDS
+from odqs.environments.code.sets import LAYOUTS
 from odqs.method.environment import Environment
 from odqs.method.prompts import Prompts, chat
 from odqs.recipe import Recipe
@@ -25,7 +25,7 @@ from odqs.tasks import Task, text_in
 class CodeEnvironment(Environment):
     Options = Limits
     columns = CODE_READER.columns
-    layouts = (SHARDS,)
+    layouts = LAYOUTS
     prompts = Prompts(
         ask="Do not write code yet. Ask me one short question that would help you write it.",
         ask_or_answer=(

@@ -147,9 +147,8 @@ def _filled(**fields: str) -> dict[str, str]:
 def _require_prose(statement: str) -> None:
     if any(isinstance(node, Import) for node in statements(statement)):
         raise RowError(
-            '"question" holds code that states no problem. If it is what solutions may use, as '
-            'LeetCodeDataset\'s "prompt" is, name its column in tasks.columns.setup, and the '
-            "problem's in tasks.columns.question"
+            '"question" holds code that states no problem. If it is what solutions may use, name '
+            "its column in tasks.columns.setup, and the problem's in tasks.columns.question"
         )
 
 

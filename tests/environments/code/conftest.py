@@ -5,8 +5,7 @@ import pytest
 
 from odqs.environments.code.environment import CodeEnvironment
 from odqs.environments.code.grader import CodeGrader
-from odqs.method.columns import TaskReader
-from odqs.tasks import load_tasks
+from odqs_pipelines.inputs import read_tasks
 from tests.stage import recipe_with
 
 
@@ -25,12 +24,14 @@ def environment():
 
 
 @pytest.fixture
-def load(environment, tmp_path):
+def load(tmp_path):
     """A row as a task, by way of a file."""
 
     def load(row, **columns):
         (file := tmp_path / "tasks.jsonl").write_text(json.dumps(row))
-        (task,) = load_tasks(str(file), TaskReader(environment), columns=columns)
+        keys = {"tasks.kind": "code", "tasks.source": str(file), "tasks.columns": columns}
+        recipe = recipe_with({**keys, "reply.matcher": "none"})
+        (task,) = read_tasks(recipe, CodeEnvironment(recipe), limit=None)
         return task
 
     return load

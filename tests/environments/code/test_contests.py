@@ -197,9 +197,9 @@ def test_a_case_that_does_not_fit_is_left_out():
 @pytest.mark.parametrize(
     ("tests", "cause"),
     [
-        ({"inputs": [], "outputs": []}, "empty"),
+        ({"inputs": [], "outputs": []}, "no test case"),
         ({"inputs": ["1"], "outputs": []}, "as many outputs"),
-        ({"inputs": ["9" * MAX_CASE_CHARACTERS], "outputs": ["1"]}, "every test case has more"),
+        ({"inputs": ["9" * MAX_CASE_CHARACTERS], "outputs": ["1"]}, "none within"),
         ({"inputs": [[[1, 2]]], "outputs": [3]}, "entry_point"),
         ([{"input": "1"}], 'needs an "input" and an "output"'),
         ([{"input": "n = 1", "output": "1", "testtype": "functional"}], "nor JSON"),

@@ -49,6 +49,7 @@ CODECONTESTS = {
     "public_tests": {"input": [], "output": []},
     "private_tests": {"input": ["8\n"], "output": ["4\n"]},
     "generated_tests": {"input": ["7\n"], "output": ["3\n"]},
+    "incorrect_solutions": {"language": [3], "solution": ["print(0)"]},
     "solutions": {"language": [1, 3], "solution": ["print(input() / 2)", SCRIPT]},
 }
 LIVECODEBENCH = {
@@ -67,11 +68,11 @@ LEETCODE = {
     "problem_description": ASK,
     "starter_code": STARTER,
     "prompt": "from typing import *\nfrom math import *\n",
+    "query": f"You are an expert. {ASK}",
     "completion": METHOD,
     "entry_point": "Solution().halve",
     "test": "def check(candidate):\n    assert candidate(n = 7) == floor(3.5)\n",
 }
-LEETCODE_COLUMNS = {"question": "problem_description", "setup": "prompt", "reference": "completion"}
 INSTRUCT_COLUMNS = {"question": "instruct_prompt", "complete": ""}
 SETS = {
     "KodCode": (KODCODE, {}, "def halve(n):", FUNCTION),
@@ -82,7 +83,7 @@ SETS = {
     "CodeContests": (CODECONTESTS, {}, STDIN, SCRIPT),
     "LiveCodeBench": (LIVECODEBENCH, {}, STARTER.rstrip(), METHOD),
     "LiveCodeBench stdin": (LIVECODEBENCH_STDIN, {}, STDIN, SCRIPT),
-    "LeetCodeDataset": (LEETCODE, LEETCODE_COLUMNS, STARTER.rstrip(), METHOD),
+    "LeetCodeDataset": (LEETCODE, {}, STARTER.rstrip(), METHOD),
 }
 
 
@@ -102,6 +103,37 @@ async def test_a_set_loads_as_it_is_and_is_graded(grader, load, caplog, row, col
     assert await grader.leaks(fields, f"Try this:\n```python\n{right}```")
 
 
+HUGE = "9" * 300_000
+QUOTED = json.dumps(HUGE)
+
+
+@pytest.mark.parametrize(
+    ("row", "more"),
+    [
+        (APPS, {"solutions": json.dumps([SCRIPT] * 10_000)}),
+        (APPS, {"input_output": {"inputs": ["8\n", HUGE, "7\n"], "outputs": ["4\n", "", "3\n"]}}),
+        (
+            APPS_CALLS,
+            {
+                "input_output": {
+                    "fn_name": "halve",
+                    "inputs": [[8], [7], [HUGE]],
+                    "outputs": [[4], [3], [0]],
+                }
+            },
+        ),
+        (CODECONTESTS, {"public_tests": {"input": [HUGE], "output": [""]}}),
+        (CODECONTESTS, {"solutions": {"language": [2, 3], "solution": [HUGE, SCRIPT]}}),
+        (
+            LIVECODEBENCH,
+            {"private_test_cases": listed("functional", (QUOTED, "0"), ("7", "3"))},
+        ),
+    ],
+)
+def test_a_row_that_is_larger_than_a_task_may_be_is_cut_to_what_is_used(load, row, more):
+    assert load(row | more).fields == load(row).fields
+
+
 def test_odqs_grade_reads_them(tmp_path):
     rows = [APPS | {"response": SCRIPT}, LIVECODEBENCH | {"response": SCRIPT}]
     (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -115,7 +147,7 @@ def test_a_question_may_quote_a_function_that_is_not_the_one_to_write(load):
 
 def test_a_preamble_is_not_taken_for_the_question(load):
     with pytest.raises(InputError, match=r"states no problem.*tasks\.columns\.setup"):
-        load(LEETCODE)
+        load(LEETCODE, setup="")
 
 
 @pytest.mark.parametrize(
@@ -128,7 +160,8 @@ def test_a_preamble_is_not_taken_for_the_question(load):
     ],
 )
 async def test_a_method_is_found_however_the_row_names_it(grader, load, change):
-    fields = load(LEETCODE | change, **LEETCODE_COLUMNS).fields
+    columns = {"question": "query", "setup": "prompt", "reference": "completion"}
+    fields = load(LEETCODE | change, **columns).fields
     assert "def halve(self, n: int)" in fields["question"]
     assert await grader.grade(fields, METHOD)
     assert not await grader.grade(fields, METHOD.replace("//", "%"))
@@ -142,7 +175,7 @@ async def test_linked_nodes_pass_between_tests_and_program(grader, load):
         "test": "def check(candidate):\n    head = candidate(tail := Node(7))\n"
         "    assert head.val == 3 and head.next is tail",
     }
-    assert await grader.reference_passes(load(row, **LEETCODE_COLUMNS).fields)
+    assert await grader.reference_passes(load(row).fields)
 
 
 def test_the_student_is_asked_for_a_program_where_input_is_read(environment, load):
