@@ -7,10 +7,9 @@ import uuid
 import pytest
 import ray
 
+from odqs_workers import pool
 from odqs_workers.pool import DEATH, Pool
 from tests.jobs import until
-
-pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
 
 
 @ray.remote(num_cpus=0, max_restarts=-1)
@@ -22,30 +21,59 @@ class Replica:
         if ray.get_runtime_context().was_current_actor_reconstructed:
             time.sleep(600)
 
-    async def ping(self):
+    async def ready(self):
         return self.number
 
 
 @ray.remote(num_cpus=0)
 class Caller:
     async def call(self, pool, slots):
-        return await asyncio.gather(*(pool.call(slot, "ping") for slot in slots))
+        return await asyncio.gather(*(pool.call(slot, "ready") for slot in slots))
 
 
 def is_down(actor):
     try:
-        ray.get(actor.ping.remote())
+        ray.get(actor.ready.remote())
     except DEATH:
         return True
     return False
 
 
-def test_new_caller_passes_over_a_replica_that_is_already_down():
-    names = [uuid.uuid4().hex for _ in range(2)]
-    replicas = [Replica.options(name=name).remote(n) for n, name in enumerate(names)]
-    ray.get([replica.ping.remote() for replica in replicas])
+@pytest.mark.ray
+@pytest.mark.usefixtures("embedded_ray")
+def test_new_caller_passes_over_replicas_that_are_down_or_have_no_node():
+    names = [uuid.uuid4().hex for _ in range(3)]
+    replicas = [Replica.options(name=name).remote(n) for n, name in enumerate(names[:2])]
+    replicas.append(Replica.options(name=names[2], resources={"nowhere": 1}).remote(2))
+    ray.get([replica.ready.remote() for replica in replicas[:2]])
     ray.kill(replicas[0], no_restart=False)
     until(lambda: is_down(replicas[0]))
 
     caller = Caller.remote()
-    assert ray.get(caller.call.remote(Pool("role", names, 60), [0, 1]), timeout=45) == [1, 1]
+    assert ray.get(caller.call.remote(Pool("role", names, 3, 60), range(3)), timeout=45) == [1] * 3
+
+
+class StandIn:
+    """A handle whose every method gives the replica's name, or never returns."""
+
+    def __init__(self, name, is_up):
+        self.name, self.is_up, self.ready = name, is_up, self
+
+    async def remote(self):
+        return self.name if self.is_up else await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize(("replicas", "down"), [(8, 0), (1001, 0), (1001, 0.3)])
+async def test_caller_contacts_few_replicas_however_many_there_are(monkeypatch, replicas, down):
+    contacted = []
+
+    def get_actor(name):
+        contacted.append(name)
+        return StandIn(name, is_up=name % 10 >= 10 * down)
+
+    monkeypatch.setattr(ray, "get_actor", get_actor)
+    monkeypatch.setattr(pool, "_GRACE_SECONDS", 0.05)
+    role = Pool("role", range(replicas), 256 * replicas, 60)
+    served = await asyncio.gather(*(role.call(slot, "ready") for slot in range(100, 612)))
+    assert len(contacted) <= (3 * 8 * 8 if down else 3)
+    assert len(set(served)) >= (8 if down else 3)

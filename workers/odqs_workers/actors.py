@@ -24,29 +24,45 @@ from odqs.core.errors import ContextOverflow, NoProbabilities, OdqsError
 from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
+from odqs.storage.adapters import Adapter
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
-from odqs_workers.health import Pulse
 from odqs_workers.limiter import PriorityLimiter
+from odqs_workers.pool import EngineError, NotServing
 from odqs_workers.remote import EngineCall
+from odqs_workers.replicas import Pulse
 from odqs_workers.slots import CURRENT_SLOT, Failed, Slot, outcome_of
 
 T = TypeVar("T")
 
 _PATIENCE = 4
+_BLAMES_IN_A_ROW = 5
 _MOST_WARNINGS = 10
 
 
 class Actor:
+    """Its constructor takes nothing large: Ray might not restart it (ray-project/ray#53727).
+
+    The driver calls `start` on each new process instead.
+    """
+
     def __init__(self, name: str) -> None:
         self.name = name
         self._life = uuid.uuid4().hex
+        self._serving = asyncio.Event()
         self._counters: dict[str, Counter] = {}
 
     def __repr__(self) -> str:
         return self.name  # what Ray's dashboard and logs show
 
     async def ping(self) -> Pulse:
-        return Pulse(self._life)
+        return Pulse(self._life, self._serving.is_set())
+
+    async def ready(self) -> None:
+        await self._serving.wait()
+
+    def _require_serving(self) -> None:
+        if not self._serving.is_set():
+            raise NotServing
 
     def count(self, **amounts: float) -> None:
         """Add to Ray's metrics `ray_odqs_<name>_total`."""
@@ -71,74 +87,87 @@ class _Warnings(logging.Handler):
 
 
 class EngineActor(Actor):
-    """A replica of a role's model. `custom` is an engine class that is not built in."""
+    """A replica of a role's model."""
 
-    def __init__(self, name: str, setup: Setup, custom: type[HostedEngine] | None) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._role = setup.role
-        self._limiter = PriorityLimiter(setup.concurrency)
+        self._engine: Any = None
         self._used, self._counted = Usage(), Usage()
-        self._served_at = 0.0
-        self._trouble: OdqsError | None = None
+        self._served = self._blamed = 0
+        self._sick = False
         self._warnings = _Warnings(logging.WARNING)
         log.addHandler(self._warnings)
-        try:
-            self._engine = (custom or engine_class(setup.role.engine))(setup)
-        except Exception as error:
-            if ray.get_runtime_context().was_current_actor_reconstructed:
-                # It loaded before, so the cause may pass, as memory that is not yet freed does.
-                time.sleep(5)
-                self._restart(f"cannot load again: {error}")
-            told = f"{setup.name}: {setup.role.engine} cannot load {setup.role.model}: {error}"
-            told += _logged_errors()
-            self._trouble = error if isinstance(error, OdqsError) else OdqsError(told)
 
-    async def check(self) -> Usage:
-        if self._trouble:
-            raise self._trouble
-        return self._account(await self._engine.check())
+    async def start(
+        self, setup: Setup, custom: type[HostedEngine] | None, adapter: Adapter | None
+    ) -> Usage:
+        """`custom` is an engine class that is not built in."""
+        role = self._role = setup.role
+        self._limiter = PriorityLimiter(setup.concurrency)
+        try:
+            self._engine = (custom or engine_class(role.engine))(replace(setup, adapter=adapter))
+            used = self._account(await self._engine.check())
+        except OdqsError:
+            raise
+        except Exception as error:
+            told = f"{setup.name}: {role.engine} cannot load {role.model}: {error}"
+            raise OdqsError(told + _logged_errors()) from None
+        self._serving.set()
+        return used
 
     async def ping(self) -> Pulse:
-        # Metrics are exported here, once a second, which keeps them off each request's path.
+        # Metrics are exported here, which keeps them off each request's path.
         names = ("requests", "prompt_tokens", "cached_tokens", "output_tokens", "usd")
         self.count(**{n: getattr(self._used, n) - getattr(self._counted, n) for n in names})
         self._counted = self._used
-        refused = frozenset(() if self._trouble else getattr(self._engine, "refused_keys", ()))
-        return Pulse(self._life, self._used, tuple(self._warnings.texts), refused)
+        refused = frozenset(getattr(self._engine, "refused_keys", ()))
+        warnings = tuple(self._warnings.texts)
+        return Pulse(self._life, self._serving.is_set(), self._sick, self._used, warnings, refused)
+
+    async def blame(self) -> None:
+        """Another replica has served a request that this one failed."""
+        self._blamed += 1
+        if self._blamed >= _BLAMES_IN_A_ROW:
+            self._sick = True
+            self._serving.clear()
 
     async def serve(self, calls: Sequence[EngineCall]) -> list[tuple[Any, Usage]]:
+        self._require_serving()
         return await together(map(self._serve, calls))
 
     async def _serve(self, call: EngineCall) -> tuple[Any, Usage]:
         if not (method := getattr(self._engine, call.method, None)):
             raise NoProbabilities(f"{self.name}: {self._role.engine} has no `{call.method}`.")
-        # An API engine times each of its tries itself.
-        limit = None if self._role.engine == "openai" else self._role.timeout_seconds
+        # An API engine times its tries itself, and all its replicas have the same server.
+        is_api = self._role.engine == "openai"
         async with self._limiter.entered(call.request.order):
             began = time.monotonic()
             try:
                 work = method(call.request, *call.arguments)
-                result, usage = await self._while_serving(work, limit)
+                result, usage = await (work if is_api else self._while_progressing(work))
             except EngineDead:
                 self._restart("the engine died")
             except (OdqsError, ContextOverflow):
                 raise
             except Exception as error:
                 # The caller may not be able to import the engine's own error classes.
-                raise RuntimeError(f"{self.name}: {type(error).__name__}: {error}") from None
-        self._served_at = time.monotonic()
-        return result, self._account(replace(usage, seconds=self._served_at - began))
+                told = f"{self.name}: {type(error).__name__}: {error}"
+                raise (RuntimeError if is_api else EngineError)(told) from None
+        self._served, self._blamed = self._served + 1, 0
+        return result, self._account(replace(usage, seconds=time.monotonic() - began))
 
-    async def _while_serving(self, work: Awaitable[T], limit: float | None) -> T:
-        """Await `work` under a time limit, which is extended while other requests finish."""
-        job = asyncio.ensure_future(work)
+    async def _while_progressing(self, work: Awaitable[T]) -> T:
+        """Await `work` for as long as the engine takes steps, or else finishes other requests."""
+        job, limit, idle = asyncio.ensure_future(work), self._role.timeout_seconds, 0
         try:
-            for _ in range(_PATIENCE):
-                began = time.monotonic()
+            while idle < _PATIENCE:
+                served, steps = self._served, getattr(self._engine, "steps", 0)
                 if (await asyncio.wait([job], timeout=limit))[0]:
                     return job.result()
-                if self._served_at < began:
-                    self._restart(f"the engine served nothing for {limit:g} s")
+                if steps == getattr(self._engine, "steps", 0):
+                    if served == self._served:
+                        self._restart(f"the engine made no progress for {limit:g} s")
+                    idle += 1
             raise TimeoutError(f"a request took over {_PATIENCE} times {limit:g} s")
         finally:
             job.cancel()
@@ -173,17 +202,16 @@ class Worker(Protocol):
 
 
 class WorkerActor(Actor):
-    def __init__(self, name: str, build: Callable[..., Worker], *args: object) -> None:
-        super().__init__(name)
+    async def start(self, build: Callable[..., Worker], *args: object) -> Usage:
         self._worker: Any = build(*args)
-
-    async def check(self) -> Usage:
         await asyncio.to_thread(self._worker.check)
+        self._serving.set()
         return Usage()
 
     async def apply(
         self, slot: Slot, function: Callable[[Any, Any], Awaitable[T]], item: object
     ) -> T | Failed:
+        self._require_serving()
         CURRENT_SLOT.set(slot)
         outcome = await outcome_of(function(item, self._worker))
         self.count(**{"failures" if isinstance(outcome, Failed) else "episodes": 1})
@@ -193,6 +221,7 @@ class WorkerActor(Actor):
         self, slot: Slot, method: str, context: EpisodeContext, *args: object
     ) -> tuple[Any, dict[str, Usage]]:
         """Call one of the `Scoring` methods, and return what it used beside its result."""
+        self._require_serving()
         CURRENT_SLOT.set(slot)
         CURRENT_CONTEXT.set(context)
         result = await getattr(self._worker.scorer, method)(context, *args)

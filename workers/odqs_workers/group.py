@@ -3,6 +3,7 @@
 import asyncio
 import math
 import sys
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
@@ -11,10 +12,9 @@ from typing import Any, Generic, TypeVar
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import RayActorError
 
 from odqs.core.concurrency import run_interruptibly, together
-from odqs.core.errors import OdqsError
+from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs.environments import find_environment
 from odqs.method.agents import Agents
@@ -25,10 +25,10 @@ from odqs_workers.actors import EngineActor, Worker, WorkerActor
 from odqs_workers.budget import Budget
 from odqs_workers.cluster import connected
 from odqs_workers.engines import Setup, engine_class
-from odqs_workers.health import HealthCheck, Notices
 from odqs_workers.placement import LOCAL, Resources
-from odqs_workers.pool import Pool, result_of
+from odqs_workers.pool import Pool
 from odqs_workers.remote import CappedEngine, RemoteEngine, RemoteScorer
+from odqs_workers.replicas import Limits, Replicas
 from odqs_workers.resources import plan_resources, ray_options
 from odqs_workers.slots import Failed, Item, Result, Slot, map_in_slots
 
@@ -37,6 +37,11 @@ W = TypeVar("W", bound=Worker)
 # One rollout actor and one scorer actor for about this many items in flight.
 _SLOTS_AN_ACTOR = 512
 _SLOTS_WITHOUT_MODELS = 32
+_PINGS_A_SECOND = 100
+# A process may take this long to start, and a model to download, however short the recipe's wait.
+_PLACING_SECONDS, _LOADING_SECONDS = 120, 3600
+# How long a job that could start waits for the other replicas.
+_STRAGGLER_SECONDS = 10
 
 
 class ActorGroup(Generic[W]):
@@ -50,9 +55,10 @@ class ActorGroup(Generic[W]):
         self.roles, deployments = plan_resources(settings)
         self._cluster = settings.cluster
         self._job = uuid.uuid4().hex[:6]
-        self._health: list[HealthCheck] = []
-        self._notices: dict[str, Notices] = {}
-        self._longest_request = max([10, *(role.timeout_seconds for role in self.roles.values())])
+        self._replicas: list[Replicas] = []
+        wait = self._cluster.wait_seconds
+        silence = max([10, *(role.timeout_seconds for role in self.roles.values())])
+        self._limits = Limits(max(wait, _PLACING_SECONDS), max(wait, _LOADING_SECONDS), silence)
         capacity = sum(
             deployment.concurrency * deployment.role.replicas for deployment in deployments
         )
@@ -62,15 +68,14 @@ class ActorGroup(Generic[W]):
         )
 
         self._budget: Any = None
-        budget = None
+        budget = f"budget-{self._job}"
         if settings.stop.usd:
             # It is not restarted, which would forget the spending, so it lives beside the driver.
             here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-            budget = Pool("budget", [name := f"budget-{self._job}"], 0)
             self._budget = (
                 ray.remote(Budget)
-                .options(name=name, num_cpus=0, max_concurrency=10**6, label_selector=here)
-                .remote(settings.stop.usd, spent, self._longest_request)
+                .options(name=budget, num_cpus=0, max_concurrency=10**6, label_selector=here)
+                .remote(settings.stop.usd, spent, silence)
             )
 
         engines: dict[str, RemoteEngine] = {}
@@ -87,21 +92,24 @@ class ActorGroup(Generic[W]):
                 # The key travels as an argument, since the dashboard shows a runtime environment.
                 access=access_here(role) if role.engine == "openai" else None,
                 steps=tuple(step for name in deployment.roles for step in settings.steps_of(name)),
-                adapter=read_adapter(role.adapter) if role.adapter else None,
             )
+            adapter = ray.put(read_adapter(role.adapter)) if role.adapter else None
             custom = _portable(engine_class(role.engine)) if ":" in role.engine else None
-            pool = self._start(
-                EngineActor, deployment.name, role.replicas, deployment.resources, setup, custom
-            )
-            capped = CappedEngine(pool, role.prices, budget) if role.prices and budget else None
+            name, needs = deployment.name, deployment.resources
+            pool = self._add(EngineActor, name, role.replicas, needs, setup, custom, adapter)
+            capped = self._budget and role.prices and CappedEngine(pool, role.prices, budget)
             engines |= dict.fromkeys(deployment.roles, capped or RemoteEngine(pool))
 
         enough, scorer = math.ceil(self.slots / _SLOTS_AN_ACTOR), None
         if "student" in engines:
             count = self._cluster.scorers or enough
-            scorer = RemoteScorer(self._start(WorkerActor, "scorer", count, {}, build, engines))
+            replayed = isinstance(settings, Recipe) and settings.tasks.plays > 1
+            pool = self._add(WorkerActor, "scorer", count, {}, build, engines)
+            scorer = RemoteScorer(pool, by_task=replayed)
         count = self._cluster.rollouts or enough
-        self._rollouts = self._start(WorkerActor, "rollout", count, {}, build, engines, scorer)
+        self._rollouts = self._add(WorkerActor, "rollout", count, {}, build, engines, scorer)
+        actors = sum(role.count for role in self._replicas)
+        self._limits.between_pings = max(1.0, actors / _PINGS_A_SECOND)
 
     def map(
         self,
@@ -110,11 +118,12 @@ class ActorGroup(Generic[W]):
         record: Callable[[Item, Result | Failed], object],
         *,
         on_start: Callable[[], object] = lambda: None,
-        **limits: Callable[..., bool],
+        admit: Callable[[int], bool] = lambda in_flight: True,
+        until: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Apply `function` to each item on the actors, and pass the outcomes to `record`.
+        """Apply `function` to each item, and pass the outcomes to `record`. A group maps once.
 
-        `on_start` is called once every actor is up. `limits` are those of `map_in_slots`.
+        `on_start` is called as work begins. `admit` and `until` are those of `map_in_slots`.
         """
 
         async def apply(item: Item, slot: Slot) -> Result | Failed:
@@ -126,74 +135,74 @@ class ActorGroup(Generic[W]):
                 return Failed(str(error))
             return outcome
 
+        def has_room(in_flight: int) -> bool:
+            share = min(len(role.up) / role.count for role in self._replicas)
+            return in_flight < max(2, share * self.slots) and admit(in_flight)
+
         async def work() -> None:
             async with self._working():
                 on_start()
-                await map_in_slots(apply, items, self.slots, record, **limits)
+                await map_in_slots(apply, items, self.slots, record, admit=has_room, until=until)
 
         run_interruptibly(work())
 
     @asynccontextmanager
     async def _working(self) -> AsyncIterator[None]:
-        """Wait until every actor can serve, and check their health from then on."""
-        loops: list[asyncio.Task[None]] = []
+        """Wait until each role can serve, and look after the actors from then on."""
         try:
-            await together(self._check(check.name, check.actor) for check in self._health)
-            loops += [
-                asyncio.create_task(check.monitor(self._longest_request)) for check in self._health
-            ]
+            # One of each goes first, so that no role takes all the room of a cluster that is short.
+            for role in self._replicas:
+                role.grow(1)
+            await together(role.until(lambda member: member.placed) for role in self._replicas)
+            for role in self._replicas:
+                role.grow(role.count)
+            await together(role.until(lambda member: member.is_up) for role in self._replicas)
+            await self._stragglers()
             yield
         finally:
-            for loop in loops:
-                loop.cancel()
-            await asyncio.gather(*(check.final_ping() for check in self._health if loops))
+            await asyncio.gather(*(m.retire() for role in self._replicas for m in role.members))
+
+    async def _stragglers(self) -> None:
+        deadline = time.monotonic() + _STRAGGLER_SECONDS
+        while short := [role for role in self._replicas if len(role.up) < role.count]:
+            if time.monotonic() > deadline:
+                told = (f"{len(role.up)} of {role.count} {role.name} replicas" for role in short)
+                log.info("Starting with %s. The others join as they come up.", ", ".join(told))
+                return
+            await asyncio.sleep(0.05)
 
     def close(self) -> None:
-        for actor in filter(None, [*(c.actor for c in reversed(self._health)), self._budget]):
+        actors = [member.actor for role in reversed(self._replicas) for member in role.members]
+        for actor in filter(None, [*actors, self._budget]):
             ray.kill(actor)
 
     @property
     def used(self) -> Usage:
         """All that the engines have served, for episodes that are unfinished or failed too."""
-        return sum((check.used for check in self._health), Usage())
+        return sum((role.used for role in self._replicas), Usage())
 
     @property
     def refused(self) -> dict[str, list[str]]:
         """By role, the settings that its server would not take."""
-        found = ((name, notices.refused) for name, notices in self._notices.items())
-        return {role: sorted(keys) for name, keys in found if keys for role in name.split("+")}
+        refusing = (role for role in self._replicas if role.refused)
+        return {name: sorted(role.refused) for role in refusing for name in role.name.split("+")}
 
-    def _start(self, kind: type, name: str, count: int, needs: Resources, *args: object) -> Pool:
+    def _add(self, kind: type, name: str, count: int, needs: Resources, *args: object) -> Pool:
         # Ray's dashboard and `ps` show the class, so each role gets one of its own name.
-        titled = type(name.title().replace("+", ""), (kind,), {})
-        names = [f"{name}-{replica}-{self._job}" for replica in range(count)]
-        actors: list[Any] = [
-            ray.remote(titled)
-            .options(
-                name=names[replica],
-                max_restarts=-1,
-                max_concurrency=10**6,
-                enable_task_events=False,
-                **ray_options(needs),
-            )
-            .remote(f"{name}-{replica}", *args)
-            for replica in range(count)
-        ]
-        notices = self._notices[name] = Notices(name)
-        self._health += [HealthCheck(f"{name}-{i}", a, notices) for i, a in enumerate(actors)]
-        return Pool(name, names, self._cluster.wait_seconds)
+        titled: Any = ray.remote(type(name.title().replace("+", ""), (kind,), {}))
+        names = [f"{name}-{number}-{self._job}" for number in range(count)]
+        options = {"max_restarts": -1, "max_concurrency": 10**6, "enable_task_events": False}
 
-    async def _check(self, name: str, actor: Any) -> None:
-        for _ in range(3):
-            try:
-                usage = await result_of(actor.check.options(max_task_retries=1).remote())
-            except RayActorError as error:
-                cause = error
-                continue
-            if self._budget:
-                self._budget.settle.remote(-1, usage.usd)
-            return
-        raise OdqsError(f"The {name} actor cannot start: {cause}")
+        def create(number: int) -> Any:
+            named = titled.options(name=names[number], **options, **ray_options(needs))
+            return named.remote(f"{name}-{number}")
+
+        self._replicas.append(Replicas(name, count, create, args, self._limits, self._charge))
+        return Pool(name, names, self.slots, self._cluster.wait_seconds)
+
+    def _charge(self, usage: Usage) -> None:
+        if self._budget:
+            self._budget.settle.remote(-1, usage.usd)
 
 
 @contextmanager

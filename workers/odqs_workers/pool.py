@@ -1,20 +1,35 @@
-"""Calling a role's replicas, through the deaths of actors and nodes."""
+"""Calling a role's replicas, of which any may be down, sick or not yet there."""
 
 import asyncio
 import time
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import Any
 
 import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
 from odqs.core.errors import OdqsError
+from odqs.core.seeds import stable_hash
 
 # A call that was in flight at this many deaths is taken to cause them, and fails its episode.
 _MAX_DEATHS = 5
+# A call that this many replicas fail is itself at fault.
+_MAX_OPINIONS = 3
+# The slots of a replica that is down spread over about this many others.
+_SPREAD = 8
+# How long a slot waits for a replica to answer, before it turns to others.
+_GRACE_SECONDS = 2.0
 # A large result can be lost with its node, and Ray reports its own kills for memory apart.
 DEATH = (RayActorError, ObjectLostError, OutOfMemoryError)
+
+
+class NotServing(Exception):
+    """An actor has not loaded yet, or has been taken out."""
+
+
+class EngineError(Exception):
+    """A replica failed a request, which another replica might serve."""
 
 
 async def result_of(call: "ray.ObjectRef[Any]") -> Any:
@@ -28,54 +43,103 @@ async def result_of(call: "ray.ObjectRef[Any]") -> Any:
         raise
 
 
-async def _responds(actor: Any) -> bool:
-    try:
-        await asyncio.wait_for(actor.ping.remote(), 10)
-    except (*DEATH, TimeoutError):
-        return False
-    return True
+class _Link:
+    """A caller's view of one replica. It is up once `ready` is done."""
+
+    def __init__(self, name: str) -> None:
+        # By name: Ray does not promise to restart an actor whose arguments hold handles.
+        self.actor: Any = ray.get_actor(name)
+        self._probe()
+
+    def lost(self) -> None:
+        if self.ready.done():
+            self._probe()
+
+    def _probe(self) -> None:
+        self.ready, self.since = asyncio.create_task(self._until_ready()), time.monotonic()
+
+    async def _until_ready(self) -> None:
+        while True:
+            try:
+                await self.actor.ready.remote()
+                return
+            except DEATH:
+                await asyncio.sleep(min(5.0, 0.2 + (time.monotonic() - self.since) / 10))
 
 
 class Pool:
-    """A role's replicas. A slot stays on one, where its prefixes are cached, while that is up."""
+    """A role's replicas. A slot stays on one, where its prefixes are cached, while that is up.
 
-    def __init__(self, name: str, replicas: Sequence[str], wait_seconds: float) -> None:
-        self.name, self._replicas, self._wait_seconds = name, replicas, wait_seconds
-        self._contacted: set[int] = set()
+    Every role shares the slots out in blocks. So a caller needs only the few replicas whose blocks
+    overlap its own, however large the cluster is, and it contacts no others.
+    """
 
-    @cached_property
-    def actors(self) -> list[Any]:
-        # By name: Ray does not promise to restart an actor whose arguments hold handles.
-        return [ray.get_actor(replica) for replica in self._replicas]
+    def __init__(self, name: str, replicas: Sequence[str], slots: int, wait_seconds: float) -> None:
+        self.name, self.slots = name, slots
+        self._replicas, self._wait_seconds = replicas, wait_seconds
+        self._links: dict[int, _Link] = {}
 
     async def call(self, slot: int, method: str, *args: object) -> Any:
-        home = slot % len(self.actors)
-        actor = self.actors[home]
-        if home not in self._contacted:
-            # Ray refuses calls to an actor that is down, except a process's first ones. It holds
-            # those until the actor is back, which may be never. So the first has a time limit.
-            await _responds(actor)
-            self._contacted.add(home)
-        for _ in range(_MAX_DEATHS):
+        deaths, failed = 0, list[_Link]()
+        link = await self._any_live(slot)
+        while True:
             try:
-                return await result_of(getattr(actor, method).remote(*args))
-            except DEATH:
-                actor = await self._live_replica(slot)
-        raise RuntimeError(f"a {self.name} actor died {_MAX_DEATHS} times during one call")
+                result = await result_of(getattr(link.actor, method).remote(*args))
+            except EngineError as error:
+                failed.append(link)
+                other = len(failed) < _MAX_OPINIONS and await self._nearby(slot, failed)
+                if not other:
+                    raise RuntimeError(str(error)) from None
+                link = other
+            except (NotServing, *DEATH) as error:
+                link.lost()
+                if (deaths := deaths + isinstance(error, DEATH)) == _MAX_DEATHS:
+                    told = f"a {self.name} actor died {_MAX_DEATHS} times during one call"
+                    raise RuntimeError(told) from None
+                link = await self._any_live(slot)
+            else:
+                for culprit in failed:
+                    culprit.actor.blame.remote()
+                return result
 
-    async def _live_replica(self, slot: int) -> Any:
-        """A replica that answers. Ray restarts the others, which refuse calls until they are up."""
-        home = slot % len(self.actors)
-        others = [*self.actors[home + 1 :], *self.actors[:home]]
-        # The slots of a lost replica spread over all the others.
-        spread = slot // len(self.actors) % max(1, len(others))
-        began = time.monotonic()
-        while (waited := time.monotonic() - began) < self._wait_seconds:
-            for actor in [self.actors[home], *others[spread:], *others[:spread]]:
-                if await _responds(actor):
-                    return actor
-            await asyncio.sleep(min(5.0, 0.2 + waited / 10))
+    async def _any_live(self, slot: int) -> _Link:
+        if link := await self._nearby(slot):
+            return link
+        links = self._in_order(slot, len(self._replicas))
+        if link := await _first_up(links, self._wait_seconds):
+            return link
         raise OdqsError(
-            f"No {self.name} actor has been up for {waited:.0f} s. Run the same command when the "
-            "cluster has room for one, or raise cluster.wait_seconds."
+            f"No {self.name} actor has been up for {self._wait_seconds:g} s. Run the same command "
+            "when the cluster has room for one, or raise cluster.wait_seconds."
         )
+
+    async def _nearby(self, slot: int, but: Collection[_Link] = ()) -> _Link | None:
+        """The slot's own replica, or else one of the first few that stand in for it."""
+        for count in (1, _SPREAD):
+            if links := [link for link in self._in_order(slot, count) if link not in but]:
+                grace = max(link.since for link in links) + _GRACE_SECONDS - time.monotonic()
+                if link := await _first_up(links, grace):
+                    return link
+        return None
+
+    def _in_order(self, slot: int, count: int) -> list[_Link]:
+        total = len(self._replicas)
+        numbers = [home := slot * total // self.slots]
+        if count > 1:
+            start = stable_hash(home, slot % _SPREAD)
+            ring = ((home + 1 + (start + i) % (total - 1)) % total for i in range(total - 1))
+            numbers += islice(ring, count - 1)
+        for number in numbers:
+            if number not in self._links:
+                self._links[number] = _Link(self._replicas[number])
+        return [self._links[number] for number in numbers]
+
+
+async def _first_up(links: Sequence[_Link], seconds: float) -> _Link | None:
+    deadline = time.monotonic() + seconds
+    while not (up := next((link for link in links if link.ready.done()), None)):
+        if (left := deadline - time.monotonic()) <= 0:
+            return None
+        probes = [link.ready for link in links]
+        await asyncio.wait(probes, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+    return up

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import ray
 from ray.exceptions import RayActorError
 
 from odqs.core.engine import Completion, Request
@@ -58,12 +60,16 @@ class RemoteEngine:
 class CappedEngine(RemoteEngine):
     """A priced engine in a run with `stop.usd`. Each request first reserves its cost."""
 
-    def __init__(self, pool: Pool, prices: Prices, budget: Pool) -> None:
+    def __init__(self, pool: Pool, prices: Prices, budget: str) -> None:
         super().__init__(pool)
-        self._prices, self._budget = prices, budget
+        self._prices, self._budget_name = prices, budget
+
+    @cached_property
+    def _budget(self) -> Any:
+        return ray.get_actor(self._budget_name)
 
     async def _call(self, call: EngineCall) -> tuple[Any, Usage]:
-        (budget,), request = self._budget.actors, call.request
+        budget, request = self._budget, call.request
         prompt = most_tokens(request.messages) + sum(len(str(a).encode()) for a in call.arguments)
         # A server without `n` bills the prompt for each sample.
         worst = request.n * self._prices.usd(prompt, 0, request.max_tokens)
@@ -88,7 +94,10 @@ class CappedEngine(RemoteEngine):
 
 @dataclass(frozen=True)
 class RemoteScorer:
+    """`by_task` sends all plays of a task to one scorer, which has the states that they share."""
+
     pool: Pool
+    by_task: bool
 
     async def begin(self, context: EpisodeContext) -> tuple[Method, Score]:
         method, score = await self._call("begin", context)
@@ -121,9 +130,9 @@ class RemoteScorer:
 
     async def _call(self, name: str, context: EpisodeContext, *args: object) -> Any:
         slot = CURRENT_SLOT.get()
-        # By task, so that all its plays find the states that were scored before.
+        number = stable_hash(context.task.hash) % self.pool.slots if self.by_task else slot.number
         result, usage = await self.pool.call(
-            stable_hash(context.task.hash), "score", slot, name, replace(context, usage={}), *args
+            number, "score", slot, name, replace(context, usage={}), *args
         )
         context.charge(usage)
         return result

@@ -1,6 +1,7 @@
 """Looking at the cluster before a job starts: which engines it has, and whether it has room."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -65,11 +66,16 @@ def _free_by_node() -> list[Resources]:
 
 
 def _wait_for_room(deployments: list[Deployment], settings: Models) -> None:
+    """Wait until one replica of each fits. The others join when Ray has found them a node."""
     if not (missing := placement.shortfall(deployments, _free_by_node())):
         return
     advice = "Lower the role's replicas or resources, or use a cluster that has them."
     if is_embedded():
         raise InputError(f"{missing}. {advice}")
+    least = [replace(d, role=d.role.model_copy(update={"replicas": 1})) for d in deployments]
+    if not placement.shortfall(least, _free_by_node()):
+        log.warning("%s. The run starts with those that fit, and the rest may join.", missing)
+        return
     limit = settings.cluster.wait_seconds
     log.warning("%s. Waiting up to %g s (cluster.wait_seconds) for more nodes.", missing, limit)
     bundles = [
@@ -78,7 +84,7 @@ def _wait_for_room(deployments: list[Deployment], settings: Models) -> None:
     request_resources(bundles=bundles)
     try:
         deadline = time.monotonic() + limit
-        while missing := placement.shortfall(deployments, _free_by_node()):
+        while missing := placement.shortfall(least, _free_by_node()):
             if time.monotonic() > deadline:
                 raise OdqsError(f"{missing}, after {limit:g} s of waiting. {advice}")
             time.sleep(1)

@@ -12,6 +12,8 @@ from odqs.core.errors import OdqsError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 class Slot(NamedTuple):
     """An item's place. One `number` stays on one replica, and a lower `order` is served first."""
@@ -54,7 +56,9 @@ async def map_in_slots(
     It returns when nothing is in flight, or as soon as `until` holds. However it ends, results
     that have arrived are recorded, and the other items are cancelled.
     """
-    free, waiting = deque(range(slots)), enumerate(items)
+    # Replicas hold blocks of slots. In this order, any first few are spread evenly over them.
+    free = deque(sorted(range(slots), key=lambda number: number * _GOLDEN_RATIO % 1))
+    waiting = enumerate(items)
     running: dict[asyncio.Future[Result], tuple[Item, int]] = {}
     finished: asyncio.Queue[asyncio.Future[Result]] = asyncio.Queue()
     try:
@@ -66,7 +70,12 @@ async def map_in_slots(
                 running[started] = item, free.popleft()
             if not running:
                 return
-            item, number = running.pop(job := await finished.get())
+            try:
+                async with asyncio.timeout(1):  # `admit` may change its mind
+                    job = await finished.get()
+            except TimeoutError:
+                continue
+            item, number = running.pop(job)
             free.append(number)
             record(item, job.result())
     finally:

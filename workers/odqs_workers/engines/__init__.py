@@ -40,6 +40,8 @@ class Setup:
 
 
 class HostedEngine(Engine, Protocol):
+    """One that counts its forward passes as `steps` may take as long as it needs for a request."""
+
     def __init__(self, setup: Setup) -> None: ...
 
     async def check(self) -> Usage:

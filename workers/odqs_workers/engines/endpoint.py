@@ -23,6 +23,7 @@ from odqs_workers.engines.chat_response import ChatResponse
 # After this many tries, a request that fails while the server serves others is given up.
 _TRIES = 6
 _LONGEST_PAUSE = 15.0
+_TOKENS_A_TIMEOUT = 4096
 # After this long, a server that has never answered is not tried again.
 _FIRST_ANSWER_SECONDS = 60.0
 # A shorter key is a placeholder, such as "ollama", and a reply may well have that word.
@@ -78,7 +79,6 @@ class Endpoint:
         return aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
             connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(self._role.timeout_seconds, sock_connect=10),
         )
 
     async def post(self, body: dict[str, Any], *, patient: bool = True) -> ChatResponse:
@@ -125,8 +125,14 @@ class Endpoint:
 
     async def _try(self, body: dict[str, Any]) -> ChatResponse | _Retry:
         await self._pace()
+        # A server shows no progress until it has finished, so a longer text gets more time.
+        tokens = body.get("max_completion_tokens") or body.get("max_tokens") or 0
+        seconds = self._role.timeout_seconds * max(1, tokens / _TOKENS_A_TIMEOUT)
+        timeout = aiohttp.ClientTimeout(seconds, sock_connect=10)
         try:
-            async with self._session.post(self._url, json=body, proxy=self._proxy) as response:
+            async with self._session.post(
+                self._url, json=body, proxy=self._proxy, timeout=timeout
+            ) as response:
                 text = await response.text(errors="replace")
         except TimeoutError:
             return _Retry("timed out")

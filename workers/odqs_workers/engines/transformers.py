@@ -33,7 +33,7 @@ class TransformersEngine(LocalEngine):
     def __init__(self, setup: Setup) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        threads = claim_cpus(setup)
+        threads, self.steps = claim_cpus(setup), 0
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
         device = "cuda" if setup.gpus else "mps" if torch.backends.mps.is_available() else "cpu"
 
@@ -163,6 +163,7 @@ class TransformersEngine(LocalEngine):
         ) or bool(request.lead and "\n" in self._tokenizer.decode(tokens[-1:]))
 
     def _forward(self, tokens: list[list[int]], cache: Any) -> tuple[Any, Any]:
+        self.steps += 1
         ids = torch.tensor(tokens, device=self._model.device)
         result = self._model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
         return result.logits[:, -1].float().cpu(), result.past_key_values

@@ -57,6 +57,19 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
     return arguments | setup.role.engine_args
 
 
+class _StepCounter:
+    """A stat logger for vLLM, which calls it after each step of the engine."""
+
+    steps = 0
+
+    def record(self, *_: object, **__: object) -> None:
+        self.steps += 1
+
+    def log(self) -> None: ...
+
+    def log_engine_initialized(self) -> None: ...
+
+
 class VllmEngine(LocalEngine):
     def __init__(self, setup: Setup) -> None:
         # vLLM reads these as it is imported.
@@ -76,8 +89,12 @@ class VllmEngine(LocalEngine):
         arguments = AsyncEngineArgs(**engine_arguments(setup), use_tqdm_on_load=False)
         # vLLM fits its batch limits to the GPU only if it is told its use, here a batch job.
         use = UsageContext.LLM_CLASS if setup.gpus else UsageContext.ENGINE_CONTEXT
+        self._counter = _StepCounter()
+        loggers: Any = [lambda *_: self._counter]
         with one_at_a_time(setup):
-            self._llm = AsyncLLM.from_engine_args(arguments, usage_context=use)
+            self._llm = AsyncLLM.from_engine_args(
+                arguments, usage_context=use, stat_loggers=loggers
+            )
         self._lora = None
         if setup.adapter:
             self._files = tempfile.TemporaryDirectory(prefix="odqs-adapter-")
@@ -97,6 +114,10 @@ class VllmEngine(LocalEngine):
             )
         ends = config.try_get_generation_config().get("eos_token_id")
         super().__init__(setup, self._llm.get_tokenizer(), config.max_model_len, ends)
+
+    @property
+    def steps(self) -> int:
+        return self._counter.steps
 
     async def check(self) -> Usage:
         if self._lora:

@@ -97,9 +97,10 @@ def _label_all(
             recorder.add(question.key, outcome)
             failures.succeeded()
 
-    recipe, failures = labeller.recipe, FailureLog("questions")
+    recipe = labeller.recipe
     why = "every request to the judge failed."
     with actor_group(recipe, partial(Labelling, recipe), address, labeller.usd) as group:
+        failures = FailureLog("questions", group.slots)
         labeller = labeller.model_copy(update={"recipe": recipe.model_copy(update=group.roles)})
         recorder = LabelRecorder(folder, labeller, labels, lambda: group.used.usd, check_lease)
         try:

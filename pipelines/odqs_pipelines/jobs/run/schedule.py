@@ -30,7 +30,6 @@ class Schedule:
         self._backlog, self._recorder = backlog, recorder
         self._recipe, self._counts = backlog.recipe, recorder.counts
         self._ended, self._stopping = 0, False
-        self._failures = FailureLog("tasks")
         inputs = backlog.inputs
         most = most_usage(self._recipe, inputs.environment, next(iter(inputs.tasks)))
         self._most_usd = price(self._recipe, most)
@@ -43,7 +42,7 @@ class Schedule:
         return True
 
     def play(self, group: ActorGroup[Agents]) -> None:
-        recorder = self._recorder
+        recorder, self._failures = self._recorder, FailureLog("tasks", group.slots)
         group.map(
             play_episode,
             self._contexts(),

@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from benchmarks.simulated import SimulatedEngine
 from odqs_pipelines import generate
+from odqs_workers import group
 from odqs_workers.engines import EngineDead
 from tests.jobs import each_once, finished, recipe_file, stored_ids, titled, until
 
@@ -75,3 +78,88 @@ def test_task_that_kills_its_engine_every_time_fails_alone(tmp_path):
     summary = generate(with_accident(tmp_path, "poison"), out=tmp_path / "out")
     assert (summary.done, summary.failed) == (5, 1)
     assert "teacher actor died" in next(iter(summary.why_failed))
+
+
+class OneOfSeveral(SimulatedEngine):
+    """Its model is a file's name. The first process to find it has the fault that it names."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.fault, note = "", Path(setup.role.model)
+        with suppress(FileNotFoundError):
+            self.fault = note.rename(note.with_name("taken")).read_text()
+        if self.fault == "never loads":
+            time.sleep(600)
+        if self.fault == "cannot load":
+            raise RuntimeError("no memory")
+
+    async def sample(self, request):
+        if self.fault == "errs at once":
+            raise RuntimeError("an illegal instruction")
+        return await super().sample(request)
+
+
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [
+        ("never loads", "Starting with 1 of 2 teacher replicas"),
+        ("cannot load", "left out until it starts. teacher: "),
+        ("errs at once", "fails requests that other replicas serve"),
+    ],
+)
+def test_one_bad_replica_fails_no_task(tmp_path, monkeypatch, caplog, fault, told):
+    monkeypatch.setattr(group, "_STRAGGLER_SECONDS", 10 if fault != "never loads" else 0.1)
+    caplog.set_level("INFO", "odqs")
+    (note := tmp_path / "fault").write_text(fault)
+    teacher = {"model": str(note), "engine": f"{__name__}:OneOfSeveral", "replicas": 2}
+    keys = {"teacher": teacher, "cluster.episodes": 8}
+    assert generate(
+        recipe_file(tmp_path, keys, tasks=70, latency=0.05), out=tmp_path / "out"
+    ).complete
+    assert stored_ids(tmp_path / "out") == each_once(70)
+    assert told in caplog.text
+
+
+class Thinker(SimulatedEngine):
+    """Takes a step every 0.1 s, and 15 steps for each reply."""
+
+    steps = 0
+
+    async def sample(self, request):
+        for _ in range(15):
+            await asyncio.sleep(0.1)
+            self.steps += 1
+        return await super().sample(request)
+
+
+def test_long_generation_is_no_hang(tmp_path, caplog):
+    teacher = {"model": "slow", "engine": f"{__name__}:Thinker", "timeout_seconds": 0.3}
+    keys = {"teacher": teacher, "dialogue.turns": 1, "reply.samples": 1}
+    assert generate(recipe_file(tmp_path, keys, tasks=1), out=tmp_path / "out").complete
+    assert "restarted" not in caplog.text
+
+
+class Adapted(SimulatedEngine):
+    """Dies at its first request, and says how large an adapter it has each time that it loads."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.log = Path(setup.role.model)
+        with self.log.open("a") as log:
+            print(max(map(len, setup.adapter.files.values())), file=log)
+
+    async def sample(self, request):
+        if len(self.log.read_text().split()) == 1:
+            raise EngineDead
+        return await super().sample(request)
+
+
+def test_restarted_engine_has_its_adapter_again(tmp_path):
+    (tmp_path / "adapter_config.json").write_text('{"r": 8}')
+    (tmp_path / "adapter_model.safetensors").write_bytes(bytes(5_000_000))
+    loads = tmp_path / "loads"
+    student = {"model": str(loads), "engine": f"{__name__}:Adapted", "adapter": str(tmp_path)}
+    assert generate(
+        recipe_file(tmp_path, {"student": student}, tasks=2), out=tmp_path / "o"
+    ).complete
+    assert loads.read_text().split() == ["5000000"] * 2
