@@ -21,7 +21,7 @@ from odqs.storage.shards import EPISODES
 from odqs.tasks import Task
 from odqs_pipelines import export
 from odqs_pipelines.inputs import read_inputs
-from odqs_workers.engines import Setup
+from odqs_workers.engines import Setup, engine_class
 from odqs_workers.slots import map_in_slots
 
 MINIMAL = {
@@ -112,6 +112,23 @@ class LocalGroup:
         on_start()
         apply = partial(self.apply, function)
         run_interruptibly(map_in_slots(apply, items, self.slots, record, **limits))
+
+
+class SimulatedGroup(LocalGroup):
+    """A recipe's own engines, in this process."""
+
+    slots = 4
+
+    def __init__(self, recipe):
+        self.roles = recipe.roles
+        engines = {n: engine_class(r.engine)(Setup(n, r, 1)) for n, r in self.roles.items()}
+        self.agents = agents_of(recipe, **engines)
+
+    async def apply(self, function, item, slot):
+        episode = await function(item, self.agents)
+        if episode.status != "unfinished":
+            self.used = sum(episode.usage.values(), self.used)
+        return episode
 
 
 def matching(choose):

@@ -1,6 +1,6 @@
 """A whole run's pairs, time and cost, from the episodes that are in."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf, sqrt
 
 from pydantic import BaseModel
@@ -43,6 +43,10 @@ class Amounts:
         self.squares += amount**2
         self.least, self.most = min(self.least, amount), max(self.most, amount)
 
+    def __add__(self, other: "Amounts") -> "Amounts":
+        sums = self.count + other.count, self.total + other.total, self.squares + other.squares
+        return Amounts(*sums, min(self.least, other.least), max(self.most, other.most))
+
     def total_of(self, count: int, *, possible: float = 0.0) -> Estimate:
         """The total of so many, these among them. `possible` may come, though it has not yet.
 
@@ -71,15 +75,10 @@ class Forecaster:
     """`most_pairs` is what one turn can give."""
 
     most_pairs: int
-    stop_pairs: int | None = None
-    pairs: Amounts = field(default_factory=Amounts)
-    tokens: Amounts = field(default_factory=Amounts)
-    usd: Amounts = field(default_factory=Amounts)
-
-    def add(self, *, pairs: int, tokens: int, usd: float) -> None:
-        self.pairs.add(pairs)
-        self.tokens.add(tokens)
-        self.usd.add(usd)
+    stop_pairs: int | None
+    pairs: Amounts
+    tokens: Amounts
+    usd: Amounts
 
     def forecast(self, episodes: int, seconds: float, busy_seconds: float, tokens: int) -> Forecast:
         """For so many `episodes`. `tokens` took `seconds`, and kept all slots for `busy_seconds`.

@@ -278,7 +278,7 @@ class Episode:
     task_hash: str
     task: dict[str, str]
     play: int
-    status: Literal["done", "skipped"]
+    status: Literal["done", "skipped", "unfinished"]
     reason: str
     method: Method | None = None
     static: Score | None = None

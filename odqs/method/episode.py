@@ -1,6 +1,8 @@
 """The method: one task's dialogue, from its selection to its last turn."""
 
+import math
 import random
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -18,10 +20,47 @@ from odqs.method.review import review
 from odqs.recipe.keys import LIKELIHOOD
 
 
-async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
-    """Play a task, or skip it with the reason. Any error is the caller's to record."""
+async def play_episode(
+    context: EpisodeContext, agents: Agents, begun: Episode | None = None, seconds: float = math.inf
+) -> Episode:
+    """Play a task, or skip it with the reason. Any error is the caller's to record.
+
+    After `seconds`, the episode comes back `unfinished` at the end of a turn. Give that as `begun`
+    to go on with it.
+    """
     CURRENT_CONTEXT.set(context)
-    task, select, rules = context.task, agents.recipe.select, agents.recipe.dialogue
+    deadline, rules = time.monotonic() + seconds, agents.recipe.dialogue
+    context.charge(begun.usage if begun else {})
+    episode = replace(begun or await _selected(context, agents), usage=context.usage)
+    method, score, turns = episode.method, episode.final, list(episode.turns)
+    if not (method and score):
+        return episode
+
+    dialogue, reason = episode.dialogue_at(len(turns)), None
+    try:
+        while not reason:
+            context, due = context.at(len(turns)), len(turns) == rules.assess_after
+            if assessment := await assess(context, agents, dialogue) if due else None:
+                dialogue += (assessment,)
+                score = await agents.scorer.baseline(context, method, dialogue)
+            turn, carried = await play_turn(context, agents, method, dialogue, score)
+            turns.append(replace(turn, assessment=assessment))
+            if turn.taken and turn.taken.exchanges:
+                dialogue += turn.taken.exchanges[:1]
+                score = carried or await agents.scorer.baseline(context, method, dialogue)
+            reason = _reason_to_end(context, agents, turns, dialogue, score)
+            if not reason and time.monotonic() >= deadline:
+                return replace(episode, turns=tuple(turns), final=score)
+    except ContextOverflow:
+        reason = "context_full"
+    figures, closing = await review(context, agents, turns, dialogue)
+    played = replace(episode, turns=tuple(turns), final=score, figures=figures, closing=closing)
+    return replace(played, status="done", reason=reason)
+
+
+async def _selected(context: EpisodeContext, agents: Agents) -> Episode:
+    """An episode with no turn yet, or one that is skipped and has no final score."""
+    task, select = context.task, agents.recipe.select
     facts = agents.environment.known_facts(task)
     count = None if facts is None else len(facts)
     record = partial(
@@ -52,26 +91,7 @@ async def play_episode(context: EpisodeContext, agents: Agents) -> Episode:
             return record("skipped", why, method, static)
     except ContextOverflow:
         return record("skipped", "context_full")
-
-    turns: list[Turn] = []
-    dialogue: Dialogue = ()
-    score, reason = static, None
-    try:
-        while not reason:
-            context, due = context.at(len(turns)), len(turns) == rules.assess_after
-            if assessment := await assess(context, agents, dialogue) if due else None:
-                dialogue += (assessment,)
-                score = await agents.scorer.baseline(context, method, dialogue)
-            turn, carried = await play_turn(context, agents, method, dialogue, score)
-            turns.append(replace(turn, assessment=assessment))
-            if turn.taken and turn.taken.exchanges:
-                dialogue += turn.taken.exchanges[:1]
-                score = carried or await agents.scorer.baseline(context, method, dialogue)
-            reason = _reason_to_end(context, agents, turns, dialogue, score)
-    except ContextOverflow:
-        reason = "context_full"
-    figures, closing = await review(context, agents, turns, dialogue)
-    return record("done", reason, method, static, tuple(turns), score, figures, closing)
+    return record("unfinished", "", method, static, final=static)
 
 
 async def play_turn(

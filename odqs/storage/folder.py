@@ -47,9 +47,10 @@ class Folder:
             return bytes(self._fs.cat_file(self._at(name)))
         return None
 
-    def open(self, name: str) -> IO[bytes]:
+    def open(self, name: str, *, read_ahead: bool = True) -> IO[bytes]:
+        options = {} if read_ahead else {"cache_type": "none"}
         with self._trying("read", name):
-            file: IO[bytes] = self._fs.open(self._at(name), "rb")
+            file: IO[bytes] = self._fs.open(self._at(name), "rb", **options)
             return file
 
     def write(self, name: str, content: bytes | IO[bytes]) -> None:

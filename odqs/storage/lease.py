@@ -1,81 +1,146 @@
 """Allow one writer to a folder at a time. The lease of a killed writer lapses by itself."""
 
 import fcntl
+import itertools
 import os
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import IO, TypeAlias
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
+from odqs.storage.disks import is_in_rays_copy, may_be_shared
 from odqs.storage.folder import Folder
 
-_NAME = ".lease"
+# The job that plays episodes, or labels them, holds one. Whoever exports holds the other.
+JOB, EXPORT = ".lease", ".lease-export"
 BEAT_SECONDS = 2.0
 # A holder that misses this many beats is taken for dead.
 _BEATS = 6
 
+Check: TypeAlias = Callable[[], None]
 
-def leased(folder: Folder) -> AbstractContextManager[Callable[[], None]]:
+
+class InUse(InputError):
+    def __init__(self, folder: object) -> None:
+        super().__init__(f"{folder} is in use by another job. Wait for it, or use another folder.")
+
+
+def leased(folder: Folder, name: str = JOB) -> AbstractContextManager[Check]:
     """Hold the folder. Yields a check to call before writing, which raises if it has been lost."""
-    return _locked(folder) if folder.is_local else _heartbeat_lease(folder)
-
-
-def _in_use(folder: Folder) -> InputError:
-    return InputError(f"{folder} is in use by another job. Wait for it, or use another folder.")
+    if name == JOB and folder.is_local and is_in_rays_copy(folder.path):
+        log.warning(
+            "%s is in Ray's temporary copy of --working-dir. What is written there is deleted with "
+            "it, and the next submission starts from nothing. Stop this job, and give --out a URL "
+            "such as s3://bucket/run, or an absolute path on a disk that lasts.",
+            folder,
+        )
+    return (_locked if _has_locks(folder) else _heartbeat_lease)(folder, name)
 
 
 @contextmanager
-def _locked(folder: Folder) -> Iterator[Callable[[], None]]:
+def awaited(folder: Folder, name: str) -> Iterator[Check]:
+    """As `leased`, but it waits for the holder."""
+    with ExitStack() as held:
+        for tries in itertools.count():
+            try:
+                check = held.enter_context(leased(folder, name))
+                break
+            except InUse:
+                if not tries:
+                    log.info("Waiting for another job that is writing to %s.", folder)
+                time.sleep(BEAT_SECONDS / 2)
+        yield check
+
+
+def is_free(folder: Folder) -> bool:
+    """Whether it is certain that no job holds the folder. This takes no time, and only reads."""
+    if not (folder.exists(JOB) and _has_locks(folder)):
+        return not folder.exists(JOB)
+    # A machine that shares this disk cannot lock, and writes its heartbeat into the file.
+    with open(os.path.join(folder.path, JOB), "rb") as lock:
+        return not lock.read() and _lock(lock, fcntl.LOCK_SH)
+
+
+def _has_locks(folder: Folder) -> bool:
+    return folder.is_local and not may_be_shared(folder.path)
+
+
+def _lock(file: IO[bytes], kind: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _lost(folder: Folder) -> OdqsError:
+    return OdqsError(
+        f"{folder} was moved, deleted or taken over by another job, so this one stops. "
+        "If you moved it, run the same command with --out at its new place."
+    )
+
+
+@contextmanager
+def _locked(folder: Folder, name: str) -> Iterator[Check]:
     """Hold a file lock, which the kernel releases however the process ends."""
+    path = os.path.join(folder.path, name)
     try:
         os.makedirs(folder.path, exist_ok=True)
-        lock = open(os.path.join(folder.path, _NAME), "ab+")  # noqa: SIM115
+        lock = open(path, "ab+")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
+
+    def check() -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(lock.fileno())):
+                return
+        raise _lost(folder)
+
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _in_use(folder) from None
-        yield lambda: None
+        if not _lock(lock, fcntl.LOCK_EX):
+            time.sleep(0.1)  # `is_free` holds it for an instant
+            if not _lock(lock, fcntl.LOCK_EX):
+                raise InUse(folder)
+        lock.truncate(0)
+        yield check
 
 
 @contextmanager
-def _heartbeat_lease(folder: Folder) -> Iterator[Callable[[], None]]:
-    """Hold a lease by rewriting a file every few seconds, since object stores have no locks.
+def _heartbeat_lease(folder: Folder, name: str) -> Iterator[Check]:
+    """Hold a lease by rewriting a file every few seconds, where there are no locks to trust.
 
     A newcomer watches whether it changes, which needs no two clocks to agree.
     """
-    if (found := folder.read(_NAME)) is not None:
+    if (found := folder.read(name)) is not None:
         log.info("%s has a lease. Watching whether its job is alive.", folder)
         for _ in range(_BEATS):
             time.sleep(BEAT_SECONDS)
-            if folder.read(_NAME) not in (found, None):
-                raise _in_use(folder)
+            if folder.read(name) not in (found, None):
+                raise InUse(folder)
 
     token, released = uuid.uuid4().hex.encode(), threading.Event()
 
     def held() -> bool:
-        return (folder.read(_NAME) or b"").startswith(token)
+        return (folder.read(name) or b"").startswith(token)
 
     def check() -> None:
         if not held():
-            raise OdqsError(f"Another job has taken over {folder}, so this one stops.")
+            raise _lost(folder)
 
     def beat() -> None:
         while not released.wait(BEAT_SECONDS):
             with suppress(OdqsError):
                 check()
-                folder.write(_NAME, token + uuid.uuid4().hex.encode())
+                folder.write(name, token + uuid.uuid4().hex.encode())
 
     # Of two jobs that start together, the one that writes last wins.
-    folder.write(_NAME, token)
+    folder.write(name, token)
     time.sleep(BEAT_SECONDS / 2)
     if not held():
-        raise _in_use(folder)
+        raise InUse(folder)
     heartbeat = threading.Thread(target=beat, daemon=True)
     heartbeat.start()
     try:
@@ -85,4 +150,4 @@ def _heartbeat_lease(folder: Folder) -> Iterator[Callable[[], None]]:
         heartbeat.join()
         with suppress(OdqsError):
             check()
-            folder.remove(_NAME)
+            folder.remove(name)

@@ -1,12 +1,11 @@
 """The two small files that make a folder a run: its recipe and its progress."""
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import yaml
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, ValidationError, computed_field
 
 from odqs.core.errors import InputError
 from odqs.core.forecast import Forecast
@@ -23,14 +22,17 @@ _OURS = (_RECIPE, "README.md", "report.html", "summary.json", "dpo", "sft", "kto
 _SILENT_SECONDS = 60
 
 
-class Status(BaseModel):
+class _Versioned(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+
+class Status(_Versioned):
     """Where a run stands. `tasks` counts each play of a task, and `seconds` all time at work.
 
     `busy_seconds` weighs each second by the share of slots that held an episode. `refused` has,
     by role, the settings that its server would not take.
     """
 
-    format_version: int = FORMAT_VERSION
     state: State = "running"
     reason: str = ""
     updated: float = 0.0
@@ -74,9 +76,14 @@ def check_usable(folder: Folder) -> None:
 
 def read_recipe(folder: Folder) -> Recipe:
     read_status(folder)
-    if not is_run(folder) or (content := folder.read(_RECIPE)) is None:
+    if not is_run(folder):
         raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
     place = f"{folder}/{_RECIPE}"
+    if (content := folder.read(_RECIPE)) is None:
+        raise InputError(
+            f"{place} is missing, so the settings of this run are unknown. Restore it. If it is "
+            f"lost, start the same command with another --out, and copy the {_RECIPE} from there."
+        )
     return validated(Recipe, parse_yaml(content.decode("utf-8-sig"), place), place)
 
 
@@ -86,12 +93,16 @@ def write_recipe(folder: Folder, recipe: Recipe) -> None:
 
 
 def read_status(folder: Folder) -> Status:
-    stored = json.loads(folder.read(_PROGRESS) or "{}")
-    if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+    content = folder.read(_PROGRESS) or b"{}"
+    try:
+        if (version := _Versioned.model_validate_json(content).format_version) > FORMAT_VERSION:
+            raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
+        status = Status.model_validate_json(content)
+    except ValidationError:
         raise InputError(
-            f"{folder} is in format {stored['format_version']}. Upgrade ODQS to open it."
-        )
-    status = Status.model_validate(stored)
+            f"{folder}/{_PROGRESS} is damaged. Delete it and run the same command, which loses "
+            "only the time so far, and what failed tasks have cost."
+        ) from None
     if status.state == "running" and time.time() - status.updated > _SILENT_SECONDS:
         return status.model_copy(update={"state": "killed", "seconds_left": None})
     return status

@@ -1,11 +1,12 @@
-"""episodes/ and failures/: immutable Parquet shards of records."""
+"""episodes/, unfinished/ and failures/: immutable Parquet shards of records."""
 
 import io
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -99,6 +100,14 @@ _EPISODE = {
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
 _REDO = "run again to redo its tasks"
+_NOTE = b"note"
+_REQUESTS_AT_ONCE = 32
+
+
+class Outline(NamedTuple):
+    name: str
+    table: pa.Table
+    note: bytes
 
 
 class Shards(Generic[Record]):
@@ -113,17 +122,32 @@ class Shards(Generic[Record]):
         self._records: TypeAdapter[list[Record]] = TypeAdapter(list[kind])  # type: ignore[valid-type]
         self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
-    def encoded(self, records: list[Record]) -> bytes:
-        return encode_shard(self._records.dump_python(records), self._schema)
+    def encoded(self, records: list[Record], note: str = "") -> bytes:
+        noted = self._schema.with_metadata(self._schema.metadata | {_NOTE: note})
+        return encode_shard(self._records.dump_python(records), noted)
 
-    def write(self, folder: Folder, records: list[Record]) -> None:
-        folder.write(f"{self.name}/{new_shard_stem()}.parquet", self.encoded(records))
+    def write(self, folder: Folder, records: list[Record], note: str = "") -> str:
+        """Write a shard, with `note` in its footer, and give its name."""
+        folder.write(name := f"{self.name}/{new_shard_stem()}.parquet", self.encoded(records, note))
+        return name
+
+    def outlines(self, folder: Folder, columns: Sequence[str]) -> Iterator[Outline]:
+        """Some columns of each shard, and its note. No more of the files is fetched."""
+
+        def outline(name: str) -> Outline:
+            with open_shard(folder, name, _REDO, whole=False) as shard:
+                _require_known_format(folder, shard)
+                table = shard.read(columns, use_threads=False).select(columns)
+                return Outline(name, table, (shard.schema_arrow.metadata or {}).get(_NOTE, b""))
+
+        with ThreadPoolExecutor(1 if folder.is_local else _REQUESTS_AT_ONCE) as threads:
+            yield from threads.map(outline, folder.names(self.name, ".parquet"))
 
     def read(self, folder: Folder) -> Iterator[Record]:
         """Each key's first record. A second exists only if two jobs overlapped in a takeover."""
         seen: set[str] = set()
         for name in folder.names(self.name, ".parquet"):
-            for record in self._of_shard(folder, name):
+            for record in self.of_shard(folder, name):
                 if (key := self._key(record)) not in seen:
                     seen.add(key)
                     yield record
@@ -142,12 +166,16 @@ class Shards(Generic[Record]):
                 return _format_of(shard)
         return FORMAT_VERSION
 
-    def _of_shard(self, folder: Folder, name: str) -> Iterator[Record]:
+    def of_shard(self, folder: Folder, name: str) -> Iterator[Record]:
         with open_shard(folder, name, _REDO) as shard:
-            if (version := _format_of(shard)) > FORMAT_VERSION:
-                raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
+            _require_known_format(folder, shard)
             for batch in shard.iter_batches(batch_size=64, use_threads=False):
                 yield from self._records.validate_python(batch.to_pylist(maps_as_pydicts="strict"))
+
+
+def _require_known_format(folder: Folder, shard: pq.ParquetFile) -> None:
+    if (version := _format_of(shard)) > FORMAT_VERSION:
+        raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
 
 
 def _format_of(shard: pq.ParquetFile) -> int:
@@ -166,11 +194,16 @@ def encode_shard(rows: list[dict[str, Any]], schema: pa.Schema) -> bytes:
 
 
 @contextmanager
-def open_shard(folder: Folder, name: str, redo: str) -> Iterator[pq.ParquetFile]:
+def open_shard(
+    folder: Folder, name: str, redo: str, *, whole: bool = True
+) -> Iterator[pq.ParquetFile]:
     """Open a shard, and report any failure to read it as damage. `redo` says how to replace it."""
     try:
-        content = io.BytesIO(folder.read(name) or b"")
-        yield pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
+        file = (
+            io.BytesIO(folder.read(name) or b"") if whole else folder.open(name, read_ahead=False)
+        )
+        with file:
+            yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
     except (OSError, ValueError, KeyError) as error:
         raise OdqsError(
             f"{folder}/{name} is damaged ({str(error).splitlines()[0]}). "
@@ -183,4 +216,5 @@ def _play(record: Episode | Failure) -> str:
 
 
 EPISODES = Shards("episodes", Episode, _EPISODE, _play)
+UNFINISHED = Shards("unfinished", Episode, _EPISODE, _play)
 FAILURES = Shards("failures", Failure, _FAILURE, _play)

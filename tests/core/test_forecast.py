@@ -1,5 +1,7 @@
 """Forecasts beside totals that are known, in seeded simulations."""
 
+import heapq
+
 import numpy as np
 import pytest
 
@@ -44,11 +46,39 @@ def test_sample_of_everything_leaves_no_doubt():
     assert (found.low, found.value, found.high) == (4, 4, 4)
 
 
-def forecaster(**keys):
-    found = Forecaster(most_pairs=2, **keys)
-    for _ in range(10):
-        found.add(pairs=2, tokens=100, usd=0.5)
-    return found
+def forecaster(stop_pairs=None):
+    return Forecaster(2, stop_pairs, *(amounts_of([each] * 10) for each in (2, 100, 0.5)))
+
+
+def timed(tokens, slots, pace):
+    """The seconds that episodes take, and their busy seconds. Those in flight share `pace(n)`."""
+    waiting, ends, served, seconds, busy = list(tokens), [], 0.0, 0.0, 0.0
+    while waiting or ends:
+        while waiting and len(ends) < slots:
+            heapq.heappush(ends, served + waiting.pop())
+        n, end = len(ends), heapq.heappop(ends)
+        step, served = (end - served) * n / pace(n), end
+        seconds, busy = seconds + step, busy + step * n / slots
+    return seconds, busy
+
+
+PACES = {"an API": lambda n: n, "a GPU": lambda n: n / (n + 30), "a CPU": lambda n: 1}
+
+
+@pytest.mark.parametrize("slots", [8, 256])
+@pytest.mark.parametrize("engine", PACES)
+@pytest.mark.parametrize("name", [name for name in POPULATIONS if "cost" in name])
+def test_range_of_time_holds_nine_times_in_ten(name, engine, slots):
+    dice, held = np.random.default_rng(0), []
+    for _ in range(100):
+        whole = POPULATIONS[name](dice).tolist()
+        (seconds, busy), (rest, _) = (
+            timed(t, slots, PACES[engine]) for t in (whole[:40], whole[40:])
+        )
+        sample = amounts_of(whole[:40])
+        found = Forecaster(1, None, *[sample] * 3).forecast(WHOLE, seconds, busy, sample.total)
+        held.append(found.seconds.low <= seconds + rest <= found.seconds.high)
+    assert np.mean(held) >= 0.9
 
 
 def test_time_lies_between_that_of_full_slots_and_that_of_the_samples_pace():

@@ -1,22 +1,30 @@
+import fcntl
 from dataclasses import replace
+from unittest.mock import Mock
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
 from odqs import InputError, OdqsError
 from odqs.storage import lease
 from odqs.storage.folder import Folder
-from odqs.storage.lease import leased
-from odqs.storage.run import Status, read_status
+from odqs.storage.lease import is_free, leased
+from odqs.storage.run import Status, read_recipe, read_status
 from odqs.storage.shards import EPISODES
 from tests.stage import simulated_run
 
 
-@pytest.fixture(params=["local", "s3"])
+@pytest.fixture(params=["local", "mounted", "s3"])
 def folder(request, tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.3)
+    if request.param == "mounted":
+        mounts = [*psutil.disk_partitions(all=True), Mock(mountpoint=str(tmp_path), fstype="nfs4")]
+        monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+        # As two machines find it, where each has its own locks.
+        monkeypatch.setattr(fcntl, "flock", lambda *_: None)
     return Folder(
-        tmp_path / "folder" if request.param == "local" else request.getfixturevalue("s3") + "/run"
+        request.getfixturevalue("s3") + "/run" if request.param == "s3" else tmp_path / "folder"
     )
 
 
@@ -55,6 +63,31 @@ def test_job_that_lost_its_lease_may_not_write(s3):
         with pytest.raises(OdqsError, match="taken over"):
             check()
     assert folder.read(".lease") == b"the successor"
+
+
+def test_folder_is_free_only_while_no_job_holds_it(folder):
+    with leased(folder):
+        assert not is_free(folder)
+    assert is_free(folder)
+
+
+def test_folder_in_rays_copy_of_the_working_dir_is_warned_of(tmp_path, monkeypatch, caplog):
+    copy = tmp_path / "ray/session_1/runtime_resources/working_dir_files/_ray_pkg_1"
+    copy.mkdir(parents=True)
+    monkeypatch.chdir(copy)
+    with leased(Folder(tmp_path / "lasting")):
+        assert not caplog.text
+    with leased(Folder("runs/x")):
+        assert "runs/x is in Ray's temporary copy" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "told"), [("recipe.yaml", "missing"), ("progress.json", "damaged")]
+)
+def test_lost_file_is_named_with_its_remedy(run, name, told):
+    (run / name).unlink() if told == "missing" else (run / name).write_text("{")
+    with pytest.raises(InputError, match=f"{name} is {told}.*same command"):
+        read_recipe(Folder(run))
 
 
 def test_damaged_shard_is_named_and_never_passed_over(run):

@@ -119,11 +119,11 @@ class ActorGroup(Generic[W]):
         *,
         on_start: Callable[[], object] = lambda: None,
         admit: Callable[[int], bool] = lambda in_flight: True,
-        until: Callable[[], bool] = lambda: False,
+        **options: Any,
     ) -> None:
         """Apply `function` to each item, and pass the outcomes to `record`. A group maps once.
 
-        `on_start` is called as work begins. `admit` and `until` are those of `map_in_slots`.
+        `on_start` is called as work begins. The other arguments are those of `map_in_slots`.
         """
 
         async def apply(item: Item, slot: Slot) -> Result | Failed:
@@ -142,7 +142,7 @@ class ActorGroup(Generic[W]):
         async def work() -> None:
             async with self._working():
                 on_start()
-                await map_in_slots(apply, items, self.slots, record, admit=has_room, until=until)
+                await map_in_slots(apply, items, self.slots, record, admit=has_room, **options)
 
         run_interruptibly(work())
 

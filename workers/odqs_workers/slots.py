@@ -50,12 +50,20 @@ async def map_in_slots(
     *,
     admit: Callable[[int], bool] = lambda in_flight: True,
     until: Callable[[], bool] = lambda: False,
+    sequel: Callable[[Item, Result], Item | None] = lambda item, result: None,
 ) -> None:
     """Start an item whenever a slot is free and `admit` allows it, and record each result.
 
     It returns when nothing is in flight, or as soon as `until` holds. However it ends, results
-    that have arrived are recorded, and the other items are cancelled.
+    that have arrived are recorded, and the other items are cancelled. A result that has a `sequel`
+    is not recorded: that item takes the slot over.
     """
+
+    async def to_the_end(item: Item, slot: Slot) -> Result:
+        while following := sequel(item, result := await function(item, slot)):
+            item = following
+        return result
+
     # Replicas hold blocks of slots. In this order, any first few are spread evenly over them.
     free = deque(sorted(range(slots), key=lambda number: number * _GOLDEN_RATIO % 1))
     waiting = enumerate(items)
@@ -65,7 +73,7 @@ async def map_in_slots(
         while not until():
             while free and admit(len(running)) and (entry := next(waiting, None)):
                 order, item = entry
-                started = asyncio.ensure_future(function(item, Slot(free[0], order)))
+                started = asyncio.ensure_future(to_the_end(item, Slot(free[0], order)))
                 started.add_done_callback(finished.put_nowait)
                 running[started] = item, free.popleft()
             if not running:

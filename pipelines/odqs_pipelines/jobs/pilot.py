@@ -19,11 +19,12 @@ from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive
+from odqs_pipelines.jobs.export.exclusion import Exclusion, as_skipped
 from odqs_pipelines.jobs.run import play_all, playable
-from odqs_pipelines.jobs.run.counts import Counts
+from odqs_pipelines.jobs.run.counts import Counter
 from odqs_pipelines.results import advice
 from odqs_pipelines.results.obstacles import obstacles
-from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.summary import Summary, Tally
 
 PILOT_FILE = "pilot.json"
 # Fewer tasks say too little about their own spread for an interval to hold.
@@ -82,16 +83,19 @@ def pilot(
         play_all(folder, inputs, check_lease, address=address, progress=progress, only=sample)
         played, status = read_recipe(folder), read_status(folder)
         whole = derive(folder, played)
-        counts = Counts(played)
+        counts, tally, exclusion = Counter(played), Tally(played.pairs), Exclusion(played.pairs)
         # A run that has reached `stop.pairs` plays no more.
         status.tasks = whole.done + whole.skipped if whole.complete else status.tasks
         examples: list[Example] = []
         for episode in EPISODES.read(folder):
             if episode.task_id in sample and not episode.play:
-                pairs = counts.add(episode)
+                counts.add(episode)
+                pairs = tally.add(
+                    as_skipped(episode) if exclusion.covers(episode) else episode
+                ).pairs
                 if pairs and len(examples) < _EXAMPLES:
                     examples.append(_example(episode, pairs[0]))
-        summary = counts.summary
+        summary = tally.summary
         summary.remedies, summary.failed = whole.remedies, status.failed
         came = summary.done + summary.skipped
         if came < min(_FEWEST, len(sample)) and not (came and whole.complete):

@@ -2,12 +2,28 @@
 
 from odqs.core.errors import InputError
 from odqs.storage.folder import Folder
-from odqs.storage.run import Status, is_run, read_status
+from odqs.storage.lease import is_free
+from odqs.storage.run import Status, is_run, read_recipe, read_status
+from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location
+from odqs_pipelines.jobs.run.stored import Stored
 
 
 def status(run: Location) -> Status:
+    """The counts are of what is stored, which in a running job is some seconds behind."""
     folder = Folder(run)
     if not is_run(folder):
         raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
-    return read_status(folder)
+    now = read_status(folder)
+    # A job may end properly between the first two looks.
+    if now.state == "running" and is_free(folder) and read_status(folder).updated == now.updated:
+        now.state, now.seconds_left = "killed", None
+        now.reason = "The job ended without a word, as after a kill or on a full disk."
+    told = now.done + now.skipped
+    if sum(shard.table.num_rows for shard in EPISODES.outlines(folder, ["play"])) != told:
+        counter = Stored(folder, read_recipe(folder)).counter
+        now.done, now.skipped, now.pairs = counter.total.done, counter.total.skipped, counter.pairs
+        if now.state == "finished" and (lost := told - counter.ended) > 0:
+            now.state = "incomplete"
+            now.reason = f"{lost:,} episode(s) are gone from episodes/. Run again to play them."
+    return now

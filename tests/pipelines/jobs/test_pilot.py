@@ -7,15 +7,13 @@ import pytest
 
 from benchmarks.simulated import SimulatedEngine
 from odqs import InputError, OdqsError
-from odqs.method.agents import Agents
 from odqs_pipelines import generate, pilot, report, status
 from odqs_pipelines.cli.messages import pilot_lines, status_lines
-from odqs_pipelines.inputs import environment_of, find_recipe
+from odqs_pipelines.inputs import find_recipe
 from odqs_pipelines.results.obstacles import obstacles
-from odqs_workers.engines import Setup, engine_class
 from odqs_workers.slots import Failed
 from tests.jobs import each_once, odqs, recipe_file, stored_ids
-from tests.stage import LocalGroup
+from tests.stage import SimulatedGroup
 
 QUICK = {"dialogue.turns": 1, "reply.samples": 1}
 SLOW = {"student.engine": f"{__name__}:Slow", "score.method": "adaptive"}
@@ -37,24 +35,10 @@ class Slow(Rambling):
         return [replace(one, text="First,") for one in said], usage
 
 
-class InProcess(LocalGroup):
-    slots = 4
-
-    def __init__(self, recipe):
-        self.roles = recipe.roles
-        engines = {n: engine_class(r.engine)(Setup(n, r, 1)) for n, r in self.roles.items()}
-        self.agents = Agents(recipe, type(environment_of(recipe)), engines)
-
-    async def apply(self, function, context, slot):
-        episode = await function(context, self.agents)
-        self.used = sum(episode.usage.values(), self.used)
-        return episode
-
-
 @pytest.fixture
 def in_process(monkeypatch):
     monkeypatch.setattr(
-        "odqs_workers.group.actor_group", lambda recipe, *_: nullcontext(InProcess(recipe))
+        "odqs_workers.group.actor_group", lambda recipe, *_: nullcontext(SimulatedGroup(recipe))
     )
 
 

@@ -79,7 +79,7 @@ def play_all(
                 # Ray takes seconds to import, which no other command should pay.
                 from odqs_workers.group import actor_group, agents_of
 
-                recipe, spent = backlog.recipe, recorder.status().usd
+                recipe, spent = backlog.recipe, recorder.usd
                 if recipe.score.method == "exact" and (why := recipe.why_not_exact()):
                     log.warning("score.method is exact, but %s. Attempts are sampled instead.", why)
                 group = cluster.enter_context(

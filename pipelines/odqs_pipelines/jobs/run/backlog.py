@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterable, Iterator
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
+from odqs.core.records import Episode
 from odqs.recipe import Recipe
 from odqs.recipe.resume import changes_to_data, with_stored_engines
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES, FAILURES
+from odqs.storage.unfinished import Unfinished
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Inputs, read_tasks
-from odqs_pipelines.jobs.run.counts import Counts
+from odqs_pipelines.jobs.run.stored import Stored
 
 
 class Backlog:
@@ -22,22 +24,18 @@ class Backlog:
 
     def __init__(self, folder: Folder, inputs: Inputs, only: Collection[str] | None = None) -> None:
         self.inputs, self.only, self._folder = inputs, only, folder
-        self.recipe = self._resumed() if folder.names(EPISODES.name, ".parquet") else inputs.recipe
-        self.counts = Counts(self.recipe)
-        self._stored: set[tuple[str, int]] = set()
-        hashes = {}
-        for episode in EPISODES.read(folder):
-            self.counts.add(episode)
-            self._stored.add((episode.task_id, episode.play))
-            hashes[episode.task_id] = episode.task_hash
-        self._check_tasks(hashes)
+        self.unfinished = Unfinished(folder)
+        self.recipe = self._resumed()
+        self.stored = Stored(folder, self.recipe)
+        self.unfinished.forget(play for play in self.unfinished.found if self.stored.has(*play))
         self.failed_before = {(f.task_id, f.play) for f in FAILURES.read(folder)}
 
-        self.left = sum(1 for _ in self)
-        missing = self.left if only is None else sum(1 for _ in self._missing())
-        self.total = len(self._stored) + missing
-        if self._stored:
-            log.info("Resuming: %d task(s) are stored, %d to go", len(self._stored), self.left)
+        missing, held = self._check_tasks(), self.stored.counter.ended
+        self.left = missing if only is None else sum(1 for _ in self)
+        self.total = held + missing
+        if held or self.unfinished.found:
+            told = "Resuming: %d task(s) are stored, %d to go, of which %d are begun"
+            log.info(told, held, self.left, len(self.unfinished.found))
 
     def __iter__(self) -> Iterator[tuple[Task, int]]:
         if self.only is None:
@@ -47,24 +45,36 @@ class Backlog:
     def _missing(self) -> Iterator[tuple[Task, int]]:
         """Yield (task, play), first plays first, so that a run that stops early is varied."""
         for play in range(self.recipe.tasks.plays):
-            yield from ((t, play) for t in self.inputs.tasks if (t.id, play) not in self._stored)
+            yield from ((t, play) for t in self.inputs.tasks if not self.stored.has(t.id, play))
 
     def _resumed(self) -> Recipe:
+        has_episodes = self._folder.names(EPISODES.name, ".parquet")
+        if not (has_episodes or self.unfinished.found):
+            return self.inputs.recipe
         stored = read_recipe(self._folder)
         recipe = with_stored_engines(self.inputs.recipe, stored)
-        if changes := changes_to_data(stored, recipe):
-            raise self._refusal("; ".join(changes))
-        return recipe
+        if not (changes := "; ".join(changes_to_data(stored, recipe))):
+            return recipe
+        if has_episodes:
+            raise self._refusal(changes)
+        log.warning("The unfinished episodes in %s start again, since %s.", self._folder, changes)
+        self.unfinished.forget(self.unfinished.found)
+        self.unfinished.sweep()
+        return self.inputs.recipe
 
-    def _check_tasks(self, unseen: dict[str, str]) -> None:
-        """Check that every stored task is still in the source, word for word."""
+    def _check_tasks(self) -> int:
+        """Check that every stored task is still in the source, and count the plays that are not."""
+        unseen, plays = self.stored.hashes, range(self.recipe.tasks.plays)
 
-        def look_in(tasks: Iterable[Task]) -> None:
+        def look_in(tasks: Iterable[Task]) -> int:
+            missing = 0
             for task in tasks:
                 if unseen.pop(task.id, task.hash) != task.hash:
                     raise self._refusal(f'the text of task "{task.id}" has changed')
+                missing += sum(not self.stored.has(task.id, play) for play in plays)
+            return missing
 
-        look_in(self.inputs.tasks)
+        missing = look_in(self.inputs.tasks)
         if unseen and self.recipe.tasks.limit:
             look_in(read_tasks(self.recipe, self.inputs.environment, limit=None))
         if unseen:
@@ -74,6 +84,12 @@ class Backlog:
                 f"{len(unseen)} stored task(s) are changed or gone from tasks.source, such as "
                 f'"{gone.task_id}" ({gone.task.get("question", ""):.60})'
             )
+        return missing
+
+    def begun(self, task: Task, play: int) -> Episode | None:
+        """The turns that an earlier job played of it."""
+        episode = self.unfinished.found.pop((task.id, play), None)
+        return episode if episode and episode.task_hash == task.hash else None
 
     def _refusal(self, change: str) -> InputError:
         return InputError(

@@ -1,35 +1,101 @@
-"""Episodes as they come in: their tally, and what they foretell of the whole run."""
+"""What a job needs to know of its episodes. Counts add up, so each shard can carry its own."""
 
-from odqs.core.forecast import Forecast, Forecaster
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+
+from odqs.core.forecast import Amounts, Forecast, Forecaster
 from odqs.core.records import Episode, Usage
 from odqs.method.bounds import price
-from odqs.method.pairs import Pair
+from odqs.method.pairs import Pairing, answers_allowed
 from odqs.recipe import Recipe
 from odqs.storage.run import Status
-from odqs_pipelines.jobs.export.exclusion import Exclusion, as_skipped
-from odqs_pipelines.results.summary import Tally
+from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
 
 
+@dataclass
 class Counts:
-    def __init__(self, recipe: Recipe) -> None:
-        self._tally, self._exclusion = Tally(recipe.pairs), Exclusion(recipe.pairs)
-        self._forecaster = Forecaster(recipe.ask.candidates - 1, recipe.stop.pairs)
-        self._recipe, self.summary, self.usd = recipe, self._tally.summary, 0.0
+    """`asking` and `answering` count pairs by their chosen side. `usage` is by step."""
 
-    def add(self, episode: Episode) -> list[Pair]:
-        """Count an episode, and give its pairs. An excluded task has none."""
-        before, spent = self.summary.pairs, self.usd
-        added = self._tally.add(as_skipped(episode) if self._exclusion.covers(episode) else episode)
-        used = sum(episode.usage.values(), Usage())
-        # A role may have got its prices since the episode was played.
-        self.usd = max(spent + used.usd, price(self._recipe, self.summary.usage))
-        pairs = self.summary.pairs - before
-        self._forecaster.add(pairs=pairs, tokens=used.tokens, usd=self.usd - spent)
-        return added.pairs
+    done: int = 0
+    skipped: int = 0
+    asking: int = 0
+    answering: int = 0
+    replies: int = 0
+    cut_off_replies: int = 0
+    pairs_each: Amounts = field(default_factory=Amounts)
+    tokens_each: Amounts = field(default_factory=Amounts)
+    usd_each: Amounts = field(default_factory=Amounts)
+    usage: dict[str, Usage] = field(default_factory=dict)
+
+    def __add__(self, other: "Counts") -> "Counts":
+        steps = self.usage | other.usage
+        usage = {s: self.usage.get(s, Usage()) + other.usage.get(s, Usage()) for s in steps}
+        plain = (f.name for f in fields(self) if f.name != "usage")
+        return Counts(**{n: getattr(self, n) + getattr(other, n) for n in plain}, usage=usage)
+
+
+class Counter:
+    """A run's counts so far, under its recipe."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._pairing = recipe, Pairing(recipe.pairs)
+        self._excluded = frozenset(recipe.pairs.exclude_tasks)
+        self.total = Counts()
+
+    def add(self, episode: Episode) -> Counts:
+        """Count an episode, and give its own counts. An excluded task counts as skipped."""
+        own = Counts(skipped=1, usage=episode.usage)
+        if episode.status == "done" and episode.task_id not in self._excluded:
+            pairs = self._pairing.compare(episode).pairs
+            replies = [r for turn in episode.turns for c in turn.candidates for r in c.replies]
+            own.done, own.skipped = 1, 0
+            own.answering = sum(pair.chosen.answers for pair in pairs)
+            own.asking = len(pairs) - own.answering
+            own.replies, own.cut_off_replies = len(replies), sum(r.cut_off for r in replies)
+        after = self._kept(self.total.asking + own.asking, self.total.answering + own.answering)
+        own.pairs_each.add(after - self.pairs)
+        own.tokens_each.add(sum(used.tokens for used in own.usage.values()))
+        own.usd_each.add(self._usd(own))
+        self.total += own
+        return own
+
+    def add_all(self, episodes: Iterable[Episode]) -> None:
+        for episode in episodes:
+            self.add(episode)
+
+    @property
+    def ended(self) -> int:
+        return self.total.done + self.total.skipped
+
+    @property
+    def pairs(self) -> int:
+        """As many as export will keep."""
+        return self._kept(self.total.asking, self.total.answering)
+
+    @property
+    def usd(self) -> float:
+        return self._usd(self.total)
+
+    @property
+    def teacher_cut_off(self) -> str | None:
+        total = self.total
+        return Summary.model_construct(
+            replies=total.replies, cut_off_replies=total.cut_off_replies, usage_by_step=total.usage
+        ).teacher_cut_off
 
     def forecast(self, status: Status) -> Forecast:
         """For the status's tasks, at its pace."""
+        amounts = self.total.pairs_each, self.total.tokens_each, self.total.usd_each
+        forecaster = Forecaster(self._recipe.ask.candidates - 1, self._recipe.stop.pairs, *amounts)
         # A run of format 1 has no busy seconds.
         seconds, busy = status.seconds, status.busy_seconds or status.seconds
-        found = self._forecaster.forecast(status.tasks, seconds, busy, status.tokens)
+        found = forecaster.forecast(status.tasks, seconds, busy, status.tokens)
         return found.after(seconds=seconds, usd=status.usd)
+
+    def _kept(self, asking: int, answering: int) -> int:
+        return asking + int(min(answering, answers_allowed(self._recipe.pairs, asking=asking)))
+
+    def _usd(self, counts: Counts) -> float:
+        # A role may have got its prices since an episode was played.
+        priced = (price(self._recipe, {ROLE_OF_STEP[s]: used}) for s, used in counts.usage.items())
+        return max(sum(used.usd for used in counts.usage.values()), sum(priced))

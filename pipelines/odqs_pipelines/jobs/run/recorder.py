@@ -1,4 +1,4 @@
-"""The only writer of a run. It saves finished episodes, and keeps progress.json current."""
+"""The only writer of a run. It saves episodes and their turns, and keeps progress.json current."""
 
 import threading
 import time
@@ -10,10 +10,12 @@ from odqs.core.log import log
 from odqs.core.records import Episode, Failure, Usage
 from odqs.storage.folder import Folder
 from odqs.storage.run import State, Status, read_status, write_status
-from odqs.storage.shards import EPISODES, FAILURES
+from odqs.storage.shards import EPISODES, FAILURES, UNFINISHED
+from odqs.storage.unfinished import Play
 from odqs_pipelines.jobs.run.backlog import Backlog
+from odqs_pipelines.jobs.run.counts import Counts
 
-# A kill loses the finished episodes of this long at most.
+# A kill loses what came in during this long, or during a tenth of the job if that is less.
 SAVE_SECONDS = 10.0
 _STATUS_SECONDS = 1.0
 _EPISODES_A_SHARD = 500
@@ -40,13 +42,14 @@ class Recorder:
 
     def __init__(self, folder: Folder, backlog: Backlog, check_lease: Callable[[], None]) -> None:
         self._folder, self._backlog, self._check_lease = folder, backlog, check_lease
-        self.counts = backlog.counts.summary
+        self.counts, self.failed = backlog.stored.counter, 0
         self._in_flight, self._busy_seconds, self._changed_at = 0, 0.0, 0.0
         self.reason = ""
         self._before = read_status(folder)
-        self._spent_before = max(self._before.usd, backlog.counts.usd)
-        self._at_start = self.counts.model_copy(deep=True)
-        self._episodes: list[Episode] = []
+        self._spent_before = max(self._before.usd, self.counts.usd)
+        self._ended_before, self._pairs_before = self.counts.ended, self.counts.pairs
+        self._episodes: list[tuple[Episode, Counts]] = []
+        self._turns: dict[Play, Episode] = {}
         self._failures: list[Failure] = []
         self._began: float | None = None
         self._ended: float | None = None
@@ -60,7 +63,7 @@ class Recorder:
     def __enter__(self) -> Self:
         # Arrow's first use imports pandas, for which a job that is told to stop has no time.
         EPISODES.encoded([])
-        self._folder.sweep("", EPISODES.name, FAILURES.name)
+        self._folder.sweep("", EPISODES.name, FAILURES.name, UNFINISHED.name)
         write_status(self._folder, self.status())
         self._thread.start()
         return self
@@ -73,6 +76,7 @@ class Recorder:
         if error:
             state = "failed" if isinstance(error, Exception) else "interrupted"
         with self._writing:
+            self._check_lease()
             self._save()
             ending = {"state": state, "reason": str(error or self.reason), "seconds_left": None}
             write_status(self._folder, self.status().model_copy(update=ending))
@@ -92,39 +96,54 @@ class Recorder:
     def add(self, outcome: Episode | Failure) -> None:
         self._fly(-1)
         if isinstance(outcome, Failure):
-            self.counts.failed += 1
+            self.failed += 1
             self._failures.append(outcome)
         else:
-            self._backlog.counts.add(outcome)
-            self._episodes.append(outcome)
+            self._turns.pop((outcome.task_id, outcome.play), None)
+            self._episodes.append((outcome, self.counts.add(outcome)))
+        self._require_saving()
+
+    def add_turns(self, unfinished: Episode) -> None:
+        self._turns[unfinished.task_id, unfinished.play] = unfinished
+        self._require_saving()
+
+    def _require_saving(self) -> None:
         if self._save_error:
             raise self._save_error
+
+    @property
+    def seconds(self) -> float:
+        """How long this job has been playing."""
+        return (self._ended or time.monotonic()) - self._began if self._began else 0.0
+
+    @property
+    def usd(self) -> float:
+        return max(
+            self._spent_before + (self._group.used.usd if self._group else 0), self.counts.usd
+        )
 
     def has_enough_pairs(self) -> bool:
         target = self._backlog.recipe.stop.pairs
         return target is not None and self.counts.pairs >= target
 
     def is_complete(self) -> bool:
-        return (
-            self.has_enough_pairs() or self.counts.done + self.counts.skipped == self._backlog.total
-        )
+        return self.has_enough_pairs() or self.counts.ended == self._backlog.total
 
     def status(self) -> Status:
-        now, then, group = self.counts, self._at_start, self._group
+        now, then, group, seconds = self.counts, self._pairs_before, self._group, self.seconds
         used = group.used if group else Usage()
-        seconds = (self._ended or time.monotonic()) - self._began if self._began else 0.0
-        finished = now.done + now.skipped + now.failed - then.done - then.skipped
+        finished = now.ended + self.failed - self._ended_before
         # Whichever comes first: the last task, or the last pair.
         shares = [(finished + self._in_flight / 2) / self._backlog.left] if finished else []
-        if (target := self._backlog.recipe.stop.pairs) and now.pairs > then.pairs:
-            shares.append(min(1.0, (now.pairs - then.pairs) / (target - then.pairs)))
+        if (target := self._backlog.recipe.stop.pairs) and now.pairs > then:
+            shares.append(min(1.0, (now.pairs - then) / (target - then)))
         status = Status(
             tasks=self._backlog.total,
-            done=now.done,
-            skipped=now.skipped,
-            failed=now.failed,
+            done=now.total.done,
+            skipped=now.total.skipped,
+            failed=self.failed,
             pairs=now.pairs,
-            usd=max(self._spent_before + used.usd, self._backlog.counts.usd),
+            usd=self.usd,
             tokens=self._before.tokens + used.tokens,
             seconds=self._before.seconds + seconds,
             tasks_per_second=finished / seconds if seconds else 0.0,
@@ -134,8 +153,8 @@ class Recorder:
             refused=self._before.refusing(group.refused if group else {}),
         )
         # Short episodes come in first, so those that are in must outnumber those that are not.
-        if status.pending and now.done + now.skipped >= max(_FOR_A_FORECAST, 2 * self._in_flight):
-            status.forecast = self._backlog.counts.forecast(status)
+        if status.pending and now.ended >= max(_FOR_A_FORECAST, 2 * self._in_flight):
+            status.forecast = now.forecast(status)
         return status
 
     def _keep_saving(self) -> None:
@@ -148,7 +167,9 @@ class Recorder:
                 with self._writing:
                     if self._closing.is_set():
                         return
-                    if unsaved >= SAVE_SECONDS or len(self._episodes) >= _EPISODES_A_SHARD:
+                    self._check_lease()
+                    is_due = unsaved >= min(SAVE_SECONDS, self.seconds / 10)
+                    if is_due or len(self._episodes) >= _EPISODES_A_SHARD:
                         self._save()
                     write_status(self._folder, self.status())
             except Exception as error:
@@ -158,13 +179,19 @@ class Recorder:
                 log.warning("Saving failed, and is tried again: %s", error.__cause__)
 
     def _save(self) -> None:
-        self._check_lease()
+        unfinished = self._backlog.unfinished
         # Records leave the queue only once they are stored. `add` may append meanwhile.
         while episodes := self._episodes[:_EPISODES_A_SHARD]:
-            EPISODES.write(self._folder, episodes)
+            self._backlog.stored.write(episodes)
+            unfinished.forget((episode.task_id, episode.play) for episode, _ in episodes)
             del self._episodes[: len(episodes)]
             if len(episodes) < _EPISODES_A_SHARD:
                 break
+        # If this write fails, each episode's next turn brings these again.
+        turns, self._turns = self._turns, {}
+        if turns:
+            unfinished.save(list(turns.values()))
+        unfinished.sweep()
         if failures := self._failures[:]:
             FAILURES.write(self._folder, failures)
             del self._failures[: len(failures)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from odqs.core.errors import BudgetSpent, OdqsError
@@ -21,6 +22,19 @@ if TYPE_CHECKING:
 
 # The episodes that must end before a run is stopped for its teacher.
 _BEFORE_STOPPING = 20
+_LONGEST_STINT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Stint:
+    """An episode's turns for so many seconds. Then it comes back to the driver to be saved."""
+
+    context: EpisodeContext
+    begun: Episode | None
+    seconds: float
+
+    async def play(self, agents: Agents) -> Episode:
+        return await play_episode(replace(self.context, usage={}), agents, self.begun, self.seconds)
 
 
 class Schedule:
@@ -37,52 +51,63 @@ class Schedule:
     def has_work(self) -> bool:
         if self._recorder.is_complete() or not self._backlog.left:
             return False
-        if (cap := self._recipe.stop.usd) and self._recorder.status().usd >= cap:
+        if (cap := self._recipe.stop.usd) and self._recorder.usd >= cap:
             raise self._spent("is reached")
         return True
 
     def play(self, group: ActorGroup[Agents]) -> None:
         recorder, self._failures = self._recorder, FailureLog("tasks", group.slots)
         group.map(
-            play_episode,
-            self._contexts(),
+            Stint.play,
+            self._stints(),
             self._record,
             on_start=lambda: recorder.start_clock(group),
             admit=self._wants_more,
             until=recorder.has_enough_pairs,
+            sequel=self._sequel,
         )
         if not recorder.has_enough_pairs() and self._ended < self._backlog.left:
             raise self._spent("has too little left for another episode")
 
-    def _contexts(self) -> Iterator[EpisodeContext]:
+    def _stints(self) -> Iterator[Stint]:
         for task, play in self._backlog:
             self._recorder.begin()
-            yield EpisodeContext(task, self._recipe.seed, play)
+            context = EpisodeContext(task, self._recipe.seed, play)
+            yield self._stint(context, self._backlog.begun(task, play))
+
+    def _sequel(self, stint: Stint, outcome: Episode | Failed) -> Stint | None:
+        if isinstance(outcome, Failed) or outcome.status != "unfinished":
+            return None
+        self._recorder.add_turns(outcome)
+        return self._stint(stint.context, outcome)
+
+    def _stint(self, context: EpisodeContext, begun: Episode | None) -> Stint:
+        # A kill then costs a small share of the work so far, and a short episode makes no trip.
+        return Stint(context, begun, min(self._recorder.seconds / 20, _LONGEST_STINT_SECONDS))
 
     def _wants_more(self, in_flight: int) -> bool:
         """Whether to start an episode: not if those in flight will probably reach `stop.*`."""
         counts, stop = self._counts, self._recipe.stop
         if stop.pairs:
             # Until episodes come in, one full turn of pairs is expected of each.
-            each = (counts.pairs + self._recipe.ask.candidates - 1) / (counts.done + 1)
+            each = (counts.pairs + self._recipe.ask.candidates - 1) / (counts.total.done + 1)
             if counts.pairs + in_flight * each >= stop.pairs:
                 return False
         # The bound is far above a real cost, so a first episode is always tried.
-        if stop.usd and (started := counts.done + in_flight):
+        if stop.usd and (started := counts.total.done + in_flight):
             # Short episodes finish first, so the mean takes in the others too, at their bound.
-            stored = sum(usage.usd for usage in counts.usage.values())
-            each = (stored + in_flight * self._most_usd) / started
-            return self._recorder.status().usd + (in_flight + 1) * each <= stop.usd
+            each = (counts.usd + in_flight * self._most_usd) / started
+            return self._recorder.usd + (in_flight + 1) * each <= stop.usd
         return True
 
     def _spent(self, how: str) -> BudgetSpent:
-        spent, cap = self._recorder.status().usd, self._recipe.stop.usd
+        spent, cap = self._recorder.usd, self._recipe.stop.usd
         return BudgetSpent(f"stop.usd {how}: ${spent:.4g} of ${cap:g} is spent.")
 
-    def _record(self, context: EpisodeContext, outcome: Episode | Failed) -> None:
+    def _record(self, stint: Stint, outcome: Episode | Failed) -> None:
         self._ended += 1
         if isinstance(outcome, Failed):
-            task_id, play = context.task.id, context.play
+            task_id, play = stint.context.task.id, stint.context.play
             self._recorder.add(Failure(task_id, play, outcome.error))
             # A task that failed before is expected to again, and a rerun takes those first.
             expected = (task_id, play) in self._backlog.failed_before

@@ -27,7 +27,7 @@ class Spenders(LocalGroup):
         self.step, self.short = most / STEPS, short
         self.used, self.in_flight, self.most_in_flight = Usage(), 0, 0
 
-    async def apply(self, _, context, slot):
+    async def apply(self, _, stint, slot):
         steps = STEPS if slot.order % self.short else 1
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
@@ -36,7 +36,9 @@ class Spenders(LocalGroup):
             await asyncio.sleep(0)
         self.in_flight -= 1
         usage = {"ask": Usage(usd=steps * self.step)}
-        return Episode(context.task.id, context.task.hash, {}, 0, "done", "solved", usage=usage)
+        return Episode(
+            stint.context.task.id, stint.context.task.hash, {}, 0, "done", "solved", usage=usage
+        )
 
 
 @pytest.mark.parametrize("short", [2, 5, 1000])

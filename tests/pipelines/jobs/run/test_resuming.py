@@ -1,0 +1,180 @@
+"""What a job saves as it goes, and what the next one makes of it. These need no Ray."""
+
+import asyncio
+import errno
+import json
+import os
+import shutil
+from contextlib import nullcontext, suppress
+
+import pytest
+
+from odqs import OdqsError
+from odqs.storage.folder import Folder
+from odqs.storage.shards import EPISODES
+from odqs.storage.unfinished import Unfinished
+from odqs_pipelines import export, generate, status
+from odqs_pipelines.inputs import find_recipe, read_inputs
+from odqs_pipelines.jobs.run import recorder, schedule
+from odqs_pipelines.jobs.run.backlog import Backlog
+from tests.jobs import each_once, recipe_file, stored_ids, until
+from tests.stage import SimulatedGroup, simulated_episodes
+
+LONG = {"dialogue.turns": 10, "dialogue.stop_when_solved": False, "reply.samples": 1}
+
+
+@pytest.fixture
+def play(monkeypatch):
+    """Runs a job in this process. `on_turn` is called with the number of turns that have ended."""
+    monkeypatch.setattr(recorder, "_STATUS_SECONDS", 0.01)
+    monkeypatch.setattr(schedule, "_LONGEST_STINT_SECONDS", 0)
+
+    def play(recipe, out, on_turn=lambda turns: None, **overrides):
+        class Group(SimulatedGroup):
+            slots, turns = 6, 0
+
+            async def apply(self, *arguments):
+                episode = await super().apply(*arguments)
+                await asyncio.sleep(0.02)
+                self.turns += 1
+                on_turn(self.turns)
+                return episode
+
+        group = Group(find_recipe(recipe, overrides))
+        monkeypatch.setattr("odqs_workers.group.actor_group", lambda *_: nullcontext(group))
+        generate(recipe, out=out, overrides=overrides)
+        return group
+
+    return play
+
+
+def stopping_at(count):
+    def on_turn(turns):
+        if turns == count:
+            raise OdqsError("stopped")
+
+    return on_turn
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"score.method": "adaptive", "reply.samples": "auto", "dialogue.assess_after": 1}]
+)
+def test_resumed_episodes_are_those_of_a_job_that_never_stopped(tmp_path, play, keys):
+    recipe, out = recipe_file(tmp_path, LONG | keys, tasks=6, leak_rate=0.2), tmp_path / "out"
+    whole = simulated_episodes(read_inputs(find_recipe(recipe)))
+    with pytest.raises(OdqsError, match="stopped"):
+        play(recipe, out, stopping_at(20))
+    assert play(recipe, out).turns <= sum(len(episode.turns) for episode in whole) - 19
+    assert sorted(EPISODES.read(Folder(out)), key=lambda episode: episode.task_id) == whole
+    assert not list((out / "unfinished").iterdir())
+
+
+def test_turns_reach_the_folder_while_the_job_runs(tmp_path, play):
+    recipe, out, copy = recipe_file(tmp_path, LONG, tasks=6), tmp_path / "out", tmp_path / "copy"
+
+    def on_turn(turns):
+        if turns == 48:
+            until(lambda: saved_turns(out) >= 42, seconds=20)
+            assert status(out).state == "running"
+
+    def saved_turns(folder):
+        with suppress(OSError, OdqsError):  # a shard may go while it is read
+            shutil.rmtree(copy, ignore_errors=True)
+            shutil.copytree(folder, copy)
+            return sum(len(episode.turns) for episode in Unfinished(Folder(copy)).found.values())
+        return 0
+
+    play(recipe, out, on_turn)
+    assert status(copy).state == "killed"
+    assert play(recipe, copy).turns <= 18
+    assert stored_ids(copy) == each_once(6)
+
+
+def test_turns_of_another_recipe_or_text_are_not_gone_on_from(tmp_path, play, caplog):
+    recipe, out = recipe_file(tmp_path, LONG, tasks=6), tmp_path / "out"
+    with pytest.raises(OdqsError, match="stopped"):
+        play(recipe, out, stopping_at(19))
+    shutil.copytree(out, edited := tmp_path / "edited")
+    assert play(recipe, out, seed=1).turns == 60
+    assert "start again, since seed was 0" in caplog.text
+
+    tasks = tmp_path / "tasks.jsonl"
+    tasks.write_text(tasks.read_text().replace("Puzzle 3.", "Puzzle 3!"))
+    assert play(recipe, edited).turns == 60 - 5 * 3
+
+
+@pytest.fixture
+def two_shards(tmp_path, play):
+    recipe, out = recipe_file(tmp_path, {"dialogue.turns": 1}), tmp_path / "out"
+    for limit in (5, 12):
+        play(recipe, out, **{"tasks.limit": limit})
+    return recipe, out
+
+
+def test_resuming_reads_no_episode_unless_the_pair_rules_have_changed(two_shards, monkeypatch):
+    recipe, out = two_shards
+
+    def counted(overrides=None):
+        counter = Backlog(Folder(out), read_inputs(find_recipe(recipe, overrides))).stored.counter
+        return counter.total.done, counter.pairs
+
+    fewer = {"pairs.rule": "best_vs_worst"}
+    pairs, of_fewer = export(out).pairs, export(out, overrides=fewer).pairs
+    assert counted(fewer) == (12, of_fewer) != (12, pairs)
+    with monkeypatch.context() as patch:
+        patch.setattr(EPISODES, "of_shard", None)
+        assert counted() == (12, pairs)
+
+    first = next((out / "episodes").iterdir())
+    shutil.copy(first, first.with_name("9-after-a-takeover.parquet"))
+    assert counted() == (12, pairs)
+
+
+def test_deleted_shard_makes_the_run_incomplete_until_it_is_played_again(two_shards, play):
+    recipe, out = two_shards
+    min((out / "episodes").iterdir()).unlink()
+    left, now, exported = stored_ids(out).total(), status(out), export(out)
+    assert (now.state, now.done, now.pending) == ("incomplete", left, 12 - left)
+    assert (exported.complete, exported.pairs) == (False, now.pairs)
+    assert play(recipe, out).turns == 12 - left
+    assert status(out).state == "finished"
+
+
+def test_status_after_a_full_disk_counts_only_what_was_saved(tmp_path, play, monkeypatch):
+    recipe, out = recipe_file(tmp_path, {"dialogue.turns": 1}, tasks=400), tmp_path / "out"
+    write, full = Folder.write, []
+
+    def fills_up(self, name, content):
+        told = name == "progress.json" and json.loads(content)["done"]
+        if full or name.startswith("episodes"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(self, name, content)
+        full.extend([told] * bool(told))
+
+    monkeypatch.setattr(Folder, "write", fills_up)
+    monkeypatch.setattr(recorder.Recorder, "seconds", 1000)
+    with pytest.raises(OSError, match="No space"):
+        play(recipe, out)
+    assert full
+    assert (status(out).state, status(out).done, status(out).pairs) == ("killed", 0, 0)
+
+
+def test_job_stops_when_its_folder_is_moved_and_goes_on_at_the_new_place(tmp_path, play):
+    recipe, out = recipe_file(tmp_path, {"dialogue.turns": 1}, tasks=90), tmp_path / "out"
+    with pytest.raises(OdqsError, match="was moved"):
+        play(recipe, out, lambda turns: turns == 12 and out.rename(tmp_path / "moved"))
+    play(recipe, tmp_path / "moved")
+    assert stored_ids(tmp_path / "moved") == each_once(90)
+
+
+def test_running_job_can_be_exported(tmp_path, play):
+    recipe, out, seen = recipe_file(tmp_path, {"dialogue.turns": 1}), tmp_path / "out", []
+
+    def on_turn(turns):
+        if turns == 12:
+            until(lambda: stored_ids(out), seconds=20)
+            seen.append(export(out))
+
+    play(recipe, out, on_turn)
+    assert not seen[0].complete
+    assert 0 < seen[0].pairs < export(out).pairs
