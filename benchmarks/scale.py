@@ -1,23 +1,34 @@
 """How a job grows with its tasks and its replicas, on the simulated engine."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import psutil
+import pyarrow.parquet as pq
 import yaml
 
 from benchmarks.simulated import simulated_recipe, write_tasks
 from benchmarks.table import Figure, show
+from odqs.core.records import Episode
 from odqs.recipe.parsing import overridden
+from odqs.storage.folder import Folder
+from odqs.storage.run import Status, read_status
+from odqs.storage.shards import EPISODES, new_shard_stem
 from odqs_pipelines import generate, status
+from odqs_pipelines.inputs import Inputs, find_recipe, read_inputs
+from odqs_pipelines.jobs.run import play_all
+from odqs_pipelines.jobs.run.stored import Stored
 from odqs_workers.cluster import connected
 
 # Runs the command, and prints its own peak memory last. `ru_maxrss` would start at its parent's.
@@ -65,21 +76,67 @@ def tasks(few: int = 10_000, many: int = 100_000) -> Iterator[Figure]:
         yield Figure(f"{name}: {many:,} tasks beside {few:,}", large, small, at_most=limit)
 
 
-def replicas() -> Iterator[Figure]:
-    """Each replica serves 4 requests at once in 0.1 s, and gets 48 tasks."""
+def replicas(counts: Sequence[int] = (8, 32, 128)) -> Iterator[Figure]:
+    """Each replica serves 4 requests at once in 2 s. The pace is taken once all are at work."""
 
-    def requests_a_second(count: int) -> float:
+    def tokens_a_second(count: int) -> float:
         role = {"model": "both", "replicas": count, "concurrency": 4}
-        keys = {"student": role, "teacher": role, "dialogue.turns": 1}
-        with tempfile.TemporaryDirectory() as folder:
-            job = generate(_recipe(folder, 48 * count, keys, latency=0.1), out=Path(folder, "run"))
-        return sum(usage.requests for usage in job.usage.values()) / job.seconds
+        keys = {"student": role, "teacher": role, "dialogue.turns": 1, "reply.samples": 1}
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+            recipe, out = _recipe(folder, 32 * count, keys, latency=2), Path(folder, "run")
+            job = thread.submit(generate, recipe, out=out)
+
+            def reading(done: int) -> Status:
+                while (now := read_status(Folder(out))).done < done and not job.done():
+                    time.sleep(0.2)
+                return now
+
+            first, last = reading(16 * count), reading(27 * count)
+            job.result()
+        return (last.tokens - first.tokens) / (last.seconds - first.seconds)
 
     with connected():
-        one = requests_a_second(1)
-        for count in (2, 4, 8):
-            name = f"Requests a second: {count} replicas beside {count} × one"
-            yield Figure(name, requests_a_second(count), count * one, at_least=0.9)
+        each = tokens_a_second(counts[0]) / counts[0]
+        for count in counts[1:]:
+            name = f"Tokens a second: {count} replicas beside linear from {counts[0]}"
+            yield Figure(name, tokens_a_second(count), count * each, at_least=0.9)
+
+
+def resuming(episodes: int = 1_000_000) -> Iterator[Figure]:
+    """Seconds from the call to the first request. The stored episodes are copies of 500 real ones."""
+    for plays in (1, 5):
+        with tempfile.TemporaryDirectory() as folder:
+            count, run = episodes // plays, Folder(Path(folder, "run"))
+            recipe = _recipe(folder, count + 1, {"reply.samples": 1})
+            generate(recipe, out=run.url, overrides={"tasks.limit": 500})
+            began, played = time.monotonic(), list(EPISODES.read(run))
+            reading = (time.monotonic() - began) * episodes / len(played)
+            _fill(run, read_inputs(find_recipe(recipe)), played, count, plays)
+
+            began = time.monotonic()
+            inputs = read_inputs(find_recipe(recipe, {"tasks.plays": plays}, run.url))
+            checking, before = time.monotonic() - began, read_status(run).seconds
+            play_all(run, inputs, lambda: None, address=None, progress=False)
+            seconds = time.monotonic() - began - (read_status(run).seconds - before)
+        name = f"Seconds to resume {count:,} tasks × {plays}"
+        yield Figure(f"{name}, beside reading them all", seconds, reading, at_most=60, ratio=False)
+        yield Figure("Of those, checking the task file", checking, seconds)
+
+
+def _fill(run: Folder, inputs: Inputs, played: list[Episode], count: int, plays: int) -> None:
+    """Replace a run's shards by ones that hold so many plays of its first `count` tasks."""
+    shutil.rmtree(Path(run.path, EPISODES.name))
+    stored = Stored(run, inputs.recipe)
+    stored.write([(episode, stored.counter.add(episode)) for episode in played])
+    (first,) = Path(run.path, EPISODES.name).iterdir()
+    table = pq.read_table(first)
+    first.unlink()
+    for tasks in zip(*[islice(inputs.tasks, count)] * len(played), strict=True):
+        for play in range(plays):
+            keys = {"task_id": [t.id for t in tasks], "task_hash": [t.hash for t in tasks]}
+            for name, values in (keys | {"play": [play] * len(tasks)}).items():
+                table = table.set_column(table.schema.get_field_index(name), name, [values])
+            pq.write_table(table, first.with_stem(new_shard_stem()), compression="zstd")
 
 
 def cpu() -> Iterator[Figure]:
@@ -136,6 +193,7 @@ def measure() -> Iterator[Figure]:
     yield from replicas()
     yield from cpu()
     yield from tasks()
+    yield from resuming()
 
 
 if __name__ == "__main__":

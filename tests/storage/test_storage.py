@@ -1,6 +1,6 @@
 import fcntl
 from dataclasses import replace
-from unittest.mock import Mock
+from types import SimpleNamespace
 
 import psutil
 import pyarrow.parquet as pq
@@ -19,7 +19,8 @@ from tests.stage import simulated_run
 def folder(request, tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.3)
     if request.param == "mounted":
-        mounts = [*psutil.disk_partitions(all=True), Mock(mountpoint=str(tmp_path), fstype="nfs4")]
+        volume = SimpleNamespace(mountpoint=str(tmp_path), fstype="nfs4")
+        mounts = [*psutil.disk_partitions(all=True), volume]
         monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
         # As two machines find it, where each has its own locks.
         monkeypatch.setattr(fcntl, "flock", lambda *_: None)

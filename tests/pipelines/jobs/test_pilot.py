@@ -124,12 +124,12 @@ def test_pilot_warns_as_the_finished_run_would(tmp_path, in_process):
 
 
 def fail_all_but(count, monkeypatch):
-    async def failing(self, function, context, slot, apply=InProcess.apply):
-        if int(context.task.id[1:]) >= count:
+    async def failing(self, function, stint, slot, apply=SimulatedGroup.apply):
+        if int(stint.context.task.id[1:]) >= count:
             return Failed("no luck")
-        return await apply(self, function, context, slot)
+        return await apply(self, function, stint, slot)
 
-    monkeypatch.setattr(InProcess, "apply", failing)
+    monkeypatch.setattr(SimulatedGroup, "apply", failing)
 
 
 def test_pilot_whose_tasks_mostly_fail_says_not_to_go_on(tmp_path, in_process, monkeypatch):

@@ -100,7 +100,9 @@ def test_turns_of_another_recipe_or_text_are_not_gone_on_from(tmp_path, play, ca
 
     tasks = tmp_path / "tasks.jsonl"
     tasks.write_text(tasks.read_text().replace("Puzzle 3.", "Puzzle 3!"))
-    assert play(recipe, edited).turns == 60 - 5 * 3
+    kept = [e.turns for e in Unfinished(Folder(edited)).found.values() if e.task_id != "t3"]
+    assert len(kept) == 5
+    assert play(recipe, edited).turns == 60 - sum(map(len, kept))
 
 
 @pytest.fixture

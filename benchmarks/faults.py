@@ -1,0 +1,159 @@
+"""Seeded kills of a job's driver, actors and engines, and what they cost. Engines are simulated."""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import yaml
+
+from benchmarks.simulated import SimulatedEngine, simulated_recipe, write_tasks
+from benchmarks.table import Figure, show
+from odqs.core.engine import Completion, Request
+from odqs.core.records import Usage
+from odqs.recipe.parsing import overridden
+from odqs.storage.folder import Folder
+from odqs.storage.run import read_status
+from odqs.storage.shards import EPISODES
+from odqs_pipelines import generate
+from odqs_workers.cluster import connected
+from odqs_workers.engines import Setup
+
+_VICTIMS = ("driver", "Student", "Teacher", "Scorer", "Rollout")
+_LONG_GAMES = {"select": None, "dialogue.stop_when_solved": False, "reply.samples": 1}
+
+
+class BillingEngine(SimulatedEngine):
+    """Its model is a file, which grows by a byte for each request."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._bill = os.open(setup.role.model, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
+        os.write(self._bill, b".")
+        return await super().sample(request)
+
+
+class Job:
+    """`odqs run` in a process of its own, on this process's Ray."""
+
+    def __init__(self, folder: str, tasks: int, keys: dict[str, Any], latency: float) -> None:
+        self.recipe, self.out = Path(folder, "job.yaml"), Path(folder, "run")
+        recipe = simulated_recipe(write_tasks(Path(folder, "tasks.jsonl"), tasks), latency=latency)
+        self.recipe.write_text(yaml.safe_dump(overridden(recipe, _LONG_GAMES | keys)))
+
+    def start(self) -> None:
+        address = ray.get_runtime_context().gcs_address.replace("127.0.0.1", "[::ffff:127.0.0.1]")
+        arguments = ["run", self.recipe, "--out", self.out, "--address", address]
+        command = [sys.executable, "-m", "odqs_pipelines", *map(str, arguments)]
+        self.driver = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+
+    def kill(self) -> None:
+        self.driver.kill()
+        self.driver.wait()
+
+    def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if (status := self.driver.poll()) is not None:
+                raise RuntimeError(f"the job ended with {status}: {read_status(Folder(self.out))}")
+            time.sleep(0.05)
+
+    def until_at_work(self) -> None:
+        tokens = read_status(Folder(self.out)).tokens
+        self.until(lambda: read_status(Folder(self.out)).tokens > tokens)
+
+
+def _actors(role: str) -> list[psutil.Process]:
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * "".join(process.cmdline()).startswith(f"ray::{role}")
+    return found
+
+
+def kills(count: int = 200) -> Iterator[Figure]:
+    """Each kill comes once the job is at work again, and up to a second later."""
+    dice, keys = random.Random(0), {"dialogue.turns": 5, "cluster.episodes": 16}
+    keys |= {"student.replicas": 2, "teacher.replicas": 2}
+    with tempfile.TemporaryDirectory() as folder:
+        job = Job(folder, 200 * count, keys, latency=0.1)
+        job.start()
+        try:
+            for victim in dice.choices(_VICTIMS, (1, 3, 3, 2, 2), k=count):
+                job.until_at_work()
+                time.sleep(dice.random())
+                if victim == "driver":
+                    job.kill()
+                    job.start()
+                else:
+                    job.until(lambda: _actors(victim))  # noqa: B023
+                    dice.choice(_actors(victim)).kill()
+        finally:
+            job.kill()
+
+        # Every task that the job may have begun is played to its end, here and in a fresh run.
+        last = max(int(episode.task_id[1:]) for episode in EPISODES.read(Folder(job.out)))
+        ending = {"tasks.limit": (tasks := last + 100), "cluster.episodes": None}
+        runs = Folder(job.out), Folder(Path(folder, "calm"))
+        for run in runs:
+            generate(job.recipe, out=run.url, overrides=ending)
+        for name, *found in zip(
+            ("Tasks lost", "Tasks stored twice", "Episodes that differ"),
+            *(_faults(run, runs[1], tasks) for run in runs),
+            strict=True,
+        ):
+            label = f"{name}, of {tasks:,}: after {count} kills, beside none"
+            yield Figure(label, *found, at_most=0, ratio=False)
+
+
+def _faults(run: Folder, calm: Folder, tasks: int) -> tuple[int, int, int]:
+    shards = EPISODES.outlines(run, ["task_id"])
+    stored = Counter(task_id for shard in shards for task_id in shard.table[0].to_pylist())
+    right = {e.task_id: (e.turns, e.final) for e in EPISODES.read(calm)}
+    differ = sum((e.turns, e.final) != right[e.task_id] for e in EPISODES.read(run))
+    return tasks - len(stored), stored.total() - len(stored), differ
+
+
+def paid_twice() -> Iterator[Figure]:
+    """32 games of 25 turns are all in flight, so none has ended when the driver is killed."""
+
+    def requests(kill_at: float | None) -> int:
+        with tempfile.TemporaryDirectory() as folder:
+            (bill := Path(folder, "bill")).touch()
+            teacher = {
+                "teacher.model": str(bill),
+                "teacher.engine": "benchmarks.faults:BillingEngine",
+            }
+            job = Job(folder, 32, {"dialogue.turns": 25} | teacher, latency=0.3)
+            if kill_at:
+                job.start()
+                try:
+                    job.until(lambda: bill.stat().st_size >= kill_at)
+                finally:
+                    job.kill()
+            generate(job.recipe, out=job.out)
+            return bill.stat().st_size
+
+    whole = requests(None)
+    name = "Teacher's requests: killed at 80% of them, beside not killed"
+    yield Figure(name, requests(0.8 * whole), whole, at_most=4 / 3)
+
+
+def measure() -> Iterator[Figure]:
+    with connected():
+        yield from paid_twice()
+        yield from kills()
+
+
+if __name__ == "__main__":
+    show(measure())
