@@ -103,7 +103,7 @@ def replicas(counts: Sequence[int] = (8, 32, 128)) -> Iterator[Figure]:
 
 
 def resuming(episodes: int = 1_000_000) -> Iterator[Figure]:
-    """Seconds from the call to the first request. The stored episodes are copies of 500 real ones."""
+    """Seconds from the call to the first request. The episodes are copies of 500 real ones."""
     for plays in (1, 5):
         with tempfile.TemporaryDirectory() as folder:
             count, run = episodes // plays, Folder(Path(folder, "run"))
