@@ -16,7 +16,7 @@ class FailureLog:
     Failures return sooner than the rest, so more items are judged than its `slots` can hold.
     """
 
-    def __init__(self, items: str, slots: int = 0) -> None:
+    def __init__(self, items: str, slots: int) -> None:
         self._items, self._logged = items, 0
         self._window, self._failed = _FEWEST_TO_JUDGE + slots, 0
         self._last: deque[bool] = deque()

@@ -7,7 +7,7 @@ from odqs.core.errors import InputError
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
-from odqs.storage.lease import leased
+from odqs.storage.lease import EXPORT, awaited
 from odqs.storage.run import read_recipe
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export.card import CARD_FILE, card
@@ -55,17 +55,12 @@ def export(
     tree = overridden({}, overrides or {})
     given = {*tree, *(f"pairs.{key}" for key in tree.get("pairs") or ())}
     given |= {"pairs.where"} if where else set()
-    with leased(folder):
-        return derive(folder, recipe, format, given=given)
+    return derive(folder, recipe, format, given=given)
 
 
 def report(run: Location) -> Summary:
     """Write report.html again, with all else that is derived, under the last export's rules."""
-    folder = Folder(run)
-    # Taking the lease would create a folder that is not there.
-    read_recipe(folder)
-    with leased(folder):
-        return refresh(folder)
+    return refresh(Folder(run))
 
 
 def with_rules(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
@@ -77,7 +72,7 @@ def with_rules(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
 
 
 def refresh(folder: Folder) -> Summary:
-    """Derive under the last export's rules, splits and format. The caller holds the lease."""
+    """Derive under the last export's rules, splits and format."""
     recipe, last = recipe_as_exported(folder), last_export(folder)
     return derive(folder, recipe, last.format if last else "parquet")
 
@@ -85,26 +80,27 @@ def refresh(folder: Folder) -> Summary:
 def derive(
     folder: Folder, recipe: Recipe, format: Format = "parquet", *, given: Collection[str] = ()
 ) -> Summary:
-    """Write the datasets, report, summary and card. The caller holds the lease.
+    """Write the datasets, report, summary and card. A job may be playing meanwhile.
 
     Until the card is replaced, the last export stays whole. `given` are the rules just set.
     """
-    with DatasetWriter(folder, schemas_of(folder, recipe)) as writer:
-        summary, measured = stream(folder, recipe, writer)
-        shards = writer.finish()
-    summary.format, summary.overrides = format, overrides_of(folder, recipe)
-    dropped = list(reverted(folder, recipe, given))
-    texts = {
-        REPORT_FILE: measured.page(summary),
-        SUMMARY_FILE: summary.model_dump_json(indent=2),
-        CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards),
-    }
-    copies = write_format(folder, shards, format)
-    for name, text in texts.items():
-        folder.write(name, text.encode())
-    folder.sweep(*SCHEMAS)
-    writer.remove_stale()
-    remove_stale_formats(folder, copies)
+    with awaited(folder, EXPORT):
+        with DatasetWriter(folder, schemas_of(folder, recipe)) as writer:
+            summary, measured = stream(folder, recipe, writer)
+            shards = writer.finish()
+        summary.format, summary.overrides = format, overrides_of(folder, recipe)
+        dropped = list(reverted(folder, recipe, given))
+        texts = {
+            REPORT_FILE: measured.page(summary),
+            SUMMARY_FILE: summary.model_dump_json(indent=2),
+            CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards),
+        }
+        copies = write_format(folder, shards, format)
+        for name, text in texts.items():
+            folder.write(name, text.encode())
+        folder.sweep(*SCHEMAS)
+        writer.remove_stale()
+        remove_stale_formats(folder, copies)
     # This is news of one command and no fact about the data, so no file holds it.
     summary.warnings += dropped
     return summary

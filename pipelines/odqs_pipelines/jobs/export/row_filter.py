@@ -12,6 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from odqs.core.errors import InputError
 from odqs.recipe import Recipe
+from odqs.recipe.reserved import OURS
 from odqs_pipelines.inputs import with_overrides
 
 _MAX_CHARACTERS = 10_000
@@ -47,6 +48,11 @@ def with_filter(recipe: Recipe, where: str | None) -> Recipe:
     _parsed(where)
     both = f"({recipe.pairs.where}) and ({where})" if recipe.pairs.where else where
     return with_overrides(recipe, {"pairs.where": both})
+
+
+def check_filter(recipe: Recipe) -> None:
+    """Refuse a recipe's own filter before a run is paid for, and not at its export."""
+    RowFilter(recipe.pairs.where, {"": {*OURS, *(recipe.tasks.keep or ())}})
 
 
 class RowFilter:

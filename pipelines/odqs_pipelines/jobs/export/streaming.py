@@ -60,7 +60,11 @@ def stream(
     summary.failed, summary.why_failed = len(failures), Counter(failures.values())
     summary.pending = max(0, status.tasks - summary.done - summary.skipped - summary.failed)
     summary.tasks = summary.done + summary.skipped + summary.failed + summary.pending
-    summary.complete = status.state == "finished" or not (summary.failed or summary.pending)
+    # A run that has reached `stop.pairs` has tasks to spare, but no stored episode may be gone.
+    is_whole = summary.done + summary.skipped >= status.done + status.skipped
+    summary.complete = (status.state == "finished" and is_whole) or not (
+        summary.failed or summary.pending
+    )
     summary.seconds, summary.usd, summary.rows = status.seconds, status.usd, writer.rows
     summary.refused = status.refused
     summary.projection = advice.projection(summary, recipe)

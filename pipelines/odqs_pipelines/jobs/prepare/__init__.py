@@ -91,7 +91,7 @@ def _prepare_all(
     # Ray takes seconds to import, which no other command should pay.
     from odqs_workers.group import actor_group, agents_of
 
-    recipe, failures = inputs.recipe, FailureLog("tasks")
+    recipe = inputs.recipe
     now, began = Status(tasks=left), time.monotonic()
 
     def record(source: Source, outcome: Prepared | Failed) -> None:
@@ -114,6 +114,7 @@ def _prepare_all(
 
     roles = ("teacher", "judge") if recipe.prepare.writer == "teacher" else ()
     with actor_group(recipe.only(*roles), agents_of(recipe), address, store.usd) as group:
+        failures = FailureLog("tasks", group.slots)
         try:
             with progress_display(status, enabled=progress, made="kept"):
                 group.map(prepare_task, waiting(), record)

@@ -14,6 +14,7 @@ from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive
 from odqs_pipelines.jobs.export.origins import is_merged
 from odqs_pipelines.jobs.export.record import last_export
+from odqs_pipelines.jobs.export.row_filter import check_filter
 from odqs_pipelines.jobs.publish import check_publishing, publish_if_complete
 from odqs_pipelines.jobs.run.backlog import Backlog
 from odqs_pipelines.jobs.run.recorder import Recorder
@@ -69,6 +70,7 @@ def play_all(
 
     The caller holds the lease.
     """
+    check_filter(inputs.recipe)
     backlog = Backlog(folder, inputs, only)
     # The recorder closes first: a job that is told to stop has 3 s, and Ray is slow to leave.
     with ExitStack() as cluster, Recorder(folder, backlog, check_lease) as recorder:

@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 
 import pytest
 
-from odqs import OdqsError
+from odqs import InputError, OdqsError
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs.storage.unfinished import Unfinished
@@ -180,3 +180,8 @@ def test_running_job_can_be_exported(tmp_path, play):
     play(recipe, out, on_turn)
     assert not seen[0].complete
     assert 0 < seen[0].pairs < export(out).pairs
+
+
+def test_filter_that_export_would_refuse_is_refused_before_any_turn(tmp_path, play):
+    with pytest.raises(InputError, match="no column prodcut"):
+        play(recipe_file(tmp_path), tmp_path / "out", stopping_at(1), **{"pairs.where": "prodcut"})
