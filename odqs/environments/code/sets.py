@@ -47,8 +47,7 @@ def _leetcode(row: Cells) -> Cells:
 
 
 _layout = partial(Layout, facts=False)
-LAYOUTS = (
-    SHARDS,
+WITHOUT_FACTS = (
     _layout("APPS or TACO", ("input_output", "solutions"), _apps, column="solutions"),
     _layout(
         "CodeContests",
@@ -69,3 +68,4 @@ LAYOUTS = (
         column="setup",
     ),
 )
+LAYOUTS = (SHARDS, *WITHOUT_FACTS)

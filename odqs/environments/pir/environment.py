@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 from odqs.core.records import Message
+from odqs.environments.code import sets
 from odqs.environments.code.parts import CODE_READER, Limits, TestsGrader
-from odqs.environments.math.layouts import WITHOUT_FACTS
+from odqs.environments.math import layouts
 from odqs.environments.math.parts import MATH_READER, MathGrader
 from odqs.environments.pir import trace
 from odqs.environments.pir.edit import EDIT_READER, EditGrader
@@ -27,6 +28,7 @@ _ANSWERS = {
     "facts": f"{_LAST_LINE}, in as few words as you can",
 }
 _READERS = {"math": MATH_READER, "code": CODE_READER, "edit": EDIT_READER, "facts": TRIVIA_READER}
+_LAYOUTS = {"math": layouts.WITHOUT_FACTS, "code": sets.WITHOUT_FACTS}
 _GRADERS = {"math": MathGrader, "edit": EditGrader, "facts": TriviaGrader}
 
 
@@ -61,7 +63,7 @@ class PirEnvironment(Environment):
         reviewer = TraceReviewer(self.grade, recipe.dialogue.turns)
         self._parts = Parts(prompter, TraceReplier(recipe), _READERS[domain], grader, reviewer)
         self.columns = _READERS[domain].columns  # type: ignore[misc]
-        self.layouts = WITHOUT_FACTS if domain == "math" else ()  # type: ignore[misc]
+        self.layouts = _LAYOUTS.get(domain, ())  # type: ignore[misc]
 
     def wording(self) -> dict[str, str]:
         answer, turns = _ANSWERS[self.options.domain], self.recipe.dialogue.turns

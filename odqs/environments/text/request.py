@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from odqs.core.records import Message
-from odqs.environments.text.conversation import conversation_of, holds_messages, messages_in
+from odqs.environments.text.conversation import conversation_of
 from odqs.tasks import Column, RowError
+from odqs.tasks.chats import holds_messages, messages_in
 from odqs.tasks.literals import truth_of, unpacked
 
 COLUMNS = (

@@ -12,6 +12,7 @@ from odqs.recipe import Role
 from odqs.recipe.access import access_here, address_of
 from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.jobs.export.row_filter import check_filter
 from odqs_pipelines.jobs.screening import screen
 from odqs_pipelines.jobs.shown_prompts import prompts_for
 
@@ -49,6 +50,7 @@ class Plan:
 def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Check a recipe and its tasks. This loads no model, starts no Ray and writes nothing."""
     inputs = read_inputs(find_recipe(recipe, overrides))
+    check_filter(inputs.recipe)
     environment, plays = inputs.environment, inputs.recipe.tasks.plays
     most = dict.fromkeys(inputs.recipe.roles, Usage())
     for task in inputs.tasks:

@@ -36,6 +36,9 @@ REASONS = {
     ),
     "solution_cut_off": Reason("the teacher's solution was cut off", "Raise reply.max_tokens"),
     "reference_fails": Reason("its own reference fails its tests", "Check the tasks' tests"),
+    "empty_program_passes": Reason(
+        "a program that does nothing passes its tests", "Check the tasks' tests"
+    ),
     "empty_reference": Reason(
         "any empty filter would match its reference",
         "Add rows that the reference finds, or correct it",

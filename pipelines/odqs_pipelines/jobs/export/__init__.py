@@ -93,7 +93,7 @@ def derive(
         texts = {
             REPORT_FILE: measured.page(summary),
             SUMMARY_FILE: summary.model_dump_json(indent=2),
-            CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards),
+            CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards, folder),
         }
         copies = write_format(folder, shards, format)
         for name, text in texts.items():

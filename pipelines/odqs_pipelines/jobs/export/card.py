@@ -20,7 +20,7 @@ from odqs_pipelines.jobs.export.anonymous import shown_recipe
 from odqs_pipelines.jobs.export.card_columns import described
 from odqs_pipelines.jobs.export.exclusion import EXCLUDED
 from odqs_pipelines.jobs.export.origins import Origin
-from odqs_pipelines.jobs.export.rows import ORIGINS, SCHEMAS, SIDES, Row
+from odqs_pipelines.jobs.export.rows import ORIGINS, SIDES, Row
 from odqs_pipelines.jobs.export.selection import FILTERED
 from odqs_pipelines.jobs.export.writer import Shards, rows_in
 from odqs_pipelines.reporting.page import templates
@@ -61,13 +61,13 @@ def card(
     origins: Sequence[Origin],
     summary: Summary,
     shards: Shards,
-    folder: Folder | None = None,
+    folder: Folder,
     release: Release | None = None,
 ) -> str:
     """The card of the shards in `folder`, from which it takes their columns and an example."""
     # The first dataset is the default one, and a reader wants its training split.
     firsts = {config: s.get("train", s[min(s)])[0] for config, s in shards.items()}
-    columns = {c: _columns(folder, n) if folder else SCHEMAS[c].names for c, n in firsts.items()}
+    columns = {c: _columns(folder, n) for c, n in firsts.items()}
     text = _template().render(
         metadata=_metadata(recipe, origins, summary, shards, release),
         recipe=shown_recipe(recipe, origins),
@@ -81,7 +81,7 @@ def card(
         columns=list(described(columns)),
         # Only a run with logged replies gives its training rows an origin.
         has_logs=any(name in columns.get(c, ()) for c, names in ORIGINS.items() for name in names),
-        example=folder and _example(folder, [*firsts.values()][:1]),
+        example=_example(folder, [*firsts.values()][:1]),
         credits=_CREDITS,
         release=release,
     )

@@ -20,6 +20,7 @@ from odqs.storage.folder import Folder
 from odqs.tasks import Column, Row
 from odqs.tasks.columns import match_columns, pick_columns
 from odqs.tasks.load import task_of
+from odqs.tasks.skipping import BadRow
 from odqs.tasks.task import LOGGED_REPLY
 from odqs_pipelines.inputs import Inputs
 from odqs_pipelines.jobs.prepare.store import TASKS_FILE, Store
@@ -63,7 +64,11 @@ def sources(inputs: Inputs) -> Iterator[tuple[Source, Row]]:
     wanted = {task.hash for task in inputs.tasks}
     own = dict(_renames(inputs, reader.columns))
     for row in reader.rows(inputs.environment.rows()):
-        if (task := task_of(row, reader, renamed)).hash in wanted:
+        try:
+            task = task_of(row, reader, renamed)
+        except BadRow:  # it was counted when the tasks were read
+            continue
+        if task.hash in wanted:
             wanted.remove(task.hash)
             yield Source(task, pick_columns(row, reader.columns, own)), row
         if not wanted:

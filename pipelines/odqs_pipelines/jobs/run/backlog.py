@@ -15,6 +15,8 @@ from odqs.tasks import Task
 from odqs_pipelines.inputs import Inputs, read_tasks
 from odqs_pipelines.jobs.run.stored import Stored
 
+_REREAD = " If the file is as it was, an earlier release misread it: see docs/tasks.md#public-sets."
+
 
 class Backlog:
     """The plays left to run. It refuses to resume if the recipe or a stored task has changed.
@@ -70,7 +72,7 @@ class Backlog:
             missing = 0
             for task in tasks:
                 if unseen.pop(task.id, task.hash) != task.hash:
-                    raise self._refusal(f'the text of task "{task.id}" has changed')
+                    raise self._refusal(f'the text of task "{task.id}" has changed', _REREAD)
                 missing += sum(not self.stored.has(task.id, play) for play in plays)
             return missing
 
@@ -82,7 +84,8 @@ class Backlog:
             gone = next(e for e in EPISODES.read(self._folder) if e.task_id in unseen)
             raise self._refusal(
                 f"{len(unseen)} stored task(s) are changed or gone from tasks.source, such as "
-                f'"{gone.task_id}" ({gone.task.get("question", ""):.60})'
+                f'"{gone.task_id}" ({gone.task.get("question", ""):.60})',
+                _REREAD,
             )
         return missing
 
@@ -91,8 +94,8 @@ class Backlog:
         episode = self.unfinished.found.pop((task.id, play), None)
         return episode if episode and episode.task_hash == task.hash else None
 
-    def _refusal(self, change: str) -> InputError:
+    def _refusal(self, change: str, more: str = "") -> InputError:
         return InputError(
             f"Cannot resume {self._folder}: {change}. That would mix two kinds of data. "
-            "Undo the change, or use another --out."
+            f"Undo the change, or use another --out.{more}"
         )

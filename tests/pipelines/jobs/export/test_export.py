@@ -1,6 +1,7 @@
 """The files of an export: their columns, how they load, and what a failure leaves."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import pyarrow.parquet as pq
@@ -9,7 +10,7 @@ import pytest
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.records import Flag
 from odqs.storage.folder import Folder
-from odqs.storage.lease import leased
+from odqs.storage.lease import EXPORT, leased
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export, report
 from odqs_pipelines.jobs.export import refresh, writer
@@ -191,9 +192,15 @@ def test_a_damaged_summary_stops_report_until_an_export_mends_it(run):
 
 
 @pytest.mark.parametrize("job", [export, report])
-def test_a_folder_that_is_no_run_or_is_in_use_is_refused(run, tmp_path, job):
+def test_a_folder_that_is_no_run_is_refused(tmp_path, job):
     with pytest.raises(InputError, match="holds no run"):
         job(tmp_path / "misspelt")
     assert not (tmp_path / "misspelt").exists()
-    with leased(Folder(run)), pytest.raises(InputError, match="in use"):
-        job(run)
+
+
+def test_export_waits_for_another(run):
+    with ThreadPoolExecutor(1) as thread:
+        with leased(Folder(run), EXPORT):
+            second = thread.submit(export, run)
+            assert not wait([second], timeout=0.5).done
+        assert second.result().complete

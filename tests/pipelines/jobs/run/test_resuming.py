@@ -179,7 +179,7 @@ def test_running_job_can_be_exported(tmp_path, play):
 
     play(recipe, out, on_turn)
     assert not seen[0].complete
-    assert 0 < seen[0].pairs < export(out).pairs
+    assert 0 < seen[0].done < export(out).done
 
 
 def test_filter_that_export_would_refuse_is_refused_before_any_turn(tmp_path, play):
