@@ -13,6 +13,7 @@ from odqs.environments.math.final_answer import Stated, final_answer
 from odqs.environments.math.gold import Gold, read_gold
 from odqs.environments.math.notation import flatten
 from odqs.environments.math.ordinals import as_cardinals, asks_for_position
+from odqs.environments.math.phrases import phrase_around
 from odqs.environments.math.quantities import Mention
 from odqs.environments.math.retractions import without_retractions
 from odqs.environments.math.task_text import TaskText, read_task
@@ -40,6 +41,8 @@ async def grade(response: str, answer: str, question: str = "") -> Verdict:
     if (number := stated.number) and gold.quantity:
         if gold.unknown and names_another(equation := _equation_around(number), gold):
             return _verdict(False, equation, gold)
+        if phrase := phrase_around(number, task):
+            return _verdict(False, phrase, gold)
         correct = task.reads_as(number, gold.quantity) and not task.is_coefficient(number)
         return _verdict(correct, number.written, gold)
     if gold.words:

@@ -350,3 +350,30 @@ async def test_noise_is_wrong_and_raises_nothing(pieces):
 async def test_exact_score_reads_boxes_and_variables_as_the_grader_does(line, stated):
     assert ShortAnswer(Decimal(9)).stated_by(line) is stated
     assert (await grade(f"Answer:{line}", "9")).holds is stated
+
+
+@pytest.mark.parametrize(
+    "phrase",
+    ["42 out of 50", "42 in 100", "42 factorial", "42 tenths", "42 lakh", "42 choose 2", "42 mod 5",
+     "42 to the power of 2", "42 to the 3rd", "42 plus x", "42 point 5", "half of 42", "twice 42",
+     "the square root of 42"],
+)  # fmt: skip
+@pytest.mark.parametrize("form", ["{}", "Answer: {}.", r"\boxed{{\text{{{}}}}}"])
+async def test_number_inside_a_longer_phrase_is_not_the_answer(phrase, form):
+    assert not await grade(form.format(phrase), "42", TASK)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "question"),
+    [
+        ("Answer: 42 out of 50", "A test has 50 marks, and Ann loses 8. What is her score?"),
+        ("Answer: 42 tenths", "How many tenths are in 4.2?"),
+        ("So 42 out of 50 goats are white.", TASK),
+        ("Answer: 42 times a day", TASK),
+        ("Answer: 42 fifth graders", TASK),
+        ("Answer: 42 in total", TASK),
+        ("So 21 is half of 42.", "Of what number is 21 the half?"),
+    ],
+)
+async def test_words_that_leave_a_number_its_value_do_no_harm(attempt, question):
+    assert await grade(attempt, "42", question)
