@@ -5,11 +5,20 @@ and takes no part in the ranking, and the dialogue never follows it.
 """
 
 from dataclasses import replace
+from typing import Protocol, runtime_checkable
 
-from odqs.core.records import Candidate, Score, Turn
+from odqs.core.records import Candidate, Flag, Score, Turn
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.scoring.posterior import chance_above
+from odqs.tasks import Task
+
+
+@runtime_checkable
+class NeedsAForm(Protocol):
+    """An environment whose grader may need answers in a form, which no logged one was asked for."""
+
+    def would_misread(self, task: Task, answer: str) -> bool: ...
 
 
 async def graded(context: EpisodeContext, agents: Agents, candidate: Candidate) -> Score:
@@ -23,8 +32,14 @@ async def with_logged_answer(context: EpisodeContext, agents: Agents, turn: Turn
     candidates = list(turn.candidates)
     if (place := next((i for i, c in enumerate(candidates) if c.is_logged_answer), None)) is None:
         return turn
-    score = await graded(context, agents, candidates[place])
-    candidates[place] = replace(candidates[place], score=score)
+    logged, environment = candidates[place], agents.environment
+    if isinstance(environment, NeedsAForm) and environment.would_misread(
+        context.task, logged.answer or ""
+    ):
+        candidates[place] = replace(logged, question="", flags=(Flag.UNSCORABLE,), answers=False)
+        return replace(turn, candidates=tuple(candidates))
+    score = await graded(context, agents, logged)
+    candidates[place] = replace(logged, score=score)
     if turn.best is None or _wins(context, agents, score, candidates[turn.best]):
         best, others = place, [i for i, c in enumerate(candidates) if c.score and i != place]
     else:

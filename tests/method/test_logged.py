@@ -281,3 +281,23 @@ def test_evaluation_plays_no_logged_reply(tickets):
     export(run, where="product == 'mug'")
     tasks = held_out(recipe, run, "all")
     assert [(task.logged_reply, task.kept["product"]) for task in tasks] == [("", '"mug"')] * 2
+
+
+@pytest.mark.parametrize("row", [VAGUE, WHOLE])
+@pytest.mark.parametrize("logged", ["Shipping is $14, Jo!", "That comes to 14 dollars."])
+def test_answer_that_exact_match_cannot_read_is_not_rejected(row, logged):
+    episode, (pairs, _), _ = play(row, logged)
+    assert episode.turns[0].candidates[-1].flags == (Flag.UNSCORABLE,)
+    assert pairs
+    assert with_log(pairs) == []
+
+
+def test_wrong_answer_in_prose_is_rejected_under_exact_match():
+    assert with_log(play(VAGUE, "It is $140.")[1].pairs) == [(WHERE, "It is $140.")]
+
+
+def test_card_does_not_call_the_users_own_facts_model_made(tmp_path):
+    episode, _, agents = play(VAGUE, WRONG)
+    card = (stored_run(tmp_path, agents.recipe, [episode]) / "README.md").read_text()
+    assert "all model-made" not in card
+    assert "so do the facts that replies state" in card

@@ -14,7 +14,12 @@ from odqs.core.verdict import Verdict
 from odqs.environments.text.conversation import conversation_of, transcript
 from odqs.environments.text.function import Function, called, import_grader
 from odqs.environments.text.judging import judged
-from odqs.environments.text.leaks import asks_for_answer, question_states_answer, reply_leaks
+from odqs.environments.text.leaks import (
+    asks_for_answer,
+    mentions_reference,
+    question_states_answer,
+    reply_leaks,
+)
 from odqs.environments.text.mark import Mark
 from odqs.environments.text.matching import matched
 from odqs.environments.text.request import COLUMNS, Request, read_conversation, read_request
@@ -93,6 +98,15 @@ class TextEnvironment(Environment):
 
     def last_reply(self, row: Mapping[str, Any]) -> str:
         return read_conversation(row, logs=True)[1]
+
+    def would_misread(self, task: Task, answer: str) -> bool:
+        """Exact match calls "It is $14." wrong for $14, and cannot tell it from "It is not $14"."""
+        request = Request.of(task.fields)
+        return (
+            self.options.grader == "exact"
+            and mentions_reference(request, answer)
+            and not matched(request, answer).grade
+        )
 
     async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
         request = Request.of(task.fields)

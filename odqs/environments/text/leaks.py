@@ -39,6 +39,11 @@ def asks_for_answer(request: Request, question: str) -> bool:
     return asked == _line(request.question) or bool(_ANSWER_REQUEST.search(asked))
 
 
+def mentions_reference(request: Request, text: str) -> bool:
+    """Whether a reference's words stand together in the text, whatever it says of them."""
+    return any(_line(reference) in _line(text) for reference in request.references)
+
+
 def _requested(request: Request, exchange: Exchange) -> list[str]:
     """The notes that the question is about. One that names none of them may be about any."""
     if asks_for_answer(request, exchange.question):
