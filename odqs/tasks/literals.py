@@ -2,11 +2,14 @@
 
 import ast
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), False)
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?""")
+_ARRAY = re.compile(rf"\[ *+(?:{_ITEM.pattern})(?:\s++(?:{_ITEM.pattern}))++ *+\]")
 
 
 def unpacked(cell: Any) -> Any:
@@ -25,6 +28,14 @@ def unpacked(cell: Any) -> Any:
         if isinstance(value, list | dict) and repr(value).replace(" ", "") == tight:
             return value
     return cell
+
+
+def array_items(cell: Any) -> list[Any]:
+    """The items of a NumPy array as pandas and `datasets` write it to CSV, ['a' 'b'], or none."""
+    if isinstance(cell, str) and _ARRAY.fullmatch(cell.strip()):
+        with suppress(ValueError, SyntaxError):
+            return [ast.literal_eval(item) for item in _ITEM.findall(cell)]
+    return []
 
 
 def truth_of(cell: object) -> bool | None:

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from odqs.core.errors import InputError
+from odqs.core.log import log
 from odqs.tasks.columns import check_renamed, pick_columns, quoted
 from odqs.tasks.kept import kept_cells
 from odqs.tasks.row import Row
-from odqs.tasks.skipping import BadRow, PassedRow, SkippedRows
+from odqs.tasks.skipping import BadRow, PassedRow, SkippedRows, TellingRow
 from odqs.tasks.source import read_rows
 from odqs.tasks.spool import Spool
-from odqs.tasks.task import Column, NotATask, RowError, RowReader, Task
+from odqs.tasks.task import Column, NotATask, RowError, RowReader, SignOfMisreading, Task
 from odqs.tasks.unread import UnreadColumns
 
 MAX_TASK_CHARS = 250_000
@@ -78,16 +79,18 @@ def load_tasks(
     check_renamed(wanted, read)
     unread = UnreadColumns(wanted, read, kept=[columns.get(name, name) for name in reader.keep])
     unkept, skipped = set(reader.keep), skipped or SkippedRows()
-    tasks, read_all = _DistinctTasks(), True
+    tasks, read_all, unplayed_logs = _DistinctTasks(), True, 0
     for row in read_rows(source) if rows is None else rows:
         if not isinstance(row, Row):
             raise InputError("tasks.kind: `rows` must give each row as Row(place, values).")
         try:
-            forms = list(_forms(task_of(row, reader, columns), reader))
+            own = task_of(row, reader, columns)
+            forms = list(_forms(own, reader))
         except (BadRow, RowError) as error:
             skipped.add(row.place, error if isinstance(error, BadRow) else _placed(error, row))
             continue
         skipped.add_good()
+        unplayed_logs += bool(own.logged_reply) and own not in forms
         for task in forms:
             tasks.add(task, row.place)
             unkept -= task.kept.keys()
@@ -100,6 +103,11 @@ def load_tasks(
         advice = "Write one on each row (in a CSV file, below a header row)"
         raise InputError(f"{source}: no tasks. {'. '.join(skipped.lines()) or advice}.")
     unread.check(source)
+    if unplayed_logs:
+        log.warning(
+            f"{source}: the logged replies of {unplayed_logs:,} row(s) will not be played, "
+            "since this kind rewrites the requests that they were said to."
+        )
     for name in sorted(unkept):
         raise InputError(
             f'{source}: no row that was read has a "{columns.get(name, name)}" column '
@@ -136,7 +144,8 @@ def task_of(row: Row, reader: RowReader, columns: Mapping[str, str]) -> Task:
 
 
 def _placed(error: RowError, row: Row) -> BadRow:
-    return (PassedRow if isinstance(error, NotATask) else BadRow)(f"{row.place}: {error}")
+    kinds = {NotATask: PassedRow, SignOfMisreading: TellingRow}
+    return kinds.get(type(error), BadRow)(f"{row.place}: {error}")
 
 
 def _without_kept(columns: Mapping[str, str], reader: RowReader) -> dict[str, str]:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from odqs.core.errors import InputError
 
 MAX_BAD_SHARE = 0.1
+# Of answers that count from 1, one in 26 or more is past the last option.
+_MAX_TELLING_SHARE = 0.01
 # So many bad rows with no good one leave no doubt, however long the source is.
 _HOPELESS = 1_000
 # `tasks.limit` may end the reading after too few rows to tell a share from.
@@ -23,6 +25,10 @@ class BadRow(InputError):
 
 class PassedRow(BadRow):
     """A row is sound, but is no task of this kind: a proof has no answer to grade."""
+
+
+class TellingRow(BadRow):
+    """A row's fault suggests that the others are misread. `max_bad_share` does not excuse it."""
 
 
 class SkippedRows:
@@ -55,7 +61,11 @@ class SkippedRows:
     def check(self, *, read_all: bool = True) -> None:
         """Raise the first error of the commonest cause, if too many rows are bad."""
         bad, read = self._bad.total(), self._bad.total() + self._good
-        if bad <= self._max_share * (read if read_all else max(read, _FEWEST_ROWS)):
+        among = read if read_all else max(read, _FEWEST_ROWS)
+        for cause, count in self._bad.items():
+            if isinstance(self._first[cause], TellingRow) and count > _MAX_TELLING_SHARE * among:
+                raise self._first[cause]
+        if bad <= self._max_share * among:
             return
         error = self._first[self._bad.most_common(1)[0][0]]
         if self._good and self._max_share:

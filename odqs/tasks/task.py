@@ -52,6 +52,10 @@ class NotATask(RowError):
     """A row is sound, but no task of this kind. Any share of such rows may be skipped."""
 
 
+class SignOfMisreading(RowError):
+    """A fault which suggests that the rows without it are misread, so that few may be skipped."""
+
+
 class RowReader(Protocol):
     @property
     def columns(self) -> tuple[Column, ...]: ...

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.tasks.cells import is_empty
-from odqs.tasks.columns import match_columns, overlooked, question_like
+from odqs.tasks.columns import fold, match_columns, overlooked, question_like
 from odqs.tasks.paths import PLUS, cells_at, parts_of
 from odqs.tasks.row import Row
 from odqs.tasks.task import Column
@@ -17,7 +17,8 @@ class UnreadColumns:
     def __init__(
         self, columns: tuple[Column, ...], renamed: Mapping[str, str], kept: Collection[str]
     ) -> None:
-        self._columns, self._renames, self._kept = columns, tuple(renamed.items()), kept
+        self._columns, self._renames = columns, tuple(renamed.items())
+        self._kept = {*map(fold, kept)}
         self._unseen = {
             (name, index): path
             for name, header in renamed.items()
@@ -33,7 +34,7 @@ class UnreadColumns:
             paths = parts_of(matched[name], row.values)
             if len(paths) <= index or cells_at(row.values, paths[index]):
                 del self._unseen[name, index]
-        lookalikes = overlooked(*asked)
+        lookalikes = {h: n for h, n in overlooked(*asked).items() if fold(h) not in self._kept}
         for name in dict.fromkeys(lookalikes.values()):
             headers = [header for header in lookalikes if lookalikes[header] == name]
             is_several = headers[1:] and any(c.several for c in self._columns if c.name == name)
@@ -41,7 +42,9 @@ class UnreadColumns:
             advice = f"If it holds the {name}, set tasks.columns.{name} to {value}."
             self._warn(row, headers[0], topic=name, advice=f'{advice} If not, set that to "".')
         for header in question_like(*asked):
-            is_known = header in lookalikes or header in self._kept or self._is_unwanted(header)
+            is_known = (
+                header in lookalikes or fold(header) in self._kept or self._is_unwanted(header)
+            )
             if not (is_known or is_empty(row.values[header])):
                 parts = ", ".join([header, *matched["question"].split(PLUS)])
                 advice = f"If it is part of the question, set tasks.columns.question to [{parts}]."

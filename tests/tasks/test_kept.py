@@ -108,3 +108,18 @@ def test_run_of_an_earlier_format_goes_on_without_logs(tmp_path):
         return task.logged_reply
 
     assert (logged(stored / "run"), logged(tmp_path / "new")) == ("", "Why?")
+
+
+@pytest.mark.parametrize("keep", [[], ["ticket_id", "context"]])
+def test_kept_column_is_not_called_unread(tasks, caplog, keep):
+    tasks([SUM | {"Ticket ID": 7, "Context": "A sum."}], keep=keep)
+    assert caplog.text.count("is not read") == 2 - len(keep)
+
+
+@pytest.mark.parametrize("kind", ["math", "premise"])
+def test_logged_replies_that_will_not_be_played_are_warned_of(tasks, caplog, kind):
+    row = {"question": "Ann has 3 bags. How many pears?", "notes": "A bag has 6.", "answer": 18}
+    read = tasks([row | {"logged_reply": "9"}], kind=kind)
+    is_played = any(task.logged_reply for task in read)
+    assert is_played == (kind == "math")
+    assert ("logged replies of 1 row(s) will not be played" in caplog.text) != is_played

@@ -186,3 +186,39 @@ def test_grade_reads_a_layout_and_tells_a_gold_from_a_label(keys):
     labelled = {"question": JARS, "options": CHOICES, "answer": "A", "correct": False}
     rows = [row | {"response": "Answer: 56"} for row in (SETS["AQuA"][0], labelled)]
     assert [row["correct"] for row in grade("math", keys(*rows)["tasks.source"])] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "choices", [CHOICES, [15, 1, 56], ["it's 15", 'a "1"', "56 " * 40 + "jars"]]
+)
+def test_choices_saved_as_a_numpy_array_read_as_the_list_does(keys, choices):
+    row = SETS["MMLU"][0] | {"choices": choices}
+    assert fields_of(keys(row, suffix="numpy.csv")) == fields_of(keys(row))
+
+
+def indexed(answers):
+    choices = [f"jar {letter}" for letter in "abcdefghijkl"]
+    return [{"question": f"Q{n}?", "choices": choices, "answer": a} for n, a in enumerate(answers)]
+
+
+def test_indexes_that_count_from_one_stop_the_run_though_few_rows_are_bad(keys):
+    with pytest.raises(InputError, match=r"line 12: .* If the answers count from 1"):
+        fields_of(keys(*indexed(range(1, 13)), max_bad_share=0.5))
+
+
+def test_one_stray_index_among_many_is_skipped(keys):
+    assert len(fields_of(keys(*indexed([12, *range(12)] + [0] * 100)))) == 112
+
+
+@pytest.mark.parametrize("placeholder", ["Not found", "TBD", "?"])
+def test_placeholder_is_no_gold(keys, placeholder):
+    rows = [{"question": JARS, "answer": answer} for answer in (placeholder, "56")]
+    assert [f["answer"] for f in fields_of(keys(*rows, max_bad_share=0.5))] == ["56"]
+
+
+def test_dry_run_counts_and_shows_logged_replies(keys):
+    row = {"question": JARS, "answer": 56, "notes": "One is empty.", "logged_reply": "It is 15."}
+    planned = plan(recipe_with(keys(row, {"question": ASKED, "answer": 1})).model_dump())
+    lines = [" ".join(line.split()) for line in plan_lines(planned)]
+    assert lines[0] == "2 tasks, 1 with a logged reply"
+    assert {"notes One is empty.", "logged It is 15."} <= {*lines}

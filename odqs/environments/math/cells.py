@@ -9,8 +9,8 @@ from odqs.environments.math.choices import lists_options, split_options
 from odqs.environments.math.gold import NoAnswer, gold_answer, listed_answer
 from odqs.tasks import NOTES, Column, RowError, text_in
 from odqs.tasks.cells import is_empty, plain
-from odqs.tasks.literals import unpacked
-from odqs.tasks.task import NotATask
+from odqs.tasks.literals import array_items, unpacked
+from odqs.tasks.task import NotATask, SignOfMisreading
 
 COLUMNS = (
     Column("question", ("problem", "prompt")),
@@ -55,7 +55,7 @@ def _gold(cell: Any) -> str:
 
 def _options(cell: Any) -> dict[str, str]:
     """Each option by its letter: from a list, a mapping by letter, or text with labels."""
-    listed = unpacked(cell)
+    listed = array_items(cell) or unpacked(cell)
     if isinstance(listed, str):
         listed = list(split_options(listed.strip())[1].values())
     elif isinstance(listed, Mapping):
@@ -95,9 +95,11 @@ def _pick(answer: Any, options: Mapping[str, str]) -> Any:
         return text.upper()
     if quoted and not re.search(r"\d", text) and text not in options:
         return quoted[0]
-    if not quoted and (text == str(len(letters)) or text in tuple(ascii_uppercase)):
-        raise RowError(
-            f"the answer {text} is none of the {len(letters)} options. Write it as a letter, or "
-            "as an index that counts from 0"
+    if not quoted and text == str(len(letters)):
+        raise SignOfMisreading(
+            f"the answer {text} is none of the {len(letters)} options, which count from 0. If the "
+            "answers count from 1, every row would get the wrong option: write them as letters"
         )
+    if not quoted and text in tuple(ascii_uppercase):
+        raise RowError(f"the answer {text} is none of the {len(letters)} options. Correct it")
     return answer

@@ -13,7 +13,7 @@ from odqs.tasks.literals import unpacked
 
 _MAX_WORDS = 5
 # What NuminaMath has in place of an answer.
-_PLACEHOLDERS = ("proof", "notfound")
+_PLACEHOLDERS = ("proof", "notfound", "not found")
 # A solution marks its result near its end, so a huge cell costs no more than this to read.
 _TAIL_CHARACTERS = 16_000
 _PLAIN = re.compile(rf"[-+]?{DECIMAL}(?:[eE][-+]?\d\d?)?", re.A)
@@ -72,7 +72,7 @@ def gold_answer(text: str) -> str:
             'Give the result alone, or mark it with "#### " or \\boxed{}'
         )
     flat = _flat(answer)
-    if flat.lower() in ("", "nan", "null", "n/a"):
+    if flat.lower() in ("", "nan", "null", "n/a", "tbd", "?"):
         raise ValueError(f'the answer is empty ("{answer}")' if answer else "the answer is empty")
     if flat.lower() in _PLACEHOLDERS:
         raise NoAnswer(f'the answer is "{answer}", which stands for no result')

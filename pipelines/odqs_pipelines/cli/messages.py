@@ -155,7 +155,8 @@ def pilot_lines(pilot: Pilot) -> Iterator[str]:
 def plan_lines(plan: Plan) -> Iterator[str]:
     plays = f", each played {plan.plays} times" * (plan.plays > 1)
     rows = f" ({plan.rows_skipped:,} row(s) skipped)" * bool(plan.rows_skipped)
-    yield f"{plan.tasks:,} tasks{plays}{rows}"
+    logged = f", {plan.logged:,} with a logged reply" * bool(plan.logged)
+    yield f"{plan.tasks:,} tasks{logged}{plays}{rows}"
     yield from (_labelled(name, text) for name, text in plan.roles.items())
     if plan.screened:
         first = "the first " * (plan.screened < plan.tasks)
@@ -166,8 +167,8 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield f"  {len(ids):,} as {reason} ({meaning(reason)}): {shown}"
     for task in plan.first_tasks:
         yield f"\nTask {task.id}"
-        texts = {"question": task.question, "gold": task.gold}
-        yield from (_labelled(name, _abridged(text)) for name, text in texts.items() if text)
+        texts = list(task._asdict().items())[1:]
+        yield from (_labelled(name, _abridged(text)) for name, text in texts if text)
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
         yield from (_labelled(message["role"], message["content"]) for message in chat)

@@ -25,6 +25,8 @@ class ShownTask(NamedTuple):
     id: str
     question: str
     gold: str
+    notes: str = ""
+    logged: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Plan:
     """What a run would do. `prompts` are the first task's, and `most` bounds each role's use.
 
     `skipped` has, by reason, the ids that a run would skip among the first `screened` tasks.
-    `rows_skipped` counts the rows that gave no task.
+    `rows_skipped` counts the rows that gave no task, and `logged` the tasks with a logged reply.
     """
 
     tasks: int
@@ -45,6 +47,7 @@ class Plan:
     skipped: dict[str, list[str]] = field(default_factory=dict)
     rows_skipped: int = 0
     first_tasks: tuple[ShownTask, ...] = ()
+    logged: int = 0
 
 
 def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
@@ -53,7 +56,9 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
     check_filter(inputs.recipe)
     environment, plays = inputs.environment, inputs.recipe.tasks.plays
     most = dict.fromkeys(inputs.recipe.roles, Usage())
+    logged = 0
     for task in inputs.tasks:
+        logged += bool(task.logged_reply)
         for role, usage in most_usage(inputs.recipe, environment, task).items():
             most[role] = sum([usage] * plays, most[role])
 
@@ -64,12 +69,15 @@ def plan(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) ->
     usd = price(inputs.recipe, most)
     shown = tuple(_shown(environment, task) for task in islice(inputs.tasks, _TASKS_SHOWN))
     count, rows_skipped = len(inputs.tasks), inputs.rows_skipped
-    return Plan(count, plays, prompts, most, usd, roles, screened, skipped, rows_skipped, shown)
+    return Plan(
+        count, plays, prompts, most, usd, roles, screened, skipped, rows_skipped, shown, logged
+    )
 
 
 def _shown(environment: Environment, task: Task) -> ShownTask:
     gold = environment.reference(task) or task.fields.get("answer", "")
-    return ShownTask(task.id, task.fields.get("question", ""), gold.strip())
+    question, notes = task.fields.get("question", ""), task.fields.get("notes", "")
+    return ShownTask(task.id, question, gold.strip(), notes, task.logged_reply)
 
 
 def _described(role: Role) -> str:

@@ -52,7 +52,7 @@ def test_dry_run_shows_the_prompts_and_imports_no_engine(tmp_path):
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     assert printed.startswith("24 tasks")
-    assert (printed.count("2 punnets"), printed.count("Each punnet has 6")) == (5, 2)
+    assert (printed.count("2 punnets"), printed.count("Each punnet has 6")) == (5, 3)
     assert not list(tmp_path.iterdir())
 
 
