@@ -6,10 +6,11 @@ How tests are run is decided here and not as a row is read, so that it is no par
 import ast
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import TypeGuard
 
+from odqs.environments.code.checks import mend_checks
 from odqs.environments.code.imports import imports_for
 from odqs.environments.code.patches import replaced_by, seeded_by
 from odqs.environments.code.syntax import Function, statements, unparse
@@ -76,7 +77,8 @@ def _scripted(tests: str, names: str) -> Job:
     suite = bool(_NEEDS_PYTEST.search(tests)) or any(map(_needs_pytest, found.values()))
     suite = suite or any(map(_is_test_class, nodes))
     kept = [node for node in nodes if not (suite and _called_by(node) in found)]
-    if _add_asserts(kept) or len(kept) < len(nodes):
+    is_cut = len(kept) < len(nodes)
+    if mend_checks(kept) or is_cut:
         tests = unparse(kept)
     if suite:
         ending = [f"{name}.__test__ = False" for name in sorted(helpers)]
@@ -121,39 +123,6 @@ def _called_by(node: ast.stmt) -> str | None:
 def _called_with_arguments(nodes: list[ast.stmt]) -> set[str]:
     calls = (call for node in nodes for call in ast.walk(node) if isinstance(call, ast.Call))
     return {c.func.id for c in calls if isinstance(c.func, ast.Name) and (c.args or c.keywords)}
-
-
-def _add_asserts(nodes: list[ast.stmt]) -> bool:
-    """Make asserts of the checks that could never fail as written. Say whether there were any."""
-    changed = False
-    for body in _bodies(nodes):
-        for index, node in enumerate(body):
-            match node:
-                case ast.Assert(ast.Tuple([check, ast.Constant(str()) | ast.JoinedStr()])):
-                    pass
-                case ast.Expr(ast.Tuple([check, *_]) | check) if _is_check(check):
-                    pass
-                case _:
-                    continue
-            body[index], changed = ast.Assert(check), True
-    return changed
-
-
-def _is_check(node: ast.expr) -> bool:
-    match node:
-        case ast.BoolOp(values=values):
-            return all(map(_is_check, values))
-        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
-            return name in ("isclose", "allclose", "array_equal", "isinstance")
-    return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Not)
-
-
-def _bodies(nodes: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
-    yield nodes
-    for node in nodes:
-        for part in ("body", "orelse", "finalbody", "handlers"):
-            if inner := getattr(node, part, None):
-                yield from _bodies(inner)
 
 
 @functools.cache

@@ -32,6 +32,15 @@ def task(tests, entry_point="cube"):
         "def check(candidate):\n    candidate(1) == 1 and candidate(2) == 8",
         "assert (cube(2) == 8, 'not a cube')",
         "math.isclose(cube(2), 8)",
+        "assert cube(0) == 0\nprint(cube(2) == 8)",
+        "assert cube(0) == 0\nall(cube(n) == n**3 for n in (1, 2))",
+        f"{EASY}def test_two():\n    return cube(2) == 8",
+        "def test_two():\n    return cube(2) == 8\nassert test_two()",
+        f"{CASE}return cube(2) == 8",
+        "try:\n    assert cube(2) == 8\nexcept AssertionError:\n    print('failed')",
+        "try:\n    cube(-1)\n    assert False\nexcept Exception:\n    pass",
+        "import pytest\n@pytest.mark.slow\ndef test_it():\n    try:\n        try:\n"
+        "            cube(-1)\n            assert 0\n        except: pass\n    except: pass",
         f"{EASY}def test_two():\n    assert cube(2) == 8\ndef main():\n    test_two()",
         "def test_two():\n    assert cube(2) == 8\ntry: test_two()\nexcept Exception: print('no')",
         # pytest
@@ -213,9 +222,9 @@ async def test_what_one_task_leaves_patched_is_gone_for_the_next(grader):
 @pytest.mark.parametrize(
     "row",
     [
-        {"tests": "print(cube(2) == 8)"},
-        {"tests": "try:\n    assert cube(2) == 8\nexcept AssertionError:\n    print('failed')"},
-        {"tests": "from solution import cube\ndef test_it():\n    return cube(2) == 8"},
+        {"tests": "print(cube(2))"},
+        {"tests": "if cube(2) != 8:\n    print('failed')"},
+        {"tests": "from solution import cube\ndef test_it():\n    return cube(2)"},
         {"tests": "from solution import Cube\ndef test_it():\n    assert not Cube(2).is_flat()"},
         {"tests": {"inputs": ["2\n"], "outputs": [""]}},
         {"tests": {"inputs": [[2]], "outputs": [None], "fn_name": "cube"}},
@@ -228,7 +237,7 @@ async def test_a_task_whose_tests_pass_a_program_that_does_nothing_is_skipped(
 
 
 async def test_such_tests_give_no_verdict(environment, load):
-    hollow = load({"question": "Cube it.", "tests": "print(cube(2) == 8)"})
+    hollow = load({"question": "Cube it.", "tests": "print(cube(2))"})
     with pytest.raises(ValueError, match="does nothing"):
         await environment.verdict(hollow, WRONG)
 
