@@ -32,7 +32,7 @@ from odqs.environments.code.names import (
     resolve_names,
     split_entry_point,
 )
-from odqs.environments.code.starters import signatures, with_starter
+from odqs.environments.code.starters import holds, signatures, with_starter
 from odqs.environments.code.syntax import (
     Function,
     Import,
@@ -106,6 +106,9 @@ def _read_scripted(
         context, setup = setup, ""
     else:
         context, stub = _split_prompt(starter, entry_point)
+        # It adds nothing, and stored runs hold the hash of the row without it.
+        if not context and imported is None and holds(statement, starter):
+            starter = stub = ""
     calls = missing_calls(checks, callable_of(entry_point, method))
     tests = "\n".join(filter(None, [context, setup, tests, *calls]))
     imports, names = resolve_names(statements(tests), entry_point, solution)

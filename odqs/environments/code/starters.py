@@ -56,9 +56,13 @@ def signatures(solution: list[ast.stmt], names: list[str], tests: str, *, defaul
     return "\n\n".join([*outlines, *others])
 
 
+def holds(statement: str, starter: str) -> bool:
+    return "".join(starter.split()) in "".join(statement.split())
+
+
 def with_starter(statement: str, starter: str) -> str:
     """The statement, followed by the starter code unless it holds that already."""
-    if "".join(starter.split()) in "".join(statement.split()):
+    if holds(statement, starter):
         return statement.strip()
     return f"{statement.strip()}\n\nUse this starter code:\n```python\n{starter}\n```"
 

@@ -116,3 +116,8 @@ async def test_every_published_reference_passes(grader, shared_data, file, count
         rows = json.load(text) if file.endswith(".json") else [json.loads(line) for line in text]
     verdicts = await asyncio.gather(*(grader.reference_passes(read(row)) for row in rows))
     assert [verdict.reason for verdict in verdicts] == ["passed the tests"] * count
+
+
+def test_starter_code_that_the_question_quotes_changes_no_field():
+    row = {"question": "Finish `def cube(n):`.", "tests": "assert cube(2) == 8"}
+    assert read_problem(row | {"starter": "def cube(n):\n"}) == read_problem(row)
