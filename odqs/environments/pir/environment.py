@@ -5,12 +5,18 @@ from typing import Any, ClassVar, Literal
 
 from odqs.core.records import Message
 from odqs.environments.code import sets
-from odqs.environments.code.parts import CODE_READER, Limits, TestsGrader
+from odqs.environments.code.parts import CODE_READER, Limits, TestsGrader, fitted
 from odqs.environments.math import layouts
 from odqs.environments.math.parts import MATH_READER, MathGrader
 from odqs.environments.pir import trace
 from odqs.environments.pir.edit import EDIT_READER, EditGrader
-from odqs.environments.pir.parts import TraceGrader, TracePrompter, TraceReplier, TraceReviewer
+from odqs.environments.pir.parts import (
+    CodeTracePrompter,
+    TraceGrader,
+    TracePrompter,
+    TraceReplier,
+    TraceReviewer,
+)
 from odqs.environments.pir.trace import ASKING, END_ASKING, END_RESPONSE, END_THINK, RESPONSE
 from odqs.environments.pir.trivia import TRIVIA_READER, TriviaGrader
 from odqs.method.environment import Environment
@@ -59,7 +65,8 @@ class PirEnvironment(Environment):
         )
         domain, by_entropy = self.options.domain, self.options.placement == "entropy"
         grader = TraceGrader(TestsGrader(self.options) if domain == "code" else _GRADERS[domain]())
-        prompter = TracePrompter(recipe, grader, by_entropy)
+        kind = CodeTracePrompter if domain == "code" else TracePrompter
+        prompter = kind(recipe, grader, by_entropy)
         reviewer = TraceReviewer(self.grade, recipe.dialogue.turns)
         self._parts = Parts(prompter, TraceReplier(recipe), _READERS[domain], grader, reviewer)
         self.columns = _READERS[domain].columns  # type: ignore[misc]
@@ -73,4 +80,5 @@ class PirEnvironment(Environment):
         }
 
     def solve_prompt(self, task: Task) -> list[Message]:
-        return chat(None, [self.briefing(task)], trace.instruction(_ANSWERS[self.options.domain]))
+        instruction = trace.instruction(_ANSWERS[self.options.domain])
+        return chat(None, [self.briefing(task)], fitted(instruction, task))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from odqs.core.engine import Completion
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.verdict import Verdict
+from odqs.environments.code.parts import CodePrompter
 from odqs.environments.pir import steps, trace
 from odqs.environments.pir.trace import ASKING, END_ASKING, END_RESPONSE, END_THINK, RESPONSE, TAG
 from odqs.method.parts import Ending, Grader, Prompter, Reviewer, User, Write
@@ -53,6 +54,10 @@ class TracePrompter(Prompter):
     def question_in(self, said: str) -> str:
         # A weak student copies the instruction's example.
         return "" if TAG.search(said) or said.strip(" ?.").lower() == "your question" else said
+
+
+class CodeTracePrompter(TracePrompter, CodePrompter):
+    """Also asks for what the tests need, such as a whole program."""
 
 
 class TraceReplier(User):

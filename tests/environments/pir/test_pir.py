@@ -305,6 +305,15 @@ def test_row_that_cannot_be_graded_is_refused(name, row, cause):
         domain(name, **row)
 
 
+def test_task_that_reads_standard_input_asks_for_a_program():
+    environment = PirEnvironment(pir(**{"tasks.options.domain": "code"}))
+    row = {"question": "Halve it.", "tests": {"inputs": ["8"], "outputs": ["4"]}}
+    task = Task("halve", "0", environment.read(row))
+    prompts = environment.ask_prompt(task, ()), environment.attempt_prompt(task, ())
+    for prompt in map(str, (*prompts, environment.solve_prompt(task))):
+        assert ("complete program" in prompt, "function" in prompt) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("name", "form"),
     [
