@@ -35,6 +35,11 @@ _COURTESY = re.compile(
     r"|any (?:other|more|further) questions|(?:can|may) i help)\b",
     re.I,
 )
+_OFFER = re.compile(
+    r"\W*(?:(?:would|do) you (?:like|want) (?:me to|an? (?:\w+ )?(?:example|explanation)|to see)"
+    r"|(?:want|need) me to)\b",
+    re.I,
+)
 _ANSWERS = re.compile(
     r"\bI can answer now\b|^\W*(final )?answer\W*:|\bthe answer is\b", re.I | re.M
 )
@@ -64,6 +69,13 @@ def gist(question: str) -> str:
 def is_question(text: str) -> bool:
     """Whether it asks for something. Advice or an answer does not, even with "Does that help?"."""
     return bool(_asking(text))
+
+
+def ends_in_offer(text: str) -> bool:
+    """Whether all that it asks, after saying something else, is "Would you like me to ...?"."""
+    asking = _asking(text)
+    offers = all(_OFFER.match(sentence) and " or " not in sentence for sentence in asking)
+    return bool(asking) and offers and not text.strip().startswith(asking[0])
 
 
 def opens_as_question(text: str) -> bool:

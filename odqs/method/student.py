@@ -10,7 +10,13 @@ from odqs.core.thinking import split_reasoning
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.method.prompts import ANSWER_NOW, continued
-from odqs.method.questions import gist, is_question, opens_as_question, says_it_answers
+from odqs.method.questions import (
+    ends_in_offer,
+    gist,
+    is_question,
+    opens_as_question,
+    says_it_answers,
+)
 from odqs.recipe import Recipe
 from odqs.tasks import Task
 
@@ -86,7 +92,8 @@ class Student:
         reasoning, said = (part.strip() for part in split_reasoning(context.task.logged_reply))
         # No whole reply can continue a message that the student has begun.
         fits = prompt[-1]["role"] == "user" and not self._environment.ask_stop
-        if fits and (not said or (is_question(said) and not says_it_answers(said))):
+        asks = is_question(said) and not (says_it_answers(said) or ends_in_offer(said))
+        if fits and (asks or not said):
             question = Candidate(said, reasoning, "logged")
             flag = await self._flag(context, dialogue, question, others)
             return replace(question, flags=(flag,) if flag else ())

@@ -129,6 +129,20 @@ def test_question_is_dropped_as_the_students_would_be(logged, flag):
     assert (candidate.origin, candidate.flags, candidate.score) == ("logged", (flag,), None)
 
 
+@pytest.mark.parametrize(
+    ("logged", "answers"),
+    [
+        (f"{WRONG}\n\nWould you like me to explain?", True),
+        (f"{WRONG}. Do you want a worked example?", True),
+        ("Sure. Would you like me to send it by air or by sea?", False),
+        ("Would you like me to send it by air?", False),
+        ("Sure. Where to? Want me to look it up?", False),
+    ],
+)
+def test_offer_of_more_does_not_make_an_answer_a_question(logged, answers):
+    assert play(VAGUE, logged)[0].turns[0].candidates[-1].is_logged_answer == answers
+
+
 def test_answer_is_graded_where_every_question_was_dropped():
     episode, _, _ = play(VAGUE, WRONG, {"dialogue.may_answer": False}, asks=("Hello.", "Hi."))
     (turn,) = episode.turns
