@@ -12,6 +12,7 @@ from odqs_pipelines.results.naming import HIDDEN, public_name
 _OF_AN_ENGINE = ("revision", "dtype", "quantization")
 _UNRELATED = {"cluster", "publish", "train", "prepare"}
 _QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1""", re.DOTALL)
+_LONG_NUMBER = re.compile(r"(?<![\w.])\d[\d_]{3,}(?:\.\d+)?")
 _URL = re.compile(r"[\w+.:-]*\w://\S+")
 _PATH = re.compile(r"(?<![\w/<)\]}])(?:~|\.\.?)?(?:/[\w.@+-]+){2,}")
 _WHOLE_PATH = re.compile(r"(?:~|\.\.?)?/[^\n]*/[^\n]*")
@@ -22,8 +23,8 @@ def shown_recipe(recipe: Recipe, origins: Sequence[Origin]) -> dict[str, Any]:
     # The card gives their number. The ids may run to thousands, and were meant to stay out.
     del tree["pairs"]["exclude_tasks"]
     if recipe.pairs.where:
-        # Likewise a filter may name what it keeps out, such as a customer.
-        tree["pairs"]["where"] = _QUOTED.sub("'...'", recipe.pairs.where)
+        # Likewise a filter may name what it keeps out, such as a customer or an account.
+        tree["pairs"]["where"] = _LONG_NUMBER.sub("...", _QUOTED.sub("'...'", recipe.pairs.where))
     for name, role in recipe.roles.items():
         args = {key: role.engine_args[key] for key in _OF_AN_ENGINE if key in role.engine_args}
         tree[name] = {"model": public_name(role.model), "engine": role.engine, "engine_args": args}

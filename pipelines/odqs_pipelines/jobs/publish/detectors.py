@@ -38,11 +38,14 @@ _TO_ASCII = {
     **{0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)},
 }
 
+# The backslash of a line break or tab in JSON. The letter after it is no part of the next word.
+_ESCAPE = r"\\(?=[nrt])"
 # A number's edges: it is no part of a word, a price, a decimal or a calculation.
 _START = r"(?<![A-Za-z\d$])(?<!\d[-+*^.])"
 _END = r"(?![A-Za-wyz\d%]|[-+*^.:]\d| ?=)"
 _LETTER = r"A-Za-z\u00c0-\u04ff"  # not \w, since some scripts put no space around an address
-_EMAIL = rf"[{_LETTER}\d_.+%-]{{1,64}}@(?:[{_LETTER}\d-]{{1,63}}\.){{1,8}}[{_LETTER}]{{2,24}}"
+_DOMAIN = rf"(?:[{_LETTER}\d-]{{1,63}}\.){{1,8}}[{_LETTER}]{{2,24}}"
+_EMAIL = rf"(?<![{_LETTER}\d_])(?:[DdOo]')?[{_LETTER}\d_.+%-]{{1,64}}(?:@|%40){_DOMAIN}"
 _CARD = r"\d{4}(?P<gap>[ .-]?)(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5})"
 _NORTH_AMERICAN = r"(?:1[ .-])?(?:\([2-9]\d\d\) ?\d{3}[ .-]|[2-9]\d\d([ .-])\d{3}\1)\d{4}"
 _INTERNATIONAL = r"(?:\+|00(?=\d+ ))\d(?:[ ().-]{0,2}\d){6,16}"
@@ -52,19 +55,23 @@ _DIALLED = r"\(?\d(?:[ ()-]{0,2}\d){6,14}"
 _IBAN = r"[a-z]{2}\d\d(?:[ -]?[a-z\d]){11,32}"
 _ACCOUNT = r"(?:[a-z]{1,4}-?)?\d+(?:[ -]\d{2,}){0,7}"
 
+# A form may have its value on the line below.
+_BELOW = r"(?:(?<=:)\s{1,4})?"
 _PHONE_LABEL = (
     r"(?:(?:phone|\btel\b|\bmobile|\bmy cell\b|\bcell:|\bfax|whatsapp"
-    r"|\b(?:call|text|reach|ring) (?:me|us|him|her|them)\b)[^\d\n]{0,25}?|\bcall )"
+    rf"|\b(?:call|text|reach|ring) (?:me|us|him|her|them)\b)[^\d\n]{{0,25}}?{_BELOW}|\bcall )"
 )
 _ACCOUNT_LABEL = (
     r"(?<![a-z])(?:account|acct|routing|card|sort code|iban|ssn|social security)"
-    r"""(?:[ _]?(?:number|num|no\.?|id)(?: is| was| =)?)?["'*:# ]{1,6}"""
+    r"""(?:[ _]?(?:number|num|no\.?|id)(?: is| was| =)?)?["'*:# \t]{1,6}""" + _BELOW
 )
-_IS = r"""["'*]{0,2}(?: is:? | was | ?[:=]\*{0,2} ?)"""
+_IS = r"""["'*]{0,2}(?: is:? | was | ?[:=]\*{0,2}(?:\r?\n|[ \t]{0,4}))"""
 _PASSWORD_LABEL = rf"(?i:pass(?:word|wd|code|phrase){_IS})"
 _KEY_LABEL = rf"(?i:(?:secret|token|(?:api|access|secret|private).?key){_IS})"
 # Up to the next space or quote, unless it is a call, an index or a variable.
 _WORD = r"""["'`*]{0,2}+(?!\$)(?P<value>[^\s"'`*,;()\[\]{}<>]{6,}+)(?![(\[])"""
+# A password may also have punctuation inside it.
+_PUNCTUATED = r"""["'`*]{0,2}+(?!\$)(?P<value>\w+[*,;][^\s"'`()\[\]{}<>]*[\w!])(?![\w(\[])"""
 _ASKED_FOR = re.compile(
     r"(?i)\b(?:account|routing|card|phone|mobile|social security) number\b"
     # Many questions mention a password without asking for it.
@@ -206,6 +213,7 @@ _LABELLED_SECRETS = (
     _rule(Kind.SECRET, r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)"),
     _rule(Kind.SECRET, rf"""{_PASSWORD_LABEL}["'](?P<value>[^\s"'<{{$*\[]{{6,}})["']"""),
     _rule(Kind.SECRET, _PASSWORD_LABEL + _WORD, _password_in),
+    _rule(Kind.SECRET, _PASSWORD_LABEL + _PUNCTUATED, _key_in),
     _rule(Kind.SECRET, rf"(?:{_KEY_LABEL}|\bBearer ){_WORD}", _key_in),
 )
 _NUMBERS = (
@@ -224,7 +232,7 @@ _NUMBERS = (
 _RULES = {
     re.compile(r"\S{20}|://"): _KEYS,
     re.compile(r"pass|secret|token|key|bearer"): _LABELLED_SECRETS,
-    re.compile("@"): (_rule(Kind.EMAIL, rf"(?<![{_LETTER}\d_]){_EMAIL}"),),
+    re.compile("@|%40"): (_rule(Kind.EMAIL, rf"(?<!{_ESCAPE}){_EMAIL}"),),
     re.compile(r"\d(?:[ ()./-]{0,2}\d){5}"): _NUMBERS,
 }
 
@@ -233,15 +241,20 @@ _RULES = {
 def find(text: str) -> tuple[Value, ...]:
     """The private values in a text. They may overlap."""
     text = in_ascii(text)
-    lower = text.lower()
-    rules = (rule for hint, rules in _RULES.items() if hint.search(lower) for rule in rules)
-    return tuple(value for rule in rules for value in _matches(rule, text))
+    readings = dict.fromkeys([text, re.sub(rf"{_ESCAPE}.", " ", text)])
+    return tuple(value for reading in readings for value in _found_in(reading))
 
 
 def labelled_by(question: str, reply: str) -> Iterator[str]:
     """The reply's numbers and codes, under each label that the question asks for."""
     for label in set(_ASKED_FOR.findall(question)):
         yield from (f"{label}: {code}" for code in _CODE.findall(in_ascii(reply)))
+
+
+def _found_in(text: str) -> Iterator[Value]:
+    lower = text.lower()
+    rules = (rule for hint, rules in _RULES.items() if hint.search(lower) for rule in rules)
+    return (value for rule in rules for value in _matches(rule, text))
 
 
 def _matches(rule: _Rule, text: str) -> Iterator[Value]:

@@ -138,6 +138,7 @@ def _as_text(data: object) -> str | None:
 def _pattern(value: Value) -> str:
     """What matches a value. A number also matches with its digits grouped in another way."""
     if value.kind == Kind.SECRET or re.search(r"[^\d +()./-]", value.text):
-        return re.escape(value.text if value.kind == Kind.SECRET else value.text.lower())
+        # Not lower(), which makes two characters of İ, and so a pattern that matches nothing.
+        return re.escape(re.sub("[A-Z]", lambda letter: letter[0].lower(), value.text))
     digits = r"[ ()./-]{0,2}".join(digits_of(value.text))
     return rf"(?:\+|\((?=\d+\) ?\d))?(?<!\d){digits}(?!\d)"

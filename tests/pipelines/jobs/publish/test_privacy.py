@@ -137,6 +137,12 @@ def test_kept_columns_and_replies_go_up_filtered_scanned_and_described(hub, tmp_
         publish(run, REPO, where="shop == 'None'")
 
 
+def test_the_card_does_not_repeat_a_number_that_a_filter_keeps_out(hub, run):
+    publish(run, REPO, where="play != 20413377 and confidence > 0.5001", redact=True)
+    assert private(arrived(hub)) == []
+    assert "play != ... and confidence > 0.5001" in arrived(hub)
+
+
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_strict_refuses_findings_and_passes_a_clean_run(hub, run, dry_run):
     with pytest.raises(InputError, match=r"Nothing was published.*Phone number in") as refusal:
