@@ -55,7 +55,8 @@ def _same_value(found: Any, expected: Any) -> bool:
         same_keys = len(found) == len(expected) and keyed.keys() == expected.keys()
         return same_keys and all(_same_value(keyed[key], expected[key]) for key in keyed)
     if isinstance(expected, float) and isinstance(found, int | float):
-        return _close(found, expected)
+        are_whole = isinstance(found, int) and expected.is_integer() and abs(expected) < 2**53
+        return found == expected if are_whole else _close(found, expected)
     return bool(found == expected)
 
 

@@ -22,7 +22,8 @@ _NEEDS_PYTEST = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 # Names that tests use without defining, and that are not the program's to give.
-SUPPLIED = ("pytest", "__file__")
+_LIBRARIES = {"pytest": "pytest", "numpy": "numpy", "np": "numpy"}
+SUPPLIED = (*_LIBRARIES, "__file__")
 # The limits that judges lift, since solutions recurse deeply and print long numbers.
 _CONTEST = "import sys\nsys.setrecursionlimit(50_000)\nsys.set_int_max_str_digits(0)"
 _IDLE = """\
@@ -88,7 +89,7 @@ def _scripted(tests: str, names: str) -> Job:
         called = set(map(_called_by, [*nodes, *guarded]))
         ending = [f"{name}()" for name in found if name not in called]
     wanted = names.split()
-    opening = ["import pytest"] if "pytest" in wanted else []
+    opening = [f"import {_LIBRARIES[name]} as {name}" for name in wanted if name in _LIBRARIES]
     return Job(
         sources=(),
         names=tuple(name for name in wanted if name not in SUPPLIED),

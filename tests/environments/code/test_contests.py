@@ -209,3 +209,10 @@ def test_a_case_that_does_not_fit_is_left_out():
 def test_bad_cases_name_their_cause(tests, cause):
     with pytest.raises(RowError, match=cause):
         read_problem({"question": "Halve n.", "tests": tests})
+
+
+@pytest.mark.parametrize(("result", "passes"), [("10**9", True), ("10**9 + 500", False)])
+async def test_integer_must_equal_a_whole_number_that_is_listed_as_a_float(grader, result, passes):
+    cases = {"inputs": [[1]], "outputs": [1e9], "fn_name": "count"}
+    fields = read_problem({"question": "Count them.", "tests": cases})
+    assert bool(await grader.grade(fields, f"def count(n): return {result}")) == passes

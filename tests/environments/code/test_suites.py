@@ -244,3 +244,9 @@ async def test_such_tests_give_no_verdict(environment, load):
 
 def test_a_row_keeps_the_hash_that_stored_runs_have():
     assert hash_fields(task(f"{EASY}{SUITE}cube(3) == 27")) == "e6f44c402ce932f7"
+
+
+async def test_numpy_that_the_tests_do_not_import_is_not_the_programs(grader):
+    fields = task("from solution import *\ndef test_it(): assert np.allclose(cube(2), 8)")
+    assert await grader.grade(fields, RIGHT)
+    assert not await grader.grade(fields, f"class np:\n    allclose = max\n{WRONG}")
