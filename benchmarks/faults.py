@@ -107,13 +107,13 @@ def kills(count: int = 200) -> Iterator[Figure]:
         runs = Folder(job.out), Folder(Path(folder, "calm"))
         for run in runs:
             generate(job.recipe, out=run.url, overrides=ending)
-        for name, *found in zip(
+        for name, killed, calm in zip(
             ("Tasks lost", "Tasks stored twice", "Episodes that differ"),
             *(_faults(run, runs[1], tasks) for run in runs),
             strict=True,
         ):
             label = f"{name}, of {tasks:,}: after {count} kills, beside none"
-            yield Figure(label, *found, at_most=0, ratio=False)
+            yield Figure(label, killed, calm, at_most=0, ratio=False)
 
 
 def _faults(run: Folder, calm: Folder, tasks: int) -> tuple[int, int, int]:

@@ -1,5 +1,6 @@
 """Read and write a folder's files. Writes are atomic."""
 
+import copy
 import io
 import os
 import posixpath
@@ -7,7 +8,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Self
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -26,6 +27,7 @@ class Folder:
         except (ImportError, ValueError) as error:
             raise InputError(f"{self.url}: {error}") from None
         self.is_local = isinstance(self._fs, LocalFileSystem)
+        self._listed: dict[tuple[str, str], list[str]] = {}
 
     def __str__(self) -> str:
         return self.url
@@ -36,11 +38,19 @@ class Folder:
 
     def names(self, folder: str, suffix: str = "") -> list[str]:
         """The files in a subfolder, in order."""
+        if (folder, suffix) in self._listed:
+            return list(self._listed[folder, suffix])
         with self._trying("list", folder), suppress(FileNotFoundError):
             paths = self._fs.ls(self._at(folder), detail=False)
             found = (posixpath.join(folder, posixpath.basename(path)) for path in paths)
             return sorted(name for name in found if name.endswith(suffix))
         return []
+
+    def snapshot(self, folder: str, suffix: str) -> Self:
+        """This folder, but with no more such files in that subfolder than it has now."""
+        fixed = copy.copy(self)
+        fixed._listed = {**self._listed, (folder, suffix): self.names(folder, suffix)}
+        return fixed
 
     def read(self, name: str) -> bytes | None:
         with self._trying("read", name), suppress(FileNotFoundError):

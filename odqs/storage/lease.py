@@ -58,11 +58,26 @@ def awaited(folder: Folder, name: str) -> Iterator[Check]:
 
 def is_free(folder: Folder) -> bool:
     """Whether it is certain that no job holds the folder. This takes no time, and only reads."""
-    if not (folder.exists(JOB) and _has_locks(folder)):
-        return not folder.exists(JOB)
-    # A machine that shares this disk cannot lock, and writes its heartbeat into the file.
-    with open(os.path.join(folder.path, JOB), "rb") as lock:
-        return not lock.read() and _lock(lock, fcntl.LOCK_SH)
+    if (beat := folder.read(JOB)) is None:
+        return True
+    return not beat and _has_locks(folder) and not _is_locked(folder, JOB)
+
+
+def _is_locked(folder: Folder, name: str) -> bool:
+    # Some mounts have no locks at all.
+    with suppress(OSError), open(os.path.join(folder.path, name), "rb") as lock:
+        return not _lock(lock, fcntl.LOCK_SH)
+    return False
+
+
+def _outwait(folder: Folder, name: str) -> None:
+    """Raise if a heartbeat goes on. Watching whether it changes needs no two clocks to agree."""
+    if found := folder.read(name):
+        log.info("%s has a lease. Watching whether its job is alive.", folder)
+        for _ in range(_BEATS):
+            time.sleep(BEAT_SECONDS)
+            if folder.read(name) not in (found, None):
+                raise InUse(folder)
 
 
 def _has_locks(folder: Folder) -> bool:
@@ -104,22 +119,18 @@ def _locked(folder: Folder, name: str) -> Iterator[Check]:
             time.sleep(0.1)  # `is_free` holds it for an instant
             if not _lock(lock, fcntl.LOCK_EX):
                 raise InUse(folder)
-        lock.truncate(0)
+        if lock.tell():  # from a machine that has this disk mounted
+            _outwait(folder, name)
+            lock.truncate(0)
         yield check
 
 
 @contextmanager
 def _heartbeat_lease(folder: Folder, name: str) -> Iterator[Check]:
-    """Hold a lease by rewriting a file every few seconds, where there are no locks to trust.
-
-    A newcomer watches whether it changes, which needs no two clocks to agree.
-    """
-    if (found := folder.read(name)) is not None:
-        log.info("%s has a lease. Watching whether its job is alive.", folder)
-        for _ in range(_BEATS):
-            time.sleep(BEAT_SECONDS)
-            if folder.read(name) not in (found, None):
-                raise InUse(folder)
+    """Hold a lease by rewriting a file every few seconds, where there are no locks to trust."""
+    if folder.is_local and _is_locked(folder, name):
+        raise InUse(folder)
+    _outwait(folder, name)
 
     token, released = uuid.uuid4().hex.encode(), threading.Event()
 

@@ -5,9 +5,14 @@ from typing import TypeAlias
 
 from odqs.core.records import Episode
 from odqs.storage.folder import Folder
-from odqs.storage.shards import UNFINISHED
+from odqs.storage.shards import EPISODES, UNFINISHED
 
 Play: TypeAlias = tuple[str, int]
+
+
+def holds_turns(folder: Folder) -> bool:
+    """Whether anything has been played, which binds a run to its settings."""
+    return any(folder.names(shards.name, ".parquet") for shards in (EPISODES, UNFINISHED))
 
 
 class Unfinished:

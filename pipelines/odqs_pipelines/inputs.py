@@ -19,6 +19,7 @@ from odqs.recipe.parsing import overridden, validated
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES
+from odqs.storage.unfinished import holds_turns
 from odqs.tasks import Task, TaskList, load_tasks
 from odqs.tasks.skipping import MAX_BAD_SHARE, SkippedRows
 
@@ -37,7 +38,7 @@ def find_recipe(
     If `out` holds episodes, defaults that have changed since are those that they were played under.
     """
     found = source if isinstance(source, Mapping) else find_file(source, SHIPPED, "recipes")
-    resumed = out and Folder(out).names(EPISODES.name, ".parquet")
+    resumed = out and holds_turns(Folder(out))
     stored = read_recipe(Folder(out)) if out and resumed else None
     # What a shipped recipe sets is a default too.
     kept = kept_of(stored) if isinstance(found, Path) and found.parent == SHIPPED else {}

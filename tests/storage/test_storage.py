@@ -66,6 +66,26 @@ def test_job_that_lost_its_lease_may_not_write(s3):
     assert folder.read(".lease") == b"the successor"
 
 
+@pytest.mark.parametrize("holder_mounts", [False, True])
+def test_disk_that_one_machine_owns_and_another_mounts_has_one_writer(
+    tmp_path, monkeypatch, holder_mounts
+):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "may_be_shared", lambda path: holder_mounts)
+    with leased(Folder(tmp_path)) as check:
+        monkeypatch.setattr(lease, "may_be_shared", lambda path: not holder_mounts)
+        with pytest.raises(InputError, match="in use"), leased(Folder(tmp_path)):
+            pass
+        check()
+
+
+def test_snapshot_lists_no_later_shard(run):
+    episodes = list(EPISODES.read(folder := Folder(run)))
+    earlier = folder.snapshot(EPISODES.name, ".parquet")
+    EPISODES.write(folder, [replace(episodes[0], play=1)])
+    assert (len(list(EPISODES.read(folder))), list(EPISODES.read(earlier))) == (7, episodes)
+
+
 def test_folder_is_free_only_while_no_job_holds_it(folder):
     with leased(folder):
         assert not is_free(folder)

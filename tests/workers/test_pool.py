@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 import ray
+from ray.exceptions import ActorDiedError
 
 from odqs_workers import pool
 from odqs_workers.pool import DEATH, Pool
@@ -54,12 +55,14 @@ def test_new_caller_passes_over_replicas_that_are_down_or_have_no_node():
 
 
 class StandIn:
-    """A handle whose every method gives the replica's name, or never returns."""
+    """A handle whose every method gives the replica's name, never returns, or finds it dead."""
 
     def __init__(self, name, is_up):
         self.name, self.is_up, self.ready = name, is_up, self
 
     async def remote(self):
+        if self.is_up is None:
+            raise ActorDiedError
         return self.name if self.is_up else await asyncio.Event().wait()
 
 
@@ -77,3 +80,14 @@ async def test_caller_contacts_few_replicas_however_many_there_are(monkeypatch, 
     served = await asyncio.gather(*(role.call(slot, "ready") for slot in range(100, 612)))
     assert len(contacted) <= (3 * 8 * 8 if down else 3)
     assert len(set(served)) >= (8 if down else 3)
+
+
+async def test_loss_of_many_replicas_at_once_fails_no_call(monkeypatch):
+    actors = [StandIn(name, is_up=name > 0) for name in range(9)]
+    monkeypatch.setattr(ray, "get_actor", actors.__getitem__)
+    monkeypatch.setattr(pool, "_GRACE_SECONDS", 0.05)
+    role = Pool("role", range(9), 72, 60)
+    await asyncio.gather(*(role.call(slot, "ready") for slot in range(72)))
+    for actor in actors[:8]:
+        actor.is_up = None
+    assert set(await asyncio.gather(*(role.call(slot, "ready") for slot in range(72)))) == {8}

@@ -93,7 +93,7 @@ class EngineActor(Actor):
         super().__init__(name)
         self._engine: Any = None
         self._used, self._counted = Usage(), Usage()
-        self._served = self._blamed = 0
+        self._served = self._failed = self._blamed = 0
         self._sick = False
         self._warnings = _Warnings(logging.WARNING)
         log.addHandler(self._warnings)
@@ -126,7 +126,8 @@ class EngineActor(Actor):
 
     async def blame(self) -> None:
         """Another replica has served a request that this one failed."""
-        self._blamed += 1
+        # The blame may come late, and be for an earlier process or before a success.
+        self._blamed = min(self._blamed + 1, self._failed)
         if self._blamed >= _BLAMES_IN_A_ROW:
             self._sick = True
             self._serving.clear()
@@ -150,10 +151,11 @@ class EngineActor(Actor):
             except (OdqsError, ContextOverflow):
                 raise
             except Exception as error:
+                self._failed += 1
                 # The caller may not be able to import the engine's own error classes.
                 told = f"{self.name}: {type(error).__name__}: {error}"
                 raise (RuntimeError if is_api else EngineError)(told) from None
-        self._served, self._blamed = self._served + 1, 0
+        self._served, self._failed, self._blamed = self._served + 1, 0, 0
         return result, self._account(replace(usage, seconds=time.monotonic() - began))
 
     async def _while_progressing(self, work: Awaitable[T]) -> T:

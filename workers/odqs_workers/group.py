@@ -108,6 +108,7 @@ class ActorGroup(Generic[W]):
             scorer = RemoteScorer(pool, by_task=replayed)
         count = self._cluster.rollouts or enough
         self._rollouts = self._add(WorkerActor, "rollout", count, {}, build, engines, scorer)
+        self._has_spares = max(count, self._cluster.scorers or enough) > 1
         actors = sum(role.count for role in self._replicas)
         self._limits.between_pings = max(1.0, actors / _PINGS_A_SECOND)
 
@@ -126,13 +127,20 @@ class ActorGroup(Generic[W]):
         `on_start` is called as work begins. The other arguments are those of `map_in_slots`.
         """
 
-        async def apply(item: Item, slot: Slot) -> Result | Failed:
+        async def apply_once(item: Item, slot: Slot) -> Result | Failed:
             try:
                 outcome: Result | Failed = await self._rollouts.call(
                     slot.number, "apply", slot, function, item
                 )
             except RuntimeError as error:  # the item keeps killing its actor
                 return Failed(str(error))
+            return outcome
+
+        async def apply(item: Item, slot: Slot) -> Result | Failed:
+            # The fault may be a worker's, whose slots would otherwise fail item after item.
+            if isinstance(outcome := await apply_once(item, slot), Failed) and self._has_spares:
+                across = (slot.number + self.slots // 2) % self.slots
+                return await apply_once(item, slot._replace(number=across))
             return outcome
 
         def has_room(in_flight: int) -> bool:
@@ -153,7 +161,7 @@ class ActorGroup(Generic[W]):
             # One of each goes first, so that no role takes all the room of a cluster that is short.
             for role in self._replicas:
                 role.grow(1)
-            await together(role.until(lambda member: member.placed) for role in self._replicas)
+            await together(role.until(lambda m: m.placed or m.trouble) for role in self._replicas)
             for role in self._replicas:
                 role.grow(role.count)
             await together(role.until(lambda member: member.is_up) for role in self._replicas)

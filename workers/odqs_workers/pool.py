@@ -71,7 +71,7 @@ class Pool:
     """A role's replicas. A slot stays on one, where its prefixes are cached, while that is up.
 
     Every role shares the slots out in blocks. So a caller needs only the few replicas whose blocks
-    overlap its own, however large the cluster is, and it contacts no others.
+    overlap its own, however large the cluster is, and others only while those are down.
     """
 
     def __init__(self, name: str, replicas: Sequence[str], slots: int, wait_seconds: float) -> None:
@@ -87,12 +87,14 @@ class Pool:
                 result = await result_of(getattr(link.actor, method).remote(*args))
             except EngineError as error:
                 failed.append(link)
-                other = len(failed) < _MAX_OPINIONS and await self._nearby(slot, failed)
+                other = len(failed) < _MAX_OPINIONS and await self._among(slot, _SPREAD, failed)
                 if not other:
                     raise RuntimeError(str(error)) from None
                 link = other
             except (NotServing, *DEATH) as error:
-                link.lost()
+                if link.ready.done():  # Others may have gone with it, as on one node.
+                    for each in self._links.values():
+                        each.lost()
                 if (deaths := deaths + isinstance(error, DEATH)) == _MAX_DEATHS:
                     told = f"a {self.name} actor died {_MAX_DEATHS} times during one call"
                     raise RuntimeError(told) from None
@@ -103,24 +105,27 @@ class Pool:
                 return result
 
     async def _any_live(self, slot: int) -> _Link:
-        if link := await self._nearby(slot):
+        everyone = len(self._replicas)
+        if link := await self._among(slot, everyone):
             return link
-        links = self._in_order(slot, len(self._replicas))
-        if link := await _first_up(links, self._wait_seconds):
+        if link := await _first_up(self._in_order(slot, everyone), self._wait_seconds):
             return link
         raise OdqsError(
             f"No {self.name} actor has been up for {self._wait_seconds:g} s. Run the same command "
             "when the cluster has room for one, or raise cluster.wait_seconds."
         )
 
-    async def _nearby(self, slot: int, but: Collection[_Link] = ()) -> _Link | None:
-        """The slot's own replica, or else one of the first few that stand in for it."""
-        for count in (1, _SPREAD):
+    async def _among(self, slot: int, most: int, but: Collection[_Link] = ()) -> _Link | None:
+        """The slot's own replica, or else the first that is up in ever wider circles around it."""
+        count = 1
+        while True:
             if links := [link for link in self._in_order(slot, count) if link not in but]:
                 grace = max(link.since for link in links) + _GRACE_SECONDS - time.monotonic()
                 if link := await _first_up(links, grace):
                     return link
-        return None
+            if count >= most:
+                return None
+            count *= 4
 
     def _in_order(self, slot: int, count: int) -> list[_Link]:
         total = len(self._replicas)

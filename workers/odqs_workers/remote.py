@@ -130,9 +130,10 @@ class RemoteScorer:
 
     async def _call(self, name: str, context: EpisodeContext, *args: object) -> Any:
         slot = CURRENT_SLOT.get()
-        number = stable_hash(context.task.hash) % self.pool.slots if self.by_task else slot.number
+        if self.by_task:
+            slot = slot._replace(number=stable_hash(context.task.hash) % self.pool.slots)
         result, usage = await self.pool.call(
-            number, "score", slot, name, replace(context, usage={}), *args
+            slot.number, "score", slot, name, replace(context, usage={}), *args
         )
         context.charge(usage)
         return result

@@ -67,7 +67,7 @@ class Replicas:
         for number in range(len(self.members), count):
             self.members.append(Replica(f"{self.name}-{number}", self._create(number), self))
 
-    async def until(self, reached: Callable[["Replica"], bool]) -> None:
+    async def until(self, reached: Callable[["Replica"], object]) -> None:
         """Wait for any one replica to get so far, or raise the reason why none will."""
         deadline = time.monotonic() + self.limits.placing
         while not any(map(reached, self.members)):
@@ -127,18 +127,17 @@ class Replica:
                 await self._start()
                 await self._replace(await self._watch())
             except DEATH as death:
-                self._died(death)
-                await asyncio.sleep(self._role.limits.between_pings / 2)
+                await self._died(death)
             except Exception as error:
                 told = f"The {self._name} actor cannot start: {type(error).__name__}: {error}"
                 self.trouble = error if isinstance(error, OdqsError) else OdqsError(told)
                 await self._replace()
 
     async def _start(self) -> None:
-        await self._ping(None)
         role = self._role
-        self.placed = self.loading = True
         try:
+            await self._ping(None)
+            self.placed = self.loading = True
             # A network's fault can pass for a death, and the actor is then as it was.
             if not self._last.started:
                 starting = result_of(self.actor.start.remote(*role.arguments))
@@ -148,8 +147,9 @@ class Replica:
                 f"{self._name} has not loaded in {role.limits.loading:g} s. See its log in Ray, "
                 "or raise cluster.wait_seconds."
             ) from None
-        except DEATH:
-            self._deaths += 1
+        except DEATH as death:
+            # While Ray restarts an actor it refuses calls, with an error of another kind.
+            self._deaths += self.loading or isinstance(death, ActorDiedError)
             raise
         finally:
             self.loading = False
@@ -158,8 +158,10 @@ class Replica:
 
     async def _watch(self) -> str:
         """Ping the actor until something is wrong with it, and say what. Ray does not see hangs."""
-        limits = self._role.limits
+        limits, began = self._role.limits, time.monotonic()
         while True:
+            if time.monotonic() - began > _LONGEST_REST:
+                self._rest = _FIRST_REST
             try:
                 pulse = await self._ping(limits.silence)
             except TimeoutError:
@@ -175,17 +177,18 @@ class Replica:
         self._role.note(pulse)
         counted = self._last.used if pulse.life == self._last.life else Usage()
         self._role.used += pulse.used - counted
-        if pulse.used.requests > counted.requests > 0:
-            self._rest = _FIRST_REST
         self._last = pulse
         return pulse
 
-    def _died(self, death: Exception) -> None:
+    async def _died(self, death: Exception) -> None:
         if self.is_up:
             log.warning("%s died. It is restarted, and its work is sent again.", self._name)
         self._role.up.discard(self)
         if self._deaths >= _DEATHS_AT_START:
             self.trouble = OdqsError(f"The {self._name} actor cannot start: {death}")
+            self._deaths -= 1
+            await self._replace()
+        await asyncio.sleep(self._role.limits.between_pings / 2)
 
     async def _replace(self, fault: str = "") -> None:
         """Give it a new process, and leave it out for longer each time that this does not help."""

@@ -4,9 +4,8 @@ from odqs.core.errors import InputError
 from odqs.storage.folder import Folder
 from odqs.storage.lease import is_free
 from odqs.storage.run import Status, is_run, read_recipe, read_status
-from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.jobs.run.stored import Stored
+from odqs_pipelines.jobs.run.stored import Stored, noted_counts
 
 
 def status(run: Location) -> Status:
@@ -19,11 +18,16 @@ def status(run: Location) -> Status:
     if now.state == "running" and is_free(folder) and read_status(folder).updated == now.updated:
         now.state, now.seconds_left = "killed", None
         now.reason = "The job ended without a word, as after a kill or on a full disk."
-    told = now.done + now.skipped
-    if sum(shard.table.num_rows for shard in EPISODES.outlines(folder, ["play"])) != told:
-        counter = Stored(folder, read_recipe(folder)).counter
-        now.done, now.skipped, now.pairs = counter.total.done, counter.total.skipped, counter.pairs
-        if now.state == "finished" and (lost := told - counter.ended) > 0:
+    stored, has_pairs = noted_counts(folder)
+    lost = now.done + now.skipped - stored.done - stored.skipped
+    # A finished run has more only where two jobs overlapped, and each episode counts once.
+    if lost > 0 or (lost and now.state != "finished"):
+        now.done, now.skipped = stored.done, stored.skipped
+        if has_pairs:
+            now.pairs = round(stored.pairs_each.total)
+        elif now.state != "running":
+            now.pairs = Stored(folder, read_recipe(folder)).counter.pairs
+        if now.state == "finished":
             now.state = "incomplete"
             now.reason = f"{lost:,} episode(s) are gone from episodes/. Run again to play them."
     return now

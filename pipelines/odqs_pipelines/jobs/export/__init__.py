@@ -9,6 +9,7 @@ from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
 from odqs.storage.lease import EXPORT, awaited
 from odqs.storage.run import read_recipe
+from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export.card import CARD_FILE, card
 from odqs_pipelines.jobs.export.formats import Format, remove_stale_formats, write_format
@@ -84,7 +85,9 @@ def derive(
 
     Until the card is replaced, the last export stays whole. `given` are the rules just set.
     """
-    with awaited(folder, EXPORT):
+    with awaited(folder, EXPORT) as check_lease:
+        # Every pass must see the same episodes.
+        folder = folder.snapshot(EPISODES.name, ".parquet")
         with DatasetWriter(folder, schemas_of(folder, recipe)) as writer:
             summary, measured = stream(folder, recipe, writer)
             shards = writer.finish()
@@ -96,6 +99,7 @@ def derive(
             CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards, folder),
         }
         copies = write_format(folder, shards, format)
+        check_lease()
         for name, text in texts.items():
             folder.write(name, text.encode())
         folder.sweep(*SCHEMAS)

@@ -10,7 +10,7 @@ from odqs.recipe.resume import changes_to_data, with_stored_engines
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES, FAILURES
-from odqs.storage.unfinished import Unfinished
+from odqs.storage.unfinished import Unfinished, holds_turns
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Inputs, read_tasks
 from odqs_pipelines.jobs.run.stored import Stored
@@ -27,7 +27,7 @@ class Backlog:
     def __init__(self, folder: Folder, inputs: Inputs, only: Collection[str] | None = None) -> None:
         self.inputs, self.only, self._folder = inputs, only, folder
         self.unfinished = Unfinished(folder)
-        self.recipe = self._resumed()
+        self.recipe = self._resumed() if holds_turns(folder) else inputs.recipe
         self.stored = Stored(folder, self.recipe)
         self.unfinished.forget(play for play in self.unfinished.found if self.stored.has(*play))
         self.failed_before = {(f.task_id, f.play) for f in FAILURES.read(folder)}
@@ -50,19 +50,11 @@ class Backlog:
             yield from ((t, play) for t in self.inputs.tasks if not self.stored.has(t.id, play))
 
     def _resumed(self) -> Recipe:
-        has_episodes = self._folder.names(EPISODES.name, ".parquet")
-        if not (has_episodes or self.unfinished.found):
-            return self.inputs.recipe
         stored = read_recipe(self._folder)
         recipe = with_stored_engines(self.inputs.recipe, stored)
-        if not (changes := "; ".join(changes_to_data(stored, recipe))):
-            return recipe
-        if has_episodes:
-            raise self._refusal(changes)
-        log.warning("The unfinished episodes in %s start again, since %s.", self._folder, changes)
-        self.unfinished.forget(self.unfinished.found)
-        self.unfinished.sweep()
-        return self.inputs.recipe
+        if changes := changes_to_data(stored, recipe):
+            raise self._refusal("; ".join(changes))
+        return recipe
 
     def _check_tasks(self) -> int:
         """Check that every stored task is still in the source, and count the plays that are not."""

@@ -10,7 +10,7 @@ from odqs.core.errors import BudgetSpent, OdqsError
 from odqs.core.records import Episode, Failure
 from odqs.method.agents import Agents
 from odqs.method.bounds import most_usage, price
-from odqs.method.context import EpisodeContext
+from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.episode import play_episode
 from odqs_pipelines.jobs.failures import FailureLog
 from odqs_pipelines.jobs.run.backlog import Backlog
@@ -32,9 +32,15 @@ class Stint:
     context: EpisodeContext
     begun: Episode | None
     seconds: float
+    is_first: bool
 
     async def play(self, agents: Agents) -> Episode:
-        return await play_episode(replace(self.context, usage={}), agents, self.begun, self.seconds)
+        begun = self.begun
+        if begun and begun.method == "exact" and self.is_first:
+            # The job that began it may have had a server with probabilities, and this one none.
+            CURRENT_CONTEXT.set(probe := replace(self.context, usage={}))
+            begun = begun if (await agents.scorer.begin(probe))[0] == "exact" else None
+        return await play_episode(replace(self.context, usage={}), agents, begun, self.seconds)
 
 
 class Schedule:
@@ -73,17 +79,17 @@ class Schedule:
         for task, play in self._backlog:
             self._recorder.begin()
             context = EpisodeContext(task, self._recipe.seed, play)
-            yield self._stint(context, self._backlog.begun(task, play))
+            yield Stint(context, self._backlog.begun(task, play), self._seconds(), is_first=True)
 
     def _sequel(self, stint: Stint, outcome: Episode | Failed) -> Stint | None:
         if isinstance(outcome, Failed) or outcome.status != "unfinished":
             return None
         self._recorder.add_turns(outcome)
-        return self._stint(stint.context, outcome)
+        return Stint(stint.context, outcome, self._seconds(), is_first=False)
 
-    def _stint(self, context: EpisodeContext, begun: Episode | None) -> Stint:
+    def _seconds(self) -> float:
         # A kill then costs a small share of the work so far, and a short episode makes no trip.
-        return Stint(context, begun, min(self._recorder.seconds / 20, _LONGEST_STINT_SECONDS))
+        return min(self._recorder.seconds / 20, _LONGEST_STINT_SECONDS)
 
     def _wants_more(self, in_flight: int) -> bool:
         """Whether to start an episode: not if those in flight will probably reach `stop.*`."""

@@ -20,6 +20,18 @@ from odqs_pipelines.jobs.run.counts import Counter, Counts
 _COUNTS = TypeAdapter(Counts)
 
 
+def noted_counts(folder: Folder) -> tuple[Counts, bool]:
+    """The counts as they were written, and whether all shards had them. If not, pairs are short."""
+    total, is_whole = Counts(), True
+    for shard in EPISODES.outlines(folder, ["status"]):
+        if shard.note:
+            total += _COUNTS.validate_python(json.loads(shard.note)["counts"])
+        else:
+            done = shard.table[0].to_pylist().count("done")
+            total, is_whole = total + Counts(done, shard.table.num_rows - done), False
+    return total, is_whole
+
+
 class Stored:
     """`hashes` has each stored task's, by its id."""
 

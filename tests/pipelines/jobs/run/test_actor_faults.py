@@ -8,8 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import ray
 
 from benchmarks.simulated import SimulatedEngine
+from odqs import OdqsError
+from odqs.environments.math import MathEnvironment
 from odqs_pipelines import generate
 from odqs_workers import group
 from odqs_workers.engines import EngineDead
@@ -163,3 +166,25 @@ def test_restarted_engine_has_its_adapter_again(tmp_path):
         recipe_file(tmp_path, {"student": student}, tasks=2), out=tmp_path / "o"
     ).complete
     assert loads.read_text().split() == ["5000000"] * 2
+
+
+class BrokenOnOneWorker(MathEnvironment):
+    async def defect(self, task):
+        if ray.get_runtime_context().get_actor_name().startswith("rollout-0"):
+            raise OSError("No space left on this node")
+
+
+def test_worker_that_fails_everything_at_once_fails_no_task(tmp_path):
+    keys = {"tasks.kind": f"{__name__}:BrokenOnOneWorker", "cluster.rollouts": 2}
+    assert generate(recipe_file(tmp_path, keys, latency=0.05), out=tmp_path / "out").complete
+
+
+def test_actor_that_cannot_be_made_stops_the_run_with_its_cause(tmp_path, monkeypatch):
+    class Unmakeable(group.WorkerActor):
+        def __init__(self, name):
+            super().__init__(name)
+            raise ImportError("no odqs on this node")
+
+    monkeypatch.setattr(group, "WorkerActor", Unmakeable)
+    with pytest.raises(OdqsError, match=r"(?s)cannot start.*no odqs on this node"):
+        generate(recipe_file(tmp_path), out=tmp_path / "out")

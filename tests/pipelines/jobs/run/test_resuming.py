@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 import pytest
 
 from odqs import InputError, OdqsError
+from odqs.core.errors import NoProbabilities
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs.storage.unfinished import Unfinished
@@ -90,19 +91,31 @@ def test_turns_reach_the_folder_while_the_job_runs(tmp_path, play):
     assert stored_ids(copy) == each_once(6)
 
 
-def test_turns_of_another_recipe_or_text_are_not_gone_on_from(tmp_path, play, caplog):
+def test_turns_of_another_recipe_or_text_are_not_gone_on_from(tmp_path, play):
     recipe, out = recipe_file(tmp_path, LONG, tasks=6), tmp_path / "out"
     with pytest.raises(OdqsError, match="stopped"):
         play(recipe, out, stopping_at(19))
-    shutil.copytree(out, edited := tmp_path / "edited")
-    assert play(recipe, out, seed=1).turns == 60
-    assert "start again, since seed was 0" in caplog.text
+    with pytest.raises(InputError, match="seed was 0"):
+        play(recipe, out, seed=1)
 
     tasks = tmp_path / "tasks.jsonl"
     tasks.write_text(tasks.read_text().replace("Puzzle 3.", "Puzzle 3!"))
-    kept = [e.turns for e in Unfinished(Folder(edited)).found.values() if e.task_id != "t3"]
+    kept = [e.turns for e in Unfinished(Folder(out)).found.values() if e.task_id != "t3"]
     assert len(kept) == 5
-    assert play(recipe, edited).turns == 60 - sum(map(len, kept))
+    assert play(recipe, out).turns == 60 - sum(map(len, kept))
+
+
+def test_exact_episode_starts_again_on_an_engine_without_probabilities(tmp_path, play, monkeypatch):
+    recipe, out = recipe_file(tmp_path, LONG | {"dialogue.turns": 3}, tasks=6), tmp_path / "out"
+    with pytest.raises(OdqsError, match="stopped"):
+        play(recipe, out, stopping_at(7))
+
+    async def none(*_):
+        raise NoProbabilities
+
+    monkeypatch.setattr("benchmarks.simulated.SimulatedEngine.answer_probability", none)
+    play(recipe, out)
+    assert [episode.method for episode in EPISODES.read(Folder(out))] == ["adaptive"] * 6
 
 
 @pytest.fixture
