@@ -60,12 +60,17 @@ class CodePrompter(Prompter):
 class TestsGrader(Grader):
     """Grades by a task's hidden tests. With `guard`, code that passes them is also a leak."""
 
+    screens = True
+
     def __init__(self, limits: Limits, *, guard: bool = True) -> None:
         self._grader = CodeGrader(**limits.model_dump(include=set(Limits.model_fields)))
         self._guard = guard
 
     def check(self) -> None:
         self._grader.check()
+
+    def close(self) -> None:
+        self._grader.close()
 
     async def defect(self, task: Task) -> str | None:
         if not await self._grader.reference_passes(task.fields):

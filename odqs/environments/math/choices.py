@@ -8,7 +8,7 @@ from string import ascii_uppercase
 
 from odqs.environments.math.gold import Gold, gold_answer, read_gold
 from odqs.environments.math.notation import flatten
-from odqs.environments.math.quantities import leading_mention
+from odqs.environments.math.quantities import leading_mention, mentions
 from odqs.environments.math.task_text import TaskText, read_task
 
 _LABEL = r"(?:\(([A-Z])\)[.:]?|([A-Z])(?: ?\)|[.:](?= )))"
@@ -20,7 +20,7 @@ _LETTER = re.compile(r"(?<![\w°\\'^{])(?<!° )(?:[B-HJ-Z]|[AI](?! (?!or |and |i
 _MARKED_LETTER = re.compile(
     r"(?:^|(?<!\w)\(|\b(?i:option|choice|letter) )([A-Z])(?=$|[).:,]| \(| -|(?<=[ (].) )"
 )
-_DENIAL = re.compile(r"\b(?:or|not|neither)\b|n't")
+_DENIAL = re.compile(r"\b(?:or|not|neither|wrong|incorrect)\b|n't")
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,9 @@ class Choice:
         stated, right = leading_mention(text), self.value and self.value.quantity
         if stated and right and len(text.split()) <= 2 and stated.alone:
             return not stated.quantity.equals(right)
+        if stated and right and not any(m.quantity.equals(right) for m in mentions(text)):
+            values = filter(None, map(_as_gold, self.options.values()))
+            return any(v.quantity and v.quantity.equals(stated.quantity) for v in values)
         return self.letter not in (self._quoting(text) or {self.letter})
 
     def _quoting(self, text: str) -> set[str]:

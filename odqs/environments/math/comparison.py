@@ -10,6 +10,10 @@ from odqs.environments.math.task_text import TaskText
 
 # A date, a range or a score. As arithmetic, 1-2 would be 2-3.
 _NO_ARITHMETIC = re.compile(r"\d+(?:-\d+)+|\d+/\d+/\d+")
+_AS_SUCH = re.compile(r"\d+(?: ?(?:[-:]|to) ?\d+)+|\d+/\d+/\d+")
+# Minutes and seconds. As a ratio, 50:20 would be 25:10.
+_DURATION = re.compile(r"\d+:[0-5]\d")
+_ASKS_DURATION = re.compile(r"(?is)(?!.*\bratio\b).*\b(?:time|minutes|how long)\b")
 _STEP = re.compile(r"\\(?:[a-zA-Z]*arrow|implies|iff|therefore|to)\b|[-=]>|[⇒⟹→∴&]")
 _SEVERAL_TERMS = re.compile(r"[^=]*[a-z][^=]*?[-+][^=]*[a-z][^=]*= ?-?\d+")
 
@@ -19,6 +23,8 @@ async def is_gold(formula: str, gold: Gold, task: TaskText) -> bool:
         stated = stated_time(formula)
         return stated is not None and stated.equals(time)
     if _NO_ARITHMETIC.fullmatch(gold.formula):
+        return bool(_AS_SUCH.fullmatch(formula)) and _digits(formula) == _digits(gold.formula)
+    if _DURATION.fullmatch(gold.formula) and _ASKS_DURATION.match(task.final_question):
         return _digits(formula) == _digits(gold.formula)
     if gold.formula.count(":") > 1:
         return await _in_proportion(gold.formula.split(":"), formula.split(":"))

@@ -9,6 +9,7 @@ from odqs.environments.code.layouts import COLUMNS, read_problem
 from odqs.method.columns import TaskReader
 from odqs.tasks import load_tasks
 from odqs.tasks.task import RowError
+from odqs_pipelines import plan
 from tests.stage import recipe_with
 
 ASSERTS = ["assert double(1) == 2", "assert double(21) == 42", "assert double('a') == 'aa'"]
@@ -121,3 +122,15 @@ async def test_every_published_reference_passes(grader, shared_data, file, count
 def test_starter_code_that_the_question_quotes_changes_no_field():
     row = {"question": "Finish `def cube(n):`.", "tests": "assert cube(2) == 8"}
     assert read_problem(row | {"starter": "def cube(n):\n"}) == read_problem(row)
+
+
+def test_dry_run_names_the_tasks_that_a_run_would_skip(tmp_path):
+    task = {"question": "Write double(n).", "entry_point": "double"}
+    rows = [
+        {"id": "sound", "tests": "assert double(2) == 4", "reference": "def double(n): return 2*n"},
+        {"id": "wrong", "tests": "assert double(3) == 6", "reference": "def double(n): return n"},
+        {"id": "idle", "tests": "assert double(2) != 5"},
+    ]
+    (file := tmp_path / "tasks.jsonl").write_text("\n".join(json.dumps(task | r) for r in rows))
+    planned = plan("code", overrides={"tasks": {"kind": "code", "source": str(file)}})
+    assert planned.skipped == {"reference_fails": ["wrong"], "empty_program_passes": ["idle"]}

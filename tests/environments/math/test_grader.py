@@ -214,6 +214,7 @@ FORMS = [
     ("52_8", ["52_{8}", "52"], ["52_9", "42"]),
     (r"90^\circ", ["90", "90 degrees", "90°"], ["9"]),
     ("2:30", ["02:30", "2:30 P.M.", "2:30:00"], ["1:15", "4:60", "1/15", "2:03", "2:30 or 3:30"]),
+    ("1-2", ["1 - 2"], ["1+2", "1/2", "1.2", "2-3"]),
     (r"2\!:\!30 \text{ p.m.}", ["2:30", "14:30", "2:30pm"], ["2:30 a.m.", "1:15 pm"]),
     ("3 am", ["3:00 a.m.", "3"], ["3 pm", "15:00"]),
     ("12:10 am", ["0:10"], ["12:10 pm"]),
@@ -377,3 +378,21 @@ async def test_number_inside_a_longer_phrase_is_not_the_answer(phrase, form):
 )
 async def test_words_that_leave_a_number_its_value_do_no_harm(attempt, question):
     assert await grade(attempt, "42", question)
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "right", "wrong"),
+    [
+        ("What was her time?", "50:20", ["50:20"], ["25:10"]),
+        ("What is the ratio of their times?", "50:20", ["25:10"], ["20:50"]),
+        (
+            "What is 6 times 7?\n(A) 36\n(B) 40\n(C) 42",
+            "C",
+            ["(C) 42 apples in all", "(C) 40 + 2 = 42"],
+            ["(C) is wrong", "(C) 40 apples in all"],
+        ),
+    ],
+)
+async def test_task_decides_how_an_answer_is_read(question, gold, right, wrong):
+    passed = [text for text in (*right, *wrong) if await grade(f"Answer: {text}", gold, question)]
+    assert passed == right

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+_ORIGINS = "the `student`, a `peer`, the source (`logged`), or a `rule`, such as to answer at once."
 MEANINGS = {
-    "prompt": "The chat that the student saw when it asked, as a list of `{role, content}`.",
+    "prompt": "The chat so far, as a list of `{role, content}`.",
     "chosen": "The better next message, as a chat of one.",
     "rejected": "The worse one.",
     "completion": "The next message. In `sft` it is one to imitate.",
     "label": "Whether the completion is the chosen side of a pair.",
-    "task_id": "The task's id in its source.",
+    "task_id": "The task's id in its source or, if it had none, a hash of its text.",
     "play": "Which of the task's dialogues this is, from 0.",
     "turn": "The turn of that dialogue, from 0.",
     "baseline": "The score before this turn.",
@@ -17,11 +18,11 @@ MEANINGS = {
     "confidence": "The chance that the chosen side is the better one.",
     "expected_margin": "The difference in score that is expected on a fresh measurement.",
     "covers_reply": "Whether those two allow for luck in the reply.",
-    "origin_chosen": "Who wrote the chosen side, with the values of `origin`.",
-    "origin_rejected": "Who wrote the rejected side.",
+    "origin_chosen": f"Who proposed the chosen side: {_ORIGINS}",
+    "origin_rejected": "Who proposed the rejected side.",
     "reply_chosen": "The reply to the chosen side. Null if there was none, or it gave the answer.",
     "reply_rejected": "The reply to the rejected side, likewise.",
-    "origin": "Who wrote it: the `student`, a `peer`, a `rule`, or the source (`logged`).",
+    "origin": f"Who proposed it: {_ORIGINS}",
     "candidate": "The question's place in its turn, from 0.",
     "question": "What was asked.",
     "reply": "The reply that it got.",

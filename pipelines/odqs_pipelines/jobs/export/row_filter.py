@@ -5,6 +5,7 @@ of its own. A job narrows its recipe with `with_filter`, and `stream` does the r
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 from typing import Any, Self
 
 from jinja2 import ChainableUndefined, StrictUndefined, TemplateError, nodes
@@ -64,6 +65,8 @@ class RowFilter:
         known = dict.fromkeys(name for names in columns.values() for name in names)
         for clause in self._clauses:
             for name in sorted(clause.columns - known.keys()):
+                if close := get_close_matches(name, [*known], n=1, cutoff=0.8):
+                    raise InputError(f"--where: there is no column {name}. Is it {close[0]}?")
                 raise InputError(
                     f"--where: there is no column {name}. If it is text, write '{name}'. If it is "
                     f"a column of your tasks, a run must list it in tasks.keep. "
