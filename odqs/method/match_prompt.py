@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from odqs.core.records import Message
+from odqs.core.words import topics_of
 from odqs.method.facts import Fact
 from odqs.method.prompts import chat
 
@@ -62,7 +63,7 @@ def choices_of(facts: Sequence[Fact]) -> tuple[str, ...]:
 
 
 def read_choice(said: str, choices: Sequence[str]) -> int | None:
-    """The index of the choice that the text copies or numbers, or None if it is unreadable."""
+    """The index of the choice that the text copies, numbers or rewords, or None if it is unreadable."""
     verdict = re.split(r"(?im)^\W*(?:fact|verdict)[\s*]*:", said)[-1].strip().partition("\n")[0]
     if verdict in choices:
         return choices.index(verdict)
@@ -71,8 +72,16 @@ def read_choice(said: str, choices: Sequence[str]) -> int | None:
         return folded.index(close[0])
     if re.match(r"none\b", verdict):
         return len(choices) - 1
-    number = re.fullmatch(r"(\d+)\.?", verdict)
-    return int(number[1]) - 1 if number and 0 < int(number[1]) < len(choices) else None
+    if number := re.fullmatch(r"(\d+)\.?", verdict):
+        return int(number[1]) - 1 if 0 < int(number[1]) < len(choices) else None
+    return _reworded(verdict, folded[:-1])
+
+
+def _reworded(verdict: str, facts: Sequence[str]) -> int | None:
+    """The one fact that has most of the verdict's words."""
+    words = topics_of(verdict)
+    fitting = [i for i, fact in enumerate(facts) if 2 * len(words & topics_of(fact)) > len(words)]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _case(request: str, facts: Sequence[str], question: str) -> str:

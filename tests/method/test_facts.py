@@ -8,6 +8,7 @@ import pytest
 from benchmarks.facts import DIALS, LockEngine, lock, needed, simulate
 from odqs import InputError
 from odqs.core.records import Flag
+from odqs.method.match_prompt import read_choice
 from odqs.method.pairs import Pairing
 from odqs_pipelines import export, grade, plan
 from odqs_pipelines.inputs import find_recipe, read_inputs
@@ -261,3 +262,20 @@ async def test_sampled_look_ahead_gives_right_pairs_from_a_third_of_the_papers_a
 async def test_facts_that_make_no_difference_give_almost_no_pair():
     outcome = await simulate(LockEngine(0.4, 0.4), 150, {"dialogue.may_answer": False})
     assert outcome.pairs <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("said", "index"),
+    [
+        ("Fact: The parcel should go to Leeds.", 0),
+        ("Fact: 3 kg", 1),
+        ("Fact: The parcel.", None),
+        ("Fact: It goes to Leeds, is blue, and has a weight of 3 kg.", None),
+        ("Fact: The lorry leaves at noon.", None),
+    ],
+)
+def test_reworded_fact_counts_only_where_it_is_one_fact(said, index):
+    assert (
+        read_choice(said, ("I want the parcel sent to Leeds.", "The parcel is 3 kg.", "None"))
+        == index
+    )

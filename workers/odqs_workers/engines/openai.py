@@ -84,6 +84,17 @@ class OpenAIEngine:
         return await self._logprobs.logprob(request, text)
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
+        """A choice is put in plain text first. A small model that is forced into JSON chooses
+        worse, so a schema holds only one that does not keep to the form.
+        """
+        said, used = await self._sample(replace(request, choices=()))
+        forms = tuple(filter(None, (request.lead, *request.choices)))
+        if not request.choices or all(c.text.strip().startswith(forms) for c in said):
+            return said, used
+        self._wasted += used
+        return await self._sample(request)
+
+    async def _sample(self, request: Request) -> tuple[list[Completion], Usage]:
         completions: list[Completion] = []
         usage, empty_rounds = Usage(), 0
         probes = await self._ensure_continuing() if request.continues else Usage()
