@@ -16,6 +16,7 @@ from odqs.storage.folder import Folder
 
 State = Literal["running", "finished", "incomplete", "interrupted", "failed", "killed"]
 
+MERGE_FILE = "merged.json"
 _RECIPE, _PROGRESS = "recipe.yaml", "progress.json"
 _OURS = (_RECIPE, "README.md", "report.html", "summary.json", "dpo", "sft", "kto", "candidates")
 # A running job writes its progress far more often than this.
@@ -80,6 +81,8 @@ def read_recipe(folder: Folder) -> Recipe:
         raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
     place = f"{folder}/{_RECIPE}"
     if (content := folder.read(_RECIPE)) is None:
+        if folder.exists(MERGE_FILE):
+            raise InputError(f"{folder} holds no run, since its merge was cut short. Merge again.")
         raise InputError(
             f"{place} is missing, so the settings of this run are unknown. Restore it. If it is "
             f"lost, start the same command with another --out, and copy the {_RECIPE} from there."

@@ -71,9 +71,9 @@ def test_engine_that_cannot_load_is_reported_with_what_it_logged():
             os.system("echo 'MemoryError: no room' >&2")
             raise RuntimeError("initialization failed")
 
-    actor = ray.remote(num_cpus=0)(EngineActor).remote("student-0", SETUP, Failing)
+    actor = ray.remote(num_cpus=0)(EngineActor).remote("student-0")
     with pytest.raises(Exception, match=r"initialization failed\nMemoryError: no room"):
-        ray.get(actor.check.remote())
+        ray.get(actor.start.remote(SETUP, Failing, None))
 
 
 def test_uv_run_does_not_make_ray_build_environments():

@@ -51,7 +51,7 @@ class CodePrompter(Prompter):
         if step.instruction:
             step = step.model_copy(update={"instruction": fitted(step.instruction, task)})
         # Not in the task's own question, since stored runs hold the hash of that.
-        used = f"{task.fields['names']} {task.fields.get('imported', '')}".split()
+        used = f"{task.fields.get('names', '')} {task.fields.get('imported', '')}".split()
         names = [name for name in used if name not in SUPPLIED]
         fields = {**task.fields, "question": naming_all(task.fields["question"], names)}
         return super()._chat(replace(task, fields=fields), dialogue, step)

@@ -8,8 +8,7 @@ from odqs.core.errors import InputError
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Tasks
 from odqs.storage.folder import Folder
-
-_FILE = "merged.json"
+from odqs.storage.run import MERGE_FILE
 
 
 class Origin(BaseModel, frozen=True):
@@ -23,17 +22,17 @@ _ORIGINS = TypeAdapter(list[Origin])
 
 
 def is_merged(folder: Folder) -> bool:
-    return folder.exists(_FILE)
+    return folder.exists(MERGE_FILE)
 
 
 def read_origins(folder: Folder, recipe: Recipe) -> list[Origin]:
-    if (content := folder.read(_FILE)) is None:
+    if (content := folder.read(MERGE_FILE)) is None:
         return [Origin(seed=recipe.seed, tasks=recipe.tasks)]
     try:
         return _ORIGINS.validate_json(content)
     except ValidationError:
-        raise InputError(f"{folder}/{_FILE} is damaged. Merge the runs again.") from None
+        raise InputError(f"{folder}/{MERGE_FILE} is damaged. Merge the runs again.") from None
 
 
 def write_origins(folder: Folder, origins: Sequence[Origin]) -> None:
-    folder.write(_FILE, _ORIGINS.dump_json(list(origins), indent=2))
+    folder.write(MERGE_FILE, _ORIGINS.dump_json(list(origins), indent=2))
