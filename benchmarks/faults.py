@@ -53,7 +53,7 @@ class Job:
         self.recipe.write_text(yaml.safe_dump(overridden(recipe, _LONG_GAMES | keys)))
 
     def start(self) -> None:
-        address = ray.get_runtime_context().gcs_address.replace("127.0.0.1", "[::ffff:127.0.0.1]")
+        address = ray.get_runtime_context().gcs_address
         arguments = ["run", self.recipe, "--out", self.out, "--address", address]
         command = [sys.executable, "-m", "odqs_pipelines", *map(str, arguments)]
         self.driver = subprocess.Popen(command, stderr=subprocess.DEVNULL)

@@ -63,7 +63,7 @@ def choices_of(facts: Sequence[Fact]) -> tuple[str, ...]:
 
 
 def read_choice(said: str, choices: Sequence[str]) -> int | None:
-    """The index of the choice that the text copies, numbers or rewords, or None if it is unreadable."""
+    """The index of the choice that the text copies, numbers or rewords, if it does."""
     verdict = re.split(r"(?im)^\W*(?:fact|verdict)[\s*]*:", said)[-1].strip().partition("\n")[0]
     if verdict in choices:
         return choices.index(verdict)
