@@ -32,6 +32,11 @@ def test_replies_help_and_hold_no_reasoning(server, thinking, tmp_path):
     settings = {"student": role, "teacher": role, "tasks.limit": 2, "select": None}
     settings |= {"dialogue.turns": 1, "ask.candidates": 2, "ask.resamples": 0, "score.samples": 5}
     settings |= {"reply.samples": 1, "reply.thinking": thinking, "reply.max_tokens": 700}
+    if thinking:  # Under a system message, this model thinks only if that tells it to.
+        settings["reply.system"] = (
+            "First think in two sentences, between <think> and </think>. Then answer the last "
+            "question in one short sentence, from your notes. Never calculate."
+        )
     summary = generate("llama-teacher", out=tmp_path, overrides=settings)
 
     assert (summary.complete, summary.done) == (True, 2)
