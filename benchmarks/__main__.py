@@ -4,13 +4,13 @@ import argparse
 import itertools
 from functools import partial
 
-from benchmarks import api_rate, facts, matching, scale, speed, trust
+from benchmarks import api_rate, facts, faults, matching, scale, speed, trust
 from benchmarks.table import show
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help="trust, luck, facts, speed, api_rate, scale or matching"
+        "parts", nargs="*", help="trust, luck, facts, speed, api_rate, scale, faults or matching"
     )
     parser.add_argument(
         "--model", help="for speed and matching; by default one that suits the machine"
@@ -25,6 +25,7 @@ if __name__ == "__main__":
         "api_rate": api_rate.measure,
         "matching": partial(matching.measure, arguments.model),
         "scale": scale.measure,
+        "faults": faults.measure,
     }
     if unknown := set(arguments.parts) - parts.keys():
         parser.error(f"no such part: {', '.join(unknown)}")

@@ -7,6 +7,7 @@ import pytest
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import generate
+from odqs_workers.engines.hardware import cpu_dtype
 from tests.real_servers import llama_server, vllm_server
 
 pytestmark = [pytest.mark.servers, pytest.mark.model, pytest.mark.ray]
@@ -16,7 +17,8 @@ MODEL = "HuggingFaceTB/SmolLM3-3B"
 @pytest.fixture(scope="module", params=["llama-server", "vllm"])
 def server(request):
     if request.param == "vllm":
-        running = vllm_server(MODEL, "--max-model-len=2048", "--kv-cache-memory-bytes=2000000000")
+        sizes = "--max-model-len=2048", "--kv-cache-memory-bytes=2000000000"
+        running = vllm_server(MODEL, *sizes, f"--dtype={cpu_dtype()}")
     elif gguf := os.environ.get("GGUF"):
         running = llama_server(gguf, "--ctx-size", 8192, "--parallel", 4, "--jinja")
     else:
