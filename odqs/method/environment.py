@@ -86,6 +86,10 @@ class Environment(ABC):
         """As `read`, for a row with facts, which nothing that the student sees may give away."""
         return self.read(row)
 
+    def would_misread(self, task: Task, answer: str) -> bool:
+        """Whether the grader needs a form that this logged answer was never asked for."""
+        return False
+
     def last_reply(self, row: Mapping[str, Any]) -> str:
         """The assistant's message that ends the row's conversation, and is no part of the task."""
         return ""

@@ -5,20 +5,11 @@ and takes no part in the ranking, and the dialogue never follows it.
 """
 
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
 
 from odqs.core.records import Candidate, Flag, Score, Turn
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.scoring.posterior import chance_above
-from odqs.tasks import Task
-
-
-@runtime_checkable
-class NeedsAForm(Protocol):
-    """An environment whose grader may need answers in a form, which no logged one was asked for."""
-
-    def would_misread(self, task: Task, answer: str) -> bool: ...
 
 
 async def graded(context: EpisodeContext, agents: Agents, candidate: Candidate) -> Score:
@@ -32,10 +23,8 @@ async def with_logged_answer(context: EpisodeContext, agents: Agents, turn: Turn
     candidates = list(turn.candidates)
     if (place := next((i for i, c in enumerate(candidates) if c.is_logged_answer), None)) is None:
         return turn
-    logged, environment = candidates[place], agents.environment
-    if isinstance(environment, NeedsAForm) and environment.would_misread(
-        context.task, logged.answer or ""
-    ):
+    logged = candidates[place]
+    if agents.environment.would_misread(context.task, logged.answer or ""):
         candidates[place] = replace(logged, question="", flags=(Flag.UNSCORABLE,), answers=False)
         return replace(turn, candidates=tuple(candidates))
     score = await graded(context, agents, logged)

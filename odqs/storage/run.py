@@ -11,7 +11,7 @@ from odqs.core.errors import InputError
 from odqs.core.forecast import Forecast
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import parse_yaml, validated
-from odqs.storage import FORMAT_VERSION
+from odqs.storage import FORMAT_VERSION, require_known_format
 from odqs.storage.folder import Folder
 
 State = Literal["running", "finished", "incomplete", "interrupted", "failed", "killed"]
@@ -98,8 +98,7 @@ def write_recipe(folder: Folder, recipe: Recipe) -> None:
 def read_status(folder: Folder) -> Status:
     content = folder.read(_PROGRESS) or b"{}"
     try:
-        if (version := _Versioned.model_validate_json(content).format_version) > FORMAT_VERSION:
-            raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
+        require_known_format(folder, _Versioned.model_validate_json(content).format_version)
         status = Status.model_validate_json(content)
     except ValidationError:
         raise InputError(

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from odqs.core.errors import InputError, OdqsError
+from odqs.core.errors import OdqsError
 from odqs.core.records import Episode, Failure
-from odqs.storage import FORMAT_VERSION
+from odqs.storage import FORMAT_VERSION, require_known_format
 from odqs.storage.folder import Folder
 
 Record = TypeVar("Record")
@@ -136,7 +136,7 @@ class Shards(Generic[Record]):
 
         def outline(name: str) -> Outline:
             with open_shard(folder, name, _REDO, whole=False) as shard:
-                _require_known_format(folder, shard)
+                require_known_format(folder, _format_of(shard))
                 table = shard.read(columns, use_threads=False).select(columns)
                 return Outline(name, table, (shard.schema_arrow.metadata or {}).get(_NOTE, b""))
 
@@ -168,14 +168,9 @@ class Shards(Generic[Record]):
 
     def of_shard(self, folder: Folder, name: str) -> Iterator[Record]:
         with open_shard(folder, name, _REDO) as shard:
-            _require_known_format(folder, shard)
+            require_known_format(folder, _format_of(shard))
             for batch in shard.iter_batches(batch_size=64, use_threads=False):
                 yield from self._records.validate_python(batch.to_pylist(maps_as_pydicts="strict"))
-
-
-def _require_known_format(folder: Folder, shard: pq.ParquetFile) -> None:
-    if (version := _format_of(shard)) > FORMAT_VERSION:
-        raise InputError(f"{folder} is in format {version}. Upgrade ODQS to open it.")
 
 
 def _format_of(shard: pq.ParquetFile) -> int:

@@ -24,17 +24,12 @@ from tests.exported import (
     tasks_in,
     turn_of,
 )
-from tests.hub import serving_hub
+
+pytestmark = pytest.mark.usefixtures("hub")
 
 REPO = "me/questions"
 KEYS = {"publish.license": "mit", "publish.repo_id": REPO, "splits": {"train": 1}}
 VALUES = ("jo@example.com", "al@example.com", "20413377", "555-0132")
-
-
-@pytest.fixture(autouse=True)
-def hub(tmp_path, monkeypatch):
-    with serving_hub(tmp_path / "hub", monkeypatch) as hub:
-        yield hub
 
 
 @pytest.fixture

@@ -30,17 +30,13 @@ from tests.exported import (
     tasks_in,
     turn_of,
 )
-from tests.hub import TOKEN, serving_hub
+from tests.hub import TOKEN
 from tests.stage import recipe_with
+
+pytestmark = pytest.mark.usefixtures("hub")
 
 REPO, GOLD = "me/questions", "8675309"
 WANTED = {"publish.repo_id": REPO, "publish.license": "mit"}
-
-
-@pytest.fixture(autouse=True)
-def hub(tmp_path, monkeypatch):
-    with serving_hub(tmp_path / "hub", monkeypatch) as hub:
-        yield hub
 
 
 @pytest.fixture

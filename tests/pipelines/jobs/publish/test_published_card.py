@@ -12,21 +12,19 @@ from odqs_pipelines import publish
 from odqs_pipelines.jobs.export.card import _size_category
 from odqs_pipelines.jobs.export.card_columns import MEANINGS
 from tests.exported import asked, card_of, episode_of, episodes_of, rows_of, run_of, turn_of
-from tests.hub import serving_hub
 
 GERMAN = "Mein Drucker druckt seit gestern nur noch leere Seiten."
 ENGLISH = "My printer has given nothing but blank pages since yesterday."
 
 
 @pytest.fixture
-def published(tmp_path, monkeypatch):
+def published(tmp_path, hub):
     def published(episodes, keys=None, **options):
         run = run_of(tmp_path / "run", episodes, {"splits": {"train": 1}} | (keys or {}))
         publish(run, "me/q", license="mit", **options)
         return hub.root / "me/q"
 
-    with serving_hub(tmp_path / "hub", monkeypatch) as hub:
-        yield published
+    return published
 
 
 def about(said, task_id="t"):
