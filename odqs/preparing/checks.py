@@ -1,6 +1,7 @@
 """What can be seen to be wrong with a draft from its words, before any attempt is paid for."""
 
 import re
+from collections.abc import Set
 from dataclasses import replace
 
 from odqs.core.words import topics_of
@@ -21,18 +22,20 @@ def sorted_out(draft: Draft, original: str) -> Draft | str:
         return "invents"
     lost_numbers, lost_words = numbers - _numbers(draft.request), words - _words(draft.request)
 
-    def is_moved(fact: str) -> bool:
+    def restores(fact: str) -> Set[object]:
         # A fact about a number tells nothing new if the number stayed, whatever its words.
         if stated := _numbers(fact) & numbers:
-            return bool(stated & lost_numbers)
-        return bool(_words(fact) & lost_words)
+            return stated & lost_numbers
+        return _words(fact) & lost_words
 
-    if not (moved := tuple(filter(is_moved, facts))):
+    # Of two facts that restore the same, neither would be needed.
+    firsts = {frozenset(restores(fact)): fact for fact in reversed(facts) if restores(fact)}
+    if not (moved := tuple(fact for fact in dict.fromkeys(facts) if fact in firsts.values())):
         return "gives_away"
     if lost_numbers - _numbers(" ".join(moved)) - {1} or len(moved) > 3:
         return "loses_detail"
     # An extra number is made up, and may contradict the task or change its answer.
-    extra = tuple(fact for fact in draft.extra if fact not in moved and not _numbers(fact))
+    extra = tuple(fact for fact in draft.extra if not (restores(fact) or _numbers(fact)))
     return replace(draft, moved=moved, extra=extra)
 
 

@@ -60,6 +60,11 @@ def test_facts_are_put_in_the_list_where_they_belong():
     assert sorted_out(muddled, WHOLE) == Draft(VAGUE, (FACT,), ("They are ripe.",))
 
 
+def test_fact_that_is_given_twice_in_other_words_is_kept_once():
+    twice = Draft(VAGUE, (FACT, "There are 15 in a crate."))
+    assert sorted_out(twice, WHOLE) == Draft(VAGUE, (FACT,))
+
+
 def test_extra_that_holds_words_which_the_request_lost_is_a_moved_fact():
     draft = Draft("List the customers.", ("I want them by revenue.",), ("Only Leeds counts.",))
     moved = sorted_out(draft, "List the customers in Leeds by revenue.")

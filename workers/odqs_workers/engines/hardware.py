@@ -26,6 +26,8 @@ def claim_cpus(setup: Setup) -> int:
     if ray.is_initialized():  # Ray's count heeds a container's limit
         here = ray.get_runtime_context().get_node_id()
         cpus = next(n["Resources"].get("CPU", cpus) for n in ray.nodes() if n["NodeID"] == here)
+    if hasattr(os, "sched_getaffinity"):  # Slurm and taskset set a limit that Ray does not see
+        cpus = min(cpus, len(os.sched_getaffinity(0)))
     threads = max(1, int(setup.role.resources.get("CPU") or cpus / setup.neighbours))
     os.environ["OMP_NUM_THREADS"] = str(threads)
     return threads
