@@ -137,7 +137,7 @@ def _implied(environment: Environment, tree: Mapping[str, Any]) -> dict[str, Any
     if writes and not (is_greedy or _given(tree, "reply.samples") or recipe.score.is_the_kinds_own):
         defaults |= _SAMPLED_REPLIES
     # An exact score takes many short requests, which suits a server that is not paid by the token.
-    if recipe.student.base_url and not recipe.student.prices:
+    if (role := recipe.roles[recipe.attempter]).base_url and not role.prices:
         defaults["score.server_logprobs"] = True
     return defaults
 
@@ -210,13 +210,16 @@ def _roles_needed(environment: Environment, place: str) -> dict[str, Role]:
         needed = [name for name in needed if name != "teacher" or (writes and recipe.teacher)]
     for name in sorted(set(needed) - given.keys()):
         raise InputError(f"{place}: {name}: missing. Add it, with at least its model.")
+    if recipe.solver and environment.ask_stop:
+        raise InputError(f"{place}: solver: here the student asks in mid-attempt. Remove it.")
     for key, is_set in [
         ("select.teacher_solves", recipe.select.teacher_solves),
         ("dialogue.assess_after", recipe.dialogue.assess_after is not None),
     ]:
         if is_set and "teacher" not in needed:
             raise InputError(f"{place}: {key}: these tasks have no teacher model. Remove the key.")
-    return {name: role for name, role in given.items() if name in ("student", "peer", *needed)}
+    playing = ("student", "peer", "solver", *needed)
+    return {name: role for name, role in given.items() if name in playing}
 
 
 def _with_defaults(tree: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,12 +38,13 @@ class Agents:
 
     @cached_property
     def student(self) -> Student:
-        engines = self.engines
-        return Student(self.recipe, self.environment, engines["student"], engines.get("peer"))
+        helpers = map(self.engines.get, ("peer", "solver"))
+        return Student(self.recipe, self.environment, self.engines["student"], *helpers)
 
     @cached_property
     def scorer(self) -> Scoring:
-        return self._scorer or Scorer(self.recipe, self.environment, self.engines["student"])
+        recipe = self.recipe
+        return self._scorer or Scorer(recipe, self.environment, self.engines[recipe.attempter])
 
     def check(self) -> None:
         self.environment.check()

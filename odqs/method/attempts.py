@@ -1,4 +1,4 @@
-"""The student's attempts at a task, sampled and graded or computed from token probabilities."""
+"""The attempts at a task, sampled and graded or computed from token probabilities."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,12 +15,17 @@ from odqs.recipe.keys import LIKELIHOOD
 from odqs.tasks import Task
 
 
+def attempt_sampler(recipe: Recipe, environment: Environment, engine: Engine) -> Sampler:
+    """A solver's use is counted apart from the student's."""
+    lead = environment.lead if recipe.attempt.is_direct else ""
+    return Sampler(engine, "solver" if recipe.solver else "attempt", recipe.attempt, lead)
+
+
 class Attempts:
-    def __init__(self, recipe: Recipe, environment: Environment, student: Engine) -> None:
+    def __init__(self, recipe: Recipe, environment: Environment, engine: Engine) -> None:
         self._recipe, self._environment = recipe, environment
         self._graded: Cache[float] = Cache()
-        lead = environment.lead if recipe.attempt.is_direct else ""
-        self._sampler = Sampler(student, "attempt", recipe.attempt, lead)
+        self._sampler = attempt_sampler(recipe, environment, engine)
 
     def short_answer(self, task: Task) -> ShortAnswer | None:
         """The answer, if the recipe and the task allow an exact score."""

@@ -41,7 +41,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     longest = max(ask.max_tokens, logged)
     exchange += longest - ask.max_tokens
     raced, in_a_round = recipe.rounds
-    most = dict.fromkeys(recipe.roles, Usage())
+    most, solver = dict.fromkeys(recipe.roles, Usage()), recipe.attempter
 
     def calls(role: str, requests: int, prompt: int, samples: int, each: int) -> None:
         if role in most:
@@ -49,7 +49,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
 
     def scoring(candidates: int, rounds: int, dialogue: int, each: int = score.samples) -> None:
         attempts = candidates * each
-        calls("student", candidates * rounds, tried + dialogue, attempts, attempt.max_tokens)
+        calls(solver, candidates * rounds, tried + dialogue, attempts, attempt.max_tokens)
         # A judge may read the whole task, the dialogue and an attempt, for each of those.
         whole = sum(len(text.encode()) for text in task.fields.values()) + _JUDGES_BRIEF
         calls(
@@ -81,7 +81,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         calls("teacher", 1, solving, 1, max(reply.max_tokens, attempt.max_tokens))
     for turn in range(recipe.dialogue.turns):
         if turn == recipe.dialogue.assess_after:
-            calls("student", 1, tried + so_far, ATTEMPTS, attempt.max_tokens)
+            calls(solver, 1, tried + so_far, ATTEMPTS, attempt.max_tokens)
             so_far += exchange + ATTEMPTS * attempt.max_tokens
             replying(1, so_far)
             scoring(1, 1, so_far)
@@ -97,7 +97,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         else:
             scoring(n + recipe.dialogue.may_answer, rounds, so_far)
         if recipe.dialogue.may_answer:
-            calls("student", len(BATCHES), tried + so_far, sum(BATCHES), attempt.max_tokens)
+            calls(solver, len(BATCHES), tried + so_far, sum(BATCHES), attempt.max_tokens)
         scoring(1, 1, so_far)  # the next baseline
     calls("student", 2 * reasons, max(asked, tried) + so_far, 2 * reasons, attempt.max_tokens)
     return most

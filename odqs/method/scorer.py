@@ -23,11 +23,11 @@ from odqs.scoring.posterior import Count, Posterior
 
 
 class Scorer:
-    def __init__(self, recipe: Recipe, environment: Environment, student: Engine) -> None:
+    def __init__(self, recipe: Recipe, environment: Environment, engine: Engine) -> None:
         self._recipe, self._environment = recipe, environment
         self._k, self._budget = recipe.k, recipe.score.samples
         self._own_measure = recipe.score.is_the_kinds_own
-        self._attempts = Attempts(recipe, environment, student)
+        self._attempts = Attempts(recipe, environment, engine)
         self._states = StateScorer(recipe, environment, self._attempts)
 
     async def begin(self, context: EpisodeContext) -> tuple[Method, Score]:

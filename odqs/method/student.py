@@ -7,6 +7,7 @@ from typing import Any, Literal
 from odqs.core.engine import Completion, Engine
 from odqs.core.records import Candidate, Dialogue, Flag, Message
 from odqs.core.thinking import split_reasoning
+from odqs.method.attempts import attempt_sampler
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.method.prompts import ANSWER_NOW, continued
@@ -22,17 +23,21 @@ from odqs.tasks import Task
 
 
 class Student:
-    """A `peer` is a stronger model that adds candidates to the student's own."""
+    """Stronger models may help: a `peer` adds candidates, and a `solver` makes the attempts."""
 
     def __init__(
-        self, recipe: Recipe, environment: Environment, engine: Engine, peer: Engine | None = None
+        self,
+        recipe: Recipe,
+        environment: Environment,
+        engine: Engine,
+        peer: Engine | None = None,
+        solver: Engine | None = None,
     ) -> None:
         self._recipe = recipe
         self._environment = environment
         self._questions = Sampler(engine, "ask", recipe.ask)
         self._peer = Sampler(peer, "peer", recipe.ask) if peer else None
-        lead = environment.lead if recipe.attempt.is_direct else ""
-        self._attempts = Sampler(engine, "attempt", recipe.attempt, lead)
+        self._attempts = attempt_sampler(recipe, environment, solver or engine)
 
     async def attempt(
         self, context: EpisodeContext, dialogue: Dialogue, n: int = 1, draw: int = 0

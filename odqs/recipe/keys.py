@@ -25,7 +25,7 @@ PASS_AT_K, LIKELIHOOD = "pass_at_k", "likelihood"
 AUTO = "auto"
 # The attempts in a round of sampling.
 ROUND = 5
-ROLES = ("student", "teacher", "peer", "judge")
+ROLES = ("student", "teacher", "peer", "judge", "solver")
 FUNCTION_PATH = r"[\w.]+(?<!\.py):[\w.]+"
 ENGINES = ("auto", "vllm", "openai", "transformers")
 
@@ -381,6 +381,7 @@ class Models(Section):
     teacher: Role | None = None
     peer: Role | None = None
     judge: Role | None = None
+    solver: Role | None = _added()
     stop: Stop = Stop()
     cluster: Cluster = Cluster()
 
@@ -455,16 +456,23 @@ class Recipe(Models):
         return max(replies, budget // attempts), attempts
 
     def steps_of(self, role: str) -> tuple[Step, ...]:
-        others = {"teacher": (self.reply,), "peer": (self.ask,), "judge": (self.judging,)}
-        return others.get(role, (self.ask, self.attempt))
+        steps = {"teacher": self.reply, "judge": self.judging}
+        own = () if role == "solver" else (steps.get(role, self.ask),)
+        return (*own, self.attempt) if role == self.attempter else own
+
+    @property
+    def attempter(self) -> str:
+        """The role that attempts the task."""
+        return "solver" if self.solver else "student"
 
     def why_not_exact(self) -> str | None:
         """What keeps every task from an exact score, if anything does."""
         if not self.attempt.is_direct:
             return "the attempts reason before they answer"
-        if self.student.engine == "openai" and not self.score.server_logprobs:
-            return "the student is on a server, and score.server_logprobs is off"
-        if self.student.engine == "openai" and self.attempt.temperature > 1:
+        is_served = self.roles[self.attempter].engine == "openai"
+        if is_served and not self.score.server_logprobs:
+            return f"the {self.attempter} is on a server, and score.server_logprobs is off"
+        if is_served and self.attempt.temperature > 1:
             return "a server's top tokens cannot tell the chances at a temperature above 1"
         return None
 
@@ -508,7 +516,7 @@ class Recipe(Models):
                 "score.measure: a reference has no reasoning, so its likelihood takes "
                 "attempt.style: direct, and no attempt.thinking"
             )
-        if self.stop.usd and self.student.prices and self.score.server_logprobs:
+        if self.stop.usd and self.roles[self.attempter].prices and self.score.server_logprobs:
             raise ValueError(
                 "score.server_logprobs: an exact score takes any number of requests, "
                 "so stop.usd cannot reserve their cost. Set it to false"

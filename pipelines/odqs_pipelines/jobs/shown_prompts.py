@@ -82,6 +82,7 @@ def _judges_prompts(environment: Environment, task: Task) -> list[list[Message]]
     """A kind words these as it needs them, so a turn is played to find them."""
     recipe = with_overrides(environment.recipe, _ONE_OF_EACH)
     texts = {"student": "<what the student writes?>", "peer": _QUESTION, "teacher": _REPLY}
+    texts["solver"] = texts["student"]
     engines = {role: _Placeholder(texts.get(role, "<the judge's text>")) for role in recipe.roles}
     agents = Agents(recipe, type(environment), engines)
 

@@ -138,8 +138,8 @@ def warnings(summary: Summary, recipe: Recipe, *, merged: bool = False) -> list[
             f"{summary.unreadable} of {summary.matched} verdicts on facts could not be read, and "
             "count as no fact. Match with a stronger model, or give it more max_tokens."
         )
-    for step in ("reply", "attempt"):
-        usage = summary.usage_by_step.get(step)
+    for step, name in [("reply", "reply"), ("attempt", "attempt"), ("attempt", "solver")]:
+        usage = summary.usage_by_step.get(name)
         if usage and usage.cut_off > NOTABLE * usage.samples:
             found.append(
                 f"{usage.cut_off} of {usage.samples} {step} samples were cut off. "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from odqs.recipe import Recipe
 from odqs_pipelines.results.advice import REASONS, why_no_pairs
 from odqs_pipelines.results.quality import counted
-from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
 
 # A run that gives fewer pairs for a task spends most of its time on nothing.
 _FEW = 0.1
@@ -38,11 +38,12 @@ def _of_the_teacher(summary: Summary) -> Iterator[str]:
 def _of_the_tasks(summary: Summary) -> Iterator[str]:
     skipped, ranked = summary.why_skipped, summary.ranked_turns
     tasks, alike = summary.done + summary.skipped, summary.why_no_pair
-    if (tried := summary.usage_by_step.get("attempt")) and 2 * tried.cut_off > tried.samples:
-        yield (
-            f"The student is cut off: {tried.cut_off} of its {tried.samples} attempts reached the "
-            "limit. Raise attempt.max_tokens"
-        )
+    for step in ("attempt", "solver"):
+        if (tried := summary.usage_by_step.get(step)) and 2 * tried.cut_off > tried.samples:
+            yield (
+                f"The {ROLE_OF_STEP[step]} is cut off: {tried.cut_off} of its {tried.samples} "
+                "attempts reached the limit. Raise attempt.max_tokens"
+            )
     for name, reason in [
         ("easy", "student_solves"),
         ("hard", "student_fails"),

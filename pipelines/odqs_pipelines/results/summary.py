@@ -19,6 +19,7 @@ ROLE_OF_STEP = {
     **dict.fromkeys(("reply", "solve"), "teacher"),
     "peer": "peer",
     "judge": "judge",
+    "solver": "solver",
 }
 
 # A pair with less confidence than this is near chance.

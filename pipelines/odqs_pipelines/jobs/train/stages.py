@@ -26,6 +26,7 @@ from odqs_pipelines.jobs.export.rows import SIDES
 from odqs_pipelines.jobs.train.record import WEIGHT, WORK, Stage, Training
 from odqs_pipelines.jobs.train.weights import WeightedDPOTrainer
 from odqs_workers.engines.checkpoints import load_checkpoint
+from odqs_workers.engines.hardware import cpu_dtype
 
 # The paper's settings, besides those of `Train`.
 _LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "target_modules": "all-linear"}
@@ -101,7 +102,7 @@ def _config(name: str, training: Training, folder: Path) -> Any:
         "gradient_accumulation_steps": share // at_once,
         "max_length": None,  # TRL's default would drop the late turns
         "use_cpu": not torch.accelerator.is_available(),
-        "bf16": gpu and torch.cuda.is_bf16_supported(),
+        "bf16": torch.cuda.is_bf16_supported() if gpu else cpu_dtype() == "bfloat16",
         "gradient_checkpointing": gpu,
         "ddp_find_unused_parameters": False,
         "report_to": "none",
@@ -133,7 +134,7 @@ def _built(kind: Any, key: str, arguments: dict[str, Any]) -> Any:
 def _loaded(name: str, student: Role, adapter: str | None, lora: Any, seed: int) -> tuple[Any, Any]:
     given = student.engine_args if name == student.model else {}
     shared = {key: given[key] for key in ("revision", "trust_remote_code") if key in given}
-    dtype = "auto" if torch.cuda.is_available() else "float32"
+    dtype = "auto" if torch.cuda.is_available() else cpu_dtype()
     try:
         model, tokenizer = load_checkpoint(name, dtype=dtype, **shared)
     except (OSError, ValueError) as error:
