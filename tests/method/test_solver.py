@@ -27,7 +27,7 @@ def test_student_that_can_solve_nothing_gets_pairs_from_the_solvers_attempts(tmp
     assert not any(request.lead for request in asker.requests)
     assert all(request.lead for request in solver.requests)
     assert "attempt" not in episode.usage
-    bound = most_usage(inputs.recipe, inputs.environment, inputs.tasks[0])
+    bound = most_usage(inputs.recipe, inputs.environment, *inputs.tasks)
     assert episode.usage["solver"].samples <= bound["solver"].samples
 
 
