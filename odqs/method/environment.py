@@ -1,7 +1,7 @@
 """What the episode loop asks of a kind of task. docs/environments.md shows how to write one."""
 
 from abc import ABC
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from odqs.method.facts import COMPLETE, Fact
 from odqs.method.judge import Judge
 from odqs.method.parts import Ending, Grader, Parts, Prompter, Replier, User, Write
 from odqs.method.prompts import Prompts, chat, spoken
+from odqs.method.tools import Tool, ToolState
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Section
 from odqs.recipe.parsing import validated
@@ -149,6 +150,19 @@ class Environment(ABC):
     def is_over(self, task: Task, dialogue: Dialogue) -> bool:
         """Whether the game's own rules end the episode here."""
         return False
+
+    # Tools
+
+    def tools(self, task: Task, state: ToolState) -> Sequence[Tool]:
+        """The kind's own tools: typed async functions with docstrings, which return text.
+
+        All that they write goes into `state`, which starts empty and belongs to one branch.
+        """
+        return self._parts.workbench.tools(task, state)
+
+    def submitted(self, task: Task, answer: str, state: ToolState) -> str:
+        """The attempt to grade, when the student submits `answer` with its tools in `state`."""
+        return self._parts.workbench.submitted(task, answer, state)
 
     # Scores
 

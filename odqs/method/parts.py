@@ -1,10 +1,10 @@
-"""The parts that an environment hands its five jobs to. Kinds of task share them.
+"""The parts that an environment hands its jobs to. Kinds of task share them.
 
 Each class here is a default, and `Environment` says what each method is for.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -14,6 +14,7 @@ from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
 from odqs.method.facts import SYSTEM, Fact, listed_facts, noted_facts
 from odqs.method.prompts import chat, spoken
+from odqs.method.tools import Tool, ToolState
 from odqs.recipe import Recipe, Step
 from odqs.tasks import Column, Task
 
@@ -155,6 +156,16 @@ class Reviewer:
         return {}
 
 
+class Workbench:
+    """A kind's own tools, and what a submitted answer stands for."""
+
+    def tools(self, task: Task, state: ToolState) -> Sequence[Tool]:
+        return ()
+
+    def submitted(self, task: Task, answer: str, state: ToolState) -> str:
+        return answer
+
+
 @dataclass
 class Parts:
     prompter: Prompter
@@ -162,3 +173,4 @@ class Parts:
     reader: Reader = field(default_factory=Reader)
     grader: Grader = field(default_factory=Grader)
     reviewer: Reviewer = field(default_factory=Reviewer)
+    workbench: Workbench = field(default_factory=Workbench)
