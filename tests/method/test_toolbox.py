@@ -53,7 +53,9 @@ def test_schemas_are_in_openais_form():
 )
 async def test_bad_call_gets_a_short_error(name, arguments, error):
     result = await Toolbox(notebook).run(name, arguments)
-    assert result.startswith("Error: ") and error in result and len(result) < 150
+    assert result.startswith("Error: ")
+    assert error in result
+    assert len(result) < 150
 
 
 async def test_call_is_a_loop_until_something_changes():
