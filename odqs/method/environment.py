@@ -236,6 +236,11 @@ class Environment(ABC):
         """What the teacher knows of the task."""
         return self._parts.replier.briefing(task)
 
+    def _read_with_tools(self, *columns: Column) -> None:
+        """Add columns that only tools show. A run without tools keeps the tasks that it has."""
+        if self.recipe.dialogue.tools:
+            self.columns = (*self.columns, *columns)  # type: ignore[misc]
+
     def _refuse(self, *keys: str, because: str) -> None:
         """Raise if the recipe sets one of these keys, which mean nothing to this kind."""
         for key in keys:

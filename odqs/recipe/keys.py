@@ -222,6 +222,7 @@ class DialogueRules(Section):
     assess_after: Annotated[int, Field(ge=0), _Number] | None = None
     may_answer: bool = False
     question_cost: Share = 0.0
+    tools: bool | None = _added()
 
     def admits(self, flags: Collection[Flag]) -> bool:
         return not flags or (self.leaks == "keep" and LEAKS.issuperset(flags))

@@ -10,6 +10,8 @@ class Job(NamedTuple):
     that they define. What they put in place of a dotted name in `replaced` holds for the program
     too, and their calls of a function in `repeated` are made on both sides.
 
+    With `returns`, the reason for a pass is the JSON of what the tests left in `result`.
+
     Both may read `files`, and so may later jobs of the same sandbox.
     """
 
@@ -20,6 +22,7 @@ class Job(NamedTuple):
     suite: bool = False
     replaced: tuple[str, ...] = ()
     repeated: tuple[str, ...] = ()
+    returns: bool = False
 
 
 class Settings(NamedTuple):

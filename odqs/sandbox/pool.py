@@ -38,6 +38,8 @@ class Sandbox:
         """Queue a job. Identical jobs share one future, so a caller must not cancel it."""
         key = hashlib.sha256(json.dumps(job).encode()).digest()
         with self._lock:
+            if job.returns:  # Results are too large to keep.
+                return self._enqueue(job)
             return self._verdicts.future(key, partial(self._enqueue, job))
 
     async def run(self, job: Job) -> Verdict:

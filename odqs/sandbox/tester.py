@@ -10,6 +10,7 @@ import socket
 import sys
 import types
 from binascii import b2a_base64
+from json import dumps
 from random import seed as _seed
 
 from odqs.sandbox.access import permit
@@ -24,7 +25,7 @@ from odqs.sandbox.suite import run_suite
 # What the supervisor is told. It must never learn more of a job than this.
 STARTED, DONE, REUSABLE, HUNG_UP, REPLACE = b"s", b"d", b"u", b"h", b"r"
 
-_MAX_REASON = 200
+_MAX_REASON, _MAX_RESULT = 200, 2_000_000
 _TESTS_FILE = "<tests>"
 
 
@@ -50,13 +51,24 @@ def serve_jobs(runner: Channel, supervisor: socket.socket) -> None:
         if used and not pure:
             program = _fresh_program(supervisor, replacing=program)
         supervisor.send(STARTED)
-        failure, report = _run_job(job, compiled, program, pure)
+        tests = types.ModuleType("__main__")
+        failure, report = _run_job(job, compiled, tests, program, pure)
         supervisor.send(report)
         # The supervisor knows of passed limits and of crashes, and its word comes first.
         overruling, used = Channel(supervisor).receive()
-        runner.send(overruling or [failure is None, (failure or "passed the tests")[:_MAX_REASON]])
+        runner.send(overruling or _verdict(job, failure, tests))
         if not used:
             program = _fresh_program(supervisor, replacing=program)
+
+
+def _verdict(job: Job, failure: str | None, tests: types.ModuleType) -> tuple[bool, str]:
+    if failure or not job.returns:
+        return failure is None, (failure or "passed the tests")[:_MAX_REASON]
+    try:
+        result = dumps(tests.result)
+    except (TypeError, ValueError, RecursionError):  # The program chose it.
+        return False, "the program's result is not plain data"
+    return (True, result) if len(result) <= _MAX_RESULT else (False, "the program wrote too much")
 
 
 def _fresh_program(supervisor: socket.socket, replacing: Channel | None = None) -> Channel:
@@ -71,11 +83,11 @@ def _fresh_program(supervisor: socket.socket, replacing: Channel | None = None) 
 
 
 def _run_job(
-    job: Job, compiled: list[types.CodeType], program: Channel, pure: bool
+    job: Job, compiled: list[types.CodeType], tests: types.ModuleType, program: Channel, pure: bool
 ) -> tuple[str | None, bytes]:
     """Return why the job failed, if it did, and the report for the supervisor."""
     try:
-        failure = _find_failure(job, compiled, program)
+        failure = _find_failure(job, compiled, tests, program)
         if pure:
             program.send(None)
             program.receive()
@@ -86,9 +98,11 @@ def _run_job(
     return failure, REUSABLE if pure else DONE
 
 
-def _find_failure(job: Job, compiled: list[types.CodeType], program: Channel) -> str | None:
+def _find_failure(
+    job: Job, compiled: list[types.CodeType], tests: types.ModuleType, program: Channel
+) -> str | None:
     program.send([b2a_base64(marshal.dumps(compiled)).decode(), job.names])
-    peer, tests = Peer(program, permit), types.ModuleType("__main__")
+    peer = Peer(program, permit)
     try:
         load_error, exported, handles = program.receive()
         if load_error is not None:

@@ -13,7 +13,10 @@ from odqs.environments.blockers.registry import IRRELEVANT, blockers_of, read_re
 from odqs.environments.blockers.tally import AskReviewer
 from odqs.environments.code.layouts import CONTEST_COLUMNS
 from odqs.environments.code.parts import CodePrompter, Limits, TestsGrader
+from odqs.environments.code.workspace import FILES, Workspace
 from odqs.environments.sql import Databases, SqlGrader
+from odqs.environments.sql.explorer import DOCUMENTATION, Explorer
+from odqs.environments.sql.grader import BENCHMARK
 from odqs.method.environment import Environment
 from odqs.method.facts import Fact, listed_facts
 from odqs.method.parts import User
@@ -28,8 +31,8 @@ _ANSWERS = {
     "ungraded": "your answer",
 }
 _NO_GRADER = (
-    "ungraded tasks, such as task folders, are scored by ask_f1 alone. If the rows have tests or "
-    "a database, set tasks.options.domain to python or sql."
+    "ungraded tasks, as task folders are by default, are scored by ask_f1 alone. If the rows have "
+    "tests or a database, set tasks.options.domain to python or sql."
 )
 
 
@@ -53,6 +56,7 @@ class BlockersEnvironment(Environment):
         Column("setup", required=False),
         *CONTEST_COLUMNS,
         Column("database", required=False),
+        Column(BENCHMARK, required=False),
     )
     prompts = Prompts(
         ask=(
@@ -85,14 +89,17 @@ class BlockersEnvironment(Environment):
         parts, domain = self._parts, self.options.domain
         self._read_domain = read_python if domain == "python" else read_ungraded
         if domain == "python":
-            parts.grader = TestsGrader(self.options, guard=False)
-            parts.prompter = CodePrompter(recipe)
+            parts.grader = tests = TestsGrader(self.options, guard=False)
+            parts.prompter, parts.workbench = CodePrompter(recipe), Workspace(tests.sandbox)
+            self._read_with_tools(FILES)
         elif domain == "sql":
             databases = Databases(recipe.tasks.source)
             limits = self.options.model_dump(exclude={"domain"})
             self._read_domain = partial(read_sql, databases=databases)
             # A run that was stored without a matcher goes on skipping only what it skipped.
-            parts.grader = SqlGrader(databases, skip_empty=bool(recipe.reply.matcher), **limits)
+            grader = SqlGrader(databases, skip_empty=bool(recipe.reply.matcher), **limits)
+            parts.grader, parts.workbench = grader, Explorer(grader)
+            self._read_with_tools(DOCUMENTATION)
         elif not recipe.score.is_the_kinds_own:
             raise InputError(
                 f"score.measure: there is no {recipe.measure_name} here, since {_NO_GRADER}"
@@ -126,8 +133,9 @@ class BlockersEnvironment(Environment):
 
     def rows(self) -> Iterable[Row]:
         source = self.recipe.tasks.source
-        registries = registries_in(source)
-        return folder_rows(source, registries) if registries else super().rows()
+        if not (registries := registries_in(source)):
+            return super().rows()
+        return folder_rows(source, registries, with_sql=self.options.domain == "sql")
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return self._read_domain(row) | {"blockers": read_registry(row["blockers"])}

@@ -1,11 +1,17 @@
 """Rows from task folders, as HiL-Bench publishes them."""
 
+import csv
+import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from odqs.core.errors import InputError
 from odqs.core.files import read_text
+from odqs.environments.sql.explorer import DOCUMENTATION
+from odqs.environments.sql.grader import BENCHMARK
 from odqs.tasks import Row
 from odqs.tasks.row import MAX_ROW_CHARS
 
@@ -19,18 +25,51 @@ def registries_in(source: str) -> list[Path]:
     return sorted(Path(source).rglob(_REGISTRY)) if os.path.isdir(source) else []
 
 
-def folder_rows(source: str, registries: list[Path]) -> Iterator[Row]:
+def folder_rows(source: str, registries: list[Path], *, with_sql: bool) -> Iterator[Row]:
+    """`with_sql` adds the reference, the database and its documentation, where they are there."""
     root = Path(source)
     for registry in registries:
         folder = registry.parent
-        instruction = folder / _INSTRUCTION
+        instruction, more = folder / _INSTRUCTION, {}
         if folder.parts[-2:] == ("shared", "ask-human-data"):
             # Of its three variants, `full_info` would give every resolution away.
             folder = folder.parents[1]
             instruction = folder / "ask_human" / _INSTRUCTION
+            more = _sql_cells(folder / "shared", root) if with_sql else {}
         name = folder.relative_to(root).as_posix() if root in folder.parents else folder.name
         question = _HARNESS.sub("", _text(instruction))
-        yield Row(str(folder), {"id": name, "question": question, "blockers": _text(registry)})
+        cells = {"id": name, "question": question, "blockers": _text(registry)}
+        yield Row(str(folder), cells | more)
+
+
+def _sql_cells(shared: Path, root: Path) -> dict[str, Any]:
+    cells: dict[str, Any] = {BENCHMARK: "HiL-Bench"}
+    if (reference := shared / "ground_truth.sql").is_file():
+        cells["reference"] = _text(reference)
+    if (database := shared / "data" / "database.sqlite").is_file():
+        cells["database"] = os.path.relpath(database, root)
+        cells[DOCUMENTATION.name] = [*_descriptions(database.parent), *_rules(database.parent)]
+    return cells
+
+
+def _descriptions(data: Path) -> Iterator[str]:
+    """One file describes the tables, and each table has a file for its columns."""
+    for path in sorted(data.glob("database_description/*.csv")):
+        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            for row in csv.DictReader(file):
+                if told := row.get("table_description"):
+                    yield f"Table {row.get('table_name')}: {told}"
+                elif told := row.get("combined_description"):
+                    yield f"Column {path.stem}.{row.get('original_column_name')}: {told}"
+
+
+def _rules(data: Path) -> list[str]:
+    if not (path := data / "business_info.json").is_file():
+        return []
+    try:
+        return list(json.loads(_text(path))["business_info"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f'{path}: no list under "business_info". Copy it again.') from None
 
 
 def _text(path: Path) -> str:

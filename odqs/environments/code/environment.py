@@ -15,6 +15,7 @@ from odqs.environments.code.parts import (
     read_code,
 )
 from odqs.environments.code.sets import LAYOUTS
+from odqs.environments.code.workspace import FILES, Workspace
 from odqs.method.environment import Environment
 from odqs.method.prompts import Prompts, chat
 from odqs.recipe import Recipe
@@ -46,8 +47,10 @@ class CodeEnvironment(Environment):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self._parts.reader, self._parts.grader = CODE_READER, TestsGrader(self.options)
-        self._parts.prompter = CodePrompter(recipe)
+        parts, grader = self._parts, TestsGrader(self.options)
+        parts.reader, parts.grader, parts.prompter = CODE_READER, grader, CodePrompter(recipe)
+        parts.workbench = Workspace(grader.sandbox)
+        self._read_with_tools(FILES)
 
     def solve_prompt(self, task: Task) -> list[Message]:
         return chat(None, [self.briefing(task)], fitted(self.prompts.reasoned, task))

@@ -31,25 +31,25 @@ class CodeGrader:
         memory_mb: int = 1024,
         workers: int | None = None,
     ) -> None:
-        self._sandbox = Sandbox(
+        self.sandbox = Sandbox(
             isolate=sandbox, seconds=seconds, memory_mb=memory_mb, workers=workers
         )
 
     @property
     def runs(self) -> int:
         """How many programs have been sent to the sandbox. Repeats are not."""
-        return self._sandbox.runs
+        return self.sandbox.runs
 
     def check(self) -> None:
         """Raise `OdqsError` unless programs can run here as configured. Blocks briefly."""
-        self._sandbox.check(_TRIVIAL, "program")
+        self.sandbox.check(_TRIVIAL, "program")
 
     async def grade(self, fields: Mapping[str, str], response: str) -> Verdict:
         try:
             job = await asyncio.to_thread(_job, fields, response)
         except NoProgram as error:
             return Verdict(False, str(error))
-        return await self._sandbox.run(job)
+        return await self.sandbox.run(job)
 
     async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
         """Whether the reference solution passes the tests. A task without one passes too."""
@@ -59,17 +59,17 @@ class CodeGrader:
 
     async def idle_passes(self, fields: Mapping[str, str]) -> Verdict:
         """Whether a program that does nothing passes, so that the tests show nothing."""
-        return await self._sandbox.run(await asyncio.to_thread(idle_job, fields))
+        return await self.sandbox.run(await asyncio.to_thread(idle_job, fields))
 
     async def leaks(self, fields: Mapping[str, str], text: str) -> Verdict:
         programs = await asyncio.to_thread(programs_in, text[:MAX_CHARACTERS], fields)
         for sources in programs:
-            if await self._sandbox.run(await asyncio.to_thread(job_of, fields, sources)):
+            if await self.sandbox.run(await asyncio.to_thread(job_of, fields, sources)):
                 return Verdict(True, "contains code that passes the tests")
         return Verdict(False, "its code does not pass the tests" if programs else "has no code")
 
     def close(self) -> None:
-        self._sandbox.close()
+        self.sandbox.close()
 
 
 def _job(fields: Mapping[str, str], response: str) -> Job:

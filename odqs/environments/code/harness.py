@@ -5,6 +5,7 @@ How tests are run is decided here and not as a row is read, so that it is no par
 
 import ast
 import functools
+import json
 import re
 from collections.abc import Mapping
 from importlib.resources import files
@@ -40,17 +41,25 @@ def reads_stdin(fields: Mapping[str, str]) -> bool:
 
 
 def job_of(fields: Mapping[str, str], sources: tuple[str, ...]) -> Job:
-    """`sources` run after the task's own context."""
+    """`sources` run after the task's own context, beside its starting files."""
+    job = _job_of(fields, sources)
+    if "files" not in fields:
+        return job
+    laying = f"{source_of('scratch')}\nlay_out({json.loads(fields['files'])!a})"
+    return job._replace(sources=(f"exec({laying!a}, {{}})", *job.sources))
+
+
+def _job_of(fields: Mapping[str, str], sources: tuple[str, ...]) -> Job:
     sources = tuple(filter(None, (fields["context"], *sources)))
     if "cases" in fields or "method" in fields:
         sources = (_CONTEST, imports_for(sources), *sources)
     if reads_stdin(fields):
-        tests = f"{_source('comparison')}\ncheck_outputs(run, {fields['cases']!a})"
-        program = (_source("stdio"), f"run = script_runner({sources!a})")
+        tests = f"{source_of('comparison')}\ncheck_outputs(run, {fields['cases']!a})"
+        program = (source_of("stdio"), f"run = script_runner({sources!a})")
         return Job(program, ("run",), tests)
     if "cases" in fields:
         called = callable_of("tested", fields.get("method", ""))
-        tests = f"{_source('comparison')}\ncheck_calls({called}, {fields['cases']!a})"
+        tests = f"{source_of('comparison')}\ncheck_calls({called}, {fields['cases']!a})"
         return Job((*sources, f"tested = {fields['entry_point']}"), ("tested",), tests)
     return _scripted(fields["tests"], fields["names"])._replace(sources=sources)
 
@@ -127,5 +136,5 @@ def _called_with_arguments(nodes: list[ast.stmt]) -> set[str]:
 
 
 @functools.cache
-def _source(module: str) -> str:
+def source_of(module: str) -> str:
     return (files(__package__) / f"{module}.py").read_text(encoding="utf-8")

@@ -15,6 +15,7 @@ from odqs.environments.code.grader import CodeGrader
 from odqs.environments.code.harness import SUPPLIED, reads_stdin
 from odqs.environments.code.layouts import COLUMNS, read_problem
 from odqs.environments.code.starters import naming_all
+from odqs.environments.code.workspace import read_files
 from odqs.method.parts import Grader, Prompter, Reader
 from odqs.recipe import Step
 from odqs.recipe.keys import Section
@@ -31,7 +32,7 @@ class Limits(Section):
 
 def read_code(row: Mapping[str, Any], *, discreet: bool = False) -> dict[str, str]:
     notes = {"notes": text_in(row, "notes")} if "notes" in row else {}
-    return read_problem(row, discreet=discreet) | notes
+    return read_problem(row, discreet=discreet) | notes | read_files(row)
 
 
 CODE_READER = Reader((*COLUMNS, NOTES), read_code)
@@ -64,7 +65,7 @@ class TestsGrader(Grader):
 
     def __init__(self, limits: Limits, *, guard: bool = True) -> None:
         self._grader = CodeGrader(**limits.model_dump(include=set(Limits.model_fields)))
-        self._guard = guard
+        self._guard, self.sandbox = guard, self._grader.sandbox
 
     def check(self) -> None:
         self._grader.check()

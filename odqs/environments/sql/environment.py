@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from odqs.environments.code.parts import Limits
 from odqs.environments.sql.databases import Databases
+from odqs.environments.sql.explorer import DOCUMENTATION, Explorer
 from odqs.environments.sql.layouts import LAYOUTS
 from odqs.environments.sql.parts import GuardedGrader, read_request
 from odqs.method.environment import Environment
@@ -51,7 +52,9 @@ class SqlEnvironment(Environment):
         super().__init__(recipe)
         self._databases = Databases(recipe.tasks.source)
         self._parts.replier = User(recipe)
-        self._parts.grader = GuardedGrader(self._databases, **self.options.model_dump())
+        grader = GuardedGrader(self._databases, **self.options.model_dump())
+        self._parts.grader, self._parts.workbench = grader, Explorer(grader)
+        self._read_with_tools(DOCUMENTATION)
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         """`question` is the request and the schema, and `request` the first alone."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import re
 from collections.abc import Mapping
 from importlib.resources import files
@@ -17,6 +18,8 @@ from odqs.tasks import Task
 
 # It bounds the search for the query, which is done outside the sandbox.
 MAX_CHARACTERS = 100_000
+# The field of a task that came from this benchmark's folders, and is graded by its rule.
+BENCHMARK = "source_benchmark"
 _RAISED = re.compile(r"\w+: (.*?), in: .*", re.S)
 
 
@@ -73,6 +76,13 @@ class SqlGrader(Grader):
     async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
         return await self._run(fields, fields["reference"])
 
+    async def preview(self, fields: Mapping[str, str], query: str) -> Verdict:
+        """Whether a query runs, with its first rows or its error. The job holds no reference."""
+        database, paths = await asyncio.to_thread(self._databases.locate, fields)
+        steps = f"result = preview(*{(database, query)!a})"
+        job = Job((_source("query"),), ("preview",), steps, paths, returns=True)
+        return Verdict(*json.loads(ran.reason)) if (ran := await self._sandbox.run(job)) else ran
+
     def close(self) -> None:
         self._sandbox.close()
 
@@ -90,7 +100,9 @@ class SqlGrader(Grader):
             f"query = {query!a}",
             "expected = rows_of(database, reference, max_rows)",
             "found = attempt(database, query, max_rows)",
-            f"require_same(found, expected, {is_ordered(fields['reference'])})",
+            "require_covered(found, expected)"
+            if BENCHMARK in fields
+            else f"require_same(found, expected, {is_ordered(fields['reference'])})",
         )
 
     def _emptiness_job(self, fields: Mapping[str, str]) -> Job:

@@ -8,6 +8,7 @@ from odqs.core.records import Dialogue, Exchange, Flag
 from odqs.core.verdict import Verdict
 from odqs.environments.code.answer_requests import asks_for_solution
 from odqs.environments.sql.databases import Databases
+from odqs.environments.sql.explorer import read_documentation
 from odqs.environments.sql.grader import SqlGrader
 from odqs.tasks import Task, text_in
 
@@ -17,7 +18,8 @@ _QUERY = re.compile(r"\b(?:sql(?:ite)? )?query\b|\bsql\b", re.I)
 def read_request(row: Mapping[str, Any], databases: Databases) -> dict[str, str]:
     schema, database = databases.read(text_in(row, "database"))
     question = f"{text_in(row, 'question')}\n\nThe SQLite database:\n{schema}"
-    return {"question": question, **database, "reference": text_in(row, "reference")}
+    fields = {"question": question, **database, "reference": text_in(row, "reference")}
+    return fields | read_documentation(row)
 
 
 class GuardedGrader(SqlGrader):

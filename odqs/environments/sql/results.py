@@ -1,6 +1,7 @@
 """Compare two results. The sandbox is sent this file's text, so it imports nothing of ours."""
 
 import itertools
+import re
 from collections import Counter
 from typing import Any
 
@@ -41,6 +42,42 @@ def require_same(
                 return
             reason = "the query returns the right rows in another order"
     raise ValueError(reason)
+
+
+def require_covered(found: list[tuple[Any, ...]], expected: list[tuple[Any, ...]]) -> None:
+    """HiL-Bench's looser rule: each row holds the values of one of the reference's.
+
+    Order, further columns and repeated rows are overlooked, and numbers count to two decimals.
+    """
+    for ours, theirs in itertools.product(_with_and_without(found), _with_and_without(expected)):
+        wanted, held = Counter(theirs), Counter(ours)
+        left = list((held - wanted).elements())
+        if len(ours) == len(theirs) and all(_take(left, row) for row in (wanted - held).elements()):
+            return
+    raise ValueError("the query returns other rows")
+
+
+def _with_and_without(rows: list[tuple[Any, ...]]) -> list[list[frozenset[tuple[Any, int]]]]:
+    """The rows with and without repeats. Each is a set of (value, its nth time in the row)."""
+
+    def values_in(row: tuple[Any, ...]) -> frozenset[tuple[Any, int]]:
+        counts = Counter(map(_to_hundredths, row))
+        return frozenset((value, n) for value, count in counts.items() for n in range(count))
+
+    return [list(map(values_in, some)) for some in (rows, dict.fromkeys(rows))]
+
+
+def _take(rows: list[frozenset[Any]], wanted: frozenset[Any]) -> bool:
+    if (index := next((i for i, row in enumerate(rows) if wanted <= row), None)) is not None:
+        del rows[index]
+    return index is not None
+
+
+def _to_hundredths(value: Any) -> Any:
+    """Text that is a number counts as one, unless it is a code such as 007."""
+    if isinstance(value, str) and re.fullmatch(r"-?(?!0\d)\d{1,18}(\.\d+)?", value):
+        value = float(value) if "." in value else int(value)
+    return round(value, 2) if isinstance(value, float) else value
 
 
 def _columns(rows: list[tuple[Any, ...]]) -> list[list[Any]]:
