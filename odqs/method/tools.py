@@ -51,13 +51,19 @@ async def submit(answer: str) -> str:
 
 
 def schema_of(tool: Tool) -> dict[str, Any]:
-    """The tool as OpenAI's `tools` and chat templates take it."""
-    parameters = _model_of(tool).model_json_schema()
-    for part in (parameters, *parameters["properties"].values()):
-        part.pop("title", None)
-    del parameters["additionalProperties"]
+    """The tool as OpenAI's `tools` and chat templates take it.
+
+    For plain arguments it is, to the letter, what transformers makes of the function in online RL.
+    """
+    found = _model_of(tool).model_json_schema()
+    properties = {
+        name: {k: v for k, v in reversed(about.items()) if k not in ("title", "default")}
+        for name, about in found["properties"].items()
+    }
+    parameters = {"type": "object", "properties": properties}
+    parameters |= {key: found[key] for key in ("required", "$defs") if key in found}
     summary = re.split(r"(?m)^(?:Args|Returns):", inspect.getdoc(tool) or "")[0]
-    function = {"name": tool.__name__, "description": " ".join(summary.split())}
+    function = {"name": tool.__name__, "description": summary.strip()}
     return {"type": "function", "function": function | {"parameters": parameters}}
 
 
@@ -98,8 +104,9 @@ class Toolbox:
         return other
 
     def schemas(self, *, may_ask: bool = True) -> list[dict[str, Any]]:
-        """Those of its own tools, then of `ask_human` and `submit`."""
-        return [schema_of(t) for t in (*self.tools.values(), *[ask_human] * may_ask, submit)]
+        """Those of its own tools, `ask_human` and `submit`, in TRL's order: by name."""
+        tools = (*self.tools.values(), *[ask_human] * may_ask, submit)
+        return [schema_of(tool) for tool in sorted(tools, key=lambda tool: tool.__name__)]
 
     async def run(self, name: str, arguments: Arguments) -> str:
         """The result of a call of one of its own tools. A bad call gets a short error."""

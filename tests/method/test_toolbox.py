@@ -27,11 +27,15 @@ def notebook(state):
 
 
 def test_schemas_are_in_openais_form():
-    jot, *others = Toolbox(notebook).schemas()
-    assert [other["function"]["name"] for other in others] == ["look", "ask_human", "submit"]
+    ask, jot, *others = Toolbox(notebook).schemas()
+    assert [other["function"]["name"] for other in (ask, *others)] == [
+        "ask_human",
+        "look",
+        "submit",
+    ]
     properties = {
         "text": {"type": "string", "description": "What to write, in full."},
-        "times": {"type": "integer", "description": "How often.", "default": 1},
+        "times": {"type": "integer", "description": "How often."},
     }
     parameters = {"type": "object", "properties": properties, "required": ["text"]}
     function = {"name": "jot", "description": "Write a note.", "parameters": parameters}
