@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from scipy.stats import binomtest
 
+from odqs.core.concurrency import together
 from odqs.core.engine import Request
 from odqs.core.errors import ContextOverflow
 from odqs.core.short_answer import ShortAnswer
@@ -104,6 +105,19 @@ def test_samples_differ_repeat_by_seed_and_reuse_the_prompt(engine):
     assert len({completion.text for completion in first}) > 1
     assert usage.cached_tokens > usage.prompt_tokens / 2
     assert usage.cut_off == sum(completion.cut_off for completion in first) > 0
+
+
+def test_requests_that_share_a_batch_get_what_they_would_alone(engine):
+    engine, run = engine
+    requests = [
+        Request(chat("Name a fruit. " * words), temperature, max_tokens, n=2, seed=words)
+        for words, temperature, max_tokens in [(1, 0, 2), (9, 0, 7), (2, 1.0, 5), (5, 0.5, 3)]
+    ]
+    alone = [run(engine.sample(request))[0] for request in requests]
+    steps = engine.steps
+    batched = [completions for completions, _ in run(together(map(engine.sample, requests)))]
+    assert batched == alone
+    assert engine.steps - steps < sum(max(c.tokens for c in own) for own in alone)
 
 
 @pytest.mark.parametrize("number", ["1350", "1275", "13"])

@@ -77,8 +77,7 @@ class Deployment:
             return self.role.concurrency
         if self.role.engine == "vllm":
             return 256 if self.resources.get("GPU") else 24
-        # One at a time is all that transformers serves, and so the limiter decides who is next.
-        return 1 if self.role.engine == "transformers" else 64
+        return 8 if self.role.engine == "transformers" else 64
 
 
 def plan(

@@ -1,7 +1,7 @@
 """A small embedded engine for machines without vLLM.
 
-It serves one request at a time. The samples of a request are one batch over one computed prompt,
-and a prompt starts from the longest prefix that a recent one shares with it.
+Prompts are computed one at a time, each from the longest prefix that a recent one shares with it.
+The samples of all the requests that are waiting are then written as one batch.
 """
 
 import asyncio
@@ -10,8 +10,9 @@ import itertools
 import operator
 import tempfile
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from random import Random
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -19,14 +20,22 @@ import transformers
 from odqs.core.engine import Request
 from odqs_workers.engines import Setup
 from odqs_workers.engines.adapter_check import PROBE, check_adapter
+from odqs_workers.engines.batching import Sample, decode, is_plain, probabilities
 from odqs_workers.engines.checkpoints import load_checkpoint
 from odqs_workers.engines.hardware import claim_cpus, cpu_dtype
 from odqs_workers.engines.local import LocalEngine, NextTokens, Output
-from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop
+from odqs_workers.engines.sampled import TOP_TOKENS, up_to_stop
 
-_REMEMBERED_PROMPTS = 8
+_REMEMBERED_PROMPTS = 16
 # Each sample holds its own copy of the prompt's keys and values.
 _BATCH = 32
+
+
+class _Job(NamedTuple):
+    prompt: list[int]
+    request: Request
+    max_tokens: int
+    result: Future[tuple[list[Output], int]]
 
 
 class TransformersEngine(LocalEngine):
@@ -56,6 +65,7 @@ class TransformersEngine(LocalEngine):
             self._model = adapted.merge_and_unload()
             check_adapter(setup, without, probed())
 
+        self._waiting: deque[_Job] = deque()
         self._recent: deque[tuple[list[int], Any]] = deque(maxlen=_REMEMBERED_PROMPTS)
         context = context or self._model.config.get_text_config().max_position_embeddings
         super().__init__(setup, tokenizer, context, self._model.generation_config.eos_token_id)
@@ -63,22 +73,16 @@ class TransformersEngine(LocalEngine):
     async def generate(
         self, prompt: list[int], request: Request, max_tokens: int
     ) -> tuple[list[Output], int]:
-        def run() -> tuple[list[Output], int]:
-            logits, cache, cached = self._prefill(prompt)
-            rng = torch.Generator().manual_seed(request.seed)
-            outputs = []
-            for start in range(0, request.n, _BATCH):
-                n = min(_BATCH, request.n - start)
-                outputs += self._decode(prompt, logits, cache, n, request, max_tokens, rng)
-            return outputs, cached
-
-        return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
+        self._waiting.append(job := _Job(prompt, request, max_tokens, Future()))
+        # It may be served in an earlier job's batch, which leaves this call less to do.
+        self._thread.submit(torch.inference_mode()(self._serve_waiting))
+        return await asyncio.wrap_future(job.result)
 
     async def next_tokens(self, prompt: list[int], request: Request) -> tuple[NextTokens, int]:
         def run() -> tuple[NextTokens, int]:
             logits, _, cached = self._prefill(prompt)
-            probabilities, tokens = _probabilities(logits, request.temperature)[0].topk(TOP_TOKENS)
-            return {(): dict(zip(tokens.tolist(), probabilities.tolist(), strict=True))}, cached
+            chances, tokens = probabilities(logits, request.temperature)[0].topk(TOP_TOKENS)
+            return {(): dict(zip(tokens.tolist(), chances.tolist(), strict=True))}, cached
 
         return await asyncio.wrap_future(self._thread.submit(torch.inference_mode()(run)))
 
@@ -108,49 +112,41 @@ class TransformersEngine(LocalEngine):
             if surplus := cache.get_seq_length() - cached:
                 cache.crop(-surplus)
         logits, cache = self._forward([prompt[cached:]], cache)
-        # Sliding-window and recurrent layers cannot be wound back to a prefix.
-        if all(type(layer) is transformers.DynamicLayer for layer in cache.layers):
+        if is_plain(cache):
             self._recent.append((prompt, cache))
         return logits, cache, cached
 
-    def _decode(
-        self,
-        prompt: list[int],
-        logits: Any,
-        cache: Any,
-        n: int,
-        request: Request,
-        max_tokens: int,
-        rng: Any,
-    ) -> list[Output]:
-        written: list[list[int]] = [[] for _ in range(n)]
-        entropies: list[list[float]] = [[] for _ in range(n)]
-        active = list(range(n))
-        rows = [0] * n  # where in `cache` each sample that is going on stands
-        cache, logits = copy.deepcopy(cache), logits.expand(n, -1)
-        for step in range(1, max_tokens + 1):
-            drawn = _probabilities(logits, request.temperature).multinomial(1, generator=rng)
-            for sample, (token,) in zip(active, drawn.tolist(), strict=True):
-                written[sample].append(token)
-            if request.entropy:
-                for sample, top in zip(
-                    active, logits.topk(TOP_TOKENS).values.tolist(), strict=True
-                ):
-                    entropies[sample].append(entropy_of(top))
-            kept = [i for i, s in enumerate(active) if not self._ended(written[s], request)]
-            reshaped = step == 1 or len(kept) < len(active)
-            active, rows = [active[i] for i in kept], [rows[i] for i in kept]
-            if not active or step == max_tokens:
+    def _serve_waiting(self) -> None:
+        jobs: list[_Job] = []
+        while self._waiting and sum(job.request.n for job in jobs) < _BATCH:
+            if (job := self._waiting.popleft()).result.set_running_or_notify_cancel():
+                jobs.append(job)
+            if not self._recent:  # No cache has yet been one that can be padded.
                 break
-            if reshaped:
-                cache.reorder_cache(torch.tensor(rows))
-                rows = list(range(len(active)))
-            logits, cache = self._forward([written[sample][-1:] for sample in active], cache)
-        outputs = []
-        for i, tokens in enumerate(written):
-            text, stop = up_to_stop(self._text_after(prompt[-1:], tokens), request.stop)
-            outputs.append(Output(text, tokens, i in active and not stop, stop, entropies[i]))
-        return outputs
+        try:
+            begun = list(map(self._begun, jobs))
+            samples = [sample for own, _ in begun for sample in own]
+            for start in range(0, len(samples), _BATCH):
+                decode(samples[start : start + _BATCH], self._forward, self._ended)
+            outputs = [
+                ([self._output(job.prompt, sample) for sample in own], cached)
+                for job, (own, cached) in zip(jobs, begun, strict=True)
+            ]
+        except Exception as error:
+            for job in jobs:
+                job.result.set_exception(error)
+        else:
+            for job, output in zip(jobs, outputs, strict=True):
+                job.result.set_result(output)
+
+    def _begun(self, job: _Job) -> tuple[list[Sample], int]:
+        (logits,), cache, cached = self._prefill(job.prompt)
+        dice = (Random(f"{job.request.seed} {i}") for i in range(job.request.n))
+        return [Sample(job.request, job.max_tokens, logits, cache, own) for own in dice], cached
+
+    def _output(self, prompt: list[int], sample: Sample) -> Output:
+        text, stop = up_to_stop(self._text_after(prompt[-1:], sample.tokens), sample.request.stop)
+        return Output(text, sample.tokens, not (sample.ended or stop), stop, sample.entropies)
 
     def _ended(self, tokens: list[int], request: Request) -> bool:
         if tokens[-1] in self._ends:
@@ -162,14 +158,10 @@ class TransformersEngine(LocalEngine):
             for stop in request.stop
         ) or bool(request.lead and "\n" in self._tokenizer.decode(tokens[-1:]))
 
-    def _forward(self, tokens: list[list[int]], cache: Any) -> tuple[Any, Any]:
+    def _forward(self, tokens: list[list[int]], cache: Any, **padding: Any) -> tuple[Any, Any]:
         self.steps += 1
         ids = torch.tensor(tokens, device=self._model.device)
-        result = self._model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        result = self._model(
+            ids, past_key_values=cache, use_cache=True, logits_to_keep=1, **padding
+        )
         return result.logits[:, -1].float().cpu(), result.past_key_values
-
-
-def _probabilities(logits: Any, temperature: float) -> Any:
-    if temperature:
-        return (logits / temperature).softmax(dim=-1)
-    return torch.nn.functional.one_hot(logits.argmax(dim=-1), logits.shape[-1]).float()
