@@ -15,13 +15,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "--model", help="for speed and matching; by default one that suits the machine"
     )
-    parser.add_argument("--tasks", type=int, help="for speed")
     arguments = parser.parse_args()
     parts = {
         "trust": trust.measure,
         "luck": trust.measure_luck,
         "facts": facts.measure,
-        "speed": partial(speed.measure, arguments.model, arguments.tasks),
+        "speed": partial(speed.measure, speed.Settings(arguments.model or speed.MODEL)),
         "api_rate": api_rate.measure,
         "matching": partial(matching.measure, arguments.model),
         "scale": scale.measure,

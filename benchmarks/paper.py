@@ -1,7 +1,8 @@
 """The paper's protocol, from its description, as the baseline for speed.
 
 It gets what is fair to give it: the same prompts, `n` sampling, the prefix cache, and an engine
-with no Ray in between. What it keeps is its sampling, its scheduling and its grading.
+with no Ray in between. What it keeps is its sampling, its scheduling and its grading. The teacher
+is asked about each miss, but a small one's verdict would be noise, so the true one counts.
 """
 
 import asyncio
@@ -12,9 +13,10 @@ from collections.abc import Sequence
 from odqs.core.concurrency import together
 from odqs.core.engine import Engine
 from odqs.core.pass_at_k import pass_at_k
-from odqs.core.records import Dialogue, Exchange, Message
+from odqs.core.records import Candidate, Dialogue, Exchange, Message, Usage
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
+from odqs.method.replay import Trial
 from odqs.recipe import Step
 from odqs.tasks import Task
 
@@ -23,27 +25,31 @@ _NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
 
 
 class Paper:
-    def __init__(self, environment: Environment, engine: Engine, *, teacher_grades: bool) -> None:
+    def __init__(self, environment: Environment, engine: Engine) -> None:
         recipe = self._recipe = environment.recipe
-        self._environment, self._teacher_grades = environment, teacher_grades
+        self._environment = environment
+        self.usage: dict[str, Usage] = {}
         self._ask = Sampler(engine, "ask", recipe.ask)
         self._reply = Sampler(engine, "reply", recipe.reply.model_copy(update={"temperature": 0.8}))
         self._attempt = Sampler(engine, "attempt", recipe.attempt, environment.lead)
         self._judge = Sampler(engine, "judge", Step(temperature=0, max_tokens=2))
 
-    async def run(self, tasks: Sequence[Task]) -> None:
-        threads = asyncio.Semaphore(_THREADS)
+    async def run(self, tasks: Sequence[Task]) -> list[list[Trial]]:
+        """Each task's pairs."""
+        threads, pairs = asyncio.Semaphore(_THREADS), []
 
-        async def thread(task: Task) -> None:
+        async def thread(task: Task) -> list[Trial]:
             async with threads:
-                await self._episode(EpisodeContext(task))
+                return await self._episode(EpisodeContext(task, usage=self.usage))
 
         for start in range(0, len(tasks), _BARRIER):
-            await together(map(thread, tasks[start : start + _BARRIER]))
+            pairs += await together(map(thread, tasks[start : start + _BARRIER]))
+        return pairs
 
-    async def _episode(self, context: EpisodeContext) -> None:
+    async def _episode(self, context: EpisodeContext) -> list[Trial]:
         dialogue: Dialogue = ()
-        dice = random.Random(context.seed())
+        dice, pairs = random.Random(context.seed()), []
+        afresh = EpisodeContext(context.task, context.seed("audit"))
         await self._score(context, dialogue)
         for turn in range(self._recipe.dialogue.turns):
             prompt = self._environment.ask_prompt(context.task, dialogue)
@@ -51,10 +57,15 @@ class Paper:
             for i, asked in enumerate(await self._ask.sample(context, prompt, 5, (turn,))):
                 prompt = self._environment.reply_prompt(context.task, dialogue, asked.text)
                 (reply,) = await self._reply.sample(context, prompt, 1, (turn, i))
-                branch = (*dialogue, Exchange(asked.text, reply.text))
-                scored.append((await self._score(context, branch), branch))
-            best, *others = sorted(scored, key=lambda item: -item[0])
-            _, dialogue = best if dice.random() < 0.8 else dice.choice(others)
+                exchange = Exchange(asked.text, reply.text)
+                scored.append((await self._score(context, (*dialogue, exchange)), exchange))
+            (top, best), *others = sorted(scored, key=lambda item: -item[0])
+            for score, other in others:
+                if score < top:
+                    sides = Candidate(best.question), Candidate(other.question)
+                    pairs.append(Trial(afresh, dialogue, *sides, top - score, None))
+            dialogue += (best if dice.random() < 0.8 else dice.choice(others)[1],)
+        return pairs
 
     async def _score(self, context: EpisodeContext, dialogue: Dialogue) -> float:
         prompt = self._environment.attempt_prompt(context.task, dialogue)
@@ -67,9 +78,7 @@ class Paper:
         question, answer = context.task.fields["question"], context.task.fields["answer"]
         if [n.replace(",", "") for n in _NUMBER.findall(attempt)[-1:]] == [answer]:
             return True
-        if not self._teacher_grades:
-            return False
         # All that varies comes last, so that the rest is cached.
         text = f"{question}\nThe answer is {answer}. Is this attempt right, yes or no?\n{attempt}"
-        (said,) = await self._judge.sample(context, [Message(role="user", content=text)], 1, ())
-        return said.text.strip().lower().startswith("yes")
+        await self._judge.sample(context, [Message(role="user", content=text)], 1, ())
+        return False

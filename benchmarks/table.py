@@ -1,5 +1,6 @@
 """A benchmark's figures, each beside what it is compared with and its target."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ class Figure(NamedTuple):
     ratio: bool = True
 
     def row(self) -> str:
-        value = self.ours / self.beside if self.ratio else self.ours
+        value = (self.ours / self.beside if self.beside else math.nan) if self.ratio else self.ours
         target = ""
         if self.at_least is not None:
             target = f"≥ {self.at_least:g}: {'met' if value >= self.at_least else 'MISSED'}"
