@@ -16,8 +16,10 @@ from odqs.core.errors import OdqsError
 from odqs.core.records import Episode, Failure
 from odqs.storage import FORMAT_VERSION, require_known_format
 from odqs.storage.folder import Folder
+from odqs.storage.maps import rows_of
 
 Record = TypeVar("Record")
+T = TypeVar("T")
 
 TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
@@ -134,14 +136,24 @@ class Shards(Generic[Record]):
     def outlines(self, folder: Folder, columns: Sequence[str]) -> Iterator[Outline]:
         """Some columns of each shard, and its note. No more of the files is fetched."""
 
-        def outline(name: str) -> Outline:
-            with open_shard(folder, name, _REDO, whole=False) as shard:
-                require_known_format(folder, _format_of(shard))
-                table = shard.read(columns, use_threads=False).select(columns)
-                return Outline(name, table, (shard.schema_arrow.metadata or {}).get(_NOTE, b""))
+        def outline(name: str, shard: pq.ParquetFile) -> Outline:
+            require_known_format(folder, _format_of(shard))
+            table = shard.read(columns, use_threads=False).select(columns)
+            return Outline(name, table, (shard.schema_arrow.metadata or {}).get(_NOTE, b""))
 
+        return self._parts(folder, outline)
+
+    def _parts(self, folder: Folder, part_of: Callable[[str, pq.ParquetFile], T]) -> Iterator[T]:
+        """A part of each shard, in order. Those in a store are fetched side by side."""
+
+        def fetch(name: str) -> T:
+            with open_shard(folder, name, _REDO, whole=False) as shard:
+                return part_of(name, shard)
+
+        names = folder.names(self.name, ".parquet")
         with ThreadPoolExecutor(1 if folder.is_local else _REQUESTS_AT_ONCE) as threads:
-            yield from threads.map(outline, folder.names(self.name, ".parquet"))
+            for start in range(0, len(names), _REQUESTS_AT_ONCE):
+                yield from threads.map(fetch, names[start : start + _REQUESTS_AT_ONCE])
 
     def read(self, folder: Folder) -> Iterator[Record]:
         """Each key's first record. A second exists only if two jobs overlapped in a takeover."""
@@ -154,15 +166,13 @@ class Shards(Generic[Record]):
 
     def column(self, folder: Folder, path: str) -> Iterator[Any]:
         """The cells under one dotted path, in the shards that have it. No record is built."""
-        for name in folder.names(self.name, ".parquet"):
-            with open_shard(folder, name, _REDO) as shard:
-                for batch in shard.iter_batches(64, columns=[path], use_threads=False):
-                    yield from (cell for cells in batch.columns for cell in cells.to_pylist())
+        for table in self._parts(folder, lambda _, shard: shard.read([path], use_threads=False)):
+            yield from (cell for cells in table.columns for cell in cells.to_pylist())
 
     def first_format(self, folder: Folder) -> int:
         """The format that the folder was begun in."""
         for name in folder.names(self.name, ".parquet"):
-            with open_shard(folder, name, _REDO) as shard:
+            with open_shard(folder, name, _REDO, whole=False) as shard:
                 return _format_of(shard)
         return FORMAT_VERSION
 
@@ -170,7 +180,7 @@ class Shards(Generic[Record]):
         with open_shard(folder, name, _REDO) as shard:
             require_known_format(folder, _format_of(shard))
             for batch in shard.iter_batches(batch_size=64, use_threads=False):
-                yield from self._records.validate_python(batch.to_pylist(maps_as_pydicts="strict"))
+                yield from self._records.validate_python(rows_of(batch))
 
 
 def _format_of(shard: pq.ParquetFile) -> int:

@@ -3,6 +3,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -10,6 +11,7 @@ from odqs import InputError, OdqsError
 from odqs.storage import lease
 from odqs.storage.folder import Folder
 from odqs.storage.lease import is_free, leased
+from odqs.storage.maps import rows_of
 from odqs.storage.run import Status, read_recipe, read_status
 from odqs.storage.shards import EPISODES
 from tests.stage import simulated_run
@@ -40,6 +42,18 @@ def test_episodes_come_back_whole_and_once(folder, run):
     EPISODES.write(folder, [replace(episodes[0], reason="played again after a takeover")])
     assert list(EPISODES.read(folder)) == episodes
     assert any(c.flags for e in episodes for turn in e.turns for c in turn.candidates)
+
+
+def test_maps_come_back_as_dicts_at_any_depth():
+    counts = pa.map_(pa.string(), pa.int64())
+    inner = pa.struct({"counts": counts, "plain": pa.int64()})
+    schema = pa.schema({"top": pa.map_(pa.string(), counts), "list": pa.list_(inner)})
+    rows = [
+        {"top": {"a": {"b": 1}, "c": None}, "list": [{"counts": {"d": 2}, "plain": 3}, None]},
+        {"top": {}, "list": [{"counts": None, "plain": None}]},
+        {"top": None, "list": None},
+    ]
+    assert rows_of(pa.RecordBatch.from_pylist(rows, schema)) == rows
 
 
 def test_lease_admits_one_job_at_a_time(folder):

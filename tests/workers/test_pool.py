@@ -8,8 +8,12 @@ import pytest
 import ray
 from ray.exceptions import ActorDiedError
 
+from odqs.method.context import EpisodeContext
+from odqs.tasks import Task
 from odqs_workers import pool
 from odqs_workers.pool import DEATH, Pool
+from odqs_workers.remote import RemoteScorer
+from odqs_workers.slots import CURRENT_SLOT, Slot
 from tests.jobs import until
 
 
@@ -91,3 +95,24 @@ async def test_loss_of_many_replicas_at_once_fails_no_call(monkeypatch):
     for actor in actors[:8]:
         actor.is_up = None
     assert set(await asyncio.gather(*(role.call(slot, "ready") for slot in range(72)))) == {8}
+
+
+def test_plays_of_a_task_meet_at_one_scorer_of_their_own_span():
+    class Slots:
+        slots = 100
+
+        async def call(self, number, *_):
+            return number, {}
+
+    async def reached(span, number, task):
+        CURRENT_SLOT.set(Slot(number, 0))
+        context = EpisodeContext(Task(task, task, {}))
+        return await RemoteScorer(Slots(), span).baseline(context, "exact", ())
+
+    def all_reached(span, numbers, tasks):
+        return {asyncio.run(reached(span, n, str(task))) for n in numbers for task in tasks}
+
+    assert all_reached(1, [37], range(20)) == {37}
+    assert len(all_reached(8, range(32, 40), ["one"])) == 1
+    assert all_reached(8, [37], range(60)) == set(range(32, 40))
+    assert all_reached(8, [97], range(60)) == set(range(96, 100))

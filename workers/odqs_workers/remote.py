@@ -94,10 +94,13 @@ class CappedEngine(RemoteEngine):
 
 @dataclass(frozen=True)
 class RemoteScorer:
-    """`by_task` sends all plays of a task to one scorer, which has the states that they share."""
+    """A task goes to one scorer for each `span` slots, which has the states that its plays share.
+
+    So a caller needs only the scorers of its own span, however large the cluster is.
+    """
 
     pool: Pool
-    by_task: bool
+    span: int = 1
 
     async def begin(self, context: EpisodeContext) -> tuple[Method, Score]:
         method, score = await self._call("begin", context)
@@ -130,8 +133,9 @@ class RemoteScorer:
 
     async def _call(self, name: str, context: EpisodeContext, *args: object) -> Any:
         slot = CURRENT_SLOT.get()
-        if self.by_task:
-            slot = slot._replace(number=stable_hash(context.task.hash) % self.pool.slots)
+        first = slot.number - slot.number % self.span
+        place = stable_hash(context.task.hash) % min(self.span, self.pool.slots - first)
+        slot = slot._replace(number=first + place)
         result, usage = await self.pool.call(
             slot.number, "score", slot, name, replace(context, usage={}), *args
         )

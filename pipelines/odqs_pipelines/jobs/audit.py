@@ -9,7 +9,6 @@ from odqs.core.errors import BudgetSpent, InputError, OdqsError
 from odqs.core.log import log
 from odqs.core.seeds import stable_hash
 from odqs.core.statistics import Estimate, mean, share
-from odqs.curiosity.store import read_labeller, read_labels
 from odqs.method.pairs import Pairing
 from odqs.method.replay import Replay, Trial
 from odqs.recipe import Recipe
@@ -72,7 +71,7 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]
 
     A task's pairs share their chosen side and their luck, so a task gives one pair at most.
     """
-    selection = Selection(folder, recipe, read_labels(folder, read_labeller(folder)))
+    selection = Selection.of(folder, recipe)
     pairing, total, seen = selection.capped_pairing(), 0, set()
 
     def one_a_task() -> Iterator[Trial]:

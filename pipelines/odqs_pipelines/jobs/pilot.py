@@ -96,6 +96,8 @@ def pilot(
                 if pairs and len(examples) < _EXAMPLES:
                     examples.append(_example(episode, pairs[0]))
         summary = tally.summary
+        # The tally had no cutoff for `pairs.max_answer_share`.
+        summary.pairs, summary.answering_pairs = counts.pairs, counts.pairs - counts.total.asking
         summary.remedies, summary.failed = whole.remedies, status.failed
         came = summary.done + summary.skipped
         if came < min(_FEWEST, len(sample)) and not (came and whole.complete):

@@ -1,6 +1,5 @@
 """A run's counts: what was made, what was dropped and why, and what it cost."""
 
-import math
 from collections import Counter
 from typing import Literal
 
@@ -8,7 +7,7 @@ from pydantic import BaseModel
 
 from odqs.core.pass_at_k import SOLVED
 from odqs.core.records import Episode, Usage
-from odqs.method.pairs import Comparisons, Pair, Pairing, answers_allowed
+from odqs.method.pairs import Comparisons, Pair, Pairing
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
 from odqs_pipelines.results.audit import Audit
@@ -143,8 +142,6 @@ class Tally:
         self.pairing = pairing or Pairing(rules)
         self.summary = Summary(pair_rules=rules)
         self.summary.why_no_pair = self.pairing.lost
-        self._is_export = pairing is not None
-        self._chosen: Counter[bool] = Counter()
         self._confidence = 0.0
 
     def add(self, episode: Episode) -> Comparisons:
@@ -184,14 +181,10 @@ class Tally:
 
     def _add_pairs(self, pairs: list[Pair]) -> None:
         counts = self.summary
-        self._chosen.update(pair.chosen.answers for pair in pairs)
-        # While a job runs, no cutoff is known yet, but the number that export will keep is.
-        allowed = answers_allowed(counts.pair_rules, asking=self._chosen[False])
-        allowed = math.inf if self._is_export else allowed
-        counts.answering_pairs = int(min(self._chosen[True], allowed))
-        counts.pairs = self._chosen[False] + counts.answering_pairs
+        counts.pairs += len(pairs)
+        counts.answering_pairs += sum(pair.chosen.answers for pair in pairs)
         counts.one_reply_pairs += sum(not pair.covers_reply for pair in pairs)
         counts.near_chance_pairs += sum(pair.confidence < NEAR_CHANCE for pair in pairs)
         self._confidence += sum(pair.confidence for pair in pairs)
         if pairs:
-            counts.mean_confidence = self._confidence / self._chosen.total()
+            counts.mean_confidence = self._confidence / counts.pairs

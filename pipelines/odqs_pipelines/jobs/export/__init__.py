@@ -23,7 +23,7 @@ from odqs_pipelines.jobs.export.record import (
 )
 from odqs_pipelines.jobs.export.row_filter import with_filter
 from odqs_pipelines.jobs.export.rows import SCHEMAS
-from odqs_pipelines.jobs.export.schemas import schemas_of
+from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.results.summary import Summary
@@ -88,8 +88,9 @@ def derive(
     with awaited(folder, EXPORT) as check_lease:
         # Every pass must see the same episodes.
         folder = folder.snapshot(EPISODES.name, ".parquet")
-        with DatasetWriter(folder, schemas_of(folder, recipe)) as writer:
-            summary, measured = stream(folder, recipe, writer)
+        selection = Selection.of(folder, recipe)
+        with DatasetWriter(folder, selection.schemas) as writer:
+            summary, measured = stream(selection, writer)
             shards = writer.finish()
         summary.format, summary.overrides = format, overrides_of(folder, recipe)
         dropped = list(reverted(folder, recipe, given))

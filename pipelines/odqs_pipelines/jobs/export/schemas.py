@@ -9,14 +9,15 @@ from odqs_pipelines.jobs.export.kept import KeptColumns
 from odqs_pipelines.jobs.export.rows import ORIGINS, REPLIES, SCHEMAS
 
 
-def schemas_of(folder: Folder, recipe: Recipe) -> dict[str, pa.Schema]:
+def schemas_of(folder: Folder, recipe: Recipe, kept: KeptColumns) -> dict[str, pa.Schema]:
     """The schemas for a `DatasetWriter` that is to hold all that `stream` gives."""
-    kept, has_logs = KeptColumns.of_run(folder, recipe).types, _has_logs(folder)
+    has_logs = _has_logs(folder)
 
     def widened(config: str, schema: pa.Schema) -> pa.Schema:
         origins = ORIGINS.get(config, ()) if has_logs else ()
         replies = REPLIES if recipe.pairs.replies and config == "dpo" else ()
-        return pa.schema([*schema, *((name, TEXT) for name in (*origins, *replies)), *kept.items()])
+        texts = ((name, TEXT) for name in (*origins, *replies))
+        return pa.schema([*schema, *texts, *kept.types.items()])
 
     return {config: widened(config, schema) for config, schema in SCHEMAS.items()}
 

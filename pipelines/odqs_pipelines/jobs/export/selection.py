@@ -1,10 +1,15 @@
 """Which episodes, pairs and rows of a run its pair rules let through."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
 
 from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import TypedPairing
+from odqs.curiosity.store import read_labeller, read_labels
 from odqs.method.pairs import Pair
 from odqs.recipe import PairRules, Recipe
 from odqs.storage.folder import Folder
@@ -25,11 +30,20 @@ class Selection:
     """
 
     def __init__(self, folder: Folder, recipe: Recipe, labels: Labels) -> None:
-        self._folder, self._recipe, self._labels = folder, recipe, labels
+        self.folder, self.recipe, self.labels = folder, recipe, labels
         self.exclusion, self.kept = Exclusion(recipe.pairs), KeptColumns.of_run(folder, recipe)
-        schemas = schemas_of(folder, recipe) if recipe.pairs.where else SCHEMAS
+        schemas = self.schemas if recipe.pairs.where else SCHEMAS
         self._columns = {config: schema.names for config, schema in schemas.items()}
         self._filter = RowFilter(recipe.pairs.where, self._columns)
+
+    @classmethod
+    def of(cls, folder: Folder, recipe: Recipe) -> Self:
+        """With the labels that the run has."""
+        return cls(folder, recipe, read_labels(folder, read_labeller(folder)))
+
+    @cached_property
+    def schemas(self) -> dict[str, pa.Schema]:
+        return schemas_of(self.folder, self.recipe, self.kept)
 
     def why_left_out(self, episode: Episode) -> str | None:
         if self.exclusion.covers(episode):
@@ -38,23 +52,23 @@ class Selection:
         return None if self._filter.admits(cells) else FILTERED
 
     def episodes(self) -> Iterator[Episode]:
-        yield from (e for e in EPISODES.read(self._folder) if not self.why_left_out(e))
+        yield from (e for e in EPISODES.read(self.folder) if not self.why_left_out(e))
 
     def pairing(self, rules: PairRules) -> TypedPairing:
         """Pairing under these rules, which may be looser than the recipe's."""
         if not rules.where:
-            return TypedPairing(rules, self._labels)
+            return TypedPairing(rules, self.labels)
 
         def is_wanted(episode: Episode, pair: Pair) -> bool:
             return any(self.rows(episode, [("dpo", rows.of_pair(episode, pair))]))
 
-        pairing = _FilteredPairing(rules, self._labels, is_wanted)
-        rows = Rows(self._recipe, pairing)
+        pairing = _FilteredPairing(rules, self.labels, is_wanted)
+        rows = Rows(self.recipe, pairing)
         return pairing
 
     def capped_pairing(self) -> TypedPairing:
         """`pairs.max_answer_share` is of all pairs, so it takes a pass over the episodes."""
-        pairing, trial = (self.pairing(self._recipe.pairs) for _ in range(2))
+        pairing, trial = (self.pairing(self.recipe.pairs) for _ in range(2))
         pairing.answer_cutoff = trial.cutoff_for(self.episodes())
         return pairing
 
@@ -63,7 +77,7 @@ class Selection:
         kept = self.kept.values(episode.kept)
         for config, row in rows:
             row |= kept
-            if not self._recipe.pairs.where or self._filter.admits(
+            if not self.recipe.pairs.where or self._filter.admits(
                 {name: row.get(name) for name in self._columns[config]}
             ):
                 yield config, row

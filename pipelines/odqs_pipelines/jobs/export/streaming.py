@@ -9,8 +9,7 @@ from pydantic import ValidationError
 from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import TypedPairing
-from odqs.curiosity.store import read_labeller, read_labels
-from odqs.recipe import Recipe
+from odqs.curiosity.store import read_labeller
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_status
 from odqs.storage.shards import EPISODES, FAILURES
@@ -32,17 +31,15 @@ Screen: TypeAlias = Callable[[Episode, Iterable[NamedRow]], Iterable[NamedRow]]
 
 
 def stream(
-    folder: Folder, recipe: Recipe, writer: DatasetWriter, screen: Screen = lambda _, rows: rows
+    selection: Selection, writer: DatasetWriter, screen: Screen = lambda _, rows: rows
 ) -> tuple[Exported, Report]:
-    """Give the run's rows to `writer`. This only reads `folder`, and needs no lease."""
+    """Give the run's rows to `writer`. This only reads its folder, and needs no lease."""
+    folder, recipe, labels = selection.folder, selection.recipe, selection.labels
     # Read first: a job that ends meanwhile must not vouch for episodes that were not seen.
     status = read_status(folder)
-    labeller = read_labeller(folder)
-    labels = read_labels(folder, labeller)
-    selection = Selection(folder, recipe, labels)
     pairing = selection.capped_pairing()
     tally, rows = Tally(recipe.pairs, pairing), Rows(recipe, pairing)
-    report = Report(recipe, labeller, labels)
+    report = Report(recipe, read_labeller(folder), labels)
     failures = {(f.task_id, f.play): f.error for f in FAILURES.read(folder)}
     for episode in EPISODES.read(folder):
         failures.pop((episode.task_id, episode.play), None)

@@ -16,7 +16,7 @@ from odqs_pipelines.jobs.export.card import CARD_FILE, Release, card
 from odqs_pipelines.jobs.export.origins import read_origins
 from odqs_pipelines.jobs.export.record import last_export
 from odqs_pipelines.jobs.export.rows import NamedRow, split_of
-from odqs_pipelines.jobs.export.schemas import schemas_of
+from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.jobs.publish.findings import Finding
@@ -52,8 +52,9 @@ def stage(
         wanted = answers(episode, (named for named in rows if named[0] in datasets))
         return privacy.rows(episode, wanted, split_of(episode.family, recipe.splits))
 
-    with DatasetWriter(local, schemas_of(folder, recipe)) as writer:
-        summary, _ = stream(folder, recipe, writer, screen)
+    selection = Selection.of(folder, recipe)
+    with DatasetWriter(local, selection.schemas) as writer:
+        summary, _ = stream(selection, writer, screen)
         shards = writer.finish()
     origins = read_origins(folder, recipe)
     languages, redacted = languages_in(local, shards), redact and bool(privacy.findings)

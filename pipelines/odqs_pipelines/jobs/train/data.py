@@ -15,6 +15,7 @@ from odqs.storage.adapters import fingerprint, trained_on
 from odqs.storage.folder import Folder
 from odqs.storage.shards import FLOAT
 from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, split_of
+from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.jobs.train.record import WEIGHT, Training
@@ -43,7 +44,7 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
                 yield config, shuffled(row, episode) if settings.control else row
 
     with DatasetWriter(into, SCHEMAS | {"dpo": _dpo_schema(settings)}) as writer:
-        summary, _ = stream(run, recipe, writer, screen)
+        summary, _ = stream(Selection.of(run, recipe), writer, screen)
         shards = writer.finish()
     for stage in settings.stages:
         if "train" not in shards.get(stage, {}):
