@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from odqs.core.records import Message, Usage
+from odqs.core.records import Call, Message, ToolSchema, Usage
 from odqs.core.short_answer import ShortAnswer
 
 
@@ -15,6 +15,7 @@ class Request:
     follows, reasoning too. Sampling ends at any of `stop`, which the text leaves out.
     `entropy` asks for each token's, and then too the text is all that was written.
     With `choices`, the text is `lead` and one of them, as far as the engine can see to that.
+    With `tools`, the model may call them, and a completion's text is what it wrote beside.
     Requests of a lower `order` are served first.
     """
 
@@ -29,6 +30,7 @@ class Request:
     stop: tuple[str, ...] = ()
     entropy: bool = False
     choices: tuple[str, ...] = ()
+    tools: tuple[ToolSchema, ...] = ()
 
     @property
     def continues(self) -> bool:
@@ -57,6 +59,7 @@ class Completion:
     stop: str = ""
     tokens: int = 0
     entropies: tuple[Entropy, ...] = ()
+    calls: tuple[Call, ...] = ()
 
 
 class Engine(Protocol):

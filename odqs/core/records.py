@@ -1,11 +1,12 @@
 """What an episode leaves behind. These records are all that export and resume know."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from operator import add, sub
 from statistics import fmean
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, NotRequired, Self, TypeAlias
 
 from typing_extensions import TypedDict
 
@@ -14,9 +15,70 @@ from odqs.core.pass_at_k import pass_at_k
 Method: TypeAlias = Literal["fixed", "adaptive", "exact"]
 
 
+# A tool's name, description and parameters, as OpenAI's `tools` and chat templates take them.
+ToolSchema: TypeAlias = dict[str, Any]
+# The name of a call that is too broken to have one.
+UNNAMED = "unknown"
+
+
+class ToolCall(TypedDict):
+    """A call as a message holds it. `function` has its `name`, and its `arguments` as a mapping."""
+
+    id: str
+    type: str
+    function: dict[str, Any]
+
+
 class Message(TypedDict):
+    """The assistant's may have `tool_calls`. A tool's has the `name` and the id of its call."""
+
     role: str
     content: str
+    tool_calls: NotRequired[list[ToolCall]]
+    name: NotRequired[str]
+    tool_call_id: NotRequired[str]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A model's call of a tool. `arguments` should be JSON, and `preamble` is the text before."""
+
+    name: str
+    arguments: str
+    preamble: str = ""
+
+    @classmethod
+    def of(cls, name: str, arguments: str) -> Self:
+        """With a name that servers take back, and no half of a character, which Parquet refuses."""
+        plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or UNNAMED
+        return cls(plain, arguments.encode(errors="replace").decode())
+
+
+@dataclass(frozen=True)
+class AgentStep:
+    """A call and its result, which is the reply if the step `asks`."""
+
+    call: Call
+    result: str
+    asks: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return not self.asks and self.result.startswith("Error: ")
+
+
+@dataclass(frozen=True)
+class Work:
+    """What an agent has done so far: its steps, and all that its tools wrote."""
+
+    steps: tuple[AgentStep, ...] = ()
+    workspace: dict[str, str] = field(default_factory=dict)
+
+    def then(self, more: Self | None) -> Self:
+        return replace(more, steps=self.steps + more.steps) if more else self
+
+    def without_questions(self) -> Self:
+        return replace(self, steps=tuple(step for step in self.steps if not step.asks))
 
 
 class Flag(StrEnum):
@@ -33,6 +95,7 @@ class Flag(StrEnum):
     STATEMENT = "statement"
     REPLY_CUT_OFF = "reply_cut_off"
     UNSCORABLE = "unscorable"
+    BAD_CALL = "bad_call"
 
 
 # The flags that `dialogue.leaks: keep` overlooks.
@@ -177,6 +240,8 @@ class Candidate:
     `answers` asks nothing, and ends the dialogue. Its `answer` is a real attempt: a right one if it
     is the turn's best, else a wrong one. That is empty if none came, and None if none was sought.
     Where its `origin` is "logged", the answer is the task's logged reply.
+
+    An agent's candidate is a `call`. One that `answers` submits, or goes on with another tool.
     """
 
     question: str
@@ -189,6 +254,7 @@ class Candidate:
     lead_in: str = ""
     answers: bool = False
     answer: str | None = None
+    call: Call | None = None
 
     @property
     def completion(self) -> str:
@@ -219,7 +285,8 @@ class Candidate:
 class Turn:
     """`prompt` is what the student saw when it asked. `best` and `followed` index `candidates`.
 
-    `assessment` joined the dialogue just before this turn, and `baseline` includes it.
+    `assessment` joined the dialogue just before this turn, and `baseline` includes it. `work` has
+    the steps that an agent took in this turn before it branched, and its workspace after them.
     """
 
     prompt: tuple[Message, ...]
@@ -228,6 +295,7 @@ class Turn:
     best: int | None = None
     followed: int | None = None
     assessment: Exchange | None = None
+    work: Work | None = None
 
     @property
     def taken(self) -> Candidate | None:
@@ -235,9 +303,9 @@ class Turn:
 
     @property
     def asks(self) -> bool:
-        """A question counts as asked even if it was dropped. A statement does not."""
+        """A question counts as asked even if dropped. A statement or a bad call does not."""
         said = [candidate for candidate in self.candidates if candidate.origin != "logged"]
-        states = said and all(Flag.STATEMENT in candidate.flags for candidate in said)
+        states = said and all({Flag.STATEMENT, Flag.BAD_CALL} & {*c.flags} for c in said)
         return not (states or (self.taken and self.taken.answers))
 
 
@@ -271,7 +339,7 @@ class Episode:
 
     `static` is the score with no dialogue, and `final` is the score after the last turn.
     `facts` counts the facts that replies came from, and is None where the teacher wrote freely.
-    `kept` has the JSON of the task's cells in `tasks.keep`.
+    `kept` has the JSON of the task's cells in `tasks.keep`, and `tools` that of an agent's tools.
     """
 
     task_id: str
@@ -289,6 +357,7 @@ class Episode:
     usage: dict[str, Usage] = field(default_factory=dict)
     facts: int | None = None
     kept: dict[str, str] = field(default_factory=dict)
+    tools: str = ""
 
     @property
     def family(self) -> str:
@@ -313,6 +382,21 @@ class Episode:
             dialogue += (turn.assessment,) if turn.assessment else ()
             dialogue += turn.taken.exchanges[:1] if turn.taken and place < index else ()
         return dialogue
+
+    def work_at(self, index: int) -> Work:
+        """An agent's work, where that turn's candidates branched."""
+        return work_after([*self.turns[:index], replace(self.turns[index], followed=None)])
+
+
+def work_after(turns: Sequence[Turn]) -> Work:
+    """An agent's work in these turns, with each question that was followed and its reply."""
+    work = Work()
+    for turn in turns:
+        work = work.then(turn.work)
+        if (taken := turn.taken) and taken.call and taken.exchanges:
+            asked = AgentStep(taken.call, taken.exchanges[0].reply, asks=True)
+            work = replace(work, steps=(*work.steps, asked))
+    return work
 
 
 def family_of(fields: Mapping[str, str], task_hash: str) -> str:

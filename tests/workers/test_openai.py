@@ -8,6 +8,9 @@ from pydantic import SecretStr
 
 from odqs.core.engine import Request
 from odqs.core.errors import ContextOverflow, OdqsError
+from odqs.core.messages import with_steps
+from odqs.core.records import AgentStep, Call
+from odqs.method.tools import schema_of, submit
 from odqs.recipe import Role
 from odqs.recipe.access import Access
 from odqs_workers.engines import Setup, endpoint
@@ -263,3 +266,36 @@ async def test_server_without_schemas_chooses_in_plain_text(refusal):
     async with engine_for(fault) as (engine, server):
         said = [(await engine.sample(CHOICE))[0][0].text for _ in range(2)]
     assert (said, len(server.bodies)) == (["Fact: None"] * 2, 4)
+
+
+ASKED = AgentStep(Call("ask_human", '{"question": "Which?"}'), "The first.")
+WITH_TOOLS = replace(
+    FIVE, messages=tuple(with_steps(FIVE.messages, [ASKED])), n=1, tools=(schema_of(submit),)
+)
+
+
+@pytest.mark.parametrize("arguments", [f'{{"answer": "{KEY}"}}', {"answer": KEY}])
+async def test_tools_go_out_and_calls_come_back_without_the_key(arguments):
+    made = [{"id": "x", "function": {"name": "submit", "arguments": arguments}}]
+    async with engine_for(says("tool_calls", content=None, tool_calls=made)) as (engine, server):
+        (said,), _ = await engine.sample(WITH_TOOLS)
+    assert (said.text, said.calls) == ("", (Call("submit", '{"answer": "[key]"}'),))
+    (body,) = server.bodies
+    _, call, result = body["messages"]
+    assert body["tools"] == [schema_of(submit)]
+    assert call["tool_calls"][0]["function"]["arguments"] == ASKED.call.arguments
+    assert result == {"role": "tool", "content": "The first.", "tool_call_id": "call00000"}
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set',
+        "tools param requires --jinja flag",
+        "library/gemma:2b does not support tools",
+    ],
+)
+async def test_server_that_takes_no_tools_stops_the_job(refusal):
+    async with engine_for(lambda number, body: error(400, refusal)) as (engine, _):
+        with pytest.raises(OdqsError, match="takes no tools"):
+            await engine.sample(WITH_TOOLS)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from odqs.core.engine import Request
+from odqs.core.messages import as_openai
 from odqs.recipe import Role
 from odqs_workers.engines.sampled import TOP_TOKENS
 
@@ -37,7 +38,7 @@ def body_of(request: Request, role: Role, refused: Collection[str], no_thinking:
     limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
     body: Body = {
         "model": role.model,
-        "messages": list(request.messages),
+        "messages": list(map(as_openai, request.messages)),
         "temperature": request.temperature,
         limit: request.max_tokens,
         "n": request.n if request.n > 1 else None,
@@ -55,6 +56,8 @@ def body_of(request: Request, role: Role, refused: Collection[str], no_thinking:
     if request.stop:
         own = role.engine_args.get("stop") or []
         body["stop"] = [*request.stop, *([own] if isinstance(own, str) else own)]
+    if request.tools:
+        body["tools"] = list(request.tools)
     if request.entropy:
         body |= {"logprobs": True, "top_logprobs": TOP_TOKENS}
     if request.continues:

@@ -9,11 +9,13 @@ from typing import Any
 from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
 from odqs.core.engine import Completion, Entropy, Request
+from odqs.core.records import Call
 from odqs.core.thinking import split_reasoning
 from odqs_workers.engines.sampled import entropy_of, up_to_stop
 
 # Any other reason, such as `content_filter` or `error`, leaves a text that is no sample.
 _ENDED = (None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence")
+_CALLED = ("tool_calls", "tool_use", "function_call")
 _AT_LIMIT = ("length", "model_length", "max_tokens")
 # A text with more characters for each token that was allowed has overrun its limit.
 _LONGEST_TOKEN = 32
@@ -37,14 +39,32 @@ class _Chunk(_Part):
     thinking: "str | list[_Chunk]" = ""
 
 
+class _Function(_Part):
+    name: str = ""
+    # JSON text, but a few servers send the object itself.
+    arguments: str | dict[str, Any] = "{}"
+
+
+class _ToolCall(_Part):
+    function: _Function
+
+
 class Said(_Part):
     content: str | list[_Chunk] | None = None
+    tool_calls: list[_ToolCall] = []
     reasoning: str = ""
     reasoning_content: str = ""
 
     @property
     def text(self) -> str | None:
         return None if self.content is None else _joined(self.content)
+
+    def calls(self, most: int) -> Iterator[Call]:
+        """Arguments of over `most` characters are cut, and so are broken."""
+        for function in (made.function for made in self.tool_calls):
+            given = function.arguments
+            text = given if isinstance(given, str) else json.dumps(given)
+            yield Call.of(function.name, text[:most])
 
     @property
     def thought(self) -> str:
@@ -83,9 +103,11 @@ class Choice(BaseModel):
         content, thought, cut_off = said.text, said.thought, reason in _AT_LIMIT
         stops = (self.stop_reason, self.matched_stop)
         matched = next((stop for stop in stops if stop in request.stop), "")
-        if not (cut_off or reason in _ENDED):
+        most = _LONGEST_TOKEN * request.max_tokens
+        calls = tuple(said.calls(most)) if request.tools else ()
+        if not (cut_off or reason in _ENDED or (calls and reason in _CALLED)):
             return None
-        if content is None and not (cut_off or matched or (thought and request.verbatim)):
+        if content is None and not (cut_off or matched or calls or (thought and request.verbatim)):
             return None
         if thought and request.verbatim:
             # The server has parted the reasoning from the rest, and dropped the tag between them.
@@ -96,14 +118,14 @@ class Choice(BaseModel):
         if thought and not request.verbatim:
             reasoning = _valid_utf8(thought)
         cut_off = cut_off and not found
-        if len(text) > (most := _LONGEST_TOKEN * request.max_tokens):
+        if len(text) > most:
             text, cut_off = text[:most], True
         if request.choices:
             with suppress(ValueError, KeyError, TypeError):  # The server has ignored the schema.
                 text = f"{request.lead} {json.loads(text)['choice']}"
         entropies = tuple(entropy for entropy in self._entropies() if entropy.start < len(text))
         reasoning = reasoning[: max(most, _MOST_REASONING)]
-        return Completion(text, reasoning, cut_off, found or matched, tokens, entropies)
+        return Completion(text, reasoning, cut_off, found or matched, tokens, entropies, calls)
 
     def _entropies(self) -> Iterator[Entropy]:
         start, characters = 0, codecs.getincrementaldecoder("utf-8")("replace")

@@ -4,6 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from random import Random
 from statistics import fmean
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 
 from odqs.core.engine import Completion, Entropy, Request
 from odqs.core.errors import ContextOverflow, InputError
-from odqs.core.records import Usage
+from odqs.core.records import Call, Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.thinking import split_reasoning
 from odqs.rendering import render
@@ -19,6 +20,7 @@ from odqs.scoring.exact import Branch, answer_probability
 from odqs_workers.engines import Setup
 from odqs_workers.engines.reasoning import reasoning_parser
 from odqs_workers.engines.sampled import up_to_stop
+from odqs_workers.engines.tool_calls import ToolCallParser
 
 # A generation config's `eos_token_id`.
 EndTokens: TypeAlias = int | list[int] | None
@@ -75,6 +77,7 @@ class LocalEngine(ABC):
         return Usage()
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
+        call_parser = self._call_parser if request.tools else None
         prompt, rendered = self._encode(request)
         if request.choices:
             return await self._choose(prompt, request)
@@ -86,17 +89,18 @@ class LocalEngine(ABC):
         completions = []
         for output in outputs:
             reasoning, text = self._split(request, rendered, output)
+            calls: tuple[Call, ...] = ()
+            if call_parser:
+                beside, calls = call_parser.parse(rendered, output.tokens, request.tools)
+                text = split_reasoning(beside)[1] if calls else text
             starts = self._starts(prompt, output.tokens, len(request.lead))
             # `starts` is lazy, so a request that asks for no entropy decodes nothing here.
             located = (
                 Entropy(at, nats) for nats, at in zip(output.entropies, starts, strict=False)
             )
             entropies = tuple(entropy for entropy in located if entropy.start < len(text))
-            completions.append(
-                Completion(
-                    text, reasoning, output.cut_off, output.stop, len(output.tokens), entropies
-                )
-            )
+            ending = output.cut_off, output.stop, len(output.tokens)
+            completions.append(Completion(text, reasoning, *ending, entropies, calls))
         written = sum(completion.tokens for completion in completions)
         return completions, Usage(1, len(prompt), cached, written, request.n, cut_off)
 
@@ -168,6 +172,10 @@ class LocalEngine(ABC):
             left = fitting(tokens := (*tokens, top))
         return [Completion(f"{request.lead} {left[0]}" if len(left) == 1 else "")] * request.n, used
 
+    @cached_property
+    def _call_parser(self) -> ToolCallParser:
+        return ToolCallParser(self._tokenizer, f"{self._setup.name}: {self._setup.role.model}")
+
     def _split(self, request: Request, rendered: str, output: Output) -> tuple[str, str]:
         """A sample's (reasoning, text), after the chat that is `rendered`."""
         marked, text = "", output.text
@@ -183,7 +191,7 @@ class LocalEngine(ABC):
 
     def _encode(self, request: Request) -> tuple[list[int], str]:
         """The prompt's tokens, and its text up to the lead."""
-        text = render(self._tokenizer, request.messages, request.thinking)
+        text = render(self._tokenizer, request.messages, request.thinking, request.tools)
         prompt = self._tokenizer.encode(text + request.lead, add_special_tokens=False)
         if len(prompt) >= self._context:
             raise ContextOverflow

@@ -31,6 +31,10 @@ from odqs_workers.engines.sampled import TOP_TOKENS
 from odqs_workers.engines.server_logprobs import ServerLogprobs
 
 _TOO_LONG = re.compile(r"context.(length|window|size)|too long|maximum model length", re.IGNORECASE)
+_NO_TOOLS = re.compile(
+    r"\btools?\b[^.]{0,40}(requires|not supported)|(not support|unrecognized)[^.]{0,40}\btool",
+    re.IGNORECASE,
+)
 _EMPTY_RETRIES = 3
 # A server that has only ever sent one choice ignores `n`, once it has done so this often.
 _LONE_CHOICES = 2
@@ -47,7 +51,7 @@ class OpenAIEngine:
         self._endpoint = Endpoint(setup)
         self.refused_keys: set[str] = set()
         self._place = f"{setup.name}: the server of {setup.role.model}"
-        self._continues = self._takes_n = False
+        self._continues = self._takes_n = self._takes_tools = False
         self._lone_choices = 0
         # What requests that failed were billed for. The next that succeeds reports it.
         self._wasted = Usage()
@@ -202,9 +206,16 @@ class OpenAIEngine:
                     raise ContextOverflow from None
                 if request.entropy and "logprobs" in refusal.detail:
                     raise self._no_entropy() from None
+                if request.tools and not self._takes_tools and _NO_TOOLS.search(refusal.detail):
+                    raise OdqsError(
+                        f"{self._place} takes no tools ({refusal.detail}). Use a model that calls "
+                        "them, and start vLLM with --enable-auto-tool-choice and "
+                        "--tool-call-parser, or llama-server with --jinja."
+                    ) from None
                 if not (suspect := suspect_in(body, refusal.detail, self._role, guess=not patient)):
                     raise
                 refused.add(suspect)
+        self._takes_tools |= bool(request.tools)
         self._takes_n |= len(answer.choices) > 1
         self._lone_choices += body.get("n", 1) > len(answer.choices) and not self._takes_n
         self.refused_keys |= refused | ({"n"} if self._lone_choices >= _LONE_CHOICES else set())
@@ -240,10 +251,11 @@ def _usage(body: Body, answer: ChatResponse) -> Usage:
     counts = answer.usage
     prompt, output = counts.prompt_tokens, counts.completion_tokens
     if prompt is None:
-        prompt = len(str(body["messages"])) // 3
+        prompt = len(str(body["messages"]) + str(body.get("tools", ""))) // 3
     if output is None and not counts.unlisted:
         said = (choice.message for choice in answer.choices if choice.message)
-        output = sum(len(message.text or "") + len(message.thought) for message in said) // 3
+        texts = (f"{m.text or ''}{m.thought}{m.tool_calls or ''}" for m in said)
+        output = sum(map(len, texts)) // 3
     cached = min(prompt, counts.prompt_tokens_details.cached_tokens)
     return Usage(1, prompt, cached, (output or 0) + counts.unlisted)
 
