@@ -9,6 +9,7 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.environments import find_environment
+from odqs.method.acting import wording_with_tools
 from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
 from odqs.recipe.access import listed_prices
@@ -27,6 +28,8 @@ _MAY_ANSWER = {
     "score.k": 1,
     "pairs.max_answer_share": 0.3,
 }
+# An agent's message may hold a whole file or query.
+_TOOLS = {"dialogue.may_answer": True, "dialogue.steps": 10, "ask.max_tokens": 1024}
 # A likelihood is no chance of success, so it cannot tell a solved task, and it moves by little.
 _LIKELIHOOD = {
     "select.student_score_below": None,
@@ -92,6 +95,9 @@ def load_recipe(
     shaped = validated(Recipe, tree, place)
     environment = kind(shaped)
     environment.user_functions()
+    if shaped.dialogue.tools:
+        _check_tools(environment, place)
+        tree = _with_defaults(tree, wording_with_tools(environment))
     tree = _with_defaults(tree, environment.wording())
 
     filled: dict[str, Any] = {"tasks.options": environment.options.model_dump(mode="json")}
@@ -126,7 +132,9 @@ def _with_prices(tree: Mapping[str, Any], place: str) -> dict[str, Any]:
 def _implied(environment: Environment, tree: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults that follow from other keys."""
     recipe, defaults = environment.recipe, dict[str, Any]()
-    if recipe.dialogue.may_answer:
+    if recipe.dialogue.tools:
+        defaults |= _TOOLS
+    if recipe.dialogue.may_answer or recipe.dialogue.tools:
         defaults |= _MAY_ANSWER
     if recipe.score.measure == LIKELIHOOD:
         defaults |= _LIKELIHOOD
@@ -162,6 +170,17 @@ def _with_facts(
     )
 
 
+def _check_tools(environment: Environment, place: str) -> None:
+    recipe = environment.recipe
+    if environment.ask_stop or not recipe.reply.matches:
+        raise InputError(
+            f"{place}: dialogue.tools: an agent's replies come from facts, and here they do not. "
+            "Give the tasks a facts column, or use the kind text, sql or blockers."
+        )
+    if not recipe.dialogue.may_answer:
+        raise InputError(f"{place}: dialogue.may_answer: an agent may always submit. Remove it.")
+
+
 def _unused(environment: Environment, roles: Mapping[str, Role]) -> Iterator[str]:
     """A warning for each thing that the user has changed, and that will have no effect."""
     recipe, reply = environment.recipe, environment.recipe.reply
@@ -181,6 +200,8 @@ def _unused(environment: Environment, roles: Mapping[str, Role]) -> Iterator[str
             yield f"{unused}: not used for a task with facts. Remove it{way_out}."
     if recipe.select.score_with_facts_above is not None and not reply.matches:
         yield "select.score_with_facts_above: not used, since no reply is a fact. Remove it."
+    if recipe.dialogue.steps and not recipe.dialogue.tools:
+        yield "dialogue.steps: not used without dialogue.tools. Remove it."
     if "judge" not in roles and recipe.judging.temperature:
         yield "judging.temperature: not used, since no judge plays. Remove it, or name a judge."
 

@@ -13,6 +13,7 @@ from odqs.method.ranking import Option, Scoring
 from odqs.method.scorer import Scorer
 from odqs.method.student import Student
 from odqs.method.teacher import Teacher
+from odqs.method.tool_student import ToolStudent
 from odqs.recipe import Recipe
 
 
@@ -39,7 +40,8 @@ class Agents:
     @cached_property
     def student(self) -> Student:
         helpers = map(self.engines.get, ("peer", "solver"))
-        return Student(self.recipe, self.environment, self.engines["student"], *helpers)
+        kind = ToolStudent if self.recipe.dialogue.tools else Student
+        return kind(self.recipe, self.environment, self.engines["student"], *helpers)
 
     @cached_property
     def scorer(self) -> Scoring:

@@ -3,7 +3,10 @@
 from dataclasses import replace
 
 from odqs.core.concurrency import together
+from odqs.core.engine import Completion
+from odqs.core.messages import call_text
 from odqs.core.records import Candidate, Dialogue, Turn
+from odqs.method.acting import submitting
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.pairs import GOOD_ANSWER
@@ -20,11 +23,10 @@ async def with_answers(
     """The scored turn, with a real answer wherever a pair may need one."""
     candidates = list(turn.candidates)
     # Without a rival it is in no pair, and in mid-message the closing is the answer.
-    may_pair = sum(bool(c.score) for c in candidates) > 1 and turn.prompt[-1]["role"] == "user"
+    may_pair = sum(bool(c.score) for c in candidates) > 1 and turn.prompt[-1]["role"] != "assistant"
     for i, candidate in enumerate(candidates if may_pair and _answers_in_full(agents) else ()):
         if candidate.answers and candidate.is_live:
-            won = i == turn.best
-            candidates[i] = await _with_answer(context, agents, dialogue, candidate, won=won)
+            candidates[i] = await _with_answer(context, agents, dialogue, turn, i)
     return replace(turn, candidates=tuple(candidates))
 
 
@@ -35,18 +37,33 @@ def _answers_in_full(agents: Agents) -> bool:
 
 
 async def _with_answer(
-    context: EpisodeContext, agents: Agents, dialogue: Dialogue, candidate: Candidate, *, won: bool
+    context: EpisodeContext, agents: Agents, dialogue: Dialogue, turn: Turn, index: int
 ) -> Candidate:
-    """The candidate with an attempt that was graded right if it `won`, and wrong if it lost."""
+    """The candidate with an attempt that was graded right if it won, and wrong if it lost."""
+    candidate, won = turn.candidates[index], index == turn.best
     assert candidate.score
     if won and candidate.score.value < GOOD_ANSWER:
         return replace(candidate, answer="")
-    for draw, n in enumerate(BATCHES):
-        attempts = await agents.student.attempt(context, dialogue, n, draw=-1 - draw)
-        texts = [attempt.text.strip() for attempt in attempts if not attempt.cut_off]
+    own = (agents.student.submitted(context, c) for c in turn.candidates if c.origin == "student")
+    for draw, n in enumerate((0, *BATCHES)):
+        drawn = await agents.student.attempt(context, dialogue, n, draw=-draw) if n else own
+        attempts = [attempt for attempt in drawn if attempt and not attempt.cut_off]
+        texts = [attempt.text.strip() for attempt in attempts]
         grades = await together(agents.environment.grade(context.task, text) for text in texts)
-        for text, grade in zip(texts, grades, strict=True):
+        for attempt, text, grade in zip(attempts, texts, grades, strict=True):
             # A rejected side that asks would teach the student not to.
             if text and (grade == 1 if won else grade < 1 and not is_question(text)):
-                return replace(candidate, answer=text)
+                return _saying(candidate, attempt, won=won)
     return replace(candidate, answer="")
+
+
+def _saying(candidate: Candidate, attempt: Completion, *, won: bool) -> Candidate:
+    """An agent's side is one call: the first of a right attempt, or a wrong one's submission.
+
+    A wrong attempt's first step is no fault, since the student could still ask after it.
+    """
+    if not attempt.calls:
+        return replace(candidate, answer=attempt.text.strip())
+    is_whole = len(attempt.calls) == 1
+    call = attempt.calls[0] if won or is_whole else submitting(attempt.text.strip())
+    return replace(candidate, answer=call_text(call), call=call)

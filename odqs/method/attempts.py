@@ -8,6 +8,7 @@ from odqs.core.concurrency import together
 from odqs.core.engine import Engine
 from odqs.core.records import Message
 from odqs.core.short_answer import ShortAnswer
+from odqs.method.acting import Actor
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
@@ -26,6 +27,8 @@ class Attempts:
         self._recipe, self._environment = recipe, environment
         self._graded: Cache[float] = Cache()
         self._sampler = attempt_sampler(recipe, environment, engine)
+        actor = Actor(environment, self._sampler, may_ask=False)
+        self._draw = actor.attempts if recipe.dialogue.tools else self._sampler.sample
 
     def short_answer(self, task: Task) -> ShortAnswer | None:
         """The answer, if the recipe and the task allow an exact score."""
@@ -45,7 +48,7 @@ class Attempts:
         self, context: EpisodeContext, prompt: Sequence[Message], n: int, *place: object
     ) -> list[float]:
         """The grades of `n` attempts, seeded by `place`."""
-        attempts = await self._sampler.sample(context, prompt, n, place)
+        attempts = await self._draw(context, prompt, n, place)
         # At a low temperature most attempts are identical, and each is graded once.
         task, grade = context.task, self._environment.grade
         return await together(

@@ -1,13 +1,16 @@
 """The most that one episode can ask of each role, known before any model loads."""
 
+import json
 import math
 from collections.abc import Sequence
+from functools import partial
 
-from odqs.core.records import Exchange, Message, Usage
+from odqs.core.records import Exchange, Message, ToolSchema, Usage
 from odqs.method.answers import BATCHES
 from odqs.method.assessment import ATTEMPTS
 from odqs.method.environment import Environment
 from odqs.method.match_prompt import match_prompt
+from odqs.method.tools import MAX_RESULT_CHARACTERS, Toolbox
 from odqs.recipe import Recipe
 from odqs.recipe.keys import AUTO, ROUND
 from odqs.tasks import Task
@@ -15,11 +18,15 @@ from odqs.tasks import Task
 # A chat template's own tokens for a message, and for a system message that it may add.
 _PER_MESSAGE, _PER_CHAT = 8, 40
 _JUDGES_BRIEF = 1000
+# A template's own words about tools, and its marks around a call and a result.
+_TOOLS_BRIEF, _PER_STEP = 300, 200
 
 
-def most_tokens(chat: Sequence[Message]) -> int:
+def most_tokens(chat: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> int:
     """No tokenizer spends more than a token on a byte."""
-    return _PER_CHAT + sum(len(m["content"].encode()) + _PER_MESSAGE for m in chat)
+    said = sum(len(m["content"].encode()) + _PER_MESSAGE for m in chat)
+    calls = sum(len(json.dumps(m["tool_calls"])) for m in chat if "tool_calls" in m)
+    return _PER_CHAT + said + calls + (len(json.dumps(tools)) + _TOOLS_BRIEF if tools else 0)
 
 
 def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str, Usage]:
@@ -28,10 +35,15 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
     Attempts are taken to be sampled, by a server that accepts `n`.
     """
     ask, reply, attempt, score = recipe.ask, recipe.reply, recipe.attempt, recipe.score
-    asked = most_tokens(environment.ask_prompt(task, ()))
-    tried = most_tokens(environment.attempt_prompt(task, ()))
+    steps = (recipe.dialogue.steps or 0) if recipe.dialogue.tools else 0
+    tools = Toolbox(partial(environment.tools, task)).schemas() if steps else []
+    # A character of a result may take four bytes.
+    a_step = max(ask.max_tokens, attempt.max_tokens) + 4 * MAX_RESULT_CHARACTERS + _PER_STEP
+    asked = most_tokens(environment.ask_prompt(task, ()), tools)
+    tried = most_tokens(environment.attempt_prompt(task, ()), tools)
     empty = environment.attempt_prompt(task, (Exchange("", ""),))
-    exchange = max(0, most_tokens(empty) - tried) + ask.max_tokens + reply.max_tokens
+    exchange = max(0, most_tokens(empty, tools) - tried) + ask.max_tokens + reply.max_tokens
+    exchange += _PER_STEP * bool(steps)
     if facts := environment.known_facts(task):
         exchange += max(0, *(len(fact.text.encode()) - reply.max_tokens for fact in facts))
     # A student that asks in mid-reasoning writes up to each ask first, and is reviewed on attempts.
@@ -47,9 +59,18 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         if role in most:
             most[role] += Usage(requests, requests * prompt, 0, samples * each, samples)
 
+    def stepping(role: str, agents: int, prompt: int, each: int) -> None:
+        """The requests that follow each step of so many agents."""
+        for taken in range(1, steps + 1):
+            calls(role, agents, prompt + taken * a_step, agents, each)
+
+    def attempting(requests: int, attempts: int, dialogue: int) -> None:
+        calls(solver, requests, tried + dialogue + worked, attempts, attempt.max_tokens)
+        stepping(solver, attempts, tried + dialogue + worked, attempt.max_tokens)
+
     def scoring(candidates: int, rounds: int, dialogue: int, each: int = score.samples) -> None:
         attempts = candidates * each
-        calls(solver, candidates * rounds, tried + dialogue, attempts, attempt.max_tokens)
+        attempting(candidates * rounds, attempts, dialogue)
         # A judge may read the whole task, the dialogue and an attempt, for each of those.
         whole = sum(len(text.encode()) for text in task.fields.values()) + _JUDGES_BRIEF
         calls(
@@ -71,11 +92,12 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
             requests *= raced if reply.samples == AUTO else 1
             calls("teacher", requests, briefed, requests * reply.at_first, reply.max_tokens)
 
-    batches, so_far = 1 + ask.resamples, 0
+    batches, so_far, worked = 1 + ask.resamples, 0, 0
+    every_fact = sum(len(fact.text.encode()) + 1 for fact in facts or ())
     rounds = 1 if score.method == "fixed" else math.ceil(score.samples / ROUND)
     scoring(1, 1, 0)
     if facts:  # The look-ahead's states, each of which holds nearly every fact.
-        scoring(len(facts) + 1, rounds, sum(len(fact.text.encode()) + 1 for fact in facts))
+        scoring(len(facts) + 1, rounds, every_fact)
     if recipe.select.teacher_solves:
         solving = most_tokens(environment.solve_prompt(task))
         calls("teacher", 1, solving, 1, max(reply.max_tokens, attempt.max_tokens))
@@ -86,7 +108,12 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
             replying(1, so_far)
             scoring(1, 1, so_far)
         calls("student", reasons, asked + so_far, reasons, attempt.max_tokens)
-        before = asked + so_far + reasons * attempt.max_tokens
+        if steps:
+            calls("student", 1, asked + so_far + worked, 1, ask.max_tokens)
+            stepping("student", 1, asked + so_far + worked, ask.max_tokens)
+            worked += steps * a_step
+            scoring(len(facts or ()) + 2, rounds, every_fact)  # each state, from the new work
+        before = asked + so_far + worked + reasons * attempt.max_tokens
         calls("student", batches, before, batches * ask.candidates, ask.max_tokens)
         calls("peer", batches, before, batches * ask.peer_candidates, ask.max_tokens)
         n = ask.candidates + ask.peer_candidates * bool(recipe.peer) + bool(logged and not turn)
@@ -97,9 +124,11 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         else:
             scoring(n + recipe.dialogue.may_answer, rounds, so_far)
         if recipe.dialogue.may_answer:
-            calls(solver, len(BATCHES), tried + so_far, sum(BATCHES), attempt.max_tokens)
+            attempting(len(BATCHES), sum(BATCHES), so_far)
         scoring(1, 1, so_far)  # the next baseline
     calls("student", 2 * reasons, max(asked, tried) + so_far, 2 * reasons, attempt.max_tokens)
+    if steps:  # The review's attempts, of which one is told each fact and its topic.
+        scoring(3, 1, so_far + every_fact + sum(len(f.topic.encode()) + 1 for f in facts or ()), 1)
     return most
 
 

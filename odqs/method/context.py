@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 from odqs.core.engine import Completion, Engine, LikelihoodEngine, Request
-from odqs.core.records import Message, Usage
+from odqs.core.records import Message, Usage, Work
 from odqs.core.seeds import stable_hash
 from odqs.core.short_answer import ShortAnswer
 from odqs.recipe import Step
@@ -16,13 +16,17 @@ from odqs.tasks import Task
 
 @dataclass(frozen=True)
 class EpisodeContext:
-    """A task as it is being played. `play` counts the task's episodes from 0."""
+    """A task as it is being played. `play` counts the task's episodes from 0.
+
+    `work` is what an agent has done on it so far, from which its attempts go on.
+    """
 
     task: Task
     run_seed: int = 0
     play: int = 0
     usage: dict[str, Usage] = field(default_factory=dict)
     turn: int | None = None
+    work: Work = field(default_factory=Work)
 
     def at(self, turn: int) -> Self:
         """The same context, with the seeds of that turn."""

@@ -164,6 +164,10 @@ class Environment(ABC):
         """The attempt to grade, when the student submits `answer` with its tools in `state`."""
         return self._parts.workbench.submitted(task, answer, state)
 
+    def what_to_submit(self) -> str:
+        """How the instructions name an answer, as in "call submit with your answer"."""
+        return self._parts.workbench.answer
+
     # Scores
 
     def can_grade(self) -> bool:

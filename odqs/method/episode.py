@@ -1,15 +1,17 @@
 """The method: one task's dialogue, from its selection to its last turn."""
 
+import json
 import math
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from odqs.core.concurrency import together
 from odqs.core.errors import ContextOverflow
 from odqs.core.pass_at_k import SOLVED
-from odqs.core.records import Dialogue, Episode, Exchange, Method, Score, Turn
+from odqs.core.records import Dialogue, Episode, Exchange, Method, Score, Turn, work_after
 from odqs.method.agents import Agents
 from odqs.method.answers import with_answers
 from odqs.method.assessment import assess
@@ -17,6 +19,7 @@ from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.method.logged import with_logged_answer
 from odqs.method.race import ranked
 from odqs.method.review import review
+from odqs.method.tool_student import next_step
 from odqs.recipe.keys import LIKELIHOOD
 
 
@@ -43,8 +46,10 @@ async def play_episode(
             if assessment := await assess(context, agents, dialogue) if due else None:
                 dialogue += (assessment,)
                 score = await agents.scorer.baseline(context, method, dialogue)
-            turn, carried = await play_turn(context, agents, method, dialogue, score)
+            turn, carried = await play_turn(context, agents, method, dialogue, score, turns)
             turns.append(replace(turn, assessment=assessment))
+            if turn.work:
+                context, score = replace(context, work=work_after(turns)), turn.baseline
             if turn.taken and turn.taken.exchanges:
                 dialogue += turn.taken.exchanges[:1]
                 score = carried or await agents.scorer.baseline(context, method, dialogue)
@@ -91,24 +96,33 @@ async def _selected(context: EpisodeContext, agents: Agents) -> Episode:
             return record("skipped", why, method, static)
     except ContextOverflow:
         return record("skipped", "context_full")
-    return record("unfinished", "", method, static, final=static)
+    tools = json.dumps(schemas) if (schemas := agents.student.tools(task)) else ""
+    return record("unfinished", "", method, static, final=static, tools=tools)
 
 
 async def play_turn(
-    context: EpisodeContext, agents: Agents, method: Method, dialogue: Dialogue, baseline: Score
+    context: EpisodeContext,
+    agents: Agents,
+    method: Method,
+    dialogue: Dialogue,
+    baseline: Score,
+    earlier: Sequence[Turn] = (),
 ) -> tuple[Turn, Score | None]:
     """Ask several questions, and score each by the attempts that follow its replies.
 
+    An agent first takes the steps that ask nothing, once for all candidates.
     Also returns the followed candidate's score, where it can serve as the next baseline.
     """
-    prompt, asked = await agents.student.ask(context, dialogue)
+    work, first = await agents.student.work(context, earlier)
+    context = replace(context, work=work_after(earlier).then(work))
+    prompt, asked = await agents.student.ask(context, dialogue, first)
     candidates = await together(
         agents.teacher.reply(context, dialogue, candidate, i) for i, candidate in enumerate(asked)
     )
     turn, carried = await _ranked(
         context, agents, method, dialogue, Turn(prompt, baseline, tuple(candidates))
     )
-    turn = await with_logged_answer(context, agents, turn)
+    turn = await with_logged_answer(context, agents, replace(turn, work=work))
     return await with_answers(context, agents, dialogue, turn), carried
 
 
@@ -138,7 +152,7 @@ def _reason_to_end(
     rules, taken = agents.recipe.dialogue, turns[-1].taken
     if not taken and rules.stop_when_stuck:
         return "no_candidates"
-    if taken and taken.answers:
+    if taken and taken.answers and not next_step(turns[-1]):
         return "answered"
     if agents.environment.is_over(context.task, dialogue):
         return "game_over"

@@ -159,6 +159,8 @@ class Reviewer:
 class Workbench:
     """A kind's own tools, and what a submitted answer stands for."""
 
+    answer = "your answer"
+
     def tools(self, task: Task, state: ToolState) -> Sequence[Tool]:
         return ()
 

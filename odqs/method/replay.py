@@ -44,7 +44,8 @@ class Trial:
 
     @classmethod
     def of(cls, pair: Pair, episode: Episode, seed: int) -> Self:
-        context = EpisodeContext(Task(episode.task_id, episode.task_hash, episode.task), seed)
+        task = Task(episode.task_id, episode.task_hash, episode.task)
+        context = EpisodeContext(task, seed, work=episode.work_at(pair.turn))
         sides = (replace(c, flags=(), replies=(), score=None) for c in (pair.chosen, pair.rejected))
         margins = pair.score_chosen - pair.score_rejected, pair.expected_margin
         return cls(context, episode.dialogue_at(pair.turn), next(sides), next(sides), *margins)

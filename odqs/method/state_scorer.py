@@ -1,7 +1,8 @@
 """Scores the candidates of a task with facts, by the states that they reach.
 
 An attempt sees the request and a state's facts, and no question. Each round of attempts at a state
-is drawn once, and serves every candidate, turn and play of the task.
+is drawn once, and serves every candidate, turn and play of the task. An agent's attempts go on
+from its work, so they serve until it takes another step.
 """
 
 from collections import defaultdict
@@ -12,6 +13,7 @@ from statistics import fmean
 from odqs.core.cache import Cache
 from odqs.core.concurrency import together
 from odqs.core.records import Belief, Dialogue, Method, Score
+from odqs.core.seeds import stable_hash
 from odqs.method.attempts import Attempts
 from odqs.method.context import EpisodeContext
 from odqs.method.environment import Environment
@@ -95,7 +97,8 @@ class StateScorer:
             timeless = replace(context, play=0, turn=None)
             return await self._attempts.grades(timeless, prompt, size, sorted(state), done)
 
-        key = (context.run_seed, context.task.hash, method, state, done)
+        work = stable_hash(context.work.without_questions())
+        key = (context.run_seed, context.task.hash, method, state, done, work)
         return await self._rounds.get(key, draw)
 
     def _facts(self, context: EpisodeContext) -> Sequence[Fact]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from odqs.core.engine import Completion, Engine
-from odqs.core.records import Candidate, Dialogue, Flag, Message
+from odqs.core.records import Candidate, Dialogue, Flag, Message, ToolSchema, Turn, Work
 from odqs.core.thinking import split_reasoning
 from odqs.method.attempts import attempt_sampler
 from odqs.method.context import EpisodeContext, Sampler
@@ -24,6 +24,9 @@ from odqs.tasks import Task
 
 class Student:
     """Stronger models may help: a `peer` adds candidates, and a `solver` makes the attempts."""
+
+    # The candidate that asks nothing.
+    at_once = Candidate(ANSWER_NOW, answers=True)
 
     def __init__(
         self,
@@ -46,22 +49,38 @@ class Student:
         prompt = self._environment.attempt_prompt(context.task, dialogue)
         return await self._attempts.sample(context, prompt, n, ("unscored", len(dialogue), draw))
 
+    def tools(self, task: Task) -> tuple[ToolSchema, ...]:
+        return ()
+
+    async def work(
+        self, context: EpisodeContext, turns: Sequence[Turn]
+    ) -> tuple[Work | None, Completion | None]:
+        """What an agent does after these turns until it branches, and its first candidate."""
+        return None, None
+
+    def submitted(self, context: EpisodeContext, candidate: Candidate) -> Completion | None:
+        """The attempt that a candidate is, if it submits one."""
+        return None
+
     async def ask(
-        self, context: EpisodeContext, dialogue: Dialogue
+        self, context: EpisodeContext, dialogue: Dialogue, first: Completion | None = None
     ) -> tuple[tuple[Message, ...], list[Candidate]]:
-        """The prompt, and all that was sampled from it in search of `ask.candidates` good ones."""
+        """The prompt, and all that was sampled from it in search of `ask.candidates` good ones.
+
+        `first` is a sample that is already drawn.
+        """
 
         async def write(messages: list[Message], **options: Any) -> Completion:
             return (await self._questions.sample(context, messages, 1, ("lead-in",), **options))[0]
 
         ask = self._recipe.ask
         lead_in = await self._environment.lead_in(context.task, dialogue, write)
-        prompt = continued(self._environment.ask_prompt(context.task, dialogue), lead_in or "")
+        prompt = continued(self._prompt(context, dialogue), lead_in or "")
         if lead_in is None:
-            return tuple(prompt), [Candidate(ANSWER_NOW, answers=True)]
+            return tuple(prompt), [self.at_once]
         # With one candidate the choice is the student's, which is what an evaluation measures.
         offered = self._recipe.dialogue.may_answer and ask.candidates > 1
-        found = [Candidate(ANSWER_NOW, origin="rule", answers=True)] if offered else []
+        found = [replace(self.at_once, origin="rule")] if offered else []
 
         async def draw(sampler: Sampler, origin: Literal["student", "peer"], wanted: int) -> None:
             for batch in range(1 + ask.resamples):
@@ -70,8 +89,10 @@ class Student:
                     missing := wanted - sum(self._recipe.dialogue.admits(c.flags) for c in own)
                 ):
                     return
-                stop = self._environment.ask_stop
-                for drawn in await sampler.sample(context, prompt, missing, (batch,), stop=stop):
+                said = [first] if first and (origin, batch) == ("student", 0) else []
+                if missing > len(said):
+                    said += await self._sample(context, sampler, prompt, missing - len(said), batch)
+                for drawn in said:
                     candidate = replace(
                         self._read(context.task, drawn), origin=origin, lead_in=lead_in
                     )
@@ -86,6 +107,19 @@ class Student:
             found.append(await self._logged(context, dialogue, prompt, found))
         return tuple(prompt), found
 
+    def _prompt(self, context: EpisodeContext, dialogue: Dialogue) -> list[Message]:
+        return self._environment.ask_prompt(context.task, dialogue)
+
+    async def _sample(
+        self,
+        context: EpisodeContext,
+        sampler: Sampler,
+        prompt: Sequence[Message],
+        n: int,
+        batch: int,
+    ) -> list[Completion]:
+        return await sampler.sample(context, prompt, n, (batch,), stop=self._environment.ask_stop)
+
     async def _logged(
         self,
         context: EpisodeContext,
@@ -95,8 +129,9 @@ class Student:
     ) -> Candidate:
         """The logged reply, as the question or the answer that it is."""
         reasoning, said = (part.strip() for part in split_reasoning(context.task.logged_reply))
-        # No whole reply can continue a message that the student has begun.
-        fits = prompt[-1]["role"] == "user" and not self._environment.ask_stop
+        # No whole reply can continue a message that the student has begun, or stand for a call.
+        is_plain = not (self._environment.ask_stop or self._recipe.dialogue.tools)
+        fits = prompt[-1]["role"] != "assistant" and is_plain
         asks = is_question(said) and not (says_it_answers(said) or ends_in_offer(said))
         if fits and (asks or not said):
             question = Candidate(said, reasoning, "logged")
@@ -129,8 +164,8 @@ class Student:
         candidate: Candidate,
         others: Sequence[Candidate],
     ) -> Flag | None:
-        if Flag.CUT_OFF in candidate.flags:
-            return Flag.CUT_OFF
+        if unread := {Flag.CUT_OFF, Flag.BAD_CALL}.intersection(candidate.flags):
+            return unread.pop()
         if not (said := gist(candidate.question)):
             return Flag.EMPTY
         if any(said == gist(exchange.question) for exchange in dialogue):

@@ -60,6 +60,7 @@ def with_request(cells: Mapping[str, Any], task: Task, request: str) -> dict[str
         return {"question": request}
     history = json.loads(task.fields.get("history", "[]"))
     chat = [*history, {"role": "user", "content": request}]
+    chat += json.loads(task.fields.get("steps", "[]"))
     # The history holds the system message, and the request may have stood in two columns.
     emptied = {name: "" for name in ("question", "messages", "system") if name in cells}
     return emptied | {"messages" if "messages" in cells else "question": chat}

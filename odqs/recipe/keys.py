@@ -223,6 +223,7 @@ class DialogueRules(Section):
     may_answer: bool = False
     question_cost: Share = 0.0
     tools: bool | None = _added()
+    steps: Count | None = _added()
 
     def admits(self, flags: Collection[Flag]) -> bool:
         return not flags or (self.leaks == "keep" and LEAKS.issuperset(flags))
@@ -468,6 +469,8 @@ class Recipe(Models):
 
     def why_not_exact(self) -> str | None:
         """What keeps every task from an exact score, if anything does."""
+        if self.dialogue.tools:
+            return "the attempts call tools"
         if not self.attempt.is_direct:
             return "the attempts reason before they answer"
         is_served = self.roles[self.attempter].engine == "openai"
@@ -517,6 +520,9 @@ class Recipe(Models):
                 "score.measure: a reference has no reasoning, so its likelihood takes "
                 "attempt.style: direct, and no attempt.thinking"
             )
+        if self.dialogue.tools and (self.score.measure == LIKELIHOOD or self.ask.scaffold):
+            key = "ask.scaffold" if self.ask.scaffold else "score.measure: likelihood"
+            raise ValueError(f"dialogue.tools: {key} takes a student that writes text. Remove one")
         if self.stop.usd and self.roles[self.attempter].prices and self.score.server_logprobs:
             raise ValueError(
                 "score.server_logprobs: an exact score takes any number of requests, "

@@ -1,6 +1,7 @@
 """episodes/, unfinished/ and failures/: immutable Parquet shards of records."""
 
 import io
+import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,10 @@ T = TypeVar("T")
 TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
 
+# `tool_calls` is JSON, since each tool has arguments of its own.
+_MESSAGE = pa.struct(dict.fromkeys(("role", "content", "tool_calls", "name", "tool_call_id"), TEXT))
+_CALL = pa.struct({"name": TEXT, "arguments": TEXT, "preamble": TEXT})
+_STEP = pa.struct({"call": _CALL, "result": TEXT})
 _COUNTS = {"value": FLOAT, "rate": FLOAT, "samples": INT, "correct": INT}
 _SCORE = pa.struct(
     {
@@ -59,16 +64,18 @@ _CANDIDATE = pa.struct(
         "lead_in": TEXT,
         "answers": BOOL,
         "answer": TEXT,
+        "call": _CALL,
     }
 )
 _TURN = pa.struct(
     {
-        "prompt": CHAT,
+        "prompt": pa.list_(_MESSAGE),
         "baseline": _SCORE,
         "candidates": pa.list_(_CANDIDATE),
         "best": INT,
         "followed": INT,
         "assessment": pa.struct({"question": TEXT, "reply": TEXT, "lead_in": TEXT}),
+        "work": pa.struct({"steps": pa.list_(_STEP), "workspace": pa.map_(TEXT, TEXT)}),
     }
 )
 USAGE = pa.struct(
@@ -99,6 +106,7 @@ _EPISODE = {
     "closing": pa.struct({"prompt": CHAT, "text": TEXT}),
     "facts": INT,
     "kept": pa.map_(TEXT, TEXT),
+    "tools": TEXT,
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
 _REDO = "run again to redo its tasks"
@@ -126,7 +134,7 @@ class Shards(Generic[Record]):
 
     def encoded(self, records: list[Record], note: str = "") -> bytes:
         noted = self._schema.with_metadata(self._schema.metadata | {_NOTE: note})
-        return encode_shard(self._records.dump_python(records), noted)
+        return encode_shard(_with_calls(json.dumps, self._records.dump_python(records)), noted)
 
     def write(self, folder: Folder, records: list[Record], note: str = "") -> str:
         """Write a shard, with `note` in its footer, and give its name."""
@@ -180,7 +188,17 @@ class Shards(Generic[Record]):
         with open_shard(folder, name, _REDO) as shard:
             require_known_format(folder, _format_of(shard))
             for batch in shard.iter_batches(batch_size=64, use_threads=False):
-                yield from self._records.validate_python(rows_of(batch))
+                yield from self._records.validate_python(_with_calls(json.loads, rows_of(batch)))
+
+
+def _with_calls(convert: Callable[[Any], Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Convert the tool calls in the rows' prompts, and drop the keys that a message lacks."""
+    for turn in (turn for row in rows for turn in row.get("turns", ())):
+        turn["prompt"] = [
+            {k: convert(v) if k == "tool_calls" else v for k, v in message.items() if v is not None}
+            for message in turn["prompt"]
+        ]
+    return rows
 
 
 def _format_of(shard: pq.ParquetFile) -> int:

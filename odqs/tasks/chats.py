@@ -1,14 +1,18 @@
 """A conversation from a cell, in the forms that chat logs and data sets use."""
 
+import json
 import re
 from collections.abc import Mapping
+from typing import Any
 
-from odqs.core.records import Message
+from odqs.core.messages import call_id
+from odqs.core.records import Message, ToolCall
 from odqs.tasks.literals import unpacked
 from odqs.tasks.task import RowError
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
-_ROLES |= {"assistant": "assistant", "gpt": "assistant"}
+_ROLES |= {"assistant": "assistant", "gpt": "assistant", "function_call": "assistant"}
+_ROLES |= dict.fromkeys(("tool", "function", "observation"), "tool")
 _EXAMPLE = '[{"role": "user", "content": "..."}]'
 _HAS_ROLE = re.compile(rf"""["'](?:role|from)["']:\s*["'](?:{"|".join(_ROLES)})["']""", re.I)
 _HAS_CONTENT = re.compile(r"""["'](?:content|value)["']:""")
@@ -35,7 +39,7 @@ def messages_in(cell: object) -> list[Message]:
         raise RowError(
             f"the conversation is not a list of messages. Write it in JSON, as {_EXAMPLE}."
         )
-    return [_message(item, number) for number, item in enumerate(cell, start=1)]
+    return _paired([_message(item, number) for number, item in enumerate(cell, start=1)])
 
 
 def request_in(cell: object) -> tuple[str, str]:
@@ -62,13 +66,63 @@ def _message(item: object, number: int) -> Message:
     role = str(item.get("role") or item.get("from") or "").strip().lower()
     if role not in _ROLES:
         raise RowError(
-            f'message {number} has the role "{role:.40}". Use system, user or assistant.'
+            f'message {number} has the role "{role:.40}". Use system, user, assistant or tool.'
         )
     content = item.get("content") or item.get("value")
     if isinstance(content, list):
         parts = [part.get("text") if isinstance(part, Mapping) else part for part in content]
         texts = [part for part in parts if isinstance(part, str)]
         content = "\n".join(texts) if len(texts) == len(parts) else None
+    calls = unpacked(item.get("tool_calls") or item.get("function_call") or [])
+    if role == "function_call":
+        calls, content = unpacked(content), ""
+    if _ROLES[role] == "tool":
+        text = content if isinstance(content, str) else _result(item)
+        return Message(role="tool", content=text, tool_call_id=str(item.get("tool_call_id") or ""))
+    if calls and _ROLES[role] == "assistant":
+        made = [_call(call, number) for call in (calls if isinstance(calls, list) else [calls])]
+        return Message(role="assistant", content=str(content or "").strip(), tool_calls=made)
     if not (isinstance(content, str) and content.strip()):
         raise RowError(f"message {number} is empty, or is not all text. Fill it in or remove it.")
     return Message(role=_ROLES[role], content=content.replace("\r\n", "\n").strip())
+
+
+def _result(item: Mapping[str, Any]) -> str:
+    """A tool's result that is no text, as JSON."""
+    given = item.get("content", item.get("value"))
+    return "" if given is None else json.dumps(given, ensure_ascii=False, default=str)
+
+
+def _call(call: Any, number: int) -> ToolCall:
+    function = call.get("function") or call if isinstance(call, Mapping) else None
+    named = function if isinstance(function, Mapping) else {}
+    name, arguments = named.get("name"), unpacked(named.get("arguments") or {})
+    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+        raise RowError(
+            f"message {number} has a tool call that cannot be read. Write it as "
+            '{"function": {"name": "...", "arguments": {...}}}.'
+        )
+    # In Parquet, every call has the arguments of all calls, as nulls.
+    given = {key: value for key, value in arguments.items() if value is not None}
+    function = {"name": name, "arguments": given}
+    return ToolCall(id=str(call.get("id") or ""), type="function", function=function)
+
+
+def _paired(messages: list[Message]) -> list[Message]:
+    """Give each call a new id, and each result its call's. Only the last message's may lack one."""
+    waiting: list[tuple[str, ToolCall]] = []
+    count = 0
+    for number, message in enumerate(messages, start=1):
+        if (message["role"] == "tool") != bool(waiting):
+            fault = "follows a tool call with no result" if waiting else "is the result of no call"
+            raise RowError(f"message {number} {fault}. Give each tool call one tool message.")
+        if waiting:
+            same = (i for i, (old, _) in enumerate(waiting) if old == message["tool_call_id"])
+            _, call = waiting.pop(next(same, 0))
+            message["name"], message["tool_call_id"] = call["function"]["name"], call["id"]
+        for call in message.get("tool_calls", ()):
+            waiting.append((call["id"], call))
+            call["id"], count = call_id(count), count + 1
+    if waiting and messages[-1]["role"] == "tool":
+        raise RowError("a tool call has no result. Give each tool call one tool message.")
+    return messages

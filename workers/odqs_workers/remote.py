@@ -70,7 +70,8 @@ class CappedEngine(RemoteEngine):
 
     async def _call(self, call: EngineCall) -> tuple[Any, Usage]:
         budget, request = self._budget, call.request
-        prompt = most_tokens(request.messages) + sum(len(str(a).encode()) for a in call.arguments)
+        prompt = most_tokens(request.messages, request.tools)
+        prompt += sum(len(str(a).encode()) for a in call.arguments)
         # A server without `n` bills the prompt for each sample.
         worst = request.n * self._prices.usd(prompt, 0, request.max_tokens)
 

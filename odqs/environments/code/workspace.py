@@ -38,6 +38,8 @@ def read_files(row: Mapping[str, Any]) -> dict[str, str]:
 class Workspace(Workbench):
     """The state holds the files that were written, by name, over the task's starting files."""
 
+    answer = "the complete code, or the name of the file that holds it"
+
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
 

@@ -140,7 +140,7 @@ class TextEnvironment(Environment):
 
     def solve_prompt(self, task: Task) -> list[Message]:
         request = Request.of(task.fields)
-        return [*request.history, *chat(None, [request.question], request.notes, self._solving)]
+        return [*request.history, *_from_the_request(request, (), request.notes, self._solving)]
 
     def briefing(self, task: Task) -> str:
         # A user does not see the system message. With it, the teacher could work the answer out.
@@ -174,5 +174,16 @@ def _continuing(task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
     """The row's conversation and then the dialogue. A recipe's system message leads the row's."""
     request = Request.of(task.fields)
     opening = [Message(role="system", content=step.system)] if step.system else []
-    later = chat(None, [request.question, *spoken(dialogue)], step.instruction)
+    later = _from_the_request(request, dialogue, step.instruction)
     return [*conversation_of([*opening, *request.history]), *later]
+
+
+def _from_the_request(
+    request: Request, dialogue: Dialogue, *instructions: str | None
+) -> list[Message]:
+    """After a tool's result, the instructions are a message of their own."""
+    if not request.steps:
+        return chat(None, [request.question, *spoken(dialogue)], *instructions)
+    later = chat(None, ["", *spoken(dialogue)], *instructions)
+    asked = Message(role="user", content=request.question)
+    return [asked, *request.steps, *(later if later[0]["content"] else later[1:])]

@@ -43,7 +43,9 @@ async def judged(judge: Judge, request: Request, attempt: str) -> Mark:
 
 
 def _shown(request: Request, attempt: str) -> str:
-    said = transcript(request.messages, system="System", user="User", assistant="Assistant")
+    said = transcript(
+        request.messages, system="System", user="User", assistant="Assistant", tool="Tool"
+    )
     facts = request.notes and f"True of this user, though not said above: {request.notes}"
     response = f"<response>\n{_CLOSING_TAG.sub('&lt;', attempt)}\n</response>"
     return "\n\n".join(filter(None, (_TASK, said, facts, response)))

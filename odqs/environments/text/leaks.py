@@ -21,8 +21,8 @@ _SHARE, _FEWEST = 0.8, 3
 
 
 def reply_leaks(request: Request, dialogue: Dialogue, exchange: Exchange) -> Verdict:
-    # The teacher never sees the system message, so a label from there is not its to repeat.
-    said = [m["content"] for m in request.messages if m["role"] != "system"]
+    # The teacher sees no system message or tool, so a label from there is not its to repeat.
+    said = [m["content"] for m in request.messages if m["role"] in ("user", "assistant")]
     known = [*said, *(earlier.reply for earlier in dialogue), *_requested(request, exchange)]
     return _states(request, exchange.reply, known)
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from odqs.core.records import Message
@@ -28,7 +28,8 @@ _BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+")
 
 @dataclass(frozen=True)
 class Request:
-    """`history` is all that came before `question`, the user's last message.
+    """`history` is all that came before `question`, the user's last message, and
+    `steps` are the tool calls and results that came after it.
 
     Any one of `references` is right. `data` is for the user's own grader.
     """
@@ -39,6 +40,7 @@ class Request:
     references: list[str]
     rubric: list[str]
     data: Any
+    steps: list[Message] = field(default_factory=list)
 
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
@@ -49,19 +51,23 @@ class Request:
             references=json.loads(fields.get("references", "[]")),
             rubric=json.loads(fields.get("rubric", "[]")),
             data=json.loads(fields.get("data", "null")),
+            steps=json.loads(fields.get("steps", "[]")),
         )
 
     @property
     def messages(self) -> list[Message]:
-        return [*self.history, Message(role="user", content=self.question)]
+        return [*self.history, Message(role="user", content=self.question), *self.steps]
 
 
 def read_request(row: Mapping[str, Any], *, logs: bool) -> dict[str, str]:
     """The fields that `Request.of` reads, and `complete`."""
-    (*history, last), _ = read_conversation(row, logs=logs)
+    messages, _ = read_conversation(row, logs=logs)
+    asked = max(i for i, message in enumerate(messages) if message["role"] == "user")
+    history, (last, *steps) = messages[:asked], messages[asked:]
     fields = {"question": last["content"], "notes": _notes(row.get("notes", ""))}
     structured = {
         "history": history,
+        "steps": steps,
         # A list in the text of "reference" is left whole, since the answer itself may be a list.
         "references": _texts(_listed(row.get("references", []), "references"))
         or _texts(row.get("reference", [])),
@@ -82,7 +88,7 @@ def read_request(row: Mapping[str, Any], *, logs: bool) -> dict[str, str]:
 
 
 def read_conversation(row: Mapping[str, Any], *, logs: bool) -> tuple[list[Message], str]:
-    """The messages up to the user's last, and the assistant's reply to that or "".
+    """The messages up to the user's or a tool's last, and the assistant's reply or "".
 
     Without `logs`, a request beside a conversation that has answered it is asked once more.
     """
@@ -105,7 +111,7 @@ def read_conversation(row: Mapping[str, Any], *, logs: bool) -> tuple[list[Messa
             "tasks.columns.question or tasks.columns.messages."
         )
     if messages[-1]["role"] == "assistant":
-        return messages[:-1], messages[-1]["content"]
+        return messages[:-1], "" if "tool_calls" in messages[-1] else messages[-1]["content"]
     return messages, ""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from odqs.core.messages import text_of
 from odqs.core.records import Usage
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status
@@ -106,10 +107,10 @@ def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
     baseline = number(row["baseline"], "score")
     yield f"\nOne pair (task {row['task_id']}, turn {row['turn']}, baseline {baseline})"
     for message in row["prompt"]:
-        yield _labelled(message["role"], message["content"])
+        yield _labelled(message["role"], text_of(message))
     for side in ("chosen", "rejected"):
         score = number(row[f"score_{side}"], "score")
-        yield _labelled(side, f"{row[side][0]['content']}  (score {score})")
+        yield _labelled(side, f"{text_of(row[side][0])}  (score {score})")
 
 
 def training_lines(training: Training) -> Iterator[str]:
@@ -171,7 +172,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield from (_labelled(name, _abridged(text)) for name, text in texts if text)
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
-        yield from (_labelled(message["role"], message["content"]) for message in chat)
+        yield from (_labelled(message["role"], text_of(message)) for message in chat)
     yield "\nAt most, if every turn is played and every text reaches its max_tokens"
     yield from (_labelled(role, _used(usage)) for role, usage in plan.most.items())
     if plan.most_usd:
@@ -216,5 +217,5 @@ def example_pair(run: Location) -> Row | None:
 
 
 def _example_rank(row: Row) -> tuple[bool, int, float]:
-    asks = row["chosen"][0]["content"].endswith("?")
+    asks = text_of(row["chosen"][0]).endswith(("?", '?")'))
     return not asks, row["turn"], row["score_rejected"] - row["score_chosen"]

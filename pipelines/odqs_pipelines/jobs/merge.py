@@ -201,4 +201,6 @@ def _fingerprint(episode: Episode, seed: int) -> int:
     """
     if not episode.turns:
         return hash((episode.task_hash, seed, episode.play))
-    return hash((episode.task_hash, *(c.question for c in episode.turns[0].candidates)))
+    first = episode.turns[0]
+    said = ((c.question, c.call) for c in first.candidates)
+    return hash((episode.task_hash, first.work and first.work.steps, *said))

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import partial
 
 from odqs.core.concurrency import run_interruptibly
 from odqs.core.engine import Completion, Request
 from odqs.core.errors import NoProbabilities
 from odqs.core.log import log
-from odqs.core.records import Exchange, Message, Usage
+from odqs.core.records import Exchange, Message, ToolSchema, Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
@@ -16,6 +17,7 @@ from odqs.method.episode import play_episode
 from odqs.method.facts import with_facts
 from odqs.method.match_prompt import match_prompt
 from odqs.method.review import review
+from odqs.method.tools import Toolbox
 from odqs.tasks import Task
 from odqs_pipelines.inputs import with_overrides
 
@@ -48,9 +50,20 @@ def prompts_for(environment: Environment, task: Task) -> dict[str, list[Message]
     else:
         told = with_facts(task, ["<the facts told so far>"])
         prompts["attempt"] = environment.attempt_prompt(told, ())
+    if recipe.dialogue.tools:
+        for step in ("ask", "attempt"):
+            schemas = Toolbox(partial(environment.tools, task)).schemas(may_ask=step == "ask")
+            listed = Message(role="tools", content="\n".join(map(_described, schemas)))
+            prompts[step] = [listed, *prompts[step]]
     judged = _judges_prompts(environment, task) if recipe.judge else []
     names = (f"judge {n}" if len(judged) > 1 else "judge" for n in range(1, len(judged) + 1))
     return prompts | dict(zip(names, judged, strict=True))
+
+
+def _described(tool: ToolSchema) -> str:
+    function = tool["function"]
+    arguments = ", ".join(function["parameters"]["properties"])
+    return f"{function['name']}({arguments}): {function['description']}"
 
 
 @dataclass

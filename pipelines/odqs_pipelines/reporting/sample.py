@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
+from odqs.core.messages import call_text
 from odqs.core.records import Candidate, Episode, Score, Turn
 from odqs.core.seeds import stable_hash
 from odqs.curiosity.labels import Labels
@@ -89,6 +90,10 @@ class Sample:
             "assessment": [_clipped(text) for text in assessment or ()],
             # The candidates branch at the end of one lead-in, so its end is what matters.
             "leadIn": max((c.lead_in for c in turn.candidates), default="")[-MAX_CHARACTERS:],
+            "steps": [
+                [_clipped(call_text(step.call)), _clipped(step.result, MAX_CHARACTERS_OF_OTHERS)]
+                for step in (turn.work.steps if turn.work else ())
+            ],
             "baseline": self._shown(turn.baseline),
             "best": turn.best,
             "followed": turn.followed,
@@ -100,8 +105,9 @@ class Sample:
     def _candidate(
         self, episode: Episode, turn: Turn, candidate: Candidate, reasons: Reasons
     ) -> dict[str, Any]:
+        said = candidate.completion if candidate.call else candidate.question
         shown: dict[str, Any] = {
-            "question": _clipped(candidate.answer or candidate.question),
+            "question": _clipped(candidate.answer or said),
             "replies": self._replies(candidate),
             "flags": [meaning(flag) for flag in candidate.flags],
             "origin": candidate.origin,

@@ -84,6 +84,7 @@ REASONS = {
     "leak": Reason("the reply leaks the answer", _LEAKY, "Set dialogue.leaks to keep"),
     "reply_cut_off": Reason("the reply was cut off", "Raise reply.max_tokens"),
     "no_reply": Reason("the reply is empty", "Raise reply.max_tokens", "Change ask.instruction"),
+    "bad_call": Reason("a call of no tool, or with wrong arguments"),
     "unscorable": Reason("a logged reply that these tasks cannot score"),
     # Scored candidates that are not compared with their turn's best.
     "peers_question": Reason("a peer's question is never the rejected side"),

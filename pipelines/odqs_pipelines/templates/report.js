@@ -80,6 +80,7 @@ function turnView(turn, index) {
   const before = [
     attempts && make("div", "before", make("b", "", "Assessment"), marked("", attempts), marked("reply", feedback)),
     turn.leadIn && make("div", "before", make("b", "", "Reasoning so far"), marked("", turn.leadIn)),
+    ...turn.steps.map(([call, result]) => make("div", "before step", make("b", "", "Step"), marked("", call), marked("reply", result))),
   ];
   return make("div", "turn", heading, ...before, make("div", "candidates", ...cards));
 }
@@ -106,7 +107,7 @@ function episodeView(episode, open) {
 }
 
 function textsOf(episode) {
-  const before = episode.turns.flatMap((turn) => [...turn.assessment, turn.leadIn]);
+  const before = episode.turns.flatMap((turn) => [...turn.assessment, turn.leadIn, ...turn.steps.flat()]);
   const said = candidatesOf(episode).flatMap((c) => [c.question, ...c.types.map(typeName), ...c.replies.map((reply) => reply.text)]);
   return [episode.id, episode.task, ...episode.kept, ...before, ...said];
 }

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 import uuid
@@ -22,6 +23,11 @@ CHAT = [
     {"role": "user", "content": "Hello, I am Zoë."},
     {"role": "assistant", "content": "How can I help?"},
     {"role": "user", "content": "Something is wrong."},
+]
+LOOKUP = {"name": "find_orders", "arguments": '{"name": "Zoë"}'}
+LOOKED = [
+    {"role": "assistant", "content": None, "tool_calls": [{"id": "c_1", "function": LOOKUP}]},
+    {"role": "tool", "tool_call_id": "c_1", "content": "Orders 7 and 9."},
 ]
 
 
@@ -73,6 +79,30 @@ def test_conversation_is_one_task_however_it_is_saved(tmp_path):
     assert tasks_in(jsonl(tmp_path, *(shared | row for row in spellings))) == tasks_in(sheet)
 
 
+def test_tool_messages_are_one_task_however_they_are_saved(tmp_path):
+    sharegpt = [
+        {"from": "function_call", "value": json.dumps(LOOKUP | {"arguments": {"name": "Zoë"}})},
+        {"from": "observation", "value": "Orders 7 and 9."},
+    ]
+    # A last call with no result is what the assistant did next, and no part of the task.
+    chats = [LOOKED, sharegpt, [*LOOKED, LOOKED[0]]]
+    rows = ({"messages": CHAT + chat, "reference": "billing"} for chat in chats)
+    (task,) = tasks_in(jsonl(tmp_path, *rows))
+    assert json.loads(task.fields["steps"])[0]["tool_calls"][0]["function"]["arguments"] == {
+        "name": "Zoë"
+    }
+
+
+def test_student_goes_on_from_a_tools_result_which_the_user_never_sees():
+    environment, task = staged({"question": CHAT + LOOKED, "reference": "billing"})
+    *_, request, call, result, instruction = environment.ask_prompt(task, ())
+    assert (request, result["tool_call_id"]) == (CHAT[3], call["tool_calls"][0]["id"])
+    assert instruction == {"role": "user", "content": environment.recipe.ask.instruction}
+    later = environment.ask_prompt(task, (Exchange("Which?", "Order 9."),))
+    assert [m["role"] for m in later[-4:]] == ["assistant", "tool", "assistant", "user"]
+    assert not re.search("find_orders|7 and 9", environment.briefing(task))
+
+
 @pytest.mark.parametrize("text", ["[1, 2]", '[{"name": "Al", "role": "user"}]'])
 def test_request_that_is_json_stays_text(text):
     assert staged({"question": text, "reference": "3"})[1].fields["question"] == text
@@ -101,10 +131,12 @@ async def test_reference_in_a_csv_cell_can_be_matched(tmp_path, column, cell, ri
         ({"question": "Hi"}, 'no "reference" or "rubric"'),
         ({"messages": json.dumps(CHAT)[:-9]}, "not a list of messages"),
         ({"prompt": json.dumps(CHAT)[:-9], "reference": "x"}, "not a list of messages"),
-        ({"prompt": json.dumps([*CHAT, {"role": "tool"}]), "reference": "x"}, 'role "tool"'),
+        ({"prompt": json.dumps([*CHAT, {"role": "tool"}]), "reference": "x"}, "result of no"),
         ({"question": "Hi", "references": "['NYC' 'New York']"}, "list that cannot be read"),
         ({"messages": CHAT[:3], "reference": "x", "logged_reply": "No."}, "holds another"),
-        ({"messages": [{"role": "tool", "content": "x"}]}, 'message 1 has the role "tool"'),
+        ({"messages": [{"role": "critic", "content": "x"}]}, 'message 1 has the role "critic"'),
+        ({"messages": [*CHAT, LOOKED[0], CHAT[3]]}, "message 6 follows a tool call with no result"),
+        ({"messages": [*CHAT, {"role": "assistant", "tool_calls": [7]}]}, "cannot be read"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "not all text"),
         ({"question": "Hi", "rubric": [{"points": 3}]}, "list of texts"),
         ({"question": "Hi", "reference": "x", "complete": "maybe"}, "true or false"),

@@ -11,7 +11,7 @@ from itertools import combinations
 
 import pytest
 
-from odqs.core.records import Exchange, Flag, Reply, Score, Usage
+from odqs.core.records import AgentStep, Call, Exchange, Flag, Reply, Score, Usage, Work
 from odqs.core.statistics import Estimate
 from odqs.curiosity.taxonomy import CURIOSITY, GROUPS, QUESTION_TYPES
 from odqs_pipelines.results.quality import Curiosity, OfType, TypesAtTurn
@@ -160,6 +160,12 @@ def test_a_turn_shows_its_assessment_its_lead_in_and_whose_question_won(tab, sho
     show([episode("t", replace(turn(0, peers), assessment=Exchange("I tried 9.", "Recount.")))])
     assert tab.texts(".before .said") == ["I tried 9.", "Recount.", "First, the layers"]
     assert tab.texts(".tags .tag") == ["followed", "the peer's"]
+
+
+def test_an_agents_steps_are_shown_as_text(tab, show):
+    step = AgentStep(Call("run_sql", '{"query": "</script><b>"}'), "<img src=x>")
+    show([episode("t", replace(turn(0, candidate("Why?", 0.9)), work=Work((step,))))])
+    assert tab.texts(".step .said") == ['run_sql(query="</script><b>")', "<img src=x>"]
 
 
 def test_logged_answer_is_marked_and_kept_columns_are_searched(tab, show):

@@ -13,6 +13,7 @@ from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export.card import CARD_FILE, card
 from odqs_pipelines.jobs.export.formats import Format, remove_stale_formats, write_format
+from odqs_pipelines.jobs.export.json_cells import OBJECTS
 from odqs_pipelines.jobs.export.origins import read_origins
 from odqs_pipelines.jobs.export.record import (
     SUMMARY_FILE,
@@ -89,6 +90,8 @@ def derive(
         # Every pass must see the same episodes.
         folder = folder.snapshot(EPISODES.name, ".parquet")
         selection = Selection.of(folder, recipe)
+        if format == "llama-factory" and selection.schemas["dpo"].field("prompt").type == OBJECTS:
+            raise InputError("--format llama-factory holds no tool calls. Use jsonl or openai.")
         with DatasetWriter(folder, selection.schemas) as writer:
             summary, measured = stream(selection, writer)
             shards = writer.finish()

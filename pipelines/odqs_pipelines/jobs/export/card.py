@@ -12,6 +12,7 @@ import jinja2
 import pyarrow.parquet as pq
 import yaml
 
+from odqs.core.messages import text_of
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs.storage.folder import Folder
@@ -106,7 +107,7 @@ def _example(folder: Folder, shards: Sequence[str]) -> Any:
     """Among the first rows, a short one that asks a question."""
 
     def rank(row: Row) -> tuple[bool, int]:
-        said = next((row[s][0]["content"] for s in SIDES if s in row), row.get("question") or "")
+        said = next((text_of(row[s][0]) for s in SIDES if s in row), row.get("question") or "")
         return "?" not in said, len(str(row))
 
     rows = islice(rows_in(folder, shards), _EXAMPLE_AMONG)

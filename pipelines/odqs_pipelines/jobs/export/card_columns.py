@@ -8,6 +8,7 @@ MEANINGS = {
     "chosen": "The better next message, as a chat of one.",
     "rejected": "The worse one.",
     "completion": "The next message. In `sft` it is one to imitate.",
+    "tools": "The tools that the student could call, as JSON schemas.",
     "label": "Whether the completion is the chosen side of a pair.",
     "task_id": "The task's id in its source or, if it had none, a hash of its text.",
     "play": "Which of the task's dialogues this is, from 0.",

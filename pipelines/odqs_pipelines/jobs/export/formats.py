@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Literal, TypeAlias
 
 from odqs.core.log import log
+from odqs.core.messages import as_openai
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
 from odqs_pipelines.jobs.export.writer import Shards, rows_in
@@ -34,7 +35,8 @@ def _marking_the_completion(key: str, trained: object, untrained: object) -> Cal
 
     def layout(row: Row) -> Row:
         prompt = [m | {key: untrained} if m["role"] == "assistant" else m for m in row["prompt"]]
-        return {"messages": [*prompt, row["completion"][0] | {key: trained}]}
+        messages = [*prompt, row["completion"][0] | {key: trained}]
+        return {"messages": list(map(as_openai, messages))} | _tools(row)
 
     return layout
 
@@ -52,8 +54,15 @@ def _sharegpt(row: Row) -> Row:
 
 
 def _openai_preference(row: Row) -> Row:
-    outputs = {"preferred_output": row["chosen"], "non_preferred_output": row["rejected"]}
-    return {"input": {"messages": row["prompt"]}} | outputs
+    prompt, chosen, rejected = (
+        list(map(as_openai, row[name])) for name in ("prompt", "chosen", "rejected")
+    )
+    outputs = {"preferred_output": chosen, "non_preferred_output": rejected}
+    return {"input": {"messages": prompt} | _tools(row)} | outputs
+
+
+def _tools(row: Row) -> Row:
+    return {"tools": row["tools"]} if "tools" in row else {}
 
 
 # How each format lays out a row, for the datasets that it has.

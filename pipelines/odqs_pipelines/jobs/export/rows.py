@@ -4,11 +4,13 @@ A task's notes and answer are in none, and neither is reasoning, unless the stud
 Then a prompt ends in the student's unfinished message, which the completion continues.
 """
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from odqs.core.messages import call_message, calls_in
 from odqs.core.records import Candidate, Episode, Message, Reply, Turn
 from odqs.core.seeds import stable_hash
 from odqs.core.thinking import split_reasoning
@@ -91,9 +93,9 @@ class Rows:
             for row in self._candidates(turn):
                 yield "candidates", place | row | {"method": episode.method}
             for row in self._sft_rows(turn, bool(own), traced):
-                yield "sft", place | row
+                yield "sft", place | row | _tools(episode)
             for row in self._kto_rows(turn, own):
-                yield "kto", place | row
+                yield "kto", place | row | _tools(episode)
             for pair in own:
                 yield "dpo", self.of_pair(episode, pair)
         if traced:
@@ -101,9 +103,10 @@ class Rows:
 
     def of_pair(self, episode: Episode, pair: Pair) -> Row:
         row = _place(episode, pair.turn) | {name: getattr(pair, name) for name in _LABELS}
-        row["prompt"] = self._prompt(episode.turns[pair.turn].prompt)
+        turn = episode.turns[pair.turn]
+        row |= {"prompt": self._prompt(turn.prompt), **_tools(episode)}
         for side, candidate in (("chosen", pair.chosen), ("rejected", pair.rejected)):
-            row |= {side: _completion(candidate), f"origin_{side}": candidate.origin}
+            row |= {side: completion_of(candidate, turn), f"origin_{side}": candidate.origin}
             if self._rules.replies:
                 reply = shown_reply(candidate)
                 row[f"reply_{side}"] = reply.text if reply and reply.leak is None else None
@@ -143,13 +146,13 @@ class Rows:
             if (good and index == turn.best) or (traced and index == turn.followed):
                 # The lead-in moves to the completion, so that the student learns where to ask.
                 prompt = self._prompt(_without(candidate.lead_in, turn.prompt))
-                text = _message(candidate.lead_in + candidate.completion)
+                text = completion_of(candidate, turn, candidate.lead_in)
                 yield {"prompt": prompt, "completion": text, "origin": candidate.origin}
 
     def _kto_rows(self, turn: Turn, pairs: Sequence[Pair]) -> Iterator[Row]:
         sides = [(p.chosen, True) for p in pairs[:1]] + [(p.rejected, False) for p in pairs]
         for side, label in sides:
-            row = {"prompt": self._prompt(turn.prompt), "completion": _completion(side)}
+            row = {"prompt": self._prompt(turn.prompt), "completion": completion_of(side, turn)}
             yield row | {"label": label, "origin": side.origin}
 
     def _candidates(self, turn: Turn) -> Iterator[Row]:
@@ -184,8 +187,9 @@ class Rows:
             last = max(i for i, message in enumerate(chat) if message["role"] == "user")
             asking = self._recipe.ask.instruction or ""
             text = chat[last]["content"].removesuffix(f"\n\n{asking}" if asking else "")
+            text = "" if text == asking else text  # after a tool's result, it stands alone
             content = "\n\n".join(filter(None, (text, self._rules.instruction)))
-            chat[last] = Message(role="user", content=content)
+            chat[last : last + 1] = [Message(role="user", content=content)] if content else []
         if (system := self._rules.system) is not None:
             opening = [Message(role="system", content=system)] if system else []
             chat = [*opening, *(message for message in chat if message["role"] != "system")]
@@ -208,8 +212,15 @@ def _without(lead_in: str, prompt: Sequence[Message]) -> Sequence[Message]:
     return [*prompt[:-1], *(_message(begun) if begun else ())]
 
 
-def _completion(candidate: Candidate) -> list[Message]:
-    return _message(candidate.completion)
+def completion_of(candidate: Candidate, turn: Turn, lead_in: str = "") -> list[Message]:
+    """Always one message, so that no trainer can learn a tool's result."""
+    if candidate.call:
+        return [call_message(candidate.call, calls_in(turn.prompt))]
+    return _message(lead_in + candidate.completion)
+
+
+def _tools(episode: Episode) -> Row:
+    return {"tools": json.loads(episode.tools)} if episode.tools else {}
 
 
 def _message(text: str) -> list[Message]:

@@ -1,10 +1,13 @@
 """The columns of one run's datasets: those of every run, and those that it has a use for."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
-from odqs.storage.shards import EPISODES, TEXT
+from odqs.storage.shards import CHAT, EPISODES, TEXT
+from odqs_pipelines.jobs.export.json_cells import OBJECTS
 from odqs_pipelines.jobs.export.kept import KeptColumns
 from odqs_pipelines.jobs.export.rows import ORIGINS, REPLIES, SCHEMAS
 
@@ -19,7 +22,30 @@ def schemas_of(folder: Folder, recipe: Recipe, kept: KeptColumns) -> dict[str, p
         texts = ((name, TEXT) for name in (*origins, *replies))
         return pa.schema([*schema, *texts, *kept.types.items()])
 
-    return {config: widened(config, schema) for config, schema in SCHEMAS.items()}
+    schemas = with_tools(SCHEMAS, folder, recipe)
+    return {config: widened(config, schema) for config, schema in schemas.items()}
+
+
+def with_tools(
+    schemas: Mapping[str, pa.Schema], folder: Folder, recipe: Recipe
+) -> Mapping[str, pa.Schema]:
+    """If a run's chats hold tool calls, they are lists of JSON. An agent's have its `tools` too."""
+    if not (recipe.dialogue.tools or _has_calls(folder, recipe)):
+        return schemas
+
+    def retyped(schema: pa.Schema) -> pa.Schema:
+        tools = [("tools", OBJECTS)] if recipe.dialogue.tools and "prompt" in schema.names else []
+        return pa.schema([*(f.with_type(OBJECTS) if f.type == CHAT else f for f in schema), *tools])
+
+    return {config: retyped(schema) for config, schema in schemas.items()}
+
+
+def _has_calls(folder: Folder, recipe: Recipe) -> bool:
+    """Only `text`, or a kind of the user's own, reads conversations."""
+    if recipe.tasks.kind != "text" and ":" not in recipe.tasks.kind:
+        return False
+    episodes = EPISODES.column(folder, "turns.list.element.prompt.list.element.tool_calls")
+    return any(m["tool_calls"] for turns in episodes for t in turns[:1] for m in t["prompt"])
 
 
 def _has_logs(folder: Folder) -> bool:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from pydantic import ValidationError
 
+from odqs.core.messages import text_of
 from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
 from odqs.curiosity.pairing import TypedPairing
@@ -92,7 +93,7 @@ def with_labels(
 
 def _asks_wanted_type(episode: Episode, row: Row, pairing: TypedPairing) -> bool:
     """Whether an SFT row asks a question of a wanted type. A trace's closing asks none."""
-    turns, text = episode.turns[row["turn"] :][:1], row["completion"][0]["content"]
+    turns, text = episode.turns[row["turn"] :][:1], text_of(row["completion"][0])
     asking = (c for turn in turns for c in turn.candidates if c.lead_in + c.completion == text)
     return any(not pairing.unwanted(episode, candidate) for candidate in asking)
 

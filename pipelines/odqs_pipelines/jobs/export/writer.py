@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.json_cells import rows_of, table_of
 from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
 
 # File names, by config and split.
@@ -53,7 +54,7 @@ class _Draft:
 
     def _flush(self) -> None:
         if self._rows:
-            self._parquet.write_table(pa.Table.from_pylist(self._rows, self._parquet.schema))
+            self._parquet.write_table(table_of(self._rows, self._parquet.schema))
             self._rows = []
 
 
@@ -102,4 +103,4 @@ def rows_in(folder: Folder, shards: Iterable[str]) -> Iterator[Row]:
             # An Arrow thread that still holds a Python file as the process ends aborts it.
             shard = pq.ParquetFile(file, pre_buffer=False)
             for group in range(shard.num_row_groups):
-                yield from shard.read_row_group(group, use_threads=False).to_pylist()
+                yield from rows_of(shard.read_row_group(group, use_threads=False))

@@ -5,6 +5,7 @@ from itertools import islice
 
 import py3langid
 
+from odqs.core.messages import text_of
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.rows import SIDES, Row
 from odqs_pipelines.jobs.export.writer import Shards, rows_in
@@ -29,5 +30,5 @@ def languages_in(folder: Folder, shards: Shards) -> list[str]:
 def _text(row: Row) -> str:
     """The request's first paragraph, since its last is the recipe's instruction, and a question."""
     requests = (m["content"] for m in row.get("prompt", ()) if m["role"] == "user")
-    said = (row[side][0]["content"] for side in SIDES if side in row)
+    said = (text_of(row[side][0]) for side in SIDES if side in row)
     return " ".join([next(requests, "").partition("\n\n")[0], row.get("question") or "", *said])

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
+from odqs.core.messages import text_of
 from odqs.core.records import Episode
 from odqs_pipelines.jobs.export.rows import NamedRow, Row
 from odqs_pipelines.jobs.publish.detectors import Value, digits_of, find, in_ascii, labelled_by
@@ -111,7 +112,7 @@ def _context(episode: Episode) -> Iterator[object]:
     yield episode.task
     for turn in episode.turns:
         yield turn.prompt
-        said = [*pairwise(message["content"] for message in turn.prompt)]
+        said = [*pairwise(map(text_of, turn.prompt))]
         said += [(c.question, reply.text) for c in turn.candidates for reply in c.replies]
         for question, reply in said:
             yield reply, list(labelled_by(question, reply))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from odqs.core.messages import call_text, text_of
 from odqs.core.records import Candidate, Episode, Flag, Turn
 from odqs_pipelines.jobs.export.rows import SIDES, NamedRow, Row, shown_reply
 
@@ -16,10 +17,12 @@ class AnswerScreen:
     def __init__(self) -> None:
         self.withheld_rows = 0
         self.with_notes = 0
+        self.with_results = 0
         self.real_answers = 0
 
     def __call__(self, episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
         self.with_notes += bool(episode.turns and episode.task.get("notes"))
+        self.with_results += any(m["role"] == "tool" for t in episode.turns[-1:] for m in t.prompt)
         clean = _clean_turns(episode)
         for config, row in rows:
             if row["turn"] == len(episode.turns):  # a trace's closing, which gives the answer
@@ -44,7 +47,9 @@ def _clean_turns(episode: Episode) -> int:
     later text repeats it unflagged, since the student has already been told.
     """
     for index, turn in enumerate(episode.turns):
-        if any(_holds_gold(lead_in, episode) for lead_in in {c.lead_in for c in turn.candidates}):
+        before = {candidate.lead_in for candidate in turn.candidates}
+        before |= {call_text(step.call) for step in (turn.work.steps if turn.work else ())}
+        if any(_holds_gold(text, episode) for text in before):
             return index
         if turn.followed is not None:
             followed = turn.candidates[turn.followed]
@@ -54,7 +59,7 @@ def _clean_turns(episode: Episode) -> int:
 
 
 def _holds_gold(lead_in: str, episode: Episode) -> bool:
-    """Whether a lead-in has the gold answer. Any mention counts, as it works towards that."""
+    """Whether a lead-in or a call has the gold answer. Any mention counts: it works towards it."""
     gold = (episode.task.get("answer") or episode.task.get("reference") or "").split()
     if not (lead_in and gold):
         return False
@@ -77,4 +82,4 @@ def _states_answer(row: Row, turn: Turn) -> bool:
     flagged = [c for c in turn.candidates if Flag.STATES_ANSWER in c.flags]
     stating = {text for c in flagged for text in (c.completion, c.lead_in + c.completion)}
     sides = (row[side] for side in SIDES if side in row)
-    return any(message["content"] in stating for side in sides for message in side)
+    return any(text_of(message) in stating for side in sides for message in side)

@@ -87,6 +87,11 @@ def _warnings(folder: Folder, summary: Summary, screen: AnswerScreen) -> Iterato
             f"{screen.real_answers:,} pair(s) prefer answering, and hold an answer that was graded "
             "right. To leave them out, export with --set pairs.max_answer_share=0."
         )
+    if screen.with_results:
+        yield (
+            f"The prompts of {screen.with_results:,} episode(s) hold results of tools, which may "
+            "quote your databases and files."
+        )
     if screen.with_notes:
         yield (
             f"The teacher had notes in {screen.with_notes:,} episode(s). Notes are not uploaded, "

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
+from odqs.core.messages import text_of
 from odqs.core.records import Episode
 from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe
@@ -14,7 +15,8 @@ from odqs.recipe.keys import Train
 from odqs.storage.adapters import fingerprint, trained_on
 from odqs.storage.folder import Folder
 from odqs.storage.shards import FLOAT
-from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, split_of
+from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, completion_of, split_of
+from odqs_pipelines.jobs.export.schemas import with_tools
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
@@ -43,7 +45,8 @@ def write_data(run: Folder, recipe: Recipe, into: Folder) -> Training:
                     row[WEIGHT] = _weight(row, settings.weigh_by)
                 yield config, shuffled(row, episode) if settings.control else row
 
-    with DatasetWriter(into, SCHEMAS | {"dpo": _dpo_schema(settings)}) as writer:
+    schemas = with_tools(SCHEMAS | {"dpo": _dpo_schema(settings)}, run, recipe)
+    with DatasetWriter(into, schemas) as writer:
         summary, _ = stream(Selection.of(run, recipe), writer, screen)
         shards = writer.finish()
     for stage in settings.stages:
@@ -85,7 +88,9 @@ def shuffled(row: Row, episode: Episode) -> Row:
     """A row for the control arm: the same turn, with its scored candidates shuffled."""
     if row["turn"] >= len(episode.turns):
         return row
-    texts = [c.completion for c in episode.turns[row["turn"]].candidates if c.score]
+    turn = episode.turns[row["turn"]]
+    scored = [c for c in turn.candidates if c.score and (c.call or not turn.work)]
+    texts = [candidate.completion for candidate in scored]
     rng = random.Random(stable_hash("control", episode.task_hash, episode.play, row["turn"]))
     permuted = dict(zip(texts, rng.sample(texts, len(texts)), strict=True))
 
@@ -95,4 +100,7 @@ def shuffled(row: Row, episode: Episode) -> Row:
         return completion if own is None else completion.removesuffix(own) + permuted[own]
 
     sides = (side for side in SIDES if side in row)
+    if turn.work:
+        calls = {candidate.completion: completion_of(candidate, turn) for candidate in scored}
+        return row | {side: calls[permuted[text_of(row[side][0])]] for side in sides}
     return row | {s: [{**row[s][0], "content": swapped(row[s][0]["content"])}] for s in sides}

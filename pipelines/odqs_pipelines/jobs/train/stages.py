@@ -19,7 +19,7 @@ from accelerate import PartialState
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.recipe import Role
-from odqs.rendering import render
+from odqs.rendering import render, render_completion
 from odqs.storage.adapters import TRAINING_FILE, read_adapter
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.rows import SIDES
@@ -164,14 +164,19 @@ def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
     added = tokenizer.bos_token if tokenizer.bos_token_id in tokenizer("").input_ids else ""
 
     def rendered(row: dict[str, Any]) -> dict[str, str]:
-        sides = {side: row[side][0]["content"] for side in SIDES if side in row}
-        return {"prompt": render(tokenizer, row["prompt"], False).removeprefix(added), **sides}
+        chat, tools = row["prompt"], row.get("tools", ())
+        sides = {s: render_completion(tokenizer, chat, row[s][0], tools) for s in SIDES if s in row}
+        return {"prompt": render(tokenizer, chat, False, tools).removeprefix(added), **sides}
 
     # All processes read one copy, beside which TRL caches the reference's probabilities.
     if PartialState().is_main_process:
         rows = datasets.DatasetDict.from_parquet(files, cache_dir=str(cache / "raw"))
         columns = [name for name in rows["train"].column_names if name != WEIGHT]
-        rows.map(rendered, remove_columns=columns).save_to_disk(str(cache / "text"))
+        # A column that kept its type would take a call's text for JSON.
+        types = {n: datasets.Value("string") for n in columns if n in ("prompt", *SIDES)}
+        types |= {WEIGHT: datasets.Value("float64")} if WEIGHT in rows["train"].features else {}
+        texts = rows.map(rendered, remove_columns=columns, features=datasets.Features(types))
+        texts.save_to_disk(str(cache / "text"))
     return datasets.load_from_disk(str(cache / "text"))
 
 

@@ -1,0 +1,140 @@
+"""A model that works on a task as an agent: it calls one tool a step, and reads the result."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from odqs.core.concurrency import together
+from odqs.core.engine import Completion
+from odqs.core.errors import ContextOverflow
+from odqs.core.messages import with_steps
+from odqs.core.records import UNNAMED, AgentStep, Call, Message, ToolSchema, Work
+from odqs.method.context import EpisodeContext, Sampler
+from odqs.method.environment import Environment
+from odqs.method.questions import is_question
+from odqs.method.tools import ASK, SUBMIT, BadCall, Toolbox, arguments_for, ask_human, submit
+from odqs.tasks import Task
+
+_LAST_STEP = f"\n\nNo steps are left. Call {SUBMIT} now."
+
+
+def asking(question: str) -> Call:
+    return Call(ASK, json.dumps({"question": question}))
+
+
+def submitting(answer: str) -> Call:
+    return Call(SUBMIT, json.dumps({"answer": answer}))
+
+
+def text_given(call: Call) -> str:
+    """The question or the answer in a sound call of `ask_human` or `submit`."""
+    (text,) = arguments_for(ask_human if call.name == ASK else submit, call.arguments).values()
+    return str(text).strip()
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A sampler with the task's tools. One that makes attempts has nobody to ask."""
+
+    environment: Environment
+    sampler: Sampler
+    may_ask: bool
+
+    def schemas(self, task: Task) -> tuple[ToolSchema, ...]:
+        return tuple(self._toolbox(task, Work()).schemas(may_ask=self.may_ask))
+
+    def call_in(self, said: Completion) -> Call:
+        """A message's first call. Plain text stands for the question or the answer that it is."""
+        text = said.text.strip()
+        if said.calls:
+            return replace(said.calls[0], preamble=text)
+        if said.cut_off or not text:
+            return Call(UNNAMED, "{}", text)
+        return asking(text) if self.may_ask and is_question(text) else submitting(text)
+
+    def fault(self, task: Task, said: Completion) -> str | None:
+        """The error for a call that names no tool or has wrong arguments, which is never run."""
+        call, own = self.call_in(said), self._toolbox(task, Work()).tools
+        tools = own | {SUBMIT: submit} | ({ASK: ask_human} if self.may_ask else {})
+        try:
+            if call.name not in tools:
+                raise BadCall(f"that is no call of a tool. The tools are {', '.join(tools)}.")
+            arguments_for(tools[call.name], call.arguments)
+        except BadCall as error:
+            too_long = BadCall("your message was too long, and was cut off. Make one short call.")
+            return (too_long if said.cut_off else error).result
+        return None
+
+    async def work(
+        self,
+        context: EpisodeContext,
+        opening: Sequence[Message],
+        place: tuple[object, ...],
+        first: Completion | None = None,
+    ) -> tuple[Work, Completion]:
+        """Go on from the context's work, until it asks or submits or has no steps left.
+
+        Returns the further steps, with a workspace of their own, and the message that comes next.
+        """
+        task, most = context.task, self.environment.recipe.dialogue.steps or 0
+        toolbox, steps = self._toolbox(task, context.work), list[AgentStep]()
+        for taken in range(most + 1):
+            chat = with_steps(opening, [*context.work.steps, *steps])
+            if taken == most and not self.may_ask:
+                chat[-1]["content"] += _LAST_STEP
+            (said,) = [first] if first else await self.sample(context, chat, 1, (*place, taken))
+            call, fault, first = self.call_in(said), self.fault(task, said), None
+            if taken == most or (call.name in (ASK, SUBMIT) and not fault):
+                break
+            steps.append(AgentStep(call, fault or await toolbox.run(call.name, call.arguments)))
+        return Work(tuple(steps), toolbox.state), said
+
+    async def attempts(
+        self, context: EpisodeContext, opening: Sequence[Message], n: int, place: tuple[object, ...]
+    ) -> list[Completion]:
+        """Attempts that go on from the work so far, less its questions.
+
+        The text of each is what it submitted, and its calls are those that got no error. One that
+        runs out of steps or of context has no text, and is cut off.
+        """
+        task, begun = context.task, context.work.without_questions()
+        context = replace(context, work=begun)
+
+        async def finish(index: int, first: Completion) -> Completion:
+            try:
+                work, said = await self.work(context, opening, (*place, index), first)
+            except ContextOverflow:
+                return Completion("", cut_off=True)
+            if (call := self.call_in(said)).name != SUBMIT or self.fault(task, said):
+                return Completion("", cut_off=True)
+            text = self.environment.submitted(task, text_given(call), work.workspace)
+            sound = (step.call for step in work.steps if not step.failed)
+            return Completion(text, said.reasoning, calls=(*sound, call))
+
+        firsts = await self.sample(context, with_steps(opening, begun.steps), n, place)
+        return await together(finish(index, first) for index, first in enumerate(firsts))
+
+    async def sample(
+        self, context: EpisodeContext, chat: Sequence[Message], n: int, place: tuple[object, ...]
+    ) -> list[Completion]:
+        tools = self.schemas(context.task)
+        return await self.sampler.sample(context, chat, n, place, tools=tools, lead="")
+
+    def _toolbox(self, task: Task, work: Work) -> Toolbox:
+        toolbox = Toolbox(partial(self.environment.tools, task))
+        toolbox.state.update(work.workspace)
+        return toolbox
+
+
+def wording_with_tools(environment: Environment) -> dict[str, str]:
+    """The recipe's instructions under `dialogue.tools`, where it does not set them."""
+    how = "Work by calling tools, one call at a time. Look before you answer."
+    end = f"call {SUBMIT} with {environment.what_to_submit()}."
+    return {
+        "ask.instruction": (
+            f"{how} Do not guess: if something that you need is missing, ambiguous or "
+            f"contradictory, call {ASK} with one specific question. When all is clear, {end}"
+        ),
+        "attempt.instruction": f"{how} Then {end}",
+    }
