@@ -29,7 +29,7 @@ _MAY_ANSWER = {
     "pairs.max_answer_share": 0.3,
 }
 # An agent's message may hold a whole file or query.
-_TOOLS = {"dialogue.may_answer": True, "dialogue.steps": 10, "ask.max_tokens": 1024}
+_TOOLS = {"dialogue.may_answer": True, "dialogue.steps": 20, "ask.max_tokens": 1024}
 # A likelihood is no chance of success, so it cannot tell a solved task, and it moves by little.
 _LIKELIHOOD = {
     "select.student_score_below": None,

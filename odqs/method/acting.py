@@ -14,9 +14,10 @@ from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
 from odqs.method.questions import is_question
 from odqs.method.tools import ASK, SUBMIT, BadCall, Toolbox, arguments_for, ask_human, submit
+from odqs.recipe import Recipe
 from odqs.tasks import Task
 
-_LAST_STEP = f"\n\nNo steps are left. Call {SUBMIT} now."
+_STOPS = (ASK, SUBMIT)
 
 
 def asking(question: str) -> Call:
@@ -31,6 +32,11 @@ def text_given(call: Call) -> str:
     """The question or the answer in a sound call of `ask_human` or `submit`."""
     (text,) = arguments_for(ask_human if call.name == ASK else submit, call.arguments).values()
     return str(text).strip()
+
+
+def is_spent(work: Work, recipe: Recipe) -> bool:
+    """Whether no steps are left. An attempt has only those that its episode has not taken."""
+    return len(work.without_questions().steps) >= (recipe.dialogue.steps or 1)
 
 
 @dataclass(frozen=True)
@@ -77,18 +83,23 @@ class Actor:
 
         Returns the further steps, with a workspace of their own, and the message that comes next.
         """
-        task, most = context.task, self.environment.recipe.dialogue.steps or 0
-        toolbox, steps = self._toolbox(task, context.work), list[AgentStep]()
-        for taken in range(most + 1):
-            chat = with_steps(opening, [*context.work.steps, *steps])
-            if taken == most and not self.may_ask:
-                chat[-1]["content"] += _LAST_STEP
-            (said,) = [first] if first else await self.sample(context, chat, 1, (*place, taken))
-            call, fault, first = self.call_in(said), self.fault(task, said), None
-            if taken == most or (call.name in (ASK, SUBMIT) and not fault):
-                break
-            steps.append(AgentStep(call, fault or await toolbox.run(call.name, call.arguments)))
-        return Work(tuple(steps), toolbox.state), said
+        toolbox, done = self._toolbox(context.task, context.work), Work((), context.work.workspace)
+        while True:
+            so_far = context.work.then(done)
+            chat, at = self.chat(opening, so_far), (*place, len(done.steps))
+            (said,) = [first] if first else await self.sample(context, chat, 1, at)
+            call, fault, first = self.call_in(said), self.fault(context.task, said), None
+            if is_spent(so_far, self.environment.recipe) or (call.name in _STOPS and not fault):
+                return done, said
+            result = fault or await toolbox.run(call.name, call.arguments)
+            done = Work((*done.steps, AgentStep(call, result)), toolbox.state)
+
+    def chat(self, opening: Sequence[Message], work: Work) -> list[Message]:
+        chat = with_steps(opening, work.steps)
+        if is_spent(work, self.environment.recipe):
+            left = " or ".join(_STOPS) if self.may_ask else SUBMIT
+            chat[-1]["content"] += f"\n\nNo steps are left. Call {left} now."
+        return chat
 
     async def attempts(
         self, context: EpisodeContext, opening: Sequence[Message], n: int, place: tuple[object, ...]
@@ -112,7 +123,7 @@ class Actor:
             sound = (step.call for step in work.steps if not step.failed)
             return Completion(text, said.reasoning, calls=(*sound, call))
 
-        firsts = await self.sample(context, with_steps(opening, begun.steps), n, place)
+        firsts = await self.sample(context, self.chat(opening, begun), n, place)
         return await together(finish(index, first) for index, first in enumerate(firsts))
 
     async def sample(

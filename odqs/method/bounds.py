@@ -66,7 +66,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
 
     def attempting(requests: int, attempts: int, dialogue: int) -> None:
         calls(solver, requests, tried + dialogue + worked, attempts, attempt.max_tokens)
-        stepping(solver, attempts, tried + dialogue + worked, attempt.max_tokens)
+        stepping(solver, attempts, tried + dialogue, attempt.max_tokens)
 
     def scoring(candidates: int, rounds: int, dialogue: int, each: int = score.samples) -> None:
         attempts = candidates * each
@@ -92,7 +92,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
             requests *= raced if reply.samples == AUTO else 1
             calls("teacher", requests, briefed, requests * reply.at_first, reply.max_tokens)
 
-    batches, so_far, worked = 1 + ask.resamples, 0, 0
+    batches, so_far, worked = 1 + ask.resamples, 0, steps * a_step
     every_fact = sum(len(fact.text.encode()) + 1 for fact in facts or ())
     rounds = 1 if score.method == "fixed" else math.ceil(score.samples / ROUND)
     scoring(1, 1, 0)
@@ -110,8 +110,6 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
         calls("student", reasons, asked + so_far, reasons, attempt.max_tokens)
         if steps:
             calls("student", 1, asked + so_far + worked, 1, ask.max_tokens)
-            stepping("student", 1, asked + so_far + worked, ask.max_tokens)
-            worked += steps * a_step
             scoring(len(facts or ()) + 2, rounds, every_fact)  # each state, from the new work
         before = asked + so_far + worked + reasons * attempt.max_tokens
         calls("student", batches, before, batches * ask.candidates, ask.max_tokens)
@@ -127,6 +125,7 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
             attempting(len(BATCHES), sum(BATCHES), so_far)
         scoring(1, 1, so_far)  # the next baseline
     calls("student", 2 * reasons, max(asked, tried) + so_far, 2 * reasons, attempt.max_tokens)
+    stepping("student", 1, asked + so_far, ask.max_tokens)
     if steps:  # The review's attempts, of which one is told each fact and its topic.
         scoring(3, 1, so_far + every_fact + sum(len(f.topic.encode()) + 1 for f in facts or ()), 1)
     return most

@@ -12,6 +12,7 @@ from odqs.core.concurrency import together
 from odqs.core.errors import ContextOverflow
 from odqs.core.pass_at_k import SOLVED
 from odqs.core.records import Dialogue, Episode, Exchange, Method, Score, Turn, work_after
+from odqs.method.acting import is_spent
 from odqs.method.agents import Agents
 from odqs.method.answers import with_answers
 from odqs.method.assessment import assess
@@ -154,6 +155,8 @@ def _reason_to_end(
         return "no_candidates"
     if taken and taken.answers and not next_step(turns[-1]):
         return "answered"
+    if taken and taken.answers and is_spent(context.work, agents.recipe):
+        return "last_step"
     if agents.environment.is_over(context.task, dialogue):
         return "game_over"
     if rules.stop_when_solved and score.value >= SOLVED:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from odqs.core.engine import Completion
-from odqs.core.messages import call_text, with_steps
+from odqs.core.messages import call_text
 from odqs.core.records import (
     Call,
     Candidate,
@@ -64,7 +64,7 @@ class ToolStudent(Student):
         return Completion(text, candidate.reasoning, calls=(call,))
 
     def _prompt(self, context: EpisodeContext, dialogue: Dialogue) -> list[Message]:
-        return with_steps(self._environment.ask_prompt(context.task, ()), context.work.steps)
+        return self._actor.chat(self._environment.ask_prompt(context.task, ()), context.work)
 
     async def _sample(
         self,

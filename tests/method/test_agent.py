@@ -117,10 +117,19 @@ def test_bad_call_gets_a_short_error_and_the_episode_goes_on(bad, error):
 
 def test_agent_that_never_submits_stops_at_the_limit_and_fails():
     episode, _, requests = play(scripted(call("nothing")), **UNAIDED, **{"dialogue.steps": 2})
-    assert [len(turn.work.steps) for turn in episode.turns] == [2, 2, 2]
+    assert [len(turn.work.steps) for turn in episode.turns] == [2, 0, 0]
     assert episode.turns[0].candidates[0].flags == (Flag.BAD_CALL,)
     assert (episode.figures["Pass rate"].total, episode.figures["Ask precision"].count) == (0, 0)
     assert "No steps are left" in results(requests[-1])[-1]
+
+
+def test_attempts_have_only_the_steps_that_the_episode_has_left():
+    def say(request, i):
+        return call("run_sql", query=f"SELECT {len(results(request))}")
+
+    episode, _, requests = play(say, **UNAIDED, **{"dialogue.steps": 3})
+    assert (episode.reason, len(episode.turns)) == ("last_step", 1)
+    assert max(len(results(request)) for request in requests) == 3
 
 
 def test_attempt_that_outgrows_the_context_fails_alone():
@@ -186,7 +195,7 @@ def test_dry_run_shows_the_tools_and_bounds_an_agent_that_takes_every_step():
     inputs, (_, _, requests) = inputs_of(**keys), play(say, **keys)
     used = sum((Usage(1, most_tokens(r.messages, r.tools), samples=r.n) for r in requests), Usage())
     most = most_usage(inputs.recipe, inputs.environment, next(iter(inputs.tasks)))["student"]
-    assert len(requests) > 20
+    assert [len(result) > 4000 for result in results(requests[-1])] == [True, True]
     for count in ("requests", "prompt_tokens", "samples"):
         assert getattr(used, count) <= getattr(most, count)
 

@@ -58,6 +58,7 @@ REASONS = {
     "context_full": Reason("too long for the context", "Lower the steps' max_tokens"),
     "solved": Reason("solved"),
     "last_turn": Reason("played to the last turn"),
+    "last_step": Reason("the agent had no steps left"),
     "answered": Reason("the student was ready to answer"),
     "game_over": Reason("the game ended"),
     "no_candidates": Reason("no candidate was left to follow"),
