@@ -1,6 +1,7 @@
 """A model that works on a task as an agent: it calls one tool a step, and reads the result."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,8 @@ from odqs.recipe import Recipe
 from odqs.tasks import Task
 
 _STOPS = (ASK, SUBMIT)
+# What is left of a call that no parser could find, as when its opening tag is missing.
+_REMAINS_OF_A_CALL = re.compile(r'</?tool_call>|"name":\s*"\w+",\s*"(arguments|parameters)":')
 
 
 def asking(question: str) -> Call:
@@ -55,6 +58,8 @@ class Actor:
         text = said.text.strip()
         if said.calls:
             return replace(said.calls[0], preamble=text)
+        if _REMAINS_OF_A_CALL.search(text):
+            return Call(UNNAMED, text)
         if said.cut_off or not text:
             return Call(UNNAMED, "{}", text)
         return asking(text) if self.may_ask and is_question(text) else submitting(text)
@@ -65,7 +70,9 @@ class Actor:
         tools = own | {SUBMIT: submit} | ({ASK: ask_human} if self.may_ask else {})
         try:
             if call.name not in tools:
-                raise BadCall(f"that is no call of a tool. The tools are {', '.join(tools)}.")
+                raise BadCall(
+                    f"that is no well-formed call of any of {', '.join(tools)}."
+                )
             arguments_for(tools[call.name], call.arguments)
         except BadCall as error:
             too_long = BadCall("your message was too long, and was cut off. Make one short call.")
@@ -140,11 +147,11 @@ class Actor:
 
 def wording_with_tools(environment: Environment) -> dict[str, str]:
     """The recipe's instructions under `dialogue.tools`, where it does not set them."""
-    how = "Work by calling tools, one call at a time. Look before you answer."
+    how = "Work by calling tools, one call at a time. First look at what is really there."
     end = f"call {SUBMIT} with {environment.what_to_submit()}."
     return {
         "ask.instruction": (
-            f"{how} Do not guess: if something that you need is missing, ambiguous or "
+            f"{how} Do not guess: if you then find that something is missing, ambiguous or "
             f"contradictory, call {ASK} with one specific question. When all is clear, {end}"
         ),
         "attempt.instruction": f"{how} Then {end}",

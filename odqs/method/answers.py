@@ -43,7 +43,7 @@ async def _with_answer(
     candidate, won = turn.candidates[index], index == turn.best
     assert candidate.score
     if won and candidate.score.value < GOOD_ANSWER:
-        return replace(candidate, answer="")
+        return await _with_a_way_on(context, agents, dialogue, turn, replace(candidate, answer=""))
     own = (agents.student.submitted(context, c) for c in turn.candidates if c.origin == "student")
     for draw, n in enumerate((0, *BATCHES)):
         drawn = await agents.student.attempt(context, dialogue, n, draw=-draw) if n else own
@@ -55,6 +55,19 @@ async def _with_answer(
             if text and (grade == 1 if won else grade < 1 and not is_question(text)):
                 return _saying(candidate, attempt, won=won)
     return replace(candidate, answer="")
+
+
+async def _with_a_way_on(
+    context: EpisodeContext, agents: Agents, dialogue: Dialogue, turn: Turn, candidate: Candidate
+) -> Candidate:
+    """An agent that only asked, and in vain, goes on with an attempt's first step.
+
+    That is in no pair, but what it then sees may show it what to ask.
+    """
+    if not turn.work or any(c.answers and c.call for c in turn.candidates):
+        return candidate
+    (attempt,) = await agents.student.attempt(context, dialogue, draw=-1)
+    return replace(candidate, call=next(iter(attempt.calls), None))
 
 
 def _saying(candidate: Candidate, attempt: Completion, *, won: bool) -> Candidate:

@@ -83,11 +83,12 @@ def test_branch_never_sees_anothers_writes():
     assert episode.turns[0].work.workspace == {"shared.txt": "x"}
 
 
-def test_going_on_with_a_tool_is_followed_when_no_question_helps():
+@pytest.mark.parametrize("other", [call("run_sql", query=LOOK), call("ask_human", question="Eh?")])
+def test_episode_goes_on_with_a_tool_when_no_question_helps(other):
     def say(request, i):
         if "ask_human" not in names(request) or results(request):
             return explorer(request, i)
-        return call("ask_human", question=IDLE) if request.n == 1 else call("run_sql", query=LOOK)
+        return call("ask_human", question=IDLE) if request.n == 1 else other
 
     episode, pairs, _ = play(say)
     assert episode.turns[0].taken.answers
@@ -98,11 +99,12 @@ def test_going_on_with_a_tool_is_followed_when_no_question_helps():
 @pytest.mark.parametrize(
     ("bad", "error"),
     [
-        (call("drop_table"), "The tools are run_sql, submit, ask_human"),
+        (call("drop_table"), "any of run_sql, submit, ask_human"),
         (Completion("", calls=(Call("run_sql", '{"query": '),)), "not valid JSON"),
         (call("ask_human", text="Why?"), "wrong argument"),
         (Completion("Let me think " * 9, cut_off=True), "too long"),
-        (Completion(""), "no call"),
+        (Completion(""), "no well-formed call"),
+        ('{"name": "ask_human", "arguments": {"question": "Why?"}}</tool_call>', "well-formed"),
         (call("run_sql", query="DROP TABLE orders"), "Error: "),
         (call("run_sql", query=LOOK), "already"),
     ],
@@ -195,7 +197,7 @@ def test_dry_run_shows_the_tools_and_bounds_an_agent_that_takes_every_step():
     inputs, (_, _, requests) = inputs_of(**keys), play(say, **keys)
     used = sum((Usage(1, most_tokens(r.messages, r.tools), samples=r.n) for r in requests), Usage())
     most = most_usage(inputs.recipe, inputs.environment, next(iter(inputs.tasks)))["student"]
-    assert [len(result) > 4000 for result in results(requests[-1])] == [True, True]
+    assert max(len(results(request)) for request in requests) == 2
     for count in ("requests", "prompt_tokens", "samples"):
         assert getattr(used, count) <= getattr(most, count)
 

@@ -30,7 +30,7 @@ def read_documentation(row: Mapping[str, Any]) -> dict[str, str]:
 class Explorer(Workbench):
     """Nothing can be written, so every branch reads the one database."""
 
-    answer = "the SQLite query that answers the request"
+    answer = "the SQLite query itself, and not its result"
 
     def __init__(self, grader: SqlGrader) -> None:
         self._grader = grader
