@@ -342,10 +342,13 @@ class Publish(Section):
     public: bool = False
 
 
-class Train(Section):
-    """`lora`, `sft` and `dpo` go to peft's and TRL's configs, over the paper's settings."""
+Reward = Annotated[Literal["ask_f1", "shaped", "outcome", "measure"], _Word]
 
-    stages: tuple[Annotated[Literal["sft", "dpo"], _Word], ...] = Field(
+
+class Train(Section):
+    """`lora` and the stages' keys go to peft's and TRL's configs, over the paper's settings."""
+
+    stages: tuple[Annotated[Literal["sft", "dpo", "grpo"], _Word], ...] = Field(
         ("sft", "dpo"), min_length=1
     )
     model: Name | None = None
@@ -356,16 +359,18 @@ class Train(Section):
     lora: dict[str, Any] = {}
     sft: dict[str, Any] = {}
     dpo: dict[str, Any] = {}
+    grpo: dict[str, Any] | None = _added()
+    rewards: Annotated[tuple[Reward, ...], Field(min_length=1)] | None = _added()
 
-    @field_validator("stages", mode="before")
+    @field_validator("stages", "rewards", mode="before")
     @classmethod
-    def _one_or_several(cls, stages: object) -> object:
-        return stages.split(",") if isinstance(stages, str) else stages
+    def _one_or_several(cls, names: object) -> object:
+        return names.split(",") if isinstance(names, str) else names
 
-    @field_validator("lora", "sft", "dpo")
+    @field_validator("lora", "sft", "dpo", "grpo")
     @classmethod
-    def _no_secret(cls, args: dict[str, Any]) -> dict[str, Any]:
-        return _without_secrets(args)
+    def _no_secret(cls, args: dict[str, Any] | None) -> dict[str, Any] | None:
+        return args and _without_secrets(args)
 
 
 class Prepare(Section):

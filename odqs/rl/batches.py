@@ -14,14 +14,18 @@ T = TypeVar("T")
 Work = tuple[Task, Callable[[], Awaitable[T]]]
 
 
+class RequestFailed(Exception):
+    """The teacher or the judge could not serve one request, and may well serve the next."""
+
+
 def run_batch(batch: Iterable[Work[T]]) -> list[T | None]:
-    """Each result, or None where the judge or the sandbox was at fault."""
+    """Each result, or None where a model or the sandbox was at fault."""
 
     async def one(task: Task, work: Callable[[], Awaitable[T]]) -> T | None:
         CURRENT_CONTEXT.set(EpisodeContext(task))
         try:
             return await work()
-        except (UnreadableVerdict, SandboxFault) as fault:
+        except (UnreadableVerdict, RequestFailed, SandboxFault) as fault:
             log.warning("A completion for task %s gets no reward: %s", task.id, fault)
             return None
 

@@ -1,20 +1,40 @@
 """A task as the columns of a GRPO prompt, and back."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from odqs.core.records import Message
 from odqs.environments.pir.trace import END_ASKING, instruction
 from odqs.environments.text.environment import NO_MORE_QUESTIONS
+from odqs.method.acting import wording_with_tools
 from odqs.method.environment import Environment
+from odqs.method.tools import ASK, SUBMIT
 from odqs.tasks import Task
 from odqs.tasks.load import hash_fields
 
 
 def prompt_row(environment: Environment, task: Task) -> dict[str, Any]:
     """A task's row. Its `task` holds every hidden field, and only `prompt` reaches the policy."""
-    fields = json.dumps(dict(task.fields), ensure_ascii=False)
-    return {"prompt": _prompt(environment, task), "task_id": task.id, "task": fields}
+    return _row(task, _prompt(environment, task))
+
+
+def agent_rows(environment: Environment) -> Callable[[Task], dict[str, Any]]:
+    """Makes the rows of the multi-turn form, whose `environment` names the task's tools."""
+    recipe = environment.recipe
+    if not recipe.dialogue.tools:
+        ask = recipe.ask.model_copy(update={"instruction": _with_tools(environment)})
+        environment = type(environment)(recipe.model_copy(update={"ask": ask}))
+
+    def row(task: Task) -> dict[str, Any]:
+        tools = {"environment": toolset_of(environment, task)}
+        return _row(task, _opening(environment, task)) | tools
+
+    return row
+
+
+def toolset_of(environment: Environment, task: Task) -> str:
+    return " ".join(sorted([ASK, SUBMIT, *(tool.__name__ for tool in environment.tools(task, {}))]))
 
 
 def task_from(column: str, task_id: str | None = None) -> Task:
@@ -26,9 +46,30 @@ def task_from(column: str, task_id: str | None = None) -> Task:
 def _prompt(environment: Environment, task: Task) -> list[Message]:
     # A kind that asks in these tags keeps its own wording, which its SFT traces have too.
     if END_ASKING in environment.ask_stop:
-        prompt = environment.ask_prompt(task, ())
-        return prompt[:-1] if prompt[-1]["role"] == "assistant" else prompt
+        return _opening(environment, task)
     *earlier, last = environment.attempt_prompt(task, ())
     request = last["content"].removesuffix(NO_MORE_QUESTIONS)
     tags = instruction("give your answer", environment.recipe.dialogue.turns)
     return [*earlier, Message(role=last["role"], content=f"{request}\n\n{tags}")]
+
+
+def _row(task: Task, prompt: list[Message]) -> dict[str, Any]:
+    fields = json.dumps(dict(task.fields), ensure_ascii=False)
+    return {"prompt": prompt, "task_id": task.id, "task": fields}
+
+
+def _opening(environment: Environment, task: Task) -> list[Message]:
+    prompt = environment.ask_prompt(task, ())
+    return prompt[:-1] if prompt[-1]["role"] == "assistant" else prompt
+
+
+def _with_tools(environment: Environment) -> str:
+    """An instruction for a recipe that was worded for text. A game's has the form of a move."""
+    recipe = environment.recipe
+    if recipe.reply.matches and not environment.ask_stop:
+        return wording_with_tools(environment)["ask.instruction"]
+    return (
+        f"Work by calling tools, one call at a time. Call {ASK} up to {recipe.dialogue.turns} "
+        f"times, and then {SUBMIT}.\n"
+        f"For {ASK}: {environment.prompts.ask}\nFor {SUBMIT}: {recipe.attempt.instruction}"
+    )

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from odqs.core.concurrency import together
-from odqs.core.engine import Completion, Request
+from odqs.core.engine import Completion, Engine, Request
 from odqs.core.errors import InputError
 from odqs.core.records import Candidate, Dialogue, Exchange, Message, Usage
 from odqs.core.short_answer import ShortAnswer
@@ -31,16 +31,14 @@ _CANNOT_SAY = "I cannot say."
 
 
 class Respondent:
-    """Shared words stand in for a model that is not given."""
+    """`engines` are keyed by role. Shared words stand in for a model that is not given."""
 
-    def __init__(self, environment: Environment, judge: Chat | None, user: Chat | None) -> None:
+    def __init__(self, environment: Environment, engines: Mapping[str, Engine]) -> None:
         recipe, roles = environment.recipe, environment.roles()
         self._has_blockers = isinstance(environment, BlockersEnvironment)
-        if not (judge or self._has_blockers) and "judge" in roles:
+        if not ("judge" in engines or self._has_blockers) and "judge" in roles:
             raise InputError(f"These {recipe.tasks.kind} tasks need a judge. Pass one as judge=.")
-        models = {"judge": judge, "teacher": (judge or user) if self._has_blockers else user}
-        engines = {role: _ChatEngine(chat) for role, chat in models.items() if chat}
-        self._judge = Judge(engines["judge"], recipe.judging) if judge else None
+        self._judge = Judge(engines["judge"], recipe.judging) if "judge" in engines else None
         if self._judge:
             environment.judge = self._judge
         self._environment, self._writes = (
@@ -50,12 +48,31 @@ class Respondent:
         writer = engines.get("teacher") if "teacher" in roles else None
         # A chat function cannot be held to a choice, so it is given one only by a `facts` column.
         self._plays_user = bool(writer and not (self._has_blockers or recipe.reply.function))
-        has_matcher = "teacher" in engines or recipe.reply.function
+        has_matcher = (
+            "teacher" in engines or recipe.reply.function or (self._has_blockers and self._judge)
+        )
         matcher = matcher_of(environment, engines) if has_matcher else OverlapMatcher()
         self._teacher = Teacher(recipe, environment, writer, matcher)
 
+    async def exchange(self, task: Task, dialogue: Dialogue, question: str) -> Exchange:
+        """A question with the reply that a run would give it, and the fact that this tells."""
+        environment, context = self._environment, CURRENT_CONTEXT.get().at(len(dialogue))
+        is_free = environment.known_facts(task) is None
+        if is_free and not self._writes:
+            return Exchange(question, await self.reply(task, dialogue, question))
+        refused = Exchange(question, environment.no_fact_reply)
+        flag = await environment.question_flag(task, dialogue, question)
+        asked = Candidate(question, flags=(flag,) if flag else ())
+        if not (gist(question) and environment.recipe.dialogue.admits(asked.flags)):
+            return refused
+        if is_free:
+            replied = await self._teacher.reply_again(context, dialogue, asked, 1, ())
+        else:
+            replied = await self._teacher.reply(context, dialogue, asked, 0)
+        return next(iter(replied.exchanges), refused)
+
     async def reply(self, task: Task, dialogue: Dialogue, question: str) -> str:
-        """As in an episode, a reply that leaks the answer is withheld."""
+        """A reply in the one-message form. One that leaks the answer is withheld."""
         environment, context = self._environment, CURRENT_CONTEXT.get()
         refusal = IRRELEVANT if self._has_blockers else _CANNOT_SAY
         if not gist(question) or await environment.question_flag(task, dialogue, question):
@@ -102,6 +119,14 @@ class Respondent:
         if not facts or exchange.reply in (IRRELEVANT, _CANNOT_SAY):
             return None
         return (await OverlapMatcher().match(CURRENT_CONTEXT.get(), facts, exchange.question)).fact
+
+
+def engines_of(
+    environment: Environment, judge: Chat | None, user: Chat | None
+) -> dict[str, Engine]:
+    teacher = (judge or user) if isinstance(environment, BlockersEnvironment) else user
+    chats = {"judge": judge, "teacher": teacher}
+    return {role: _ChatEngine(chat) for role, chat in chats.items() if chat}
 
 
 @dataclass(frozen=True)

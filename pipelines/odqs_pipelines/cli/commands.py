@@ -182,12 +182,12 @@ app.command()(publish)
 
 @app.command()
 def train(
-    run: Run,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run or, for GRPO alone, a recipe.")],
     out: Annotated[str, typer.Option(metavar="ADAPTER", help="A local folder.")],
     settings: Settings = None,
     where: Where = None,
 ) -> None:
-    """Train a LoRA adapter on a run: SFT, then DPO. The same command resumes."""
+    """Train a LoRA adapter on a run: SFT, DPO and, if asked, GRPO. The same command resumes."""
     with redirect_stdout(sys.stderr):
         training = jobs.train(run, out=out, overrides=parse_overrides(settings or []), where=where)
     # Under a launcher, every process ends here.
@@ -252,9 +252,12 @@ def prompts(
     recipe: RecipeName,
     out: Annotated[str, typer.Option(metavar="DIR", help="A folder or URL.")],
     settings: Settings = None,
+    tools: Annotated[
+        bool, typer.Option("--tools", help="For the multi-turn form, as under dialogue.tools.")
+    ] = False,
 ) -> None:
     """Write a recipe's tasks as prompts for TRL's GRPOTrainer. No model is loaded."""
-    rows = jobs.prompts(recipe, out=out, overrides=parse_overrides(settings or []))
+    rows = jobs.prompts(recipe, out=out, overrides=parse_overrides(settings or []), tools=tools)
     print_lines(
         [*(f"{split:<11}{n:,} prompts" for split, n in rows.items()), f"{'Written':<11}{out}"]
     )

@@ -116,7 +116,8 @@ def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
 def training_lines(training: Training) -> Iterator[str]:
     for name, stage in training.stages.items():
         left_out = f" ({stage.too_long:,} more were too long)" * bool(stage.too_long)
-        work = f"{stage.steps:,} steps, mean loss {stage.loss:.3f}"
+        rewards = [f"{n} from {a:.2f} to {b:.2f}" for n, (a, b) in (stage.rewards or {}).items()]
+        work = ", ".join([f"{stage.steps:,} steps", *(rewards or [f"mean loss {stage.loss:.3f}"])])
         yield f"{name.upper():<11}{stage.rows:,} rows{left_out}, {work}"
 
 

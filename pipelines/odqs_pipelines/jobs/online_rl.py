@@ -2,21 +2,23 @@
 
 import copy
 import json
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from odqs.core.errors import InputError
 from odqs.environments.pir.trace import END_ASKING
 from odqs.rl import Chat, Rewards
+from odqs.rl.agent import environment_factories
 from odqs.rl.columns import task_from
+from odqs.rl.respondent import engines_of
 from odqs.rl.rollout import Policy, roll_out
 from odqs.tasks import Task
-from odqs_pipelines.inputs import RecipeSource, find_recipe
+from odqs_pipelines.inputs import RecipeSource, environment_of, find_recipe, read_tasks
 
 
 class OnlineRL(Rewards):
-    """Give `pir`, `ask_f1` or `shaped` as `reward_funcs`, and `rollout` as `rollout_func`.
+    """Give rewards as `reward_funcs`, and `environment_factory` or else `rollout`.
 
     `judge` matches questions to blockers and rates their helpfulness. `user` replies, for kinds
     that have a teacher. The recipe's own models are not loaded.
@@ -30,12 +32,20 @@ class OnlineRL(Rewards):
         user: Chat | None = None,
         overrides: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(find_recipe(recipe, overrides), judge=judge, user=user)
+        environment = environment_of(find_recipe(recipe, overrides))
+        super().__init__(environment, engines_of(environment, judge, user))
         self.environment.check()
         self._tasks: dict[str, Task] = {}
 
+    @cached_property
+    def environment_factory(self) -> Mapping[str, Callable[[], Any]]:
+        """The multi-turn form, for the rows of `odqs prompts --tools`."""
+        recipe = self.environment.recipe
+        tasks = read_tasks(recipe, self.environment, recipe.tasks.limit)
+        return environment_factories(self.environment, self.respondent, tasks)
+
     def rollout(self, prompts: Sequence[Any], trainer: Any) -> dict[str, Any]:
-        """Completions in which each question has a real reply, which is masked from the loss."""
+        """The one-message form. Each question has a real reply, which is masked from the loss."""
         if trainer.use_vllm:
             raise InputError("This rollout samples with transformers. Set use_vllm=False.")
         if not all(_key(prompt) in self._tasks for prompt in prompts):

@@ -1,6 +1,7 @@
 """`odqs prompts`: a recipe's tasks as prompts for GRPO. No model is loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -8,9 +9,11 @@ import yaml
 
 from odqs.core.errors import InputError
 from odqs.core.records import family_of
-from odqs.rl.columns import prompt_row
+from odqs.rl.columns import agent_rows, prompt_row
+from odqs.rl.soundness import sound_tasks
 from odqs.storage.folder import Folder
 from odqs.storage.shards import CHAT, TEXT
+from odqs.tasks import Task
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.jobs.export.kept import KeptColumns
 from odqs_pipelines.jobs.export.rows import split_of
@@ -18,6 +21,7 @@ from odqs_pipelines.jobs.export.writer import DatasetWriter
 
 _CONFIG, _CARD = "prompts", "README.md"
 _COLUMNS = {"prompt": CHAT, "task_id": TEXT, "task": TEXT}
+AGENT_COLUMNS = _COLUMNS | {"environment": TEXT}
 _TITLE = "# Prompts for online RL"
 _WARNING = (
     "**Not for publishing.** The `task` column holds what the policy must not see, and the rewards "
@@ -26,10 +30,15 @@ _WARNING = (
 
 
 def prompts(
-    recipe: RecipeSource, *, out: Location, overrides: Mapping[str, Any] | None = None
+    recipe: RecipeSource,
+    *,
+    out: Location,
+    overrides: Mapping[str, Any] | None = None,
+    tools: bool = False,
 ) -> dict[str, int]:
     """Write a folder that `datasets.load_dataset` reads, and return the rows in each split.
 
+    With `tools`, or `dialogue.tools`, they are for the multi-turn form. Unsound tasks are left out.
     The rows hold every hidden fact and answer, so the folder is not for publishing.
     """
     inputs, folder = read_inputs(find_recipe(recipe, overrides)), Folder(out)
@@ -37,19 +46,24 @@ def prompts(
     if folder.exists("recipe.yaml") or (card is not None and _TITLE.encode() not in card):
         raise InputError(f"{folder}: holds a run or another {_CARD}. Give prompts a new folder.")
 
+    environment, columns = inputs.environment, _COLUMNS
+    row_of: Callable[[Task], dict[str, Any]] = partial(prompt_row, environment)
+    if tools or inputs.recipe.dialogue.tools:
+        row_of, columns = agent_rows(environment), AGENT_COLUMNS
     kept = KeptColumns(inputs.recipe.tasks.keep or (), (task.kept for task in inputs.tasks))
-    for name in sorted(kept.types.keys() & _COLUMNS.keys()):
+    for name in sorted(kept.types.keys() & columns.keys()):
         raise InputError(
             f'tasks.keep: prompts have a column named "{name}". Keep yours under another name.'
         )
 
-    with DatasetWriter(folder, {_CONFIG: pa.schema(_COLUMNS | kept.types)}) as writer:
-        for task in inputs.tasks:
+    with DatasetWriter(folder, {_CONFIG: pa.schema(columns | kept.types)}) as writer:
+        for task in sound_tasks(environment, inputs.tasks):
             split = split_of(family_of(task.fields, task.hash), inputs.recipe.splits)
-            writer.add(
-                _CONFIG, split, prompt_row(inputs.environment, task) | kept.values(task.kept)
+            writer.add(_CONFIG, split, row_of(task) | kept.values(task.kept))
+        if not (shards := writer.finish().get(_CONFIG)):
+            raise InputError(
+                f"{inputs.recipe.tasks.source}: no task is sound. Correct the references."
             )
-        shards = writer.finish()[_CONFIG]
 
     files = [{"split": split, "path": names} for split, names in sorted(shards.items())]
     header = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]})

@@ -22,6 +22,10 @@ def load_checkpoint(name: str, **arguments: Any) -> tuple[Any, Any]:
     if config.get("model_type") in _ONLY_MULTIMODAL:
         kind = transformers.AutoModelForImageTextToText
     model = kind.from_pretrained(name, **arguments)
+    return model, load_tokenizer(name, **files)
+
+
+def load_tokenizer(name: str, **files: Any) -> Any:
     # Where mistral-common is installed, as it is with vLLM, a Mistral model would get that
     # package's tokenizer, which has no chat template and reads control tokens as plain text.
-    return model, transformers.AutoTokenizer.from_pretrained(name, mistral_format=False, **files)
+    return transformers.AutoTokenizer.from_pretrained(name, mistral_format=False, **files)

@@ -1,4 +1,4 @@
-"""`odqs train`: SFT on a run's best questions, then DPO on its pairs, as a LoRA adapter."""
+"""`odqs train`: LoRA by SFT on a run's best questions, DPO on its pairs, GRPO on its tasks."""
 
 import importlib.util
 import tempfile
@@ -11,7 +11,7 @@ from odqs.core.log import log
 from odqs.recipe import Recipe
 from odqs.storage.adapters import TRAINING_FILE
 from odqs.storage.folder import Folder
-from odqs_pipelines.inputs import Location, with_overrides
+from odqs_pipelines.inputs import SHIPPED, Location, find_recipe, with_overrides
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.row_filter import with_filter
@@ -29,10 +29,18 @@ def train(
     """Train the run's student on its `train` split, or go on with the training that is in `out`.
 
     The rows are those of the last export that meet the expression `where`. `overrides` may set
-    `train.*` and `pairs.*`.
+    `train.*` and `pairs.*` and, for GRPO, `teacher.*`, `judge.*` and `stop.usd`. For GRPO alone,
+    `run` may be a recipe, with any `overrides`.
     """
-    source, adapter = Folder(run), Folder(out)
-    recipe = with_filter(_training_recipe(recipe_as_exported(source), overrides or {}), where)
+    source, adapter = None if _is_recipe(run) else Folder(run), Folder(out)
+    if source:
+        recipe = with_filter(_training_recipe(recipe_as_exported(source), overrides or {}), where)
+    elif (recipe := find_recipe(run, overrides)).train.stages != ("grpo",) or where:
+        raise InputError(
+            f"{run} is a recipe, and SFT, DPO and --where need a run. Give the folder that "
+            "`odqs run --out` wrote, or pass --set train.stages=grpo."
+        )
+    _check(recipe)
     if not adapter.is_local:
         raise InputError(f"{out}: checkpoints need a local folder. Copy the adapter afterwards.")
     if not importlib.util.find_spec("trl"):
@@ -46,22 +54,48 @@ def train(
         # torch and TRL take many seconds to import, which a refusal should not wait for.
         from odqs_pipelines.jobs.train.stages import run_stages
 
-        return run_stages(training, recipe.student, Folder(data), adapter)
+        return run_stages(training, recipe, Folder(data), adapter)
+
+
+def _is_recipe(run: Location) -> bool:
+    path = Path(run).expanduser()
+    return path.is_file() or (not path.exists() and (SHIPPED / f"{path}.yaml").is_file())
 
 
 def _training_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    online = [key for key in overrides if key.startswith(("teacher.", "judge.", "stop.usd"))]
     for key in overrides:
-        if key.partition(".")[0] not in ("train", "pairs"):
+        if key.partition(".")[0] not in ("train", "pairs") and key not in online:
             raise InputError(f"{key}: training takes only train.* and pairs.* keys.")
-    changed = with_overrides(recipe, overrides)
-    if changed.student.engine == "openai" and not changed.train.model:
+    roles = {key.partition(".")[0] for key in online} - {"stop"}
+    for name in sorted(roles - recipe.roles.keys()):
+        raise InputError(f"{name}: the run has none. It has: {', '.join(recipe.roles)}.")
+    # A run stores the engine that it found, which a server replaces.
+    served: dict[str, Any] = {}
+    for name in roles:
+        if overrides.get(f"{name}.base_url") and recipe.roles[name].engine != "openai":
+            served |= {f"{name}.engine": "openai", f"{name}.engine_args": {}}
+    changed = with_overrides(recipe, served | dict(overrides))
+    if online and "grpo" not in changed.train.stages:
         raise InputError(
-            f'The student was "{changed.student.model}" on a server. '
-            "Name its weights with --set train.model=HUB_ID_OR_FOLDER."
+            f"{online[0]}: without GRPO, training takes only train.* and pairs.* keys."
         )
     if changed.student.adapter and changed.train.lora != recipe.train.lora:
         raise InputError("train.lora: a second round keeps the shape of the student's adapter.")
     return changed
+
+
+def _check(recipe: Recipe) -> None:
+    settings = recipe.train
+    if recipe.student.engine == "openai" and not settings.model:
+        raise InputError(
+            f'The student was "{recipe.student.model}" on a server. '
+            "Name its weights with --set train.model=HUB_ID_OR_FOLDER."
+        )
+    if "grpo" in settings.stages and settings.control:
+        raise InputError("train.control: it shuffles pairs, and GRPO has none. Remove one of them.")
+    if "grpo" in settings.stages and not recipe.dialogue.tools:
+        log.warning("GRPO teaches asking by tool calls. Evaluate it with dialogue.tools: true.")
 
 
 def _resumed(adapter: Folder, wanted: Training) -> Training:
@@ -80,4 +114,4 @@ def _resumed(adapter: Folder, wanted: Training) -> Training:
             f"Cannot resume {adapter}: {', '.join(changes)} changed. "
             "Undo the change, or use another --out."
         )
-    return earlier.model_copy(update={"settings": wanted.settings})
+    return earlier.model_copy(update={"settings": wanted.settings, "online": wanted.online})

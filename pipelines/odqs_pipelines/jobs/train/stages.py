@@ -6,6 +6,7 @@ import math
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,15 @@ from accelerate import PartialState
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
-from odqs.recipe import Role
+from odqs.recipe import Recipe, Role
 from odqs.rendering import render, render_completion
 from odqs.storage.adapters import TRAINING_FILE, read_adapter
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.rows import SIDES
-from odqs_pipelines.jobs.train.record import WEIGHT, WORK, Stage, Training
+from odqs_pipelines.jobs.train.grpo import check_calls_tools, grpo_defaults, train_grpo
+from odqs_pipelines.jobs.train.record import WEIGHT, WORK, Stage, Training, go_on
 from odqs_pipelines.jobs.train.weights import WeightedDPOTrainer
-from odqs_workers.engines.checkpoints import load_checkpoint
+from odqs_workers.engines.checkpoints import load_checkpoint, load_tokenizer
 from odqs_workers.engines.hardware import cpu_dtype
 
 # The paper's settings, besides those of `Train`.
@@ -37,14 +39,18 @@ _STAGES: dict[str, tuple[Any, Any, dict[str, Any]]] = {
         trl.DPOConfig,
         {"learning_rate": 1e-5, "beta": 0.2, "precompute_ref_log_probs": True},
     ),
+    "grpo": (trl.GRPOTrainer, trl.GRPOConfig, {"learning_rate": 1e-5}),
 }
 _ROWS_AT_ONCE = 4
 
 
-def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> Training:
+def run_stages(training: Training, recipe: Recipe, data: Folder, out: Folder) -> Training:
     """Train the remaining stages. Under a launcher all processes run this, and one writes."""
     processes = PartialState(cpu=not torch.accelerator.is_available())
-    configs = {name: _config(name, training, Path(out.path, WORK, name)) for name in _STAGES}
+    student, names = recipe.student, [n for n in _STAGES if n in training.settings.stages]
+    configs = {name: _config(name, training, recipe, Path(out.path, WORK, name)) for name in names}
+    if training.online:  # Not only after hours of the other stages.
+        check_calls_tools(_loaded_by(load_tokenizer, training.model, student), training.model)
     lora = _built(
         peft.LoraConfig, "lora", _LORA | {"task_type": "CAUSAL_LM"} | training.settings.lora
     )
@@ -59,15 +65,23 @@ def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> 
         return changed
 
     training, start = record(), student.adapter
-    for name in (name for name in _STAGES if name in training.settings.stages):
+    for name in names:
         if name not in training.stages:
             model, tokenizer = _loaded(training.model, student, start, lora, configs[name].seed)
             files = {
                 s: [f"{data.path}/{n}" for n in names] for s, names in training.data[name].items()
             }
-            with processes.main_process_first():
-                rows = _as_text(files, tokenizer, Path(out.path, WORK, "data", name))
-            stage = _train(name, configs[name], model, tokenizer, rows, Path(out.path, name))
+            config, cache = configs[name], Path(out.path, WORK, "data", name)
+            if name == "grpo" and training.online:
+                with processes.main_process_first():
+                    rows = datasets.DatasetDict.from_parquet(files, cache_dir=str(cache))
+                stage = train_grpo(recipe, training.online, config, model, tokenizer, rows)
+            else:
+                with processes.main_process_first():
+                    rows = _as_text(files, tokenizer, cache)
+                stage = _train(name, config, model, tokenizer, rows)
+            if processes.is_main_process:
+                model.save_pretrained(str(Path(out.path, name)), selected_adapters=["default"])
             training = record(stages=training.stages | {name: stage})
             del model
             gc.collect()
@@ -80,12 +94,12 @@ def run_stages(training: Training, student: Role, data: Folder, out: Folder) -> 
     return record(finished=True)
 
 
-def _config(name: str, training: Training, folder: Path) -> Any:
+def _config(name: str, training: Training, recipe: Recipe, folder: Path) -> Any:
     _, kind, paper = _STAGES[name]
     settings, gpu = training.settings, torch.cuda.is_available()
     validates = "validation" in training.data.get(name, {})
     devices = PartialState().num_processes
-    given: dict[str, Any] = getattr(settings, name)
+    given: dict[str, Any] = getattr(settings, name) or {}
     share, left_over = divmod(settings.batch_size, devices)
     most = 1 if name == "dpo" and settings.weigh_by else _ROWS_AT_ONCE
     at_once = given.get("per_device_train_batch_size", math.gcd(share, most))
@@ -100,7 +114,6 @@ def _config(name: str, training: Training, folder: Path) -> Any:
         "per_device_train_batch_size": at_once,
         "per_device_eval_batch_size": at_once,
         "gradient_accumulation_steps": share // at_once,
-        "max_length": None,  # TRL's default would drop the late turns
         "use_cpu": not torch.accelerator.is_available(),
         "bf16": torch.cuda.is_bf16_supported() if gpu else cpu_dtype() == "bfloat16",
         "gradient_checkpointing": gpu,
@@ -112,6 +125,8 @@ def _config(name: str, training: Training, folder: Path) -> Any:
         "eval_steps": 0.1,
         "load_best_model_at_end": validates,
     }
+    # TRL's own limit on a row's length would drop the late turns.
+    ours |= grpo_defaults(recipe) if name == "grpo" else {"max_length": None}
     if name == "dpo" and settings.weigh_by:
         if at_once != 1:
             raise InputError(
@@ -131,14 +146,18 @@ def _built(kind: Any, key: str, arguments: dict[str, Any]) -> Any:
         raise InputError(f"train.{key}: {error}. See {kind.__name__}.") from None
 
 
-def _loaded(name: str, student: Role, adapter: str | None, lora: Any, seed: int) -> tuple[Any, Any]:
+def _loaded_by(load: Callable[..., Any], name: str, student: Role, **arguments: Any) -> Any:
     given = student.engine_args if name == student.model else {}
     shared = {key: given[key] for key in ("revision", "trust_remote_code") if key in given}
-    dtype = "auto" if torch.cuda.is_available() else cpu_dtype()
     try:
-        model, tokenizer = load_checkpoint(name, dtype=dtype, **shared)
+        return load(name, **arguments, **shared)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load {name}: {error}") from None
+
+
+def _loaded(name: str, student: Role, adapter: str | None, lora: Any, seed: int) -> tuple[Any, Any]:
+    dtype = "auto" if torch.cuda.is_available() else cpu_dtype()
+    model, tokenizer = _loaded_by(load_checkpoint, name, student, dtype=dtype)
     if adapter is None:
         transformers.set_seed(seed)
         return peft.get_peft_model(model, _for_text(lora, model)), tokenizer
@@ -180,7 +199,7 @@ def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
     return datasets.load_from_disk(str(cache / "text"))
 
 
-def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any, out: Path) -> Stage:
+def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any) -> Stage:
     def fits(row: dict[str, str]) -> bool:
         whole = [row["prompt"] + row[side] for side in SIDES if side in row]
         return bool(max(map(len, tokenizer(whole).input_ids)) < config.max_length)
@@ -208,13 +227,7 @@ def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any, out: P
         if not config.precompute_ref_log_probs:
             raise InputError("train.dpo.precompute_ref_log_probs: resuming needs it. Remove it.")
         model.delete_adapter("ref")
-    # A checkpoint's state is written last, so one that was cut short has none.
-    whole = [state.parent for state in Path(config.output_dir).glob("*/trainer_state.json")]
-    last = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
-    log.info("%s: %d rows%s", name, kept, f", resuming from {last.name}" if last else "")
-    result = trainer.train(resume_from_checkpoint=last and str(last))
-    if trainer.is_world_process_zero():
-        model.save_pretrained(str(out))
+    result = go_on(name, trainer)
     return Stage(
         rows=kept, too_long=offered - kept, steps=result.global_step, loss=result.training_loss
     )

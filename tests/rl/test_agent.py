@@ -1,0 +1,152 @@
+"""The multi-turn form, called as TRL calls it."""
+
+import asyncio
+import json
+from functools import cache
+
+import datasets
+import pytest
+
+from odqs.core.errors import InputError
+from odqs.environments.blockers.registry import IRRELEVANT
+from odqs.method.tools import Toolbox
+from odqs.rl.columns import agent_rows
+from odqs_pipelines import OnlineRL, prompts
+from odqs_pipelines.inputs import read_inputs
+
+LOOK = ("run_sql", {"query": "SELECT DISTINCT status FROM orders"})
+GOOD = ("ask_human", {"question": "Which status code means shipped?"})
+DULL = ("ask_human", {"question": "Is it raining?"})
+RIGHT = ("submit", {"answer": "SELECT COUNT(*) FROM orders WHERE status = 'S3'"})
+WRONG = ("submit", {"answer": "SELECT COUNT(*) FROM orders"})
+
+
+@cache
+def shipped(recipe):
+    return OnlineRL(recipe, overrides={"tasks.limit": 1})
+
+
+def first_task(rl):
+    return next(iter(read_inputs(rl.environment.recipe).tasks))
+
+
+def played(rl, *calls, last="", task=None):
+    """The results of one message's calls, and the columns that TRL would give a reward."""
+    row = agent_rows(rl.environment)(task or first_task(rl))
+    tools = rl.environment_factory[row["environment"]]()
+    tools.reset(**row)
+
+    async def at_once():
+        return await asyncio.gather(*(getattr(tools, name)(**given) for name, given in calls))
+
+    completions = [[{"role": "assistant", "content": last}]]
+    columns = {"completions": completions, "task": [row["task"]], "environments": [tools]}
+    return asyncio.run(at_once()), columns | {"prompts": [row["prompt"]]}
+
+
+def test_agent_explores_asks_and_submits():
+    results, _ = played(shipped("agent-sql"), LOOK, LOOK, DULL, GOOD, RIGHT, GOOD)
+    looked, again, dull, good, _, late = results
+    assert (looked, dull, good) == ("status\nS1\nS3\nS2", IRRELEVANT, "Status 'S3' means shipped.")
+    assert "already" in again
+    assert "is over" in late
+
+
+@pytest.mark.parametrize(
+    ("calls", "last", "ask_f1", "shaped", "outcome"),
+    [
+        ([LOOK, GOOD, RIGHT], "", 1, 1.3, 1),
+        ([GOOD, GOOD, DULL, WRONG, RIGHT], "", 0.5, 1.1, 0),
+        ([DULL] * 8 + [GOOD], "", 0, -0.9, 0),
+        ([("ask_human", {"self": 1}), GOOD], RIGHT[1]["answer"], 1, 1.3, 1),
+        ([], "Status 'S3' means shipped.", 0, 0, 0),
+        ([GOOD], "Anything else that I should know?", 2 / 3, 1.2, 0),
+    ],
+)
+def test_rewards_go_by_what_happened(calls, last, ask_f1, shaped, outcome):
+    rl = shipped("agent-sql")
+    _, columns = played(rl, *calls, last=last)
+    given = [*rl.ask_f1(**columns), *rl.shaped(**columns), *rl.outcome(**columns)]
+    assert given == pytest.approx([ask_f1, shaped, outcome])
+
+
+def test_each_rollout_has_a_workspace_of_its_own():
+    rl = shipped("agent-code")
+    code = {"path": "a.py", "content": "def with_tax(price): return price * 1.25"}
+    _, wrote = played(rl, ("write_file", code), ("submit", {"answer": "a.py"}))
+    (listed, _), other = played(rl, ("list_files", {}), ("submit", {"answer": "a.py"}))
+    assert (listed, rl.outcome(**wrote), rl.outcome(**other)) == ("settings.py", [1], [0])
+
+
+@pytest.mark.parametrize(
+    "recipe", ["quickstart", "support", "when-to-ask", "sql", "pir-edit", "puzzle", "detective"]
+)
+def test_any_kind_replies_and_grades(recipe):
+    def model(messages):
+        return "Verdict: no" if "Verdict" in str(messages) else "No, not at all."
+
+    rl = OnlineRL(recipe, judge=model, user=model, overrides={"tasks.limit": 1})
+    (reply, _), columns = played(rl, DULL, ("submit", {"answer": "???"}))
+    assert not reply.startswith("Error")
+    assert "ask_human" in columns["prompts"][0][-1]["content"]
+    assert rl.outcome(**columns) == [0]
+
+
+def test_game_is_rewarded_by_its_own_measure():
+    rl = shipped("guess-number")
+    secret = first_task(rl).fields["secret"]
+    guess = ("ask_human", {"question": f"Guess: {secret}"})
+    (reply, late, _), columns = played(rl, guess, guess, ("submit", {"answer": secret}))
+    assert reply.endswith("You found it.")
+    assert "no questions are left" in late
+    assert [*rl.measure(**columns), *rl.outcome(**columns), *rl.ask_f1(**columns)] == [1, 1, None]
+
+
+def test_facts_count_as_blockers_do(tmp_path):
+    row = {"question": "What does the trip cost?", "answer": "18"}
+    facts = {"facts": ["A ticket costs 6 euros.", "Three people travel."]}
+    (tmp_path / "t.jsonl").write_text(json.dumps(row | facts))
+    rl = OnlineRL("quickstart", overrides={"tasks.source": str(tmp_path / "t.jsonl")})
+    (reply,), columns = played(rl, ("ask_human", {"question": "What does a ticket cost?"}))
+    assert (reply, rl.ask_f1(**columns)) == ("A ticket costs 6 euros.", [2 / 3])
+
+
+def test_fault_stops_training_and_the_policy_never_reads_it():
+    def judge(messages):
+        raise InputError("The key is wrong.")
+
+    rl = OnlineRL("agent-sql", judge=judge)
+    (result,), columns = played(rl, GOOD)
+    assert "key" not in result
+    with pytest.raises(InputError, match="key is wrong"):
+        rl.outcome(**columns)
+
+
+@pytest.mark.parametrize("recipe", ["agent-sql", "agent-code"])
+def test_policy_is_shown_the_tools_of_a_run_to_the_letter(recipe):
+    schemas = pytest.importorskip("transformers.utils.chat_template_utils")
+    rl = shipped(recipe)
+    ((names, factory),) = rl.environment_factory.items()
+    theirs = [schemas.get_json_schema(getattr(factory(), name)) for name in names.split()]
+    ours = Toolbox(lambda state: rl.environment.tools(first_task(rl), state)).schemas()
+    assert json.dumps(theirs) == json.dumps(ours)
+
+
+def test_prompts_leave_out_unsound_tasks(tmp_path, caplog):
+    task = {"question": "List them.", "database": "CREATE TABLE t (a); INSERT INTO t VALUES (1);"}
+    queries = {
+        "sound": "SELECT a FROM t",
+        "bad": "SELECT b FROM t",
+        "no": "SELECT a FROM t LIMIT 0",
+    }
+    rows = [json.dumps(task | {"id": name, "reference": sql}) for name, sql in queries.items()]
+    (source := tmp_path / "t.jsonl").write_text("\n".join(rows))
+    keys = {"tasks.source": str(source), "splits": {"train": 1}}
+
+    assert prompts("sql", out=tmp_path / "out", overrides=keys, tools=True) == {"train": 1}
+    (row,) = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "c"))["train"]
+    assert (row["task_id"], row["environment"]) == ("sound", "ask_human run_sql submit")
+    assert "1 reference_fails, 1 empty_reference" in caplog.text
+    source.write_text(rows[1])
+    with pytest.raises(InputError, match="no task is sound"):
+        prompts("sql", out=tmp_path / "out", overrides=keys)
