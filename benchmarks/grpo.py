@@ -4,6 +4,8 @@ A task is an order with four fields, of which one has no value. The held-out tas
 that no training task has. The model cannot call tools, so it gets a short chat template with them,
 and a warm start that teaches only their form: it asks about fields at random. `odqs train` goes on
 from there. Each step is kept in the folder, so the same command resumes.
+
+On one core, MALLOC_MMAP_THRESHOLD_=2000000000 MALLOC_TRIM_THRESHOLD_=4000000000 speeds it up.
 """
 
 import argparse
@@ -41,8 +43,8 @@ _FIELDS = {
 }
 _VALUES = {side: dict(f.split(":") for f in text.split()) for side, text in _FIELDS.items()}
 _GAPS = ("unknown", "not given", "to be decided", "missing")
-_TASKS = {"train": 400, "test": 96}
-_WARM_DIALOGUES = 160
+_TASKS = {"train": 400, "test": 80}
+_WARM_DIALOGUES = 96
 
 # A call is written as name(argument: text), which takes a third of the tokens of JSON.
 _CHAT_TEMPLATE = """\
@@ -76,7 +78,9 @@ _RESPONSE_TEMPLATE = {
         "content": {"close": "<|im_end|>", "content": "text"},
     },
 }
-_SAMPLING = {"max_completion_length": 96, "per_device_train_batch_size": 16}
+_SAMPLING = {"max_completion_length": 80, "per_device_train_batch_size": 16}
+# Adapters on the wide layers too would take much longer on a CPU.
+_LORA = {"r": 16, "lora_alpha": 32, "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]}
 _ON_CPU = {"use_cpu": True, "bf16": True, "gradient_checkpointing": False, "report_to": "none"}
 
 
@@ -97,7 +101,7 @@ def _rows(side: str) -> Iterator[dict[str, Any]]:
 
 def _recipe(folder: Path, side: str, steps: int = 1) -> Path:
     (folder / f"{side}.jsonl").write_text("\n".join(map(json.dumps, _rows(side))))
-    grpo = {"max_steps": steps, "learning_rate": 3e-4, "lr_scheduler_type": "constant"}
+    grpo = {"max_steps": steps, "learning_rate": 5e-4, "lr_scheduler_type": "constant"}
     grpo |= _SAMPLING | {"num_generations": 4, "max_tool_calling_iterations": 2, "bf16": True}
     recipe = {
         "tasks": {"kind": "blockers", "source": f"{side}.jsonl"},
@@ -106,7 +110,7 @@ def _recipe(folder: Path, side: str, steps: int = 1) -> Path:
         "ask": {"instruction": "Ask about what you need, then submit."},
         "reply": {"matcher": "benchmarks.grpo:match"},
         "splits": {side: 1},
-        "train": {"stages": "grpo", "batch_size": 16, "grpo": grpo},
+        "train": {"stages": "grpo", "batch_size": 16, "lora": _LORA, "grpo": grpo},
     }
     (path := folder / f"{side}.yaml").write_text(json.dumps(recipe))
     return path
@@ -146,14 +150,15 @@ def _warm_start(name: str, folder: Path) -> None:
     tools = json.dumps(Toolbox(lambda state: ()).schemas())
     rows = _prompts(_recipe(folder, "train"))[:_WARM_DIALOGUES]
     dialogues = [_blind_dialogue(row, rng) | {"tools": tools} for row in rows]
-    settings = {"num_train_epochs": 1, "learning_rate": 1e-3, "save_strategy": "no"} | _ON_CPU
+    settings = {"num_train_epochs": 1, "learning_rate": 3e-3, "save_strategy": "no"} | _ON_CPU
+    settings |= {"per_device_train_batch_size": 4}
     transformers.set_seed(0)
     trainer = trl.SFTTrainer(
         model,
         args=trl.SFTConfig(str(folder / "work"), assistant_only_loss=True, **settings),
         processing_class=tokenizer,
         train_dataset=datasets.Dataset.from_list(dialogues, on_mixed_types="use_json"),
-        peft_config=peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"),
+        peft_config=peft.LoraConfig(**_LORA),
     )
     trainer.train()
     tokenizer.save_pretrained(folder / "work")
@@ -175,7 +180,7 @@ def _played(model: Any, tokenizer: Any, folder: Path) -> list[dict[str, Any]]:
             played.append({"task": episode.task.id, "ask_f1": score, **counts, "said": said})
         return scores
 
-    batches = {"per_device_eval_batch_size": 32, "num_generations_eval": 1}
+    batches = {"per_device_eval_batch_size": 16, "num_generations_eval": 1}
     settings = _SAMPLING | _ON_CPU | batches | {"max_tool_calling_iterations": 3}
     trl.GRPOTrainer(
         model,
@@ -225,6 +230,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=30)
     given = parser.parse_args()
     print("\n".join(measure(given.model, given.folder.resolve(), given.steps)))
