@@ -150,3 +150,21 @@ def test_prompts_leave_out_unsound_tasks(tmp_path, caplog):
     source.write_text(rows[1])
     with pytest.raises(InputError, match="no task is sound"):
         prompts("sql", out=tmp_path / "out", overrides=keys)
+
+
+def test_prompt_keeps_the_tool_calls_of_its_conversation(tmp_path):
+    function = {"name": "find_order", "arguments": {"number": 7}}
+    chat = [
+        {"role": "user", "content": "Where is order 7?"},
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "a", "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": "a", "content": "In Oslo."},
+    ]
+    (source := tmp_path / "t.jsonl").write_text(json.dumps({"messages": chat, "reference": "Oslo"}))
+    tasks = {"kind": "text", "source": str(source)}
+    recipe = {"tasks": tasks, "student": {"model": "s"}, "teacher": {"model": "t"}}
+    prompts(recipe, out=tmp_path / "out", overrides={"splits": {"train": 1}}, tools=True)
+    (row,) = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "c"))["train"]
+    assert row["prompt"][1]["tool_calls"][0]["function"] == function

@@ -1,6 +1,6 @@
 """`odqs prompts`: a recipe's tasks as prompts for GRPO. No model is loaded."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,13 +15,12 @@ from odqs.storage.folder import Folder
 from odqs.storage.shards import CHAT, TEXT
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.jobs.export.json_cells import OBJECTS
 from odqs_pipelines.jobs.export.kept import KeptColumns
 from odqs_pipelines.jobs.export.rows import split_of
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 
 _CONFIG, _CARD = "prompts", "README.md"
-_COLUMNS = {"prompt": CHAT, "task_id": TEXT, "task": TEXT}
-AGENT_COLUMNS = _COLUMNS | {"environment": TEXT}
 _TITLE = "# Prompts for online RL"
 _WARNING = (
     "**Not for publishing.** The `task` column holds what the policy must not see, and the rewards "
@@ -46,10 +45,11 @@ def prompts(
     if folder.exists("recipe.yaml") or (card is not None and _TITLE.encode() not in card):
         raise InputError(f"{folder}: holds a run or another {_CARD}. Give prompts a new folder.")
 
-    environment, columns = inputs.environment, _COLUMNS
+    environment = inputs.environment
     row_of: Callable[[Task], dict[str, Any]] = partial(prompt_row, environment)
     if tools or inputs.recipe.dialogue.tools:
-        row_of, columns = agent_rows(environment), AGENT_COLUMNS
+        row_of = agent_rows(environment)
+    columns = columns_of(map(row_of, inputs.tasks))
     kept = KeptColumns(inputs.recipe.tasks.keep or (), (task.kept for task in inputs.tasks))
     for name in sorted(kept.types.keys() & columns.keys()):
         raise InputError(
@@ -70,3 +70,13 @@ def prompts(
     folder.write(_CARD, f"---\n{header}---\n\n{_TITLE}\n\n{_WARNING}\n".encode())
     writer.remove_stale()
     return dict(sorted(writer.rows[_CONFIG].items()))
+
+
+def columns_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, pa.DataType]:
+    """The rows' types. Chats are lists of JSON if any holds a tool call, as in an export."""
+    columns: dict[str, pa.DataType] = {}
+    for row in rows:
+        columns = columns or dict.fromkeys(row, TEXT) | {"prompt": CHAT}
+        if any("tool_calls" in message for message in row["prompt"]):
+            return columns | {"prompt": OBJECTS}
+    return columns

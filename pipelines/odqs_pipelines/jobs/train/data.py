@@ -8,30 +8,20 @@ import pyarrow as pa
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.messages import text_of
-from odqs.core.records import Episode, family_of
+from odqs.core.records import Episode
 from odqs.core.seeds import stable_hash
-from odqs.curiosity.labels import Labels
-from odqs.method.environment import Environment
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Train
-from odqs.rl.columns import agent_rows
-from odqs.rl.soundness import sound_tasks
 from odqs.storage.adapters import fingerprint, trained_on
 from odqs.storage.folder import Folder
 from odqs.storage.shards import FLOAT
-from odqs.tasks import Task
-from odqs_pipelines.inputs import environment_of, read_inputs
 from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, completion_of, split_of
 from odqs_pipelines.jobs.export.schemas import with_tools
-from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.streaming import stream
-from odqs_pipelines.jobs.export.writer import DatasetWriter
-from odqs_pipelines.jobs.prompts import AGENT_COLUMNS
-from odqs_pipelines.jobs.train.record import WEIGHT, Online, Training, respondents_of
+from odqs_pipelines.jobs.export.writer import DatasetWriter, Shards
+from odqs_pipelines.jobs.train.online_data import write_prompts
+from odqs_pipelines.jobs.train.record import SPLITS, WEIGHT, Training
 from odqs_pipelines.results.summary import Summary
-
-# Validation picks the checkpoint, so its tasks are no more held out than the training ones.
-SPLITS = ("train", "validation")
 
 
 def write_data(run: Folder | None, recipe: Recipe, into: Folder) -> Training:
@@ -56,27 +46,22 @@ def write_data(run: Folder | None, recipe: Recipe, into: Folder) -> Training:
                     row[WEIGHT] = _weight(row, settings.weigh_by)
                 yield config, shuffled(row, episode) if settings.control else row
 
-    schemas = SCHEMAS | {"dpo": _dpo_schema(settings)}
-    schemas = {
-        **(with_tools(schemas, run, recipe) if run else {}),
-        "grpo": pa.schema(AGENT_COLUMNS),
-    }
-    with DatasetWriter(into, schemas) as writer:
-        if run and {"sft", "dpo"} & {*settings.stages}:
-            _warn(run, settings, stream(run, recipe, writer, screen)[0])
-        online = _write_prompts(run, recipe, writer, seen) if "grpo" in settings.stages else None
-        shards = writer.finish()
-    for stage in settings.stages:
-        if "train" not in shards.get(stage, {}):
-            advice = (
-                "Use more tasks, or give that split a larger share."
-                if stage == "grpo"
-                else "`odqs export` says why. Loosen pairs.* or --where, or leave the stage out of "
-                "train.stages."
-            )
+    shards: Shards = {}
+    if run and (offline := [stage for stage in settings.stages if stage != "grpo"]):
+        schemas = with_tools(SCHEMAS | {"dpo": _dpo_schema(settings)}, run, recipe)
+        with DatasetWriter(into, schemas) as writer:
+            summary, _ = stream(run, recipe, writer, screen)
+            shards = writer.finish()
+        for stage in (stage for stage in offline if "train" not in shards.get(stage, {})):
             raise InputError(
-                f'{run or "The recipe"} has no {stage} rows in a split named "train". {advice}'
+                f'{run} has no {stage} rows in a split named "train". `odqs export` says why. '
+                "Loosen pairs.* or --where, or leave the stage out of train.stages."
             )
+        _warn(run, settings, summary)
+    online = None
+    if "grpo" in settings.stages:
+        prompts, online, families = write_prompts(run, recipe, into)
+        shards, seen = shards | prompts, seen | families
     return Training(
         model=settings.model or student.model,
         starts_from=student.adapter_hash,
@@ -95,44 +80,6 @@ def _warn(run: Folder, settings: Train, summary: Summary) -> None:
         )
     if not summary.complete:
         log.warning("%s is unfinished. Once it grows, this training cannot be resumed.", run)
-
-
-def _write_prompts(
-    run: Folder | None, recipe: Recipe, writer: DatasetWriter, seen: set[str]
-) -> Online:
-    """Write a row for each task that the run played, with or without a pair."""
-    environment = environment_of(recipe)
-    if run:
-        done = (e for e in Selection(run, recipe, Labels()).episodes() if e.status == "done")
-        tasks = {e.task_hash: Task(e.task_id, e.task_hash, e.task) for e in done}
-    else:
-        tasks = {t.hash: t for t in sound_tasks(environment, read_inputs(recipe).tasks)}
-    row_of, has_facts = agent_rows(environment), False
-    for _, task in sorted(tasks.items()):
-        family = family_of(task.fields, task.hash)
-        if (split := split_of(family, recipe.splits)) in SPLITS:
-            writer.add("grpo", split, row_of(task))
-            seen.add(family)
-            has_facts |= environment.known_facts(task) is not None
-    models = {name: role.model for name, role in respondents_of(recipe).items()}
-    return Online(
-        rewards=_rewards(environment, has_facts or not tasks),
-        respondents=models | ({"matcher": path} if (path := recipe.reply.function) else {}),
-        turns=recipe.dialogue.turns,
-        steps=recipe.dialogue.steps,
-    )
-
-
-def _rewards(environment: Environment, has_facts: bool) -> tuple[str, ...]:
-    """Those of `train.rewards`, or else the kind's measure of asking, and the outcome."""
-    score, graded = environment.recipe.score, environment.can_grade()
-    own = score.is_the_kinds_own and score.measure != "ask_f1"
-    possible = {"ask_f1": has_facts, "shaped": has_facts, "measure": own, "outcome": graded}
-    offered = [name for name in possible if possible[name]]
-    wanted = environment.recipe.train.rewards or [name for name in offered if name != "shaped"]
-    for name in (name for name in wanted if name not in offered):
-        raise InputError(f"train.rewards: these tasks have no {name}. Use {' or '.join(offered)}.")
-    return tuple(dict.fromkeys(wanted))
 
 
 def _dpo_schema(settings: Train) -> pa.Schema:

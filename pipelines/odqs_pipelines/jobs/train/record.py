@@ -13,6 +13,8 @@ from odqs.recipe.keys import Train
 from odqs.storage import FORMAT_VERSION
 
 WORK = "checkpoints"
+# Validation picks the checkpoint, so its tasks are no more held out than the training ones.
+SPLITS = ("train", "validation")
 # The column of the training rows that `train.weigh_by` fills.
 WEIGHT = "weight"
 # What may be lowered after running out of memory, or changed at will, without changing the result.
