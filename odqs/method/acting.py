@@ -70,9 +70,7 @@ class Actor:
         tools = own | {SUBMIT: submit} | ({ASK: ask_human} if self.may_ask else {})
         try:
             if call.name not in tools:
-                raise BadCall(
-                    f"that is no well-formed call of any of {', '.join(tools)}."
-                )
+                raise BadCall(f"that is no well-formed call of any of {', '.join(tools)}.")
             arguments_for(tools[call.name], call.arguments)
         except BadCall as error:
             too_long = BadCall("your message was too long, and was cut off. Make one short call.")

@@ -17,6 +17,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.shards import FLOAT
 from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, completion_of, split_of
 from odqs_pipelines.jobs.export.schemas import with_tools
+from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter, Shards
 from odqs_pipelines.jobs.train.online_data import write_prompts
@@ -50,7 +51,7 @@ def write_data(run: Folder | None, recipe: Recipe, into: Folder) -> Training:
     if run and (offline := [stage for stage in settings.stages if stage != "grpo"]):
         schemas = with_tools(SCHEMAS | {"dpo": _dpo_schema(settings)}, run, recipe)
         with DatasetWriter(into, schemas) as writer:
-            summary, _ = stream(run, recipe, writer, screen)
+            summary, _ = stream(Selection.of(run, recipe), writer, screen)
             shards = writer.finish()
         for stage in (stage for stage in offline if "train" not in shards.get(stage, {})):
             raise InputError(

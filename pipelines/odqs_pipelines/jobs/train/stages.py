@@ -69,7 +69,7 @@ def run_stages(training: Training, recipe: Recipe, data: Folder, out: Folder) ->
         if name not in training.stages:
             model, tokenizer = _loaded(training.model, student, start, lora, configs[name].seed)
             files = {
-                s: [f"{data.path}/{n}" for n in names] for s, names in training.data[name].items()
+                s: [f"{data.path}/{n}" for n in shards] for s, shards in training.data[name].items()
             }
             config, cache = configs[name], Path(out.path, WORK, "data", name)
             if name == "grpo" and training.online:
