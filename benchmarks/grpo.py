@@ -20,6 +20,7 @@ from typing import Any
 
 import datasets
 import peft
+import torch
 import transformers
 import trl
 
@@ -79,8 +80,9 @@ _RESPONSE_TEMPLATE = {
     },
 }
 _SAMPLING = {"max_completion_length": 80, "per_device_train_batch_size": 16}
-# Adapters on the wide layers too would take much longer on a CPU.
+# Adapters on more than the upper layers' attention would take much longer on a CPU.
 _LORA = {"r": 16, "lora_alpha": 32, "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]}
+_LORA |= {"layers_to_transform": list(range(10, 30))}
 _ON_CPU = {"use_cpu": True, "bf16": True, "gradient_checkpointing": False, "report_to": "none"}
 
 
@@ -166,6 +168,13 @@ def _warm_start(name: str, folder: Path) -> None:
     (folder / "work").rename(folder / "warm")
 
 
+class _Player(trl.GRPOTrainer):  # type: ignore[misc]
+    """Plays and scores, without the forward pass for a loss that nobody reads."""
+
+    def compute_loss(self, *_: Any, **__: Any) -> Any:
+        return torch.zeros(())
+
+
 def _played(model: Any, tokenizer: Any, folder: Path) -> list[dict[str, Any]]:
     """One rollout of each held-out task, at temperature 1, in the loop that trains."""
     recipe, played = _recipe(folder, "test"), list[dict[str, Any]]()
@@ -180,9 +189,9 @@ def _played(model: Any, tokenizer: Any, folder: Path) -> list[dict[str, Any]]:
             played.append({"task": episode.task.id, "ask_f1": score, **counts, "said": said})
         return scores
 
-    batches = {"per_device_eval_batch_size": 16, "num_generations_eval": 1}
+    batches = {"per_device_eval_batch_size": 40, "num_generations_eval": 1}
     settings = _SAMPLING | _ON_CPU | batches | {"max_tool_calling_iterations": 3}
-    trl.GRPOTrainer(
+    _Player(
         model,
         reward_funcs=recorded,
         args=trl.GRPOConfig(str(folder / "work"), **settings),
