@@ -4,14 +4,21 @@ import json
 import re
 
 import pytest
+from aiohttp import web
 
 from odqs import InputError
+from odqs.core.errors import BudgetSpent
+from odqs.rl import Rewards
+from odqs.rl.agent import environment_factories
 from odqs.storage.adapters import trained_on
 from odqs_pipelines import train
-from odqs_pipelines.inputs import find_recipe, read_inputs
+from odqs_pipelines.inputs import environment_of, find_recipe, read_inputs
 from odqs_pipelines.jobs.export.rows import split_of
 from tests.checkpoints import tokenizer_like
 from tests.pipelines.jobs.test_train import furthest
+from tests.rl.test_agent import GOOD
+from tests.rl.test_agent import played as called
+from tests.servers import Faulty, error
 from tests.stage import Scripted, matching, played, stored_run
 
 pytestmark = pytest.mark.model
@@ -139,3 +146,36 @@ def test_model_that_cannot_call_tools_is_refused_before_any_stage(keys, tmp_path
     with pytest.raises(InputError, match="tool calls TRL can write and read"):
         train("agent-sql", out=tmp_path, overrides=keys | {"student.model": tiny_model})
     assert not list(tmp_path.iterdir())
+
+
+def asked_twice(recipe):
+    """The rewards of two rollouts with a question each, to which the recipe's judge replies."""
+    from odqs_pipelines.jobs.train.respondents import respondent_engines
+
+    with respondent_engines(recipe) as engines:
+        rl = Rewards(environment_of(recipe), engines)
+        tasks = list(read_inputs(recipe).tasks)[:2]
+        rl.environment_factory = environment_factories(rl.environment, rl.respondent, tasks)
+        return [rl.ask_f1(**called(rl, GOOD, task=task)[1])[0] for task in tasks]
+
+
+def test_judge_on_a_server_replies_within_the_budget():
+    def says(number, body):
+        if "temperature of" in str(body["messages"]):
+            return error(400, "The content filter refused this.")
+        message = {"role": "assistant", "content": "Fact: 1"}
+        usage = {"prompt_tokens": 10**6, "completion_tokens": 1}
+        choice = {"index": 0, "finish_reason": "stop", "message": message}
+        return web.json_response({"choices": [choice], "usage": usage})
+
+    with Faulty(says).running() as url:
+        judge = {"model": "j", "base_url": url, "prices": {"input": 1, "output": 1}}
+        first, refused = asked_twice(find_recipe("agent-sql", {"judge": judge}))
+        assert (first is not None, refused) == (True, None)
+        with pytest.raises(BudgetSpent):
+            asked_twice(find_recipe("agent-sql", {"judge": judge, "stop.usd": 0.5}))
+
+
+def test_judge_that_has_no_server_is_loaded_here(tiny_model):
+    judge = {"model": tiny_model, "engine": "vllm", "engine_args": {"enforce_eager": True}}
+    assert set(asked_twice(find_recipe("agent-sql", {"judge": judge}))) <= {0, 1}
