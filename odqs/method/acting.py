@@ -37,6 +37,18 @@ def text_given(call: Call) -> str:
     return str(text).strip()
 
 
+def call_in(said: Completion, *, may_ask: bool) -> Call:
+    """A message's first call. Plain text stands for the question or the answer that it is."""
+    text = said.text.strip()
+    if said.calls:
+        return replace(said.calls[0], preamble=text)
+    if _REMAINS_OF_A_CALL.search(text):
+        return Call(UNNAMED, text)
+    if said.cut_off or not text:
+        return Call(UNNAMED, "{}", text)
+    return asking(text) if may_ask and is_question(text) else submitting(text)
+
+
 def is_spent(work: Work, recipe: Recipe) -> bool:
     """Whether no steps are left. An attempt has only those that its episode has not taken."""
     return len(work.without_questions().steps) >= (recipe.dialogue.steps or 1)
@@ -54,15 +66,7 @@ class Actor:
         return tuple(self._toolbox(task, Work()).schemas(may_ask=self.may_ask))
 
     def call_in(self, said: Completion) -> Call:
-        """A message's first call. Plain text stands for the question or the answer that it is."""
-        text = said.text.strip()
-        if said.calls:
-            return replace(said.calls[0], preamble=text)
-        if _REMAINS_OF_A_CALL.search(text):
-            return Call(UNNAMED, text)
-        if said.cut_off or not text:
-            return Call(UNNAMED, "{}", text)
-        return asking(text) if self.may_ask and is_question(text) else submitting(text)
+        return call_in(said, may_ask=self.may_ask)
 
     def fault(self, task: Task, said: Completion) -> str | None:
         """The error for a call that names no tool or has wrong arguments, which is never run."""

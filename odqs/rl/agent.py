@@ -65,7 +65,7 @@ class AgentEpisode:
         ):
             raise BadCall(f"no questions are left. Call {SUBMIT}.")
         exchange = await self._respondent.exchange(self.task, dialogue, question)
-        self.dialogue, self._steps = (*dialogue, exchange), 0
+        self.dialogue = (*dialogue, exchange)
         return exchange.reply
 
 

@@ -10,15 +10,16 @@ from statistics import fmean
 from typing import Any, NamedTuple, TypeAlias
 
 from odqs.core.concurrency import together
-from odqs.core.engine import Engine
+from odqs.core.engine import Completion, Engine
 from odqs.core.errors import InputError
 from odqs.core.records import Dialogue, Exchange
 from odqs.environments.blockers.registry import blockers_of
 from odqs.environments.blockers.tally import Tally
 from odqs.environments.pir.trace import answer_in, is_well_formed, questions_in
+from odqs.method.acting import call_in, text_given
 from odqs.method.environment import Environment
 from odqs.method.facts import state_of
-from odqs.method.questions import is_question
+from odqs.method.tools import ASK, SUBMIT
 from odqs.rl.agent import AgentEpisode
 from odqs.rl.batches import run_batch
 from odqs.rl.columns import task_from
@@ -171,8 +172,9 @@ class Rewards:
         task, answer, asked = episode.task, episode.answer, episode.asked
         last = {} if isinstance(completion, str) else completion[-1]
         if answer is None and last.get("role") == "assistant" and not last.get("tool_calls"):
-            said = (last.get("content") or "").strip()
-            answer, asked = (None, asked + 1) if is_question(said) else (said, asked)
+            call = call_in(Completion(last.get("content") or ""), may_ask=True)
+            answer = text_given(call) if call.name == SUBMIT else None
+            asked += call.name == ASK
         attempt = answer and self.environment.submitted(task, answer, episode.toolbox.state)
         return _Played(task, None, episode.dialogue, asked, attempt or "")
 

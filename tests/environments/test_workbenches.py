@@ -92,6 +92,20 @@ async def test_query_shows_its_rows_or_its_error(query, result):
     assert (await box.run("run_sql", {"query": query})).endswith(result)
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "-- Select them; all.\nwith\n\n[a b] as (select * from orders)\n\nselect count(*) {}",
+        "WITH [a b] AS (SELECT * FROM orders) SELECT COUNT(*) {}; That counts them.",
+        "It is:\n```sql\nWITH [a b] AS (SELECT * FROM orders) SELECT COUNT(*) {}\n```",
+    ],
+)
+async def test_submitted_query_is_graded_whole(answer):
+    environment, task, _ = opened("agent-sql", "shipped")
+    attempt = environment.submitted(task, answer.format("from [a b] where status = 'S3'"), {})
+    assert await environment.verdict(task, attempt)
+
+
 async def test_script_runs_beside_the_files_and_its_writes_stay_in_its_branch():
     environment, task, box = opened("agent-code", "tax")
     other = box.branch()

@@ -60,6 +60,7 @@ def test_agent_explores_asks_and_submits():
         ([DULL] * 8 + [GOOD], "", 0, -0.9, 0),
         ([("ask_human", {"self": 1}), GOOD], RIGHT[1]["answer"], 1, 1.3, 1),
         ([], "Status 'S3' means shipped.", 0, 0, 0),
+        ([], f"<tool_call>{RIGHT[1]['answer']}", 0, 0, 0),
         ([GOOD], "Anything else that I should know?", 2 / 3, 1.2, 0),
     ],
 )

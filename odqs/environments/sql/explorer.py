@@ -7,6 +7,7 @@ from typing import Any
 
 from odqs.core.words import topics_of
 from odqs.environments.sql.grader import SqlGrader
+from odqs.environments.sql.statements import fenced
 from odqs.method.parts import Workbench
 from odqs.method.tools import BadCall, Tool, ToolState
 from odqs.tasks import Column, RowError, Task
@@ -56,6 +57,9 @@ class Explorer(Workbench):
             return "\n".join(f"- {passage}" for passage in found) or "Nothing was found."
 
         return (run_sql, search_docs) if DOCUMENTATION.name in task.fields else (run_sql,)
+
+    def submitted(self, task: Task, answer: str, state: ToolState) -> str:
+        return fenced(answer)
 
 
 def _search(passages: list[str], words: str) -> list[str]:

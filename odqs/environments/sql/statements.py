@@ -32,6 +32,14 @@ def query_in(response: str) -> str | None:
     return query[: full_stop.start() if full_stop else None].strip()
 
 
+def fenced(answer: str) -> str:
+    """An answer that is bare SQL, as a code block. In prose, a blank line would end it."""
+    masked = _masked(answer)
+    if "```" in answer or not re.match(r"(?i)\s*(?:select|with)\b", masked):
+        return answer
+    return f"```sql\n{answer[: len(masked.partition(';')[0])]}\n```"
+
+
 def is_ordered(query: str) -> bool:
     """Whether the query orders its own result. A subquery or a window does not."""
     depth = 0

@@ -171,7 +171,7 @@ def test_judge_on_a_server_replies_within_the_budget():
     with Faulty(says).running() as url:
         judge = {"model": "j", "base_url": url, "prices": {"input": 1, "output": 1}}
         first, refused = asked_twice(find_recipe("agent-sql", {"judge": judge}))
-        assert (first is not None, refused) == (True, None)
+        assert (first, refused) == (1, None)
         with pytest.raises(BudgetSpent):
             asked_twice(find_recipe("agent-sql", {"judge": judge, "stop.usd": 0.5}))
 
