@@ -54,12 +54,11 @@ _AUDIT = {"reply.samples": 8}
 
 @dataclass(frozen=True)
 class Settings:
-    """Small enough for a CPU, or large enough to fill a GPU. `cpus` are kept for the engine."""
+    """Small enough for a CPU, or large enough to fill a GPU."""
 
     model: str = MODEL
-    tasks: int = 512 if GPU else 12
-    audited_tasks: int = 512 if GPU else 24
-    cpus: Sequence[int] = ()
+    tasks: int = 512 if GPU else 16
+    audited_tasks: int = 512 if GPU else 18
 
     def role(self, **engine_args: Any) -> dict[str, Any]:
         resources = {"GPU": int(GPU)}
@@ -67,19 +66,17 @@ class Settings:
         return {
             "model": self.model,
             "engine": "benchmarks.speed:BenchedEngine",
-            "engine_args": {"cpus": list(self.cpus), **engine_args},
+            "engine_args": engine_args,
             "resources": resources,
             "concurrency": usual,
         }
 
 
 class BenchedEngine(VllmEngine):
-    """Keeps to `engine_args.cpus`, and writes its requests to the file `engine_args.record`."""
+    """Writes each request that reaches vLLM to the file in `engine_args.record`, if any."""
 
     def __init__(self, setup: Setup) -> None:
         arguments = dict(setup.role.engine_args)
-        if cpus := arguments.pop("cpus"):
-            os.sched_setaffinity(0, cpus)
         self._record = Path(arguments.pop("record", os.devnull)).open("a", buffering=1)  # noqa: SIM115
         super().__init__(
             replace(setup, role=setup.role.model_copy(update={"engine_args": arguments}))
@@ -141,7 +138,7 @@ class Turns:
         keys: dict[str, Any] = {
             "tasks": {"kind": "math", "source": vague, "limit": settings.tasks},
             "select": None,
-            "dialogue": {"turns": 5 if GPU else 2, "stop_when_solved": False, "may_answer": False},
+            "dialogue": {"turns": 5 if GPU else 1, "stop_when_solved": False, "may_answer": False},
             **({} if GPU else _SHORT),
         }
         self._facts = Job.played(scratch / "facts", settings, keys, system=None)
@@ -262,7 +259,6 @@ if __name__ == "__main__":
     parser.add_argument(
         "--audited-tasks", type=int, default=Settings.audited_tasks, help="for pairs"
     )
-    parser.add_argument("--cpus", type=int, nargs="+", default=(), help="the engine's own")
     given = vars(parser.parse_args())
     out, parts = given.pop("out"), given.pop("parts")
     if unknown := set(parts) - _PARTS.keys():

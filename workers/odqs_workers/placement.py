@@ -76,7 +76,8 @@ class Deployment:
         if self.role.concurrency:
             return self.role.concurrency
         if self.role.engine == "vllm":
-            return 256 if self.resources.get("GPU") else 24
+            # On a CPU too, a step costs so much that a token is far cheaper in a full batch.
+            return 256 if self.resources.get("GPU") else 128
         return 8 if self.role.engine == "transformers" else 64
 
 
