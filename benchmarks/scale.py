@@ -1,6 +1,5 @@
 """How a job grows with its tasks and its replicas, on the simulated engine."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,8 +25,8 @@ from odqs.storage.folder import Folder
 from odqs.storage.run import Status, read_status
 from odqs.storage.shards import EPISODES, new_shard_stem
 from odqs_pipelines import generate, status
-from odqs_pipelines.inputs import Inputs, find_recipe, read_inputs
-from odqs_pipelines.jobs.run import play_all
+from odqs_pipelines.inputs import Inputs, find_recipe
+from odqs_pipelines.jobs.run.checked import CheckedTasks
 from odqs_pipelines.jobs.run.stored import Stored
 from odqs_workers.cluster import connected
 
@@ -39,6 +38,7 @@ status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: print(int(re.search("VmHWM:(.*)kB", status.read_text())[1]) / 1024))
 main()
 """
+_PROCESSES = ("driver", "rollout", "scorer", "student", "teacher", "ray")
 _EVERY_TURN = {"select": None, "dialogue.stop_when_solved": False}
 
 
@@ -55,6 +55,36 @@ def _odqs(*args: object) -> tuple[float, float]:
     command = [sys.executable, "-c", _MEASURED, *map(str, args)]
     result = subprocess.run(command, check=True, capture_output=True, text=True)
     return time.monotonic() - began, float(result.stdout.split()[-1])
+
+
+@contextmanager
+def _job(recipe: Path, run: Folder) -> Iterator[psutil.Popen]:
+    """`odqs run`, for as long as it is watched."""
+    command = [sys.executable, "-m", "odqs_pipelines", "run", str(recipe), "--out", run.url]
+    with psutil.Popen(command, stderr=subprocess.DEVNULL) as job:
+        try:
+            yield job
+        finally:
+            job.terminate()
+
+
+def _cpu_seconds(job: psutil.Popen) -> Counter[str]:
+    """By the kind of process: the driver, each role's actors, and Ray's own."""
+    used: Counter[Any] = Counter()
+    for process in (job, *job.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            title = "ray::driver" if process is job else "".join(process.cmdline()[:1]).lower()
+            kind = next((k for k in _PROCESSES if title.startswith(f"ray::{k}")), "ray")
+            used[kind] += sum(process.cpu_times()[:2])
+    return used
+
+
+def _reading(job: psutil.Popen, run: Folder, done: int) -> tuple[Status, Counter[str]]:
+    """The first status with so many episodes done, and the CPU time by then."""
+    while (now := read_status(run)).done < done:
+        assert job.poll() is None, now.reason
+        time.sleep(0.05)
+    return now, _cpu_seconds(job)
 
 
 def tasks(few: int = 10_000, many: int = 100_000) -> Iterator[Figure]:
@@ -102,25 +132,28 @@ def replicas(counts: Sequence[int] = (8, 32, 128)) -> Iterator[Figure]:
             yield Figure(name, tokens_a_second(count), count * each, at_least=0.9)
 
 
-def resuming(episodes: int = 1_000_000) -> Iterator[Figure]:
-    """Seconds from the call to the first request. The episodes are copies of 500 real ones."""
-    for plays in (1, 5):
-        with tempfile.TemporaryDirectory() as folder:
-            count, run = episodes // plays, Folder(Path(folder, "run"))
-            recipe = _recipe(folder, count + 1, {"reply.samples": 1})
-            generate(recipe, out=run.url, overrides={"tasks.limit": 500})
-            began, played = time.monotonic(), list(EPISODES.read(run))
-            reading = (time.monotonic() - began) * episodes / len(played)
-            _fill(run, read_inputs(find_recipe(recipe)), played, count, plays)
+def resuming(episodes: int = 1_000_000, plays: int = 1) -> Iterator[Figure]:
+    """From the command to when work begins. The episodes are copies of 500 real ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        count, run = episodes // plays, Folder(Path(folder, "run"))
+        recipe = _recipe(folder, count + 1, {"reply.samples": 1, "tasks.plays": plays})
+        generate(recipe, out=run.url, overrides={"tasks.limit": 500, "tasks.plays": 1})
+        played, began = list(EPISODES.read(run)), time.process_time()
+        (checked := CheckedTasks(run, find_recipe(recipe, out=run.url))).save()
+        checking = time.process_time() - began
+        _fill(run, checked.inputs, played, count, plays)
 
-            began = time.monotonic()
-            inputs = read_inputs(find_recipe(recipe, {"tasks.plays": plays}, run.url))
-            checking, before = time.monotonic() - began, read_status(run).seconds
-            play_all(run, inputs, lambda: None, address=None, progress=False)
-            seconds = time.monotonic() - began - (read_status(run).seconds - before)
-        name = f"Seconds to resume {count:,} tasks × {plays}"
-        yield Figure(f"{name}, beside reading them all", seconds, reading, at_most=60, ratio=False)
-        yield Figure("Of those, checking the task file", checking, seconds)
+        before, began = read_status(run).seconds, time.monotonic()
+        with _job(recipe, run) as job:
+            while (now := read_status(run)).seconds == before and job.poll() is None:
+                time.sleep(0.2)
+            seconds, used = time.monotonic() - began, _cpu_seconds(job)
+        assert now.done >= episodes
+    name = f"resume {count:,} tasks × {plays}"
+    yield Figure(
+        f"Seconds to {name}, beside the CPU's", seconds, used.total(), at_most=60, ratio=False
+    )
+    yield Figure("The driver's CPU seconds, beside checking the tasks", used["driver"], checking)
 
 
 def _fill(run: Folder, inputs: Inputs, played: list[Episode], count: int, plays: int) -> None:
@@ -142,51 +175,17 @@ def _fill(run: Folder, inputs: Inputs, played: list[Episode], count: int, plays:
 def cpu() -> Iterator[Figure]:
     """Each process's CPU time for a turn of five candidates, in the middle of a job."""
 
-    def microseconds(method: str) -> Counter[str]:
+    def milliseconds(keys: dict[str, Any]) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as folder:
-            recipe, out = (
-                _recipe(folder, 5000, {"score.method": method, "cluster.episodes": 32}),
-                Path(folder, "run"),
-            )
-            command = [
-                sys.executable,
-                "-m",
-                "odqs_pipelines",
-                "run",
-                str(recipe),
-                "--out",
-                str(out),
-            ]
-            job = psutil.Popen(command, stderr=subprocess.DEVNULL)
+            run = Folder(Path(folder, "run"))
+            with _job(_recipe(folder, 5000, keys | {"cluster.episodes": 32}), run) as job:
+                (first, before), (last, after) = (_reading(job, run, n) for n in (32, 224))
+        turns = 5 * (last.done - first.done)
+        return {kind: 1000 * (after[kind] - before[kind]) / turns for kind in _PROCESSES}
 
-            def reading(episodes: int) -> tuple[int, Counter[str]]:
-                done = 0
-                while done < episodes and job.poll() is None:
-                    time.sleep(0.02)
-                    with suppress(FileNotFoundError):
-                        done = json.loads((out / "progress.json").read_text())["done"]
-                used: Counter[str] = Counter()
-                for process in (job, *job.children(recursive=True)):
-                    title = "ray::driver" if process is job else "".join(process.cmdline()[:1])
-                    name = title[5:].partition(".")[0].lower() if title[:5] == "ray::" else "idle"
-                    used[name] += round(1e6 * sum(process.cpu_times()[:2]))
-                return done, used
-
-            (first, before), (last, after) = reading(32), reading(288)
-            job.terminate()
-            job.wait()
-        return Counter(
-            {name: used // (5 * (last - first)) for name, used in (after - before).items()}
-        )
-
-    exact, adaptive = microseconds("exact"), microseconds("adaptive")
-    for name in ("driver", "rollout", "scorer", "student", "teacher", "idle"):
-        label = "Ray's own processes" if name == "idle" else name
-        yield Figure(
-            f"CPU ms a turn, {label}: exact beside adaptive",
-            exact[name] / 1e3,
-            adaptive[name] / 1e3,
-        )
+    once, raced = milliseconds({"reply.samples": 1}), milliseconds({})
+    for kind in _PROCESSES:
+        yield Figure(f"CPU ms a turn, {kind}: one reply beside raced", once[kind], raced[kind])
 
 
 def measure() -> Iterator[Figure]:

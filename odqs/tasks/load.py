@@ -9,6 +9,7 @@ import json
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
@@ -51,6 +52,18 @@ class TaskList:
 
     def __iter__(self) -> Iterator[Task]:
         return (self._spool.read(offset).task for offset in self._offsets)
+
+    def __getitem__(self, index: int) -> Task:
+        return self._spool.read(self._offsets[index]).task
+
+    def lines(self) -> Iterator[bytes]:
+        """A line for each task, which only this same code need be able to read."""
+        return map(self._spool.read_line, self._offsets)
+
+    @classmethod
+    def of_lines(cls, lines: Iterable[bytes]) -> Self:
+        spool = Spool()
+        return cls(spool, map(spool.write_line, lines), Repeats(), SkippedRows())
 
 
 def load_tasks(

@@ -9,7 +9,7 @@ from odqs.core.log import log
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable, read_recipe, write_recipe
-from odqs_pipelines.inputs import Inputs, Location, RecipeSource, find_recipe, read_inputs
+from odqs_pipelines.inputs import Inputs, Location, RecipeSource, find_recipe
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive
 from odqs_pipelines.jobs.export.origins import is_merged
@@ -17,6 +17,7 @@ from odqs_pipelines.jobs.export.record import last_export
 from odqs_pipelines.jobs.export.row_filter import check_filter
 from odqs_pipelines.jobs.publish import check_publishing, publish_if_complete
 from odqs_pipelines.jobs.run.backlog import Backlog
+from odqs_pipelines.jobs.run.checked import CheckedTasks
 from odqs_pipelines.jobs.run.recorder import Recorder
 from odqs_pipelines.jobs.run.schedule import Schedule
 from odqs_pipelines.results.summary import Summary
@@ -36,11 +37,18 @@ def generate(
     `overrides` maps dotted recipe keys to values. Failed tasks and a spent budget raise nothing:
     the summary's `complete` is false.
     """
-    inputs = read_inputs(find_recipe(recipe, overrides, out))
-    folder = playable(out)
+    checked = CheckedTasks(Folder(out), find_recipe(recipe, overrides, out))
+    inputs, folder = checked.inputs, playable(out)
     check_publishing(inputs.recipe)
     with sigterm_interrupts(), leased(folder) as check_lease:
-        play_all(folder, inputs, check_lease, address=address, progress=progress)
+        play_all(
+            folder,
+            inputs,
+            check_lease,
+            address=address,
+            progress=progress,
+            on_accepted=checked.save,
+        )
         last = last_export(folder) if inputs.recipe.publish.repo_id else None
         summary = derive(folder, read_recipe(folder))
         if last and set(last.pair_rules.exclude_tasks) - set(summary.pair_rules.exclude_tasks):
@@ -65,16 +73,18 @@ def play_all(
     address: str | None,
     progress: bool,
     only: Collection[str] | None = None,
+    on_accepted: Callable[[], None] = lambda: None,
 ) -> None:
     """Play and store the episodes that the folder lacks, or `only` those of some tasks.
 
-    The caller holds the lease.
+    The caller holds the lease. `on_accepted` is called once the inputs are the run's.
     """
     check_filter(inputs.recipe)
     backlog = Backlog(folder, inputs, only)
     # The recorder closes first: a job that is told to stop has 3 s, and Ray is slow to leave.
     with ExitStack() as cluster, Recorder(folder, backlog, check_lease) as recorder:
         write_recipe(folder, backlog.recipe)
+        on_accepted()
         schedule = Schedule(backlog, recorder)
         try:
             if schedule.has_work():

@@ -1,5 +1,6 @@
 """What a folder already holds, and what is left to play."""
 
+from array import array
 from collections.abc import Collection, Iterable, Iterator
 
 from odqs.core.errors import InputError
@@ -32,7 +33,8 @@ class Backlog:
         self.unfinished.forget(play for play in self.unfinished.found if self.stored.has(*play))
         self.failed_before = {(f.task_id, f.play) for f in FAILURES.read(folder)}
 
-        missing, held = self._check_tasks(), self.stored.counter.ended
+        self._unplayed = self._check_tasks()
+        missing, held = sum(map(len, self._unplayed)), self.stored.counter.ended
         self.left = missing if only is None else sum(1 for _ in self)
         self.total = held + missing
         if held or self.unfinished.found:
@@ -46,8 +48,8 @@ class Backlog:
 
     def _missing(self) -> Iterator[tuple[Task, int]]:
         """Yield (task, play), first plays first, so that a run that stops early is varied."""
-        for play in range(self.recipe.tasks.plays):
-            yield from ((t, play) for t in self.inputs.tasks if not self.stored.has(t.id, play))
+        for play, indices in enumerate(self._unplayed):
+            yield from ((self.inputs.tasks[index], play) for index in indices)
 
     def _resumed(self) -> Recipe:
         stored = read_recipe(self._folder)
@@ -56,16 +58,18 @@ class Backlog:
             raise self._refusal("; ".join(changes))
         return recipe
 
-    def _check_tasks(self) -> int:
-        """Check that every stored task is still in the source, and count the plays that are not."""
-        unseen, plays = self.stored.hashes, range(self.recipe.tasks.plays)
+    def _check_tasks(self) -> "list[array[int]]":
+        """Check that every stored task is still in the source. By play, list those not stored."""
+        unseen = self.stored.hashes
 
-        def look_in(tasks: Iterable[Task]) -> int:
-            missing = 0
-            for task in tasks:
+        def look_in(tasks: Iterable[Task]) -> "list[array[int]]":
+            missing = [array("I") for _ in range(self.recipe.tasks.plays)]
+            for index, task in enumerate(tasks):
                 if unseen.pop(task.id, task.hash) != task.hash:
                     raise self._refusal(f'the text of task "{task.id}" has changed', _REREAD)
-                missing += sum(not self.stored.has(task.id, play) for play in plays)
+                for play, indices in enumerate(missing):
+                    if not self.stored.has(task.id, play):
+                        indices.append(index)
             return missing
 
         missing = look_in(self.inputs.tasks)
