@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -28,7 +27,6 @@ from odqs_pipelines import generate, status
 from odqs_pipelines.inputs import Inputs, find_recipe
 from odqs_pipelines.jobs.run.checked import CheckedTasks
 from odqs_pipelines.jobs.run.stored import Stored
-from odqs_workers.cluster import connected
 
 # Runs the command, and prints its own peak memory last. `ru_maxrss` would start at its parent's.
 _MEASURED = """
@@ -37,6 +35,12 @@ from odqs_pipelines.cli import main
 status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: print(int(re.search("VmHWM:(.*)kB", status.read_text())[1]) / 1024))
 main()
+"""
+_MAIN = "from odqs_pipelines.cli import main; main()"
+# Where a turn takes over 30 s, as on a full GPU, each one goes to the driver and is saved.
+_SAVING_EACH_TURN = """
+from odqs_pipelines.jobs.run import recorder, schedule
+recorder.SAVE_SECONDS = schedule._LONGEST_STINT_SECONDS = 0
 """
 _PROCESSES = ("driver", "rollout", "scorer", "student", "teacher", "ray")
 _EVERY_TURN = {"select": None, "dialogue.stop_when_solved": False}
@@ -58,9 +62,9 @@ def _odqs(*args: object) -> tuple[float, float]:
 
 
 @contextmanager
-def _job(recipe: Path, run: Folder) -> Iterator[psutil.Popen]:
+def _job(recipe: Path, run: Folder, setup: str = "") -> Iterator[psutil.Popen]:
     """`odqs run`, for as long as it is watched."""
-    command = [sys.executable, "-m", "odqs_pipelines", "run", str(recipe), "--out", run.url]
+    command = [sys.executable, "-c", setup + _MAIN, "run", str(recipe), "--out", run.url]
     with psutil.Popen(command, stderr=subprocess.DEVNULL) as job:
         try:
             yield job
@@ -106,30 +110,42 @@ def tasks(few: int = 10_000, many: int = 100_000) -> Iterator[Figure]:
         yield Figure(f"{name}: {many:,} tasks beside {few:,}", large, small, at_most=limit)
 
 
-def replicas(counts: Sequence[int] = (8, 32, 128)) -> Iterator[Figure]:
-    """Each replica serves 4 requests at once in 2 s. The pace is taken once all are at work."""
-
-    def tokens_a_second(count: int) -> float:
+def replicas(counts: Sequence[int] = (8, 16, 32, 64), latency: float = 2) -> Iterator[Figure]:
+    """Each replica serves 4 requests at once. The pace is taken once all are at work."""
+    each = 0.0
+    for count in counts:
         role = {"model": "both", "replicas": count, "concurrency": 4}
         keys = {"student": role, "teacher": role, "dialogue.turns": 1, "reply.samples": 1}
-        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
-            recipe, out = _recipe(folder, 32 * count, keys, latency=2), Path(folder, "run")
-            job = thread.submit(generate, recipe, out=out)
+        with tempfile.TemporaryDirectory() as folder:
+            run = Folder(Path(folder, "run"))
+            with _job(_recipe(folder, 100 * count, keys, latency=latency), run) as job:
+                _all_up(job, run, count)
+                begun = read_status(run).done
+                readings = (_reading(job, run, begun + n * count) for n in (4, 12))
+                (first, before), (last, after) = readings
+                memory = sum(p.memory_full_info().pss for p in (job, *job.children(True))) / 1e6
+        seconds = last.seconds - first.seconds
+        pace = (last.tokens - first.tokens) / seconds
+        each = each or pace / count
+        yield Figure(f"{count} replicas: tokens a second, beside linear", pace, count * each, 0.9)
+        used = [
+            100 * cpu / seconds for cpu in ((after - before)["driver"], (after - before).total())
+        ]
+        yield Figure(f"{count} replicas: % of a core, the driver beside all", used[0], used[1])
+        yield Figure(
+            f"{count} replicas: MB, beside MB a replica", memory, memory / count, ratio=False
+        )
 
-            def reading(done: int) -> Status:
-                while (now := read_status(Folder(out))).done < done and not job.done():
-                    time.sleep(0.2)
-                return now
 
-            first, last = reading(16 * count), reading(27 * count)
-            job.result()
-        return (last.tokens - first.tokens) / (last.seconds - first.seconds)
+def _all_up(job: psutil.Popen, run: Folder, replicas: int) -> None:
+    def started() -> int:
+        with suppress(psutil.NoSuchProcess):
+            return sum("ray::Student" in "".join(p.cmdline()[:1]) for p in job.children(True))
+        return 0
 
-    with connected():
-        each = tokens_a_second(counts[0]) / counts[0]
-        for count in counts[1:]:
-            name = f"Tokens a second: {count} replicas beside linear from {counts[0]}"
-            yield Figure(name, tokens_a_second(count), count * each, at_least=0.9)
+    while started() < replicas:
+        assert job.poll() is None, read_status(run).reason
+        time.sleep(1)
 
 
 def resuming(episodes: int = 1_000_000, plays: int = 1) -> Iterator[Figure]:
@@ -178,8 +194,9 @@ def cpu() -> Iterator[Figure]:
     def milliseconds(keys: dict[str, Any]) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as folder:
             run = Folder(Path(folder, "run"))
-            with _job(_recipe(folder, 5000, keys | {"cluster.episodes": 32}), run) as job:
-                (first, before), (last, after) = (_reading(job, run, n) for n in (32, 224))
+            recipe = _recipe(folder, 5000, keys | {"cluster.episodes": 64})
+            with _job(recipe, run, _SAVING_EACH_TURN) as job:
+                (first, before), (last, after) = (_reading(job, run, n) for n in (64, 192))
         turns = 5 * (last.done - first.done)
         return {kind: 1000 * (after[kind] - before[kind]) / turns for kind in _PROCESSES}
 
