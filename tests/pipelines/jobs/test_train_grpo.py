@@ -14,6 +14,7 @@ from odqs.storage.adapters import trained_on
 from odqs_pipelines import train
 from odqs_pipelines.inputs import environment_of, find_recipe, read_inputs
 from odqs_pipelines.jobs.export.rows import split_of
+from tests.agents import agent_run
 from tests.checkpoints import tokenizer_like
 from tests.pipelines.jobs.test_train import furthest
 from tests.rl.test_agent import GOOD
@@ -127,6 +128,14 @@ def test_run_with_no_pairs_trains_and_resumes_to_the_same_weights(keys, tmp_path
     assert furthest(tmp_path / "resumed", tmp_path / "whole") < 1e-6
 
 
+@pytest.mark.slow
+def test_grpo_goes_on_from_sft_and_dpo(keys, tmp_path):
+    run = agent_run(tmp_path / "run", **keys, **{"train.stages": "grpo,sft,dpo", "train.epochs": 1})
+    assert list(train(run, out=tmp_path / "a").stages) == ["sft", "dpo", "grpo"]
+    assert furthest(tmp_path / "a", tmp_path / "a/grpo") == 0
+    assert furthest(tmp_path / "a", tmp_path / "a/dpo") > 1e-4
+
+
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
@@ -159,15 +168,24 @@ def asked_twice(recipe):
         return [rl.ask_f1(**called(rl, GOOD, task=task)[1])[0] for task in tasks]
 
 
-def test_judge_on_a_server_replies_within_the_budget():
-    def says(number, body):
-        if "temperature of" in str(body["messages"]):
-            return error(400, "The content filter refused this.")
-        message = {"role": "assistant", "content": "Fact: 1"}
-        usage = {"prompt_tokens": 10**6, "completion_tokens": 1}
-        choice = {"index": 0, "finish_reason": "stop", "message": message}
-        return web.json_response({"choices": [choice], "usage": usage})
+def says(number, body):
+    if "temperature of" in str(body["messages"]):
+        return error(400, "The content filter refused this.")
+    choice = {"index": 0, "finish_reason": "stop", "message": {"content": "Fact: 1"}}
+    usage = {"prompt_tokens": 10**6, "completion_tokens": 1}
+    return web.json_response({"choices": [choice], "usage": usage})
 
+
+def test_server_takes_the_place_of_a_runs_own_engine(keys, tmp_path):
+    judge = {"model": "j", "engine": "vllm", "engine_args": {"enforce_eager": True}}
+    run, server = agent_run(tmp_path / "run", **keys | {"judge": judge}), Faulty(says)
+    with server.running() as url:
+        train(run, out=tmp_path / "a", overrides={"judge.base_url": url})
+    assert "What do the values mean?" in str(server.bodies)
+    assert "enforce_eager" not in str(server.bodies)
+
+
+def test_judge_on_a_server_replies_within_the_budget():
     with Faulty(says).running() as url:
         judge = {"model": "j", "base_url": url, "prices": {"input": 1, "output": 1}}
         first, refused = asked_twice(find_recipe("agent-sql", {"judge": judge}))

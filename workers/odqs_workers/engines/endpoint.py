@@ -81,6 +81,9 @@ class Endpoint:
             connector=aiohttp.TCPConnector(limit=0),
         )
 
+    async def close(self) -> None:
+        await self._session.close()
+
     async def post(self, body: dict[str, Any], *, patient: bool = True) -> ChatResponse:
         """Send a request, with retries. Only if `patient` is a server that is down waited for."""
         try:

@@ -79,6 +79,9 @@ class OpenAIEngine:
                 raise OdqsError(str(refusal)) from None
         return used
 
+    async def close(self) -> None:
+        await self._endpoint.close()
+
     async def answer_probability(
         self, request: Request, answer: ShortAnswer
     ) -> tuple[float, Usage]:

@@ -71,11 +71,11 @@ def _training_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     for name in sorted(roles - recipe.roles.keys()):
         raise InputError(f"{name}: the run has none. It has: {', '.join(recipe.roles)}.")
     # A run stores the engine that it found, which a server replaces.
-    served: dict[str, Any] = {}
     for name in roles:
-        if overrides.get(f"{name}.base_url") and recipe.roles[name].engine != "openai":
-            served |= {f"{name}.engine": "openai", f"{name}.engine_args": {}}
-    changed = with_overrides(recipe, served | dict(overrides))
+        if overrides.get(f"{name}.base_url") and (role := recipe.roles[name]).engine != "openai":
+            served = role.model_copy(update={"engine": "openai", "engine_args": {}})
+            recipe = recipe.model_copy(update={name: served})
+    changed = with_overrides(recipe, overrides)
     if online and "grpo" not in changed.train.stages:
         raise InputError(
             f"{online[0]}: without GRPO, training takes only train.* and pairs.* keys."

@@ -19,6 +19,7 @@ from odqs.storage.adapters import read_adapter
 from odqs_pipelines.jobs.train.record import respondents_of
 from odqs_workers.engines import HostedEngine, Setup, engine_class
 from odqs_workers.engines.endpoint import Refused
+from odqs_workers.engines.openai import OpenAIEngine
 
 _AT_ONCE = 64
 # The arguments that vLLM and transformers both take.
@@ -60,6 +61,7 @@ class _Hosted:
 class _Host:
     def __init__(self, usd: float | None) -> None:
         self.loop, self.usd_left = asyncio.new_event_loop(), usd or float("inf")
+        self._served: list[OpenAIEngine] = []
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
 
     def start(self, name: str, role: Role, recipe: Recipe) -> Engine:
@@ -83,8 +85,15 @@ class _Host:
                 f"{name}: cannot load {role.model}: {error}. To use a server, pass "
                 f"--set {name}.base_url=URL."
             ) from None
+        if isinstance(engine, OpenAIEngine):
+            self._served.append(engine)
         asyncio.run_coroutine_threadsafe(engine.check(), self.loop).result()
         return _Hosted(engine, role, self)
+
+    def close(self) -> None:
+        for engine in self._served:
+            asyncio.run_coroutine_threadsafe(engine.close(), self.loop).result()
+        self.loop.call_soon_threadsafe(self.loop.stop)
 
 
 @contextmanager
@@ -97,4 +106,4 @@ def respondent_engines(recipe: Recipe) -> Iterator[dict[str, Engine]]:
             engines[name] = twin or host.start(name, role, recipe)
         yield engines
     finally:
-        host.loop.call_soon_threadsafe(host.loop.stop)
+        host.close()

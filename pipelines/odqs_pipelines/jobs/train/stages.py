@@ -48,8 +48,14 @@ def run_stages(training: Training, recipe: Recipe, data: Folder, out: Folder) ->
     """Train the remaining stages. Under a launcher all processes run this, and one writes."""
     processes = PartialState(cpu=not torch.accelerator.is_available())
     student, names = recipe.student, [n for n in _STAGES if n in training.settings.stages]
-    configs = {name: _config(name, training, recipe, Path(out.path, WORK, name)) for name in names}
-    if training.online:  # Not only after hours of the other stages.
+
+    def config_of(name: str) -> Any:
+        return _config(name, training, recipe, Path(out.path, WORK, name))
+
+    # Mistakes are to show now, and not after hours of the other stages.
+    for name in names:
+        config_of(name)
+    if training.online:
         check_calls_tools(_loaded_by(load_tokenizer, training.model, student), training.model)
     lora = _built(
         peft.LoraConfig, "lora", _LORA | {"task_type": "CAUSAL_LM"} | training.settings.lora
@@ -67,11 +73,12 @@ def run_stages(training: Training, recipe: Recipe, data: Folder, out: Folder) ->
     training, start = record(), student.adapter
     for name in names:
         if name not in training.stages:
-            model, tokenizer = _loaded(training.model, student, start, lora, configs[name].seed)
+            # Made anew, since making one resets accelerate, to which a stage's precision sticks.
+            config, cache = config_of(name), Path(out.path, WORK, "data", name)
+            model, tokenizer = _loaded(training.model, student, start, lora, config.seed)
             files = {
                 s: [f"{data.path}/{n}" for n in shards] for s, shards in training.data[name].items()
             }
-            config, cache = configs[name], Path(out.path, WORK, "data", name)
             if name == "grpo" and training.online:
                 with processes.main_process_first():
                     rows = datasets.DatasetDict.from_parquet(files, cache_dir=str(cache))
