@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.table import Figure, show
+from odqs.recipe.parsing import parse_overrides
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import Summary, audit, generate, prepare
@@ -38,7 +39,9 @@ _RECIPE: dict[str, Any] = {
 }
 
 
-def measure(source: Path, out: Path, tasks: int, pairs: int, free_tasks: int) -> Iterator[Figure]:
+def measure(
+    source: Path, out: Path, tasks: int, pairs: int, free_tasks: int, keys: dict[str, Any]
+) -> Iterator[Figure]:
     # The shortest solutions, since the student must answer with no reasoning.
     rows = [json.loads(line) for line in source.read_text().splitlines()]
     rows.sort(key=lambda row: (row["answer"].count("\n"), len(row["question"] + row["answer"])))
@@ -48,11 +51,11 @@ def measure(source: Path, out: Path, tasks: int, pairs: int, free_tasks: int) ->
 
     vague = out / "prepared" / "tasks.jsonl"
     solvable = {"select.score_with_facts_above": 0.5, "stop.pairs": pairs}
-    facts = _audited(out / "facts", str(vague), solvable)
+    facts = _audited(out / "facts", str(vague), keys | solvable)
     played = {e.family for e in EPISODES.read(Folder(out / "facts")) if e.status == "done"}
     rows = [json.loads(line) for line in vague.read_text().splitlines()]
     same = _written(out / "same.jsonl", [r for r in rows if r["family"] in played][:free_tasks])
-    free = _audited(out / "free", same, {"reply.matcher": "none", "reply.samples": 1})
+    free = _audited(out / "free", same, keys | {"reply.matcher": "none", "reply.samples": 1})
 
     ours, theirs = facts.audit, free.audit
     assert ours
@@ -108,6 +111,8 @@ if __name__ == "__main__":
     parser.add_argument(
         "--free-tasks", type=int, default=30, help="of those played, for the free teacher"
     )
+    parser.add_argument("--set", action="append", default=[], help="a recipe key, as in odqs run")
     given = parser.parse_args()
     source, out = given.source.resolve(), given.out.resolve()
-    show(measure(source, out, given.tasks, given.pairs, given.free_tasks))
+    keys = parse_overrides(given.set)
+    show(measure(source, out, given.tasks, given.pairs, given.free_tasks, keys))

@@ -61,7 +61,7 @@ def decoy_for(task: Task) -> Exchange:
 
 
 async def _turns(engine: VllmEngine, keys: dict[str, Any]) -> list[Turn]:
-    inputs = read_inputs(find_recipe("quickstart", _KEYS | keys))
+    inputs = read_inputs(find_recipe("tutor", _KEYS | keys))
     kind, engines = (
         find_environment(inputs.recipe.tasks.kind),
         {"student": engine, "teacher": engine},
@@ -112,7 +112,7 @@ def _figures(turns: list[Turn]) -> Iterator[Figure]:
 
 
 async def measure(mbpp: str) -> list[Figure]:
-    student = find_recipe("quickstart", {"student.engine_args.max_model_len": 1024}).student
+    student = find_recipe("tutor", {"student.engine_args.max_model_len": 1024}).student
     engine, figures = VllmEngine(Setup("both", student, 1, int(GPU))), []
     try:
         for name, keys in [("Math", {}), ("Code", _CODE | {"tasks.source": mbpp})]:

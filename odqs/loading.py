@@ -13,7 +13,7 @@ from odqs.method.acting import wording_with_tools
 from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
 from odqs.recipe.access import listed_prices
-from odqs.recipe.keys import AUTO, LIKELIHOOD, ROLES, Recipe, Role, Section, Tasks
+from odqs.recipe.keys import AUTO, LIKELIHOOD, RECALL, ROLES, Recipe, Role, Section, Tasks
 from odqs.recipe.parsing import overridden, read_tree, validated
 from odqs.recipe.reserved import check_kept
 from odqs.storage.adapters import fingerprint
@@ -80,9 +80,6 @@ def load_recipe(
     if not shaped.tasks.source:
         raise InputError(f"{place}: tasks.source: missing. Name a file, a URL or a Hub dataset.")
     check_kept(shaped.tasks.keep or (), place)
-    if shaped.score.measure not in kind.measures:
-        known = " or ".join(kind.measures)
-        raise InputError(f"{place}: score.measure: these tasks are scored by {known}.")
     # What is typed on the command line is relative to where it is typed.
     folders = {key: (Path.cwd(), folder) for key in overrides}
     if shaped.tasks.source != kind.defaults.get("tasks.source"):
@@ -93,6 +90,10 @@ def load_recipe(
     tree = _with_facts(overridden(tree, kept), kind, place, is_settled="reply.matcher" in kept)
     tree = _with_defaults(tree, _implied(kind(validated(Recipe, tree, place)), tree))
     shaped = validated(Recipe, tree, place)
+    measures = dict.fromkeys([*kind.measures, *[RECALL] * shaped.reply.matches])
+    if shaped.score.measure not in measures:
+        known = " or ".join(measures)
+        raise InputError(f"{place}: score.measure: these tasks are scored by {known}.")
     environment = kind(shaped)
     environment.user_functions()
     if shaped.dialogue.tools:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import sqrt
-from statistics import fmean, stdev
+from statistics import fmean, variance
 
 from pydantic import BaseModel
 from scipy.special import betaincinv, stdtrit
@@ -21,8 +21,18 @@ def share(hits: float, trials: float) -> Estimate:
     return Estimate(value=hits / trials, low=low, high=high)
 
 
-def mean(values: Sequence[float], *, least: float, most: float) -> Estimate:
-    """Student's interval, within the bounds that the values have."""
-    centre, n = fmean(values), len(values)
-    reach = stdtrit(n - 1, 0.975) * stdev(values) / sqrt(n) if n > 1 else most - least
+def mean(
+    values: Sequence[float], *, least: float, most: float, also: Sequence[Sequence[float]] = ()
+) -> Estimate:
+    """Student's interval, within the bounds that the values have.
+
+    Each of `also` is a sample of another source of luck in the same mean. Their errors add up, with
+    Satterthwaite's degrees of freedom.
+    """
+    centre, reach = fmean(values), most - least
+    if len(values) > 1:
+        errors = [(variance(s) / len(s), len(s) - 1) for s in (values, *also) if len(s) > 1]
+        whole = sum(error for error, _ in errors)
+        freedom = 1 / sum((error / whole) ** 2 / n for error, n in errors) if whole else 1
+        reach = stdtrit(freedom, 0.975) * sqrt(whole)
     return Estimate(value=centre, low=max(least, centre - reach), high=min(most, centre + reach))

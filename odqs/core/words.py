@@ -1,6 +1,7 @@
 """English words and sentences, for rules that compare texts by the words that they share."""
 
 import re
+from collections.abc import Sequence
 
 _STOP_WORDS = """a an the is are was were be been am do does did has have had will would can could
     should of in on at to for from by with and or that this these those there it its he she they his
@@ -10,6 +11,7 @@ _QUESTION_AND_ANSWER = "which when where who many much yes no not true false"
 # Which number `premise` removes rests on these, and so do the hashes of its stored tasks.
 STOP_WORDS = frozenset(_STOP_WORDS.split())
 _OFF_TOPIC = STOP_WORDS.union(_QUESTION_AND_ANSWER.split())
+_CLOSE = 0.4
 _SENTENCE_END = re.compile(
     r"(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bSt\.)(?<!\bMt\.)(?<!\bMrs\.)"
     r"(?<=[.!?])\s+(?=[A-Z\d$\"“])"
@@ -29,3 +31,14 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
 
 def topics_of(text: str) -> set[str]:
     return topic_stems(set(re.findall(r"[^\W_]+", text.casefold())))
+
+
+def closest(question: str, texts: Sequence[str]) -> int | None:
+    """The one text that shares the most words with the question, if that is enough.
+
+    The measure is the F1 of their words, so that stuffing a question with more of them lowers it.
+    """
+    asked, others = topics_of(question), map(topics_of, texts)
+    shares = [2 * len(asked & held) / (len(asked) + len(held) or 1) for held in others]
+    most = max(shares, default=0)
+    return shares.index(most) if most >= _CLOSE and shares.count(most) == 1 else None

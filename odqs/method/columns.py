@@ -10,7 +10,8 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.method.environment import Environment
-from odqs.method.facts import COMPLETE, FACTS, SYSTEM, TOPICS, facts_in
+from odqs.method.facts import COMPLETE, FACTS, NEEDED, SYSTEM, TOPICS, facts_in
+from odqs.recipe.keys import RECALL
 from odqs.tasks import Column, Row, RowError, text_in
 from odqs.tasks.cells import is_empty
 from odqs.tasks.chats import holds_messages, request_in
@@ -26,6 +27,8 @@ _FACTS = Column("facts", required=False, may_be_empty=True, several=True)
 _SYSTEM = Column("system", ("system_prompt",), required=False)
 # These mean something only beside facts.
 _WITH_FACTS = (Column("complete", required=False), Column("family", required=False))
+# Only the measure that uses it reads it, since a task's fields are a part of its hash.
+_NEEDED = Column("needed", required=False, may_be_empty=True, several=True)
 _UNRELATED = ' or, if it means something else, set tasks.columns.facts to ""'
 _ROWS_PEEKED = 1_000
 _BULLET = re.compile(r"^(?:[-*•]|\d+[.)])\s+")
@@ -42,6 +45,7 @@ class TaskReader:
         own = {name for column in environment.columns for name in (column.name, *column.aliases)}
         self._possible = tuple(c for c in (_FACTS, _SYSTEM, *_WITH_FACTS) if c.name not in own)
         self._shared = self._possible if environment.recipe.reply.matcher else ()
+        self._shared += (_NEEDED,) * (environment.recipe.score.measure == RECALL)
         self.takes_logs = LOGGED_REPLY.name not in own
         self.columns = (*environment.columns, *self._shared, *(LOGGED_REPLY,) * self.takes_logs)
         self.keep = environment.recipe.tasks.keep or ()
@@ -113,6 +117,8 @@ class TaskReader:
             if (complete := truth_of(shared["complete"])) is None:
                 raise RowError(f'"complete" is "{shared["complete"]!s:.40}". Write true or false')
             fields[COMPLETE] = json.dumps(complete)
+        if "needed" in shared:
+            fields[NEEDED] = json.dumps(_indices(shared["needed"], len(facts)))
         return fields | ({"family": text_in(shared, "family")} if "family" in shared else {})
 
     def logged_reply(self, row: Mapping[str, Any]) -> str:
@@ -131,7 +137,7 @@ class TaskReader:
         forms = self._environment.forms(dict(fields))
         for form in forms.values():
             told = "notes" in form and fields.get(FACTS) != "[]"
-            kept = (SYSTEM, "family", *(FACTS, TOPICS) * told)
+            kept = (SYSTEM, "family", *(FACTS, TOPICS, NEEDED) * told)
             form |= {name: fields[name] for name in kept if name in fields}
         return forms
 
@@ -150,6 +156,18 @@ def _is_blank(row: Row, header: str) -> bool:
     """Whether the row has the column, but nothing in it."""
     cells = cells_at(row.values, header).values()
     return bool(cells) and all(map(is_empty, cells))
+
+
+def _indices(cell: Any, facts: int) -> list[int]:
+    listed = unpacked(cell)
+    texts = map(str, listed) if isinstance(listed, list) else re.split(r"[\s,]+", str(listed))
+    known = {text: index for index in range(facts) for text in (f"{index}", f"{index}.0")}
+    try:
+        return sorted({known[text] for text in texts if text})
+    except KeyError as error:
+        raise RowError(
+            f'"needed" has {error!s:.40}. List places among the row\'s {facts} fact(s), from 0'
+        ) from None
 
 
 def _one_a_line(text: str) -> str:

@@ -10,13 +10,13 @@ from odqs.core.imports import import_function
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
-from odqs.method.facts import COMPLETE, Fact
+from odqs.method.facts import COMPLETE, Fact, recall
 from odqs.method.judge import Judge
 from odqs.method.parts import Ending, Grader, Parts, Prompter, Replier, User, Write
 from odqs.method.prompts import Prompts, chat, spoken
 from odqs.method.tools import Tool, ToolState
 from odqs.recipe import Recipe
-from odqs.recipe.keys import PASS_AT_K, Section
+from odqs.recipe.keys import PASS_AT_K, RECALL, Section
 from odqs.recipe.parsing import validated
 from odqs.tasks import Column, Layout, Row, Task, read_rows
 
@@ -192,6 +192,8 @@ class Environment(ABC):
 
     async def measure(self, task: Task, dialogue: Dialogue) -> float:
         """Where a dialogue stands under `score.measure`, in [0, 1]."""
+        if self.recipe.score.measure == RECALL and RECALL not in self.measures:
+            return recall(task, self.known_facts(task) or (), dialogue)
         return await self._parts.reviewer.measure(task, dialogue)
 
     async def worth(self, task: Task, dialogue: Dialogue) -> float:

@@ -15,7 +15,7 @@ from odqs.tasks import Task
 
 # A task's fields for the columns that any kind may have. A kind's own may be called "facts".
 FACTS, SYSTEM, COMPLETE = "user_facts", "system_message", "complete"
-TOPICS = "fact_topics"
+TOPICS, NEEDED = "fact_topics", "needed_facts"
 
 
 class Fact(NamedTuple):
@@ -47,6 +47,13 @@ def facts_in(notes: str) -> list[str]:
 
 def state_of(dialogue: Dialogue) -> State:
     return frozenset(exchange.fact for exchange in dialogue if exchange.fact is not None)
+
+
+def recall(task: Task, facts: Sequence[Fact], dialogue: Dialogue) -> float:
+    """The share of the needed facts that have been told. Unless the task says which, all are."""
+    every = range(0 if task.fields.get(COMPLETE) == "true" else len(facts))
+    needed = set(json.loads(task.fields[NEEDED]) if NEEDED in task.fields else every)
+    return len(needed & state_of(dialogue)) / len(needed) if needed else 1.0
 
 
 def with_facts(task: Task, texts: Iterable[str]) -> Task:

@@ -18,6 +18,7 @@ def sorted_out(draft: Draft, original: str) -> Draft | str:
     if any("?" in fact for fact in facts) or original.endswith("?") > ("?" in draft.request):
         return "no_question"
     numbers, words = _numbers(original), _words(original)
+    facts = tuple(fact for fact in facts if fact in draft.moved or _numbers(fact) <= numbers)
     if _numbers(" ".join([draft.request, *draft.moved])) - numbers - {1}:
         return "invents"
     lost_numbers, lost_words = numbers - _numbers(draft.request), words - _words(draft.request)

@@ -21,7 +21,7 @@ from pydantic import (
 
 from odqs.core.records import LEAKS, Flag
 
-PASS_AT_K, LIKELIHOOD = "pass_at_k", "likelihood"
+PASS_AT_K, LIKELIHOOD, RECALL = "pass_at_k", "likelihood", "recall"
 AUTO = "auto"
 # The attempts in a round of sampling.
 ROUND = 5
@@ -265,17 +265,20 @@ class ReplyStep(Step):
 
     @property
     def function(self) -> str | None:
-        """The import path of the user's own matcher, if there is one."""
+        """The import path of the function that matches, if no model does."""
+        if self.matcher == "words":
+            return "odqs.core.words:closest"
         return self.matcher if ":" in (self.matcher or "") else None
 
     @field_validator("matcher")
     @classmethod
     def _known_matcher(cls, matcher: str | None) -> str | None:
-        if matcher and matcher.lower() in ("teacher", "none"):
+        if matcher and matcher.lower() in ("teacher", "words", "none"):
             return matcher.lower()
         if matcher is not None and not re.fullmatch(FUNCTION_PATH, matcher):
             raise ValueError(
-                "expected teacher, none, or module:function (for match() in rules.py, rules:match)"
+                "expected teacher, words, none, or module:function "
+                "(for match() in rules.py, rules:match)"
             )
         return matcher
 
@@ -326,6 +329,7 @@ class PairRules(Section):
 
 class Stop(Section):
     pairs: Count | None = None
+    tokens: Count | None = _added()
     usd: Annotated[PositiveFloat, _Number] | None = None
 
 
@@ -355,6 +359,7 @@ class Train(Section):
     batch_size: Count = 64
     epochs: Count = 5
     control: bool = False
+    seed: Annotated[int, Field(ge=0, lt=2**31), _Number] | None = _added()
     weigh_by: Annotated[Literal["confidence", "expected_margin"], _Word] | None = _added()
     lora: dict[str, Any] = {}
     sft: dict[str, Any] = {}

@@ -16,6 +16,7 @@ from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import overridden, validated
+from odqs.recipe.resume import changes_to_data, with_stored_engines
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES
@@ -28,6 +29,8 @@ RecipeSource: TypeAlias = Location | Mapping[str, Any]
 
 SHIPPED = Path(__file__).with_name("recipes")
 _FORMAT_WITH_LOGS = 3
+# What a shipped name once stood for, which the runs that were begun then go on with.
+_EARLIER = {SHIPPED / "quickstart.yaml": "tutor"}
 
 
 def find_recipe(
@@ -43,8 +46,15 @@ def find_recipe(
     # What a shipped recipe sets is a default too.
     kept = kept_of(stored) if isinstance(found, Path) and found.parent == SHIPPED else {}
     recipe = load_recipe(found, kept | dict(overrides or {}), stored)
+    if stored and isinstance(found, Path) and found in _EARLIER and not _fits(recipe, stored):
+        earlier = find_recipe(_EARLIER[found], overrides, out)
+        recipe = earlier if _fits(earlier, stored) else recipe
     is_older = out and EPISODES.first_format(Folder(out)) < _FORMAT_WITH_LOGS
     return _without_logs(recipe) if is_older else recipe
+
+
+def _fits(recipe: Recipe, stored: Recipe) -> bool:
+    return not changes_to_data(stored, with_stored_engines(recipe, stored))
 
 
 def _without_logs(recipe: Recipe) -> Recipe:

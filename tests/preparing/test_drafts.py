@@ -65,6 +65,11 @@ def test_fact_that_is_given_twice_in_other_words_is_kept_once():
     assert sorted_out(twice, WHOLE) == Draft(VAGUE, (FACT,))
 
 
+def test_extra_with_a_number_of_its_own_is_left_out_whatever_its_words():
+    draft = Draft(VAGUE, (FACT,), ("Each basket holds 9 plums.",))
+    assert sorted_out(draft, WHOLE) == Draft(VAGUE, (FACT,))
+
+
 def test_extra_that_holds_words_which_the_request_lost_is_a_moved_fact():
     draft = Draft("List the customers.", ("I want them by revenue.",), ("Only Leeds counts.",))
     moved = sorted_out(draft, "List the customers in Leeds by revenue.")

@@ -85,7 +85,7 @@ def test_labelling_goes_on_under_the_stored_judge(stored):
 
 def test_shipped_recipe_that_has_changed_resumes_a_run_as_it_was(tmp_path):
     released = {"ask.instruction": None, "reply.max_tokens": 24, "reply.samples": 1}
-    inputs = read_inputs(find_recipe("quickstart", released | {"tasks.limit": 1}))
+    inputs = read_inputs(find_recipe("tutor", released | {"tasks.limit": 1}))
     said = Scripted(lambda r, i: "Why?", odds=lambda r: 0.0)
     run = stored_run(tmp_path, inputs.recipe, played(inputs, student=said, teacher=said))
     assert find_recipe("quickstart", {"tasks.limit": 1}, run) == inputs.recipe

@@ -34,6 +34,20 @@ def test_auto_takes_vllm_only_where_it_can_run(has, gpus, engine):
     assert choose_engine("student", recipe_with().student, has, gpus)[0] == engine
 
 
+@pytest.mark.parametrize(
+    ("build", "pairs", "keys", "engine"),
+    [
+        ("cpu", 60, {}, "transformers"),
+        ("cpu", 5_000, {}, "vllm"),
+        ("cpu", 60, {"student.engine_args.block_size": 32}, "vllm"),
+        ("gpu", 60, {}, "vllm"),
+    ],
+)
+def test_short_run_on_a_cpu_does_not_wait_for_vllm(build, pairs, keys, engine):
+    role, has = recipe_with(keys).student, Installed(build, True)
+    assert choose_engine("student", role, has, build == "gpu", pairs)[0] == engine
+
+
 def test_base_install_says_which_extra_to_add():
     with pytest.raises(InputError, match=r"\[vllm\].*\[local\].*base_url"):
         choose_engine("student", recipe_with().student, Installed(None, False), True)

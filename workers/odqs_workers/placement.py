@@ -12,6 +12,7 @@ from odqs.recipe import Role
 Resources: TypeAlias = Mapping[str, float]
 
 LOCAL = ("vllm", "transformers")
+_PAIRS_OF_A_TRIAL = 100
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,16 @@ def installed() -> Installed:
     return Installed(vllm, {"torch", "transformers"} <= versions.keys())
 
 
-def choose_engine(name: str, role: Role, has: Installed, gpus: bool) -> tuple[str, str]:
-    """The engine that serves `role`, and why. `gpus` says whether it can expect one."""
+def choose_engine(
+    name: str, role: Role, has: Installed, gpus: bool, pairs: int | None = None
+) -> tuple[str, str]:
+    """The engine that serves `role`, and why. `gpus` says whether it can expect one.
+
+    `pairs` is where the run will stop.
+    """
+    is_trial = pairs and pairs <= _PAIRS_OF_A_TRIAL and not role.engine_args
+    if role.engine == "auto" and has.vllm == "cpu" and has.transformers and is_trial:
+        return "transformers", "vLLM is slow to start on a CPU, and this run is short"
     if role.engine == "auto" and (has.vllm == "cpu" or (has.vllm and gpus)):
         return "vllm", f"its {has.vllm.upper()} build is installed"
     if role.engine == "auto" and has.transformers:

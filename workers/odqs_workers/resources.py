@@ -34,7 +34,7 @@ def plan_resources(settings: Models) -> tuple[dict[str, Role], list[Deployment]]
             continue
         builds[name] = _installed_for(name, role, settings)
         gpus = role.resources.get("GPU", ray.cluster_resources().get("GPU", 0)) > 0
-        engine, why = placement.choose_engine(name, role, builds[name], gpus)
+        engine, why = placement.choose_engine(name, role, builds[name], gpus, settings.stop.pairs)
         roles[name] = role.model_copy(update={"engine": engine})
         if role.engine == "auto":
             log.info("%s: engine auto takes %s, since %s", name, engine, why)

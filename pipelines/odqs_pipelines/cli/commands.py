@@ -243,7 +243,9 @@ def experiment(
     overrides = parse_overrides(settings or [])
     with redirect_stdout(sys.stderr):
         last = jobs.experiment(file, out=out, overrides=overrides, address=address, progress=True)
-    print_lines(table_lines(last))
+    for name, evaluation in last.tests.items():
+        print_lines([name, *table_lines(evaluation), ""])
+    print_lines(["All tests"] * bool(last.tests) + [*table_lines(last)])
     raise typer.Exit(0 if last.complete else 3)
 
 

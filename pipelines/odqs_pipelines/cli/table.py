@@ -23,7 +23,9 @@ def table_lines(evaluation: Evaluation) -> Iterator[str]:
     rows.insert(1, ["-" * width for width in widths])
     for row in rows:
         yield f"| {' | '.join(map(str.ljust, row, widths))} |"
-    yield "Ranges are 95% intervals over tasks. Leads are paired by task."
+    seeds = max(s.seeds for s in (evaluation.scores, *(c.theirs for c in evaluation.comparisons)))
+    over = f"tasks and {seeds} training seeds" if seeds > 1 else "tasks"
+    yield f"Ranges are 95% intervals over {over}. Leads are paired by task."
     if not evaluation.complete:
         yield "Warning: some tasks failed or are left. Run each evaluation again to play them."
 

@@ -1,25 +1,21 @@
-# A few minutes on a laptop: one small model plays both roles, with no GPU or key.
-# Each task lacks a fact that only the teacher's notes have, so a reply can make it solvable.
-# A model this small asks clumsily. The run shows the job at work; its pairs are not for training.
-tasks:
-  kind: math
-  source: quickstart.jsonl
-  license: apache-2.0
-student:
-  model: HuggingFaceTB/SmolLM2-360M-Instruct
-teacher:
-  model: HuggingFaceTB/SmolLM2-360M-Instruct
-dialogue:
-  turns: 2
+# Under two minutes on a laptop: one small model asks and attempts, with no GPU or key.
+# Each of these model-written tasks lacks two counts, and needs only one of them.
+tasks: {kind: math, source: counts.jsonl, license: apache-2.0}
+student: {model: HuggingFaceTB/SmolLM2-360M-Instruct}
+# A model this small finds a fact for any question, so shared words match them instead.
+# With a teacher of 3B or more, set reply.matcher to teacher.
+teacher: {model: HuggingFaceTB/SmolLM2-360M-Instruct}
+reply: {matcher: words}
+dialogue: {turns: 1, may_answer: false}
 ask:
-  candidates: 4
-  resamples: 1
-  max_tokens: 28
-  instruction: Do not answer. Ask me how many there are in each. Write only your question.
-reply:
-  system: Answer the last question in one short sentence. Never calculate.
-  max_tokens: 40
+  candidates: 5
+  resamples: 0
+  max_tokens: 12
+  system: Ask.
+  instruction: Write a short question that starts with "How many".
 attempt:
-  max_tokens: 16
-stop:
-  pairs: 12
+  max_tokens: 8
+  system: Count.
+  instruction: 'Give only the number that is wanted, as "Answer: <number>".'
+score: {k: 1}
+stop: {pairs: 12}

@@ -37,8 +37,8 @@ def episode(task, path, *, leak_at=None, figures=None, play=0):
 
 def scores_of(episodes, turns, less=None, leaks="drop"):
     rules = DialogueRules(turns=turns, leaks=leaks)
-    ours = tallied(episodes, rules)
-    return scores(ours, tasks_of(ours), less and tallied(less, rules))
+    ours = [tallied(episodes, rules)]
+    return scores(ours, tasks_of(ours), [tallied(less, rules)] if less else [])
 
 
 def with_figures(*parts):
@@ -197,3 +197,23 @@ def test_selected_test_tasks_are_played_unaided_and_compared(tmp_path, embedded_
         evaluate(recipe, out=tmp_path / "weak", tasks_from=tmp_path / "run", split="train")
     with pytest.raises(InputError, match=r"Pass@5 over 2 turn\(s\), and this recipe Pass@1"):
         evaluate(recipe, out=tmp_path / "k", overrides={"score.k": 1}, compare=[tmp_path / "weak"])
+
+
+def seeded(dice, effect, tasks=40):
+    """Three seeds of one arm. Tasks differ alike in all, and each seed has luck of its own."""
+    rules = DialogueRules(turns=1)
+    lucks = [dice.gauss(0, 0.08) for _ in range(3)]
+    ends = ([0.5 + effect + luck + dice.gauss(0, 0.05) for _ in range(tasks)] for luck in lucks)
+    return [tallied((episode(str(n), [0, v]) for n, v in enumerate(e)), rules) for e in ends]
+
+
+def test_interval_over_seeds_holds_the_true_lead_where_one_over_tasks_does_not():
+    dice, over_seeds, over_tasks = random.Random(0), 0, 0
+    for _ in range(100):
+        ours, theirs = seeded(dice, 0.05), seeded(dice, 0)
+        lead = scores(ours, tasks_of(ours), theirs).by_turn[1]
+        first = scores(ours[:1], tasks_of(ours), theirs[:1]).by_turn[1]
+        over_seeds += lead.low <= 0.05 <= lead.high
+        over_tasks += first.low <= 0.05 <= first.high
+    assert over_seeds >= 90
+    assert over_tasks < 50

@@ -1,13 +1,18 @@
 """The shipped experiments at toy size: simulated engines on Ray, and real training."""
 
 import json
+import random
+import re
 
 import pytest
 
-from benchmarks.simulated import ENGINE, write_tasks
+from benchmarks.simulated import ENGINE, SimulatedEngine, write_tasks
 from odqs import InputError
+from odqs.core.engine import Completion
+from odqs.core.records import Usage
 from odqs_pipelines import experiment
-from odqs_pipelines.inputs import SHIPPED
+from odqs_pipelines.inputs import SHIPPED, find_recipe
+from odqs_pipelines.jobs.experiment.plan import read_plan
 
 pytestmark = [pytest.mark.ray, pytest.mark.model]
 
@@ -18,6 +23,45 @@ ARMS = {
     "math-to-code": ["untrained", "math-trained"],
     "noisy-teacher": ["noisy", "noisy-averaged", "usual"],
 }
+LIFTS = ("lift", "lift-number")
+
+
+class Asker(SimulatedEngine):
+    """Plays every role of `lift`. Only a peer, or a student with an adapter, asks well."""
+
+    def __init__(self, setup):
+        self.asks_well = bool(setup.adapter) or "student" not in setup.name
+
+    async def sample(self, request):
+        said, dice = request.messages[-1]["content"], random.Random(request.seed)
+        chat = " ".join(message["content"] for message in request.messages)
+        if request.choices:
+            texts = [f"Fact: {request.choices[0 if 'crate hold' in said else -1]}"]
+        elif "Answer:" in said:
+            crates, each = (re.search(rf"(\d+) {noun}", chat) for noun in ("crates", "plums"))
+            texts = [f"Answer: {int(crates[1]) * int(each[1]) if each else 0}"]
+        elif said.startswith("Task:"):
+            texts = [said.partition("Your notes: ")[2].split("\n")[0] * ("crate hold" in said)]
+            texts = [texts[0] or "Who knows."]
+        elif self.asks_well:
+            texts = ["How many plums does each crate hold?"]
+        else:
+            texts = [f"Is it day {dice.randrange(10**6)}?" for _ in range(request.n)]
+        completions = [Completion(text) for text in (texts * request.n)[: request.n]]
+        return completions, Usage(1, len(chat) // 4, 0, request.n, request.n)
+
+
+def crates(path, numbers, **more):
+    rows = [
+        {
+            "question": f"Ida has {n} crates. Each crate holds 7 plums. How many plums has she?",
+            "answer": f"She has {n} * 7 = {n * 7} plums.\n#### {n * 7}",
+            **{name: text.format(n) for name, text in more.items()},
+        }
+        for n in numbers
+    ]
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return str(path)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +82,7 @@ def toy(folder, tiny_model):
 
 
 def test_every_shipped_experiment_is_listed():
-    assert {path.stem for path in (SHIPPED / "experiments").glob("*.yaml")} == ARMS.keys()
+    assert {path.stem for path in (SHIPPED / "experiments").glob("*.yaml")} == {*ARMS, *LIFTS}
 
 
 @pytest.mark.parametrize("name", ARMS)
@@ -55,6 +99,58 @@ def test_experiment_compares_its_arms(name, folder, toy, embedded_ray):
     assert len(list(folder.glob("out/runs/plain-*"))) <= 1, "experiments share what they can"
 
 
+@pytest.mark.slow
+def test_lift_prepares_trains_each_seed_and_reports_each_test(tmp_path, tiny_model, embedded_ray):
+    vague = {"insufficient_question": "Ida has {} crates. How many plums has she?"}
+    large = {"model": "large", "engine": f"{__name__}:Asker"}
+    keys = {
+        "seeds": 2,
+        "prepare.tasks": {
+            "source": crates(tmp_path / "train.jsonl", range(10, 50)),
+            "subset": None,
+        },
+        "tests.questbench": crates(tmp_path / "one.jsonl", range(50, 53), **vague),
+        "tests.mip": crates(tmp_path / "other.jsonl", range(60, 64), **vague),
+        "student": large | {"model": tiny_model},
+        **dict.fromkeys(("teacher", "run.peer", "solver"), large),
+        "cluster.episodes": 2,
+        "train": {"batch_size": 8, "epochs": 1},
+    }
+    found = experiment("lift", out=(out := tmp_path / "out"), overrides=keys)
+
+    assert {name: test.scores.tasks for name, test in found.tests.items()} == {
+        "questbench": 3,
+        "mip": 4,
+    }
+    seeds = {other.name: other.theirs.seeds for other in found.comparisons}
+    assert seeds == {"untrained": 1, "prompted": 1, "control": 2, "paper": 2}
+    lead = found.comparisons[0].lead.figures
+    assert lead["Incomplete tasks: the first question got a fact"].value == 1
+    assert lead["Incomplete tasks: score after the dialogue"].value == 1
+    assert lead["Incomplete tasks: score with no fact"].value == 0
+    assert len({path.read_bytes() for path in out.glob("adapters/*/*.safetensors")}) == 6
+
+    summaries = {p.parent.name[:-7]: json.loads(p.read_text()) for p in out.glob("runs/*/summ*")}
+    tokens = {
+        name: sum(used["prompt_tokens"] + used["output_tokens"] for used in own["usage"].values())
+        for name, own in summaries.items()
+    }
+    assert tokens["control"] <= tokens["paper"] < 1.5 * tokens["control"]
+    assert summaries["paper"]["pending"]
+    assert json.loads((out / "lift.json").read_text())["tests"].keys() == found.tests.keys()
+    assert experiment("lift", out=out, overrides=keys) == found
+
+
+@pytest.mark.parametrize("name", LIFTS)
+def test_every_arm_of_a_lift_has_valid_keys(name, tmp_path):
+    plan = read_plan(name, {})
+    source = {"tasks.source": crates(tmp_path / "tasks.jsonl", [3], facts="It is {}.")}
+    keys = source | {"tasks.subset": None} if plan.prepare else {}
+    recipes = [find_recipe(*plan.run.with_keys(keys | arm.keys)) for arm in plan.arms.values()]
+    assert [recipe.train.control for recipe in recipes].count(True) == 1
+    assert plan.seeds == 3
+
+
 def test_key_that_is_taken_out_again_gets_a_step_of_its_own(tmp_path, toy, embedded_ray):
     file = tmp_path / "mine.yaml"
     file.write_text("run: {recipe: gsm8k}\neval: {recipe: gsm8k}\narms: {untrained: null}")
@@ -66,7 +162,12 @@ def test_key_that_is_taken_out_again_gets_a_step_of_its_own(tmp_path, toy, embed
 
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [("train.epocs: 1", r"Did you mean train\.epochs"), ("train.model: x/y", "adapter is for x/y")],
+    [
+        ("train.epocs: 1", r"Did you mean train\.epochs"),
+        ("train.model: x/y", "adapter is for x/y"),
+        ("tokens_of: a", "tokens_of: name"),
+        ("train: false, pairs.k: 1", "pairs.k does nothing to an untrained arm"),
+    ],
 )
 def test_fault_in_the_last_arm_is_refused_before_the_first_runs(tmp_path, keys, message):
     file = tmp_path / "mine.yaml"

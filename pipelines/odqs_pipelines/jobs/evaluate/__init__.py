@@ -7,9 +7,9 @@ from odqs.core.errors import InputError
 from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe
 from odqs.recipe.keys import AUTO
-from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import check_usable
+from odqs.tasks import Task
 from odqs_pipelines.inputs import (
     Inputs,
     Location,
@@ -37,6 +37,7 @@ _UNAIDED = {
     "dialogue.stop_when_stuck": False,
     "score.otherwise": "fixed",
     "stop.pairs": None,
+    "stop.tokens": None,
     "publish.repo_id": None,
 }
 
@@ -63,23 +64,42 @@ def evaluate(
     """
     if not 0 < level <= 1:
         raise InputError(f"--level is {level:g}. Give a score above 0 and up to 1, such as 0.5.")
-    given = find_recipe(recipe, overrides, out)
-    if given.reply.samples == AUTO:  # nothing is raced, so the defaults are those of one reply
-        given = find_recipe(recipe, {**(overrides or {}), "reply.samples": 1}, out)
+    given = recipe_to_evaluate(recipe, overrides or {}, out)
     tasks = held_out(given, tasks_from, split)
     if not allow_trained:
         check_unseen(given.student, tasks)
-    unaided, folder = _unaided(given), Folder(out)
     named = compare.items() if isinstance(compare, Mapping) else [(None, c) for c in compare]
     others = [Student.at(other, its_name) for its_name, other in named]
-    for _, other in others:
-        check_comparable(unaided, tasks, other)
+    student = Student.at(out, name)
+    return evaluate_on(given, tasks, student, others, level, address=address, progress=progress)
+
+
+def recipe_to_evaluate(recipe: RecipeSource, overrides: Mapping[str, Any], out: Location) -> Recipe:
+    given = find_recipe(recipe, overrides, out)
+    if given.reply.samples == AUTO:  # nothing is raced, so the defaults are those of one reply
+        return find_recipe(recipe, {**overrides, "reply.samples": 1}, out)
+    return given
+
+
+def evaluate_on(
+    recipe: Recipe,
+    tasks: Sequence[Task],
+    student: Student,
+    others: Sequence[Student],
+    level: float,
+    *,
+    address: str | None,
+    progress: bool,
+) -> Evaluation:
+    unaided, (folder,) = _unaided(recipe), student.folders
+    for other in others:
+        check_comparable(unaided, tasks, *other.folders)
     check_usable(folder)
     check_no_others(folder, tasks)
     with sigterm_interrupts(), leased(folder) as check_lease:
         inputs = Inputs(unaided, environment_of(unaided), tasks)
         play_all(folder, inputs, check_lease, address=address, progress=progress)
-        evaluation = evaluation_of(Student.at(out, name), others, level)
+        evaluation = evaluation_of(student, others, level)
         folder.write(PLOT_FILE, plot(evaluation).encode())
         folder.write(EVAL_FILE, evaluation.model_dump_json(indent=2).encode())
         return evaluation

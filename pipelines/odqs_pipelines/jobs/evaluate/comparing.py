@@ -19,13 +19,15 @@ from odqs_pipelines.jobs.evaluate.tallies import Tallies, scores, tallied, tasks
 
 
 class Student(NamedTuple):
+    """It has an evaluation's folder for each seed that it was trained with."""
+
     name: str
-    folder: Folder
+    folders: Sequence[Folder]
 
     @classmethod
     def at(cls, location: Location, name: str | None) -> Self:
         folder = Folder(location)
-        return cls(name or posixpath.basename(folder.path.rstrip("/")), folder)
+        return cls(name or posixpath.basename(folder.path.rstrip("/")), [folder])
 
 
 def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> None:
@@ -36,7 +38,7 @@ def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> No
     if (mine := _scale(recipe)) != _scale(theirs):
         raise InputError(f"--compare: {other} has {_scale(theirs)}, and this recipe {mine}.")
     families = {family_of(task.fields, task.hash) for task in tasks}
-    if families.isdisjoint(tasks_of(_tallies(other))):
+    if families.isdisjoint(tasks_of([_tallies(other)])):
         raise InputError(f"--compare: {other} played none of these tasks. Give both the same ones.")
     engines = tuple(f"{role}.engine " for role in recipe.roles)
     for change in changes_to_data(theirs, recipe):
@@ -44,14 +46,17 @@ def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> No
             log.warning("%s differs in more than the student and how it asks: %s.", other, change)
 
 
-def evaluation_of(student: Student, others: Sequence[Student], level: float) -> Evaluation:
-    ours = _tallies(folder := student.folder)
-    if not (tasks := tasks_of(ours)):
+def evaluation_of(
+    student: Student, others: Sequence[Student], level: float, only: set[str] | None = None
+) -> Evaluation:
+    """`only` holds the families of the tasks to count, if not all."""
+    ours, folder = list(map(_tallies, student.folders)), student.folders[0]
+    if not (tasks := tasks_of(ours) & (only or tasks_of(ours))):
         why = next((f.error for f in FAILURES.read(folder)), "each was skipped, or left")
         raise OdqsError(f"No task was scored: {why}.")
 
     def beside(other: Student) -> Comparison:
-        tallies = _tallies(other.folder)
+        tallies = list(map(_tallies, other.folders))
         both = tasks & tasks_of(tallies)
         theirs = scores(tallies, both)
         last = theirs.by_turn[-1].value if both else 1
@@ -64,10 +69,11 @@ def evaluation_of(student: Student, others: Sequence[Student], level: float) -> 
         )
 
     own = scores(ours, tasks)
+    folders = (folder for each in (student, *others) for folder in each.folders)
     return Evaluation(
         name=student.name,
         measure=_measure(read_recipe(folder)),
-        complete=all(read_status(s.folder).state == "finished" for s in (student, *others)),
+        complete=all(read_status(each).state == "finished" for each in folders),
         scores=own,
         level=level,
         turns_to_level=own.turns_to(level),

@@ -15,10 +15,12 @@ EVAL_FILE, PLOT_FILE = "eval.json", "eval.svg"
 class Scores(BaseModel, frozen=True):
     """A student's estimates. `by_turn` starts at turn 0, with no dialogue, and ignores leaks.
 
-    `with_leaks` is there if any episode followed one. `figures` are keyed by their labels.
+    `with_leaks` is there if any episode followed one. `figures` are keyed by their labels. With
+    several training `seeds`, the intervals cover those too.
     """
 
     tasks: int
+    seeds: int = 1
     by_turn: list[Estimate]
     with_leaks: list[Estimate] | None
     figures: dict[str, Estimate]

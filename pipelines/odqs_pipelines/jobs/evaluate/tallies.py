@@ -1,14 +1,19 @@
-"""From an evaluation's episodes to estimates. Intervals are over tasks, with their plays pooled."""
+"""From an evaluation's episodes to estimates.
+
+Intervals are over tasks, with their plays pooled, and over training seeds where there are several.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from operator import sub
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from odqs.core.records import LEAKS, Episode, Figure, Turn
 from odqs.core.statistics import Estimate, mean, share
+from odqs.method.facts import COMPLETE
 from odqs.recipe.keys import DialogueRules
 from odqs_pipelines.jobs.evaluate.result import Scores
 
@@ -51,6 +56,13 @@ def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtT
     if episode.facts is not None:
         told = {candidate.fact for candidate in asked} - {None}
         yield "Questions that got a new fact", Figure(len(told), len(asked))
+        if episode.facts and episode.task.get(COMPLETE) != "true":
+            first = [candidate.fact is not None for candidate in asked[:1]]
+            yield "Incomplete tasks: the first question got a fact", Figure(sum(first))
+            yield "Incomplete tasks: score with no fact", Figure(clean[0])
+            yield "Incomplete tasks: score after the dialogue", Figure(clean[-1])
+        else:
+            yield "Complete tasks: score with no dialogue", Figure(clean[0])
     yield "Leaked replies", Figure(sum(reply.leak is not None for reply in replies), len(replies))
     yield from episode.figures.items()
 
@@ -62,15 +74,15 @@ def _may_leak(turn: Turn, rules: DialogueRules) -> bool:
     return bool(turn.taken and LEAKS.intersection(turn.taken.flags))
 
 
-def tasks_of(tallies: Tallies) -> set[str]:
-    return set(tallies.get(AtTurn(0), ()))
+def tasks_of(seeds: Sequence[Tallies]) -> set[str]:
+    return set.intersection(*(set(tallies.get(AtTurn(0), ())) for tallies in seeds))
 
 
-def scores(tallies: Tallies, tasks: set[str], less: Tallies | None = None) -> Scores:
+def scores(seeds: Sequence[Tallies], tasks: set[str], less: Sequence[Tallies] = ()) -> Scores:
     """Estimates over `tasks`. With `less`, they are of the difference, paired by task."""
     found = {}
-    for key, figures in tallies.items():
-        sides = [figures] if less is None else [figures, less.get(key, {})]
+    for key in seeds[0]:
+        sides = [[tallies.get(key, {}) for tallies in side] for side in (seeds, less) if side]
         if estimate := _estimate(sides, tasks):
             found[key] = estimate
     curves = [
@@ -79,29 +91,36 @@ def scores(tallies: Tallies, tasks: set[str], less: Tallies | None = None) -> Sc
     ]
     return Scores(
         tasks=len(tasks),
+        seeds=len(seeds),
         by_turn=curves[0],
         with_leaks=None if curves[0] == curves[1] else curves[1],
         figures={key: found[key] for key in found if isinstance(key, str)},
     )
 
 
-def _estimate(sides: Sequence[Mapping[str, Figure]], tasks: set[str]) -> Estimate | None:
-    """Estimate one side's ratio or, given two sides, the first's lead over the second."""
+def _estimate(sides: Sequence[Sequence[Mapping[str, Figure]]], tasks: set[str]) -> Estimate | None:
+    """Estimate one side's ratio or, given two sides, the first's lead over the second.
+
+    A side has its figures by seed, and then by task.
+    """
     # A task that counts on no side, such as one with no reply to judge, tells nothing.
-    counted = [t for t in sorted(tasks) if any(side.get(t, _NOTHING).count for side in sides)]
-    figures = [[side.get(task, _NOTHING) for task in counted] for side in sides]
-    if not all(any(figure.count for figure in side) for side in figures):
+    counted = [t for t in sorted(tasks) if any(s.get(t, _NOTHING).count for s in chain(*sides))]
+    figures = [[[seed.get(task, _NOTHING) for task in counted] for seed in side] for side in sides]
+    figures = [[seed for seed in side if sum(f.count for f in seed)] for side in figures]
+    if not all(figures):
         return None
-    paired, every = len(sides) > 1, list(chain(*figures))
-    linearized = list(map(_linearized, figures))
-    values = list(map(sub, *linearized)) if paired else linearized[0]
+    paired, every = len(sides) > 1, [f for side in figures for seed in side for f in seed]
+    linearized = [np.array(list(map(_linearized, side))) for side in figures]
+    by_task = [side.mean(axis=0) for side in linearized]
+    values = (by_task[0] - by_task[1] if paired else by_task[0]).tolist()
+    by_seed = [side.mean(axis=1).tolist() for side in linearized]
 
     if all(figure.is_share for figure in every):
-        return _bounded(values, least=-1.0 if paired else 0.0)
+        return _bounded(values, by_seed, least=-1.0 if paired else 0.0)
     # JSON has no infinity, which is what one task would give.
     most = math.inf if len(values) > 1 else 2 * abs(values[0])
     signed = paired or any(figure.total < 0 for figure in every)
-    return mean(values, least=-most if signed else 0.0, most=most)
+    return mean(values, least=-most if signed else 0.0, most=most, also=by_seed)
 
 
 def _linearized(figures: Sequence[Figure]) -> list[float]:
@@ -111,11 +130,13 @@ def _linearized(figures: Sequence[Figure]) -> list[float]:
     return [ratio + (f.total - ratio * f.count) * len(figures) / counts for f in figures]
 
 
-def _bounded(values: Sequence[float], least: float) -> Estimate:
+def _bounded(values: Sequence[float], by_seed: Sequence[Sequence[float]], least: float) -> Estimate:
+    found = mean(values, least=least, most=1.0, also=by_seed)
     if not math.isclose(value := min(values), max(values), abs_tol=1e-12):
-        return mean(values, least=least, most=1.0)
+        return found
     # Student's interval would shrink to a point, yet this share of tasks could differ unseen.
     unseen = share(0, len(values)).high
-    return Estimate(
-        value=value, low=value - unseen * (value - least), high=value + unseen * (1 - value)
-    )
+    low, high = value - unseen * (value - least), value + unseen * (1 - value)
+    if len(values) > 1:
+        low, high = min(low, found.low), max(high, found.high)
+    return Estimate(value=value, low=low, high=high)

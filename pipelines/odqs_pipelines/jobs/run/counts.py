@@ -73,6 +73,10 @@ class Counter:
         return self._kept(self.total.asking, self.total.answering)
 
     @property
+    def tokens(self) -> int:
+        return sum(used.tokens for used in self.total.usage.values())
+
+    @property
     def usd(self) -> float:
         return self._usd(self.total)
 

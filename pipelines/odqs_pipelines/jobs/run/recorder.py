@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from math import inf
 from typing import Protocol, Self
 
 from odqs.core.errors import StorageError
@@ -122,12 +123,12 @@ class Recorder:
             self._spent_before + (self._group.used.usd if self._group else 0), self.counts.usd
         )
 
-    def has_enough_pairs(self) -> bool:
-        target = self._backlog.recipe.stop.pairs
-        return target is not None and self.counts.pairs >= target
+    def has_enough(self) -> bool:
+        stop, counts = self._backlog.recipe.stop, self.counts
+        return counts.pairs >= (stop.pairs or inf) or counts.tokens >= (stop.tokens or inf)
 
     def is_complete(self) -> bool:
-        return self.has_enough_pairs() or self.counts.ended == self._backlog.total
+        return self.has_enough() or self.counts.ended == self._backlog.total
 
     def status(self) -> Status:
         now, then, group, seconds = self.counts, self._pairs_before, self._group, self.seconds

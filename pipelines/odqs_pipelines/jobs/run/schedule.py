@@ -69,10 +69,10 @@ class Schedule:
             self._record,
             on_start=lambda: recorder.start_clock(group),
             admit=self._wants_more,
-            until=recorder.has_enough_pairs,
+            until=recorder.has_enough,
             sequel=self._sequel,
         )
-        if not recorder.has_enough_pairs() and self._ended < self._backlog.left:
+        if not recorder.has_enough() and self._ended < self._backlog.left:
             raise self._spent("has too little left for another episode")
 
     def _stints(self) -> Iterator[Stint]:
@@ -98,6 +98,10 @@ class Schedule:
             # Until episodes come in, one full turn of pairs is expected of each.
             each = (counts.pairs + self._recipe.ask.candidates - 1) / (counts.total.done + 1)
             if counts.pairs + in_flight * each >= stop.pairs:
+                return False
+        if stop.tokens and counts.ended:
+            each = counts.tokens / counts.ended
+            if counts.tokens + in_flight * each >= stop.tokens:
                 return False
         # The bound is far above a real cost, so a first episode is always tried.
         if stop.usd and (started := counts.total.done + in_flight):

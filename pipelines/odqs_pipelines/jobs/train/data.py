@@ -45,7 +45,7 @@ def write_data(run: Folder | None, recipe: Recipe, into: Folder) -> Training:
                 seen.add(episode.family)
                 if config == "dpo" and settings.weigh_by:
                     row[WEIGHT] = _weight(row, settings.weigh_by)
-                yield config, shuffled(row, episode) if settings.control else row
+                yield config, shuffled(row, episode, settings.seed) if settings.control else row
 
     shards: Shards = {}
     if run and (offline := [stage for stage in settings.stages if stage != "grpo"]):
@@ -96,14 +96,15 @@ def _weight(row: Row, by: str) -> float:
     return max(0.0, float(2 * row[by] - 1 if by == "confidence" else row[by]))
 
 
-def shuffled(row: Row, episode: Episode) -> Row:
+def shuffled(row: Row, episode: Episode, seed: int | None = None) -> Row:
     """A row for the control arm: the same turn, with its scored candidates shuffled."""
     if row["turn"] >= len(episode.turns):
         return row
     turn = episode.turns[row["turn"]]
     scored = [c for c in turn.candidates if c.score and (c.call or not turn.work)]
     texts = [candidate.completion for candidate in scored]
-    rng = random.Random(stable_hash("control", episode.task_hash, episode.play, row["turn"]))
+    place = stable_hash("control", episode.task_hash, episode.play, row["turn"])
+    rng = random.Random(place + (seed or 0))
     permuted = dict(zip(texts, rng.sample(texts, len(texts)), strict=True))
 
     def swapped(completion: str) -> str:

@@ -42,6 +42,7 @@ _STAGES: dict[str, tuple[Any, Any, dict[str, Any]]] = {
     "grpo": (trl.GRPOTrainer, trl.GRPOConfig, {"learning_rate": 1e-5}),
 }
 _ROWS_AT_ONCE = 4
+_TRLS_SEED = 42
 
 
 def run_stages(training: Training, recipe: Recipe, data: Folder, out: Folder) -> Training:
@@ -126,6 +127,7 @@ def _config(name: str, training: Training, recipe: Recipe, folder: Path) -> Any:
         "gradient_checkpointing": gpu,
         "ddp_find_unused_parameters": False,
         "report_to": "none",
+        "seed": _TRLS_SEED if settings.seed is None else settings.seed,
         "save_steps": 0.1,  # of all steps
         "save_total_limit": 2,
         "eval_strategy": "steps" if validates else "no",

@@ -37,7 +37,7 @@ def test_job_on_vllm_outlives_its_engine_and_feeds_dpo_trainer(tmp_path):
     if not installed().vllm:
         pytest.skip("needs vLLM")
     out = tmp_path / "out"
-    command = [*ODQS, "run", "quickstart", "--out", out, *SETTINGS]
+    command = [*ODQS, "run", "tutor", "--out", out, *SETTINGS]
     with started(*command, stderr=subprocess.PIPE, text=True) as job:
         until(lambda: finished(out) or job.poll() is not None, seconds=600)
         (core,) = titled(ENGINE_CORE, under=job)
@@ -71,7 +71,7 @@ def test_job_on_transformers_samples_its_scores(tmp_path):
     keys = ["student.engine=transformers", "teacher.engine=transformers", "score.method=fixed"]
     keys += ["tasks.limit=2", "score.samples=6"]
     more = [word for key in keys for word in ("--set", key)]
-    result = odqs("run", "quickstart", "--out", tmp_path, *SETTINGS, *more)
+    result = odqs("run", "tutor", "--out", tmp_path, *SETTINGS, *more)
 
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())

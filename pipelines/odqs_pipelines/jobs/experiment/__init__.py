@@ -1,0 +1,161 @@
+"""`odqs experiment`: run, train and evaluate several arms, and compare them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from odqs.core.errors import InputError, OdqsError
+from odqs.core.log import log
+from odqs.core.records import family_of
+from odqs.storage.folder import Folder
+from odqs.tasks import Task
+from odqs_pipelines.inputs import Location, find_recipe
+from odqs_pipelines.jobs.evaluate import evaluate_on, recipe_to_evaluate
+from odqs_pipelines.jobs.evaluate.comparing import Student, evaluation_of
+from odqs_pipelines.jobs.evaluate.held_out import check_unseen, held_out
+from odqs_pipelines.jobs.evaluate.result import Evaluation, plot
+from odqs_pipelines.jobs.experiment.folders import Folders
+from odqs_pipelines.jobs.experiment.plan import Plan, Step, read_plan
+from odqs_pipelines.jobs.prepare import prepare
+from odqs_pipelines.jobs.prepare.output import TASKS_FILE
+from odqs_pipelines.jobs.run import generate
+from odqs_pipelines.jobs.train import train
+from odqs_pipelines.results.summary import Summary
+
+_LEVEL = 0.5
+
+
+class Results(Evaluation, frozen=True):
+    """The last arm beside the others, on all the test tasks and then on each of `tests`."""
+
+    tests: dict[str, Evaluation] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+def experiment(
+    file: Location,
+    *,
+    out: Location,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    progress: bool = False,
+) -> Results:
+    """Return the last arm's evaluation, which is compared with all the others. It resumes.
+
+    `overrides` are `seeds`, `tests.NAME`, and recipe keys: for the run and the evaluation or,
+    after `prepare.`, `run.` or `eval.`, for that step alone.
+    """
+    plan = read_plan(file, overrides or {})
+    tests = {name: _tasks_of(plan, name) for name in plan.tests}
+    steps = _Steps(plan, Folders(out), {"address": address, "progress": progress})
+    folders: dict[str, list[Folder]] = {name: [] for name in plan.arms}
+    # All arms get one seed before any gets another, so a result can be had early.
+    for seed in range(plan.seeds):
+        before: list[Student] = []
+        for name in (name for name, arm in plan.arms.items() if arm.is_trained or not seed):
+            log.info("Arm %s%s", name, f", seed {seed}" * (plan.seeds > 1))
+            folders[name].append(steps.evaluated(name, seed, [*tests.values()], before))
+            before.append(Student(name, folders[name][-1:]))
+
+    *others, last = (Student(*arm) for arm in folders.items())
+    families = {name: {family_of(t.fields, t.hash) for t in tests[name]} for name in tests}
+    results = Results(
+        **dict(evaluation_of(last, others, _LEVEL)),
+        tests={name: evaluation_of(last, others, _LEVEL, families[name]) for name in tests},
+    )
+    (folder := Folder(out)).write(f"{plan.name}.json", results.model_dump_json(indent=2).encode())
+    for name, evaluation in {"": results, **results.tests}.items():
+        folder.write(f"{plan.name}{f'-{name}' * bool(name)}.svg", plot(evaluation).encode())
+    log.info("The results are in %s, as %s.json and as plots.", out, plan.name)
+    return results
+
+
+class _Steps:
+    """Each step is done when it is first needed. `options` go to the jobs that play."""
+
+    def __init__(self, plan: Plan, folders: Folders, options: Mapping[str, Any]) -> None:
+        self._folders, self._options = folders, options
+        self._runs: dict[Path, Summary] = {}
+        if first := plan.prepare:
+            tasks = folders.named("tasks", "prepared", Path(first.recipe).name, first.keys)
+            source = {"tasks.source": str(tasks.resolve() / TASKS_FILE), "tasks.subset": None}
+            tested = plan.eval.with_keys(source if plan.plays_selected else {})
+            plan = plan._replace(run=plan.run.with_keys(source), eval=tested)
+        _check_arms(plan)
+        if first:
+            _finished(tasks, prepare(first.recipe, out=tasks, overrides=first.keys, **options))
+        self._plan = plan
+        self._tasks_from = self._generated("plain", plan.run) if plan.plays_selected else None
+
+    def evaluated(
+        self, name: str, seed: int, tests: list[list[Task]], before: list[Student]
+    ) -> Folder:
+        plan, arm = self._plan, self._plan.arms[name]
+        step = _tested(plan).with_keys(arm.of_student)
+        if arm.is_trained:
+            step = step.with_keys({"student.adapter": self._trained(name, seed)})
+        which = plan.tests or (self._tasks_from and self._tasks_from.name)
+        into = self._folders.played("evals", name, step, which)
+        recipe = recipe_to_evaluate(*step, into)
+        tasks = [t for test in tests for t in test] or held_out(recipe, self._tasks_from, "test")
+        check_unseen(recipe.student, tasks)
+        student = Student(name, [Folder(into)])
+        _finished(into, evaluate_on(recipe, tasks, student, before, _LEVEL, **self._options))
+        return Folder(into)
+
+    def _generated(self, name: str, step: Step) -> Path:
+        if (run := self._folders.played("runs", name, step)) not in self._runs:
+            self._runs[run] = generate(step.recipe, out=run, overrides=step.keys, **self._options)
+            _finished(run, self._runs[run])
+        return run
+
+    def _run_of(self, name: str) -> Path:
+        arm = self._plan.arms[name]
+        step = self._plan.run.with_keys(arm.of_run)
+        if arm.tokens_of:
+            usage = self._runs[self._run_of(arm.tokens_of)].usage
+            step = step.with_keys({"stop.tokens": sum(used.tokens for used in usage.values())})
+        return self._generated(name, step)
+
+    def _trained(self, name: str, seed: int) -> str:
+        run, step = self._run_of(name), self._plan.run.with_keys(self._plan.arms[name].keys)
+        recipe = find_recipe(*step)
+        if seed:
+            recipe = find_recipe(*step.with_keys({"train.seed": (recipe.train.seed or 0) + seed}))
+        rules = recipe.model_dump(include={"train", "pairs"})
+        adapter = str(self._folders.named("adapters", name, run.name, rules).resolve())
+        train(run, out=adapter, overrides=rules)
+        return adapter
+
+
+def _tested(plan: Plan, test: str | None = None) -> Step:
+    """The evaluation's step. Its recipe takes the defaults that suit the first test's tasks."""
+    source = plan.tests[test] if test else next(iter(plan.tests.values()), None)
+    return plan.eval.with_keys({"tasks.source": source} if source else {})
+
+
+def _tasks_of(plan: Plan, test: str) -> list[Task]:
+    tasks = held_out(find_recipe(*_tested(plan, test)), None, "all")
+    return [replace(task, id=f"{test}/{task.id}") for task in tasks]
+
+
+def _check_arms(plan: Plan) -> None:
+    """Every arm is checked before the first one takes hours."""
+    for name, arm in plan.arms.items():
+        tested = find_recipe(*_tested(plan).with_keys(arm.of_student)).student
+        if not arm.is_trained:
+            if unused := arm.keys.keys() - arm.of_student.keys():
+                raise InputError(f"arms.{name}: {min(unused)} does nothing to an untrained arm.")
+            continue
+        recipe = find_recipe(*plan.run.with_keys(arm.keys))
+        trained = recipe.train.model or recipe.student.model
+        if tested.engine == "openai" or tested.model != trained:
+            raise InputError(
+                f"arms.{name}: its adapter is for {trained}, which the evaluation must load "
+                "itself. Set student.model and student.engine under eval."
+            )
+
+
+def _finished(folder: Path, result: Any) -> None:
+    if not result.complete:
+        raise OdqsError(f"{folder} is incomplete. Run this again to go on with it.")

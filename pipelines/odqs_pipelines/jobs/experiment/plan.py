@@ -1,0 +1,135 @@
+"""An experiment's file, and the recipe keys that each of its steps takes from it."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from odqs.core.errors import InputError
+from odqs.recipe.keys import Count, Section
+from odqs.recipe.parsing import read_tree, validated
+from odqs_pipelines.inputs import SHIPPED, Location, find_file
+
+Keys = Mapping[str, Any]
+
+_STEPS = ("prepare", "run", "eval")
+_OF_TRAINING = ("train", "pairs")
+# What an arm's student takes with it to the evaluation: which model it is, and how it asks.
+_OF_STUDENT = ("student", "ask")
+
+
+class Arm(NamedTuple):
+    """`tokens_of` names the arm whose run sets this one's `stop.tokens`."""
+
+    keys: Keys
+    is_trained: bool
+    tokens_of: str | None
+
+    @classmethod
+    def of(cls, written: Keys | None) -> Self:
+        keys = dict({"train": False} if written is None else written)
+        if is_untrained := keys.get("train") is False:
+            del keys["train"]
+        return cls(keys, not is_untrained, keys.pop("tokens_of", None))
+
+    @property
+    def of_run(self) -> Keys:
+        return {k: v for k, v in self.keys.items() if k not in _under(_OF_TRAINING, self.keys)}
+
+    @property
+    def of_student(self) -> Keys:
+        return _under(_OF_STUDENT, self.keys)
+
+
+class _File(Section):
+    prepare: dict[str, Any] = Field(default_factory=dict)
+    run: dict[str, Any]
+    eval: dict[str, Any] = Field(default_factory=dict)
+    tests: dict[str, str | None] = Field(default_factory=dict)
+    seeds: Count = 1
+    arms: dict[str, dict[str, Any] | None] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if "recipe" not in self.run:
+            raise ValueError("run.recipe: missing. Name a recipe's file, or a shipped one")
+        for key, names in [("arms", self.arms), ("tests", self.tests)]:
+            if odd := [name for name in names if not re.fullmatch(r"\w[\w+-]*", name)]:
+                raise ValueError(f'{key}: "{odd[0]}" cannot name a file. Use letters, digits and -')
+        arms = {name: Arm.of(keys) for name, keys in self.arms.items()}
+        setting = [name for name, arm in arms.items() if arm.is_trained and not arm.tokens_of]
+        for name, arm in arms.items():
+            if arm.tokens_of not in (None, *setting):
+                raise ValueError(f"arms.{name}.tokens_of: name a trained arm that has no such key")
+        return self
+
+
+class Step(NamedTuple):
+    recipe: Location
+    keys: Keys
+
+    def with_keys(self, more: Keys) -> "Step":
+        return Step(self.recipe, {**self.keys, **more})
+
+
+class Plan(NamedTuple):
+    """`tests` are sources of tasks, by name.
+
+    With `plays_selected`, evaluations play the test tasks that the plain run selected.
+    """
+
+    name: str
+    prepare: Step | None
+    run: Step
+    eval: Step
+    plays_selected: bool
+    tests: Mapping[str, str]
+    seeds: int
+    arms: Mapping[str, Arm]
+
+
+def read_plan(file: Location, overrides: Keys) -> Plan:
+    path = find_file(file, SHIPPED / "experiments", "experiments")
+    tree = dict(read_tree(path))
+    tree |= {"seeds": overrides["seeds"]} if "seeds" in overrides else {}
+    written = validated(_File, tree, path.name)
+    tests = {name: _beside(path, source) for name, source in written.tests.items() if source}
+    tests |= _only("tests", overrides)
+
+    own = tuple(f"{name}." for name in (*_STEPS, "tests"))
+    shared = {k: v for k, v in overrides.items() if k != "seeds" and not k.startswith(own)}
+    run = written.run | shared | _only("run", overrides)
+    named = written.eval | _only("eval", overrides)
+    tested = (run if "recipe" not in named else {}) | written.eval | shared
+    prepare = written.prepare | _only("prepare", overrides)
+
+    def step(keys: dict[str, Any]) -> Step:
+        if not isinstance(recipe := keys.get("recipe"), str):
+            raise InputError(f"{path.name}: recipe: expected a file's name, or a shipped recipe's.")
+        return Step(_beside(path, recipe), {k: v for k, v in keys.items() if k != "recipe"})
+
+    sources = {name: str(source) for name, source in tests.items() if source}
+    return Plan(
+        name=path.stem,
+        prepare=step({"recipe": run["recipe"]} | prepare) if prepare else None,
+        run=step(run),
+        eval=step(tested | _only("eval", overrides)),
+        plays_selected=not (sources or {"recipe", "tasks.source"} & named.keys()),
+        tests=sources,
+        seeds=written.seeds,
+        arms={name: Arm.of(keys) for name, keys in written.arms.items()},
+    )
+
+
+def _under(sections: Collection[str], keys: Keys) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key.partition(".")[0] in sections}
+
+
+def _only(step: str, overrides: Keys) -> dict[str, Any]:
+    return {k.removeprefix(f"{step}."): v for k, v in overrides.items() if k.startswith(f"{step}.")}
+
+
+def _beside(path: Path, name: str) -> str:
+    return str(near.resolve()) if (near := path.parent / name).is_file() else name

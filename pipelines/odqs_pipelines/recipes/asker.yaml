@@ -1,0 +1,16 @@
+# A small model that learns to ask for a missing number, before a large one solves the task.
+# `odqs prepare asker --set prepare.writer=rule` makes its tasks; `odqs experiment lift` does it all.
+tasks: {kind: math, source: openai/gsm8k, subset: main, license: mit}
+student: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
+peer: &large {model: HuggingFaceTB/SmolLM3-3B}
+teacher: *large
+dialogue: {turns: 1}
+ask:
+  candidates: 2
+  peer_candidates: 1
+  resamples: 0
+  max_tokens: 24
+  system: Reply in one short line.
+  instruction: Ask for the missing number. If none is missing, say "I can answer now."
+reply: {matcher: words}
+score: {measure: recall}

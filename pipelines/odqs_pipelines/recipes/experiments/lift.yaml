@@ -1,0 +1,39 @@
+# Does the data teach asking, on tasks that others wrote? A small student is trained on GSM8K with
+# numbers hidden by rule, and is tested on QuestBench and MiP, each task with its complete form.
+prepare: {prepare.writer: rule, prepare.complete: 0.5, tasks.limit: 1500}
+run: {recipe: asker, splits: {train: 1}}
+eval:
+  recipe: asker
+  tasks: {kind: premise, subset: null, limit: 200, shuffle: true, options: {verify: false}}
+  # Training matches by shared words, so the test matches with a model.
+  reply: {matcher: teacher, max_tokens: 64}
+  solver.model: HuggingFaceTB/SmolLM3-3B
+  ask.temperature: 0
+  ask.candidates: 1
+  attempt:
+    temperature: 0
+    max_tokens: 160
+    instruction: >-
+      Work it out in a few short lines of arithmetic, with no explanation.
+      End with the line "Answer: <answer>".
+  score: {measure: pass_at_k, samples: 1}
+tests:
+  questbench: https://raw.githubusercontent.com/jialeuuz/askbench/f35da92feda34504f10413313554438e7abaeb08/ask_eval/data/ask_bench/quest_bench/test.jsonl
+  mip: https://raw.githubusercontent.com/tianyi-lab/MiP-Overthinking/4090d3b15e7bb93cc5ed4d62250fdd0e8c51d5e2/data/gsm8k.json
+seeds: 3
+arms:
+  untrained: null
+  prompted:
+    train: false
+    ask.system: Ask.
+    ask.instruction: Write a short question that starts with "How many".
+  control: {train.control: true}
+  paper:
+    tokens_of: odqs
+    solver.model: HuggingFaceTB/SmolLM3-3B
+    dialogue: {may_answer: false, leaks: keep}
+    reply: {matcher: none, samples: 1, temperature: 0.8, max_tokens: 48}
+    attempt.max_tokens: 8
+    score: {measure: pass_at_k, method: fixed}
+    pairs: {min_confidence: 0, min_margin: 0.01, must_beat_baseline: false}
+  odqs: {}
