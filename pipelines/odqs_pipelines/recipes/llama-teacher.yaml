@@ -1,4 +1,4 @@
-# The quickstart's tasks, with the strongest teacher that a laptop's CPU can run. Start it first:
+# The tutor recipe's tasks, with the strongest teacher that a laptop's CPU can run. Start it first:
 #   llama-server --model SmolLM3-3B-Q4_K_M.gguf --ctx-size 8192 --parallel 4 --jinja
 tasks:
   kind: math

@@ -6,16 +6,15 @@ student: {model: HuggingFaceTB/SmolLM2-360M-Instruct}
 # With a teacher of 3B or more, set reply.matcher to teacher.
 teacher: {model: HuggingFaceTB/SmolLM2-360M-Instruct}
 reply: {matcher: words}
-dialogue: {turns: 1, may_answer: false}
+dialogue: {turns: 1}
 ask:
-  candidates: 5
+  candidates: 4
   resamples: 0
   max_tokens: 12
-  system: Ask.
-  instruction: Write a short question that starts with "How many".
+  system: Help.
+  instruction: If a count is missing, ask how many there are. Write only a question of six words.
 attempt:
   max_tokens: 8
-  system: Count.
-  instruction: 'Give only the number that is wanted, as "Answer: <number>".'
-score: {k: 1}
-stop: {pairs: 12}
+  system: Help.
+  instruction: 'Now give only the number of dollars, as "Answer: <number>".'
+stop: {pairs: 20}

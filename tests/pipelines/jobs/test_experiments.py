@@ -39,7 +39,7 @@ class Asker(SimulatedEngine):
             texts = [f"Fact: {request.choices[0 if 'crate hold' in said else -1]}"]
         elif "Answer:" in said:
             crates, each = (re.search(rf"(\d+) {noun}", chat) for noun in ("crates", "plums"))
-            texts = [f"Answer: {int(crates[1]) * int(each[1]) if each else 0}"]
+            texts = [f"Answer: {int(crates[1]) * int(each[1]) if crates and each else 0}"]
         elif said.startswith("Task:"):
             texts = [said.partition("Your notes: ")[2].split("\n")[0] * ("crate hold" in said)]
             texts = [texts[0] or "Who knows."]

@@ -16,7 +16,7 @@ eval:
     instruction: >-
       Work it out in a few short lines of arithmetic, with no explanation.
       End with the line "Answer: <answer>".
-  score: {measure: pass_at_k, samples: 1}
+  score: {measure: pass_at_k, k: 1, samples: 1}
 tests:
   questbench: https://raw.githubusercontent.com/jialeuuz/askbench/f35da92feda34504f10413313554438e7abaeb08/ask_eval/data/ask_bench/quest_bench/test.jsonl
   mip: https://raw.githubusercontent.com/tianyi-lab/MiP-Overthinking/4090d3b15e7bb93cc5ed4d62250fdd0e8c51d5e2/data/gsm8k.json
