@@ -217,6 +217,6 @@ def example_pair(run: Location) -> Row | None:
     return min(islice(rows, ROWS_PER_GROUP), key=_example_rank, default=None)
 
 
-def _example_rank(row: Row) -> tuple[bool, int, float]:
+def _example_rank(row: Row) -> tuple[bool, int, float, int]:
     asks = text_of(row["chosen"][0]).endswith(("?", '?")'))
     return not asks, row["turn"], row["score_rejected"] - row["score_chosen"]
