@@ -211,12 +211,12 @@ def _labelled(label: str, text: str) -> str:
 
 
 def example_pair(run: Location) -> Row | None:
-    """Pick, among the first rows, an early turn's question with the widest margin."""
+    """Pick, among the first rows, an early turn's short question with a wide margin."""
     folder = Folder(run)
     rows = rows_in(folder, folder.names("dpo", ".parquet")[-1:])
     return min(islice(rows, ROWS_PER_GROUP), key=_example_rank, default=None)
 
 
 def _example_rank(row: Row) -> tuple[bool, int, float, int]:
-    asks = text_of(row["chosen"][0]).endswith(("?", '?")'))
-    return not asks, row["turn"], row["score_rejected"] - row["score_chosen"]
+    said, margin = text_of(row["chosen"][0]), row["score_chosen"] - row["score_rejected"]
+    return not said.endswith(("?", '?")')), row["turn"], -round(margin, 1), len(said)

@@ -14,3 +14,10 @@ ask:
   instruction: Ask for the missing number. If none is missing, say "I can answer now."
 reply: {matcher: words}
 score: {measure: recall}
+# Two cores have time for one pass of SFT. With more, add dpo and epochs.
+train:
+  stages: [sft]
+  epochs: 1
+  batch_size: 4
+  lora: {lora_dropout: 0}
+  sft: {learning_rate: 1.0e-3}

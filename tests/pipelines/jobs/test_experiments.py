@@ -36,12 +36,12 @@ class Asker(SimulatedEngine):
         said, dice = request.messages[-1]["content"], random.Random(request.seed)
         chat = " ".join(message["content"] for message in request.messages)
         if request.choices:
-            texts = [f"Fact: {request.choices[0 if 'crate hold' in said else -1]}"]
+            texts = [f"Fact: {request.choices[0 if 'does each' in said else -1]}"]
         elif "Answer:" in said:
             crates, each = (re.search(rf"(\d+) {noun}", chat) for noun in ("crates", "plums"))
             texts = [f"Answer: {int(crates[1]) * int(each[1]) if crates and each else 0}"]
         elif said.startswith("Task:"):
-            texts = [said.partition("Your notes: ")[2].split("\n")[0] * ("crate hold" in said)]
+            texts = [said.partition("Your notes: ")[2].split("\n")[0] * ("does each" in said)]
             texts = [texts[0] or "Who knows."]
         elif self.asks_well:
             texts = ["How many plums does each crate hold?"]
@@ -112,7 +112,7 @@ def test_lift_prepares_trains_each_seed_and_reports_each_test(tmp_path, tiny_mod
         "tests.questbench": crates(tmp_path / "one.jsonl", range(50, 53), **vague),
         "tests.mip": crates(tmp_path / "other.jsonl", range(60, 64), **vague),
         "student": large | {"model": tiny_model},
-        **dict.fromkeys(("teacher", "run.peer", "solver"), large),
+        **dict.fromkeys(("teacher", "run.peer", "eval.solver"), large),
         "cluster.episodes": 2,
         "train": {"batch_size": 8, "epochs": 1},
     }
@@ -128,7 +128,8 @@ def test_lift_prepares_trains_each_seed_and_reports_each_test(tmp_path, tiny_mod
     assert lead["Incomplete tasks: the first question got a fact"].value == 1
     assert lead["Incomplete tasks: score after the dialogue"].value == 1
     assert lead["Incomplete tasks: score with no fact"].value == 0
-    assert len({path.read_bytes() for path in out.glob("adapters/*/*.safetensors")}) == 6
+    weights = [path.read_bytes() for path in out.glob("adapters/*/*.safetensors")]
+    assert len(set(weights)) == len(weights) >= 4, "each arm and seed trains its own"
 
     summaries = {p.parent.name[:-7]: json.loads(p.read_text()) for p in out.glob("runs/*/summ*")}
     tokens = {
@@ -149,6 +150,14 @@ def test_every_arm_of_a_lift_has_valid_keys(name, tmp_path):
     recipes = [find_recipe(*plan.run.with_keys(keys | arm.keys)) for arm in plan.arms.values()]
     assert [recipe.train.control for recipe in recipes].count(True) == 1
     assert plan.seeds == 3
+
+
+def test_arm_with_no_rows_is_evaluated_untrained(tmp_path, toy, embedded_ray, caplog):
+    file = tmp_path / "mine.yaml"
+    file.write_text("run: {recipe: gsm8k}\narms: {a: null, b: {pairs.where: turn > 9}}")
+    (untrained,) = experiment(file, out=tmp_path / "out", overrides=toy).comparisons
+    assert "Arm b is evaluated untrained" in caplog.text
+    assert untrained.lead.by_turn[-1].value == 0
 
 
 def test_key_that_is_taken_out_again_gets_a_step_of_its_own(tmp_path, toy, embedded_ray):

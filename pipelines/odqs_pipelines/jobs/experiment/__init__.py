@@ -21,6 +21,7 @@ from odqs_pipelines.jobs.prepare import prepare
 from odqs_pipelines.jobs.prepare.output import TASKS_FILE
 from odqs_pipelines.jobs.run import generate
 from odqs_pipelines.jobs.train import train
+from odqs_pipelines.jobs.train.data import NoRows
 from odqs_pipelines.results.summary import Summary
 
 _LEVEL = 0.5
@@ -117,14 +118,18 @@ class _Steps:
             step = step.with_keys({"stop.tokens": sum(used.tokens for used in usage.values())})
         return self._generated(name, step)
 
-    def _trained(self, name: str, seed: int) -> str:
+    def _trained(self, name: str, seed: int) -> str | None:
         run, step = self._run_of(name), self._plan.run.with_keys(self._plan.arms[name].keys)
         recipe = find_recipe(*step)
         if seed:
             recipe = find_recipe(*step.with_keys({"train.seed": (recipe.train.seed or 0) + seed}))
         rules = recipe.model_dump(include={"train", "pairs"})
         adapter = str(self._folders.named("adapters", name, run.name, rules).resolve())
-        train(run, out=adapter, overrides=rules)
+        try:
+            train(run, out=adapter, overrides=rules)
+        except NoRows as error:  # That is a result too.
+            log.warning("Arm %s is evaluated untrained. %s", name, error)
+            return recipe.student.adapter
         return adapter
 
 

@@ -25,6 +25,10 @@ from odqs_pipelines.jobs.train.record import SPLITS, WEIGHT, Training
 from odqs_pipelines.results.summary import Summary
 
 
+class NoRows(InputError):
+    """A stage has nothing to train on."""
+
+
 def write_data(run: Folder | None, recipe: Recipe, into: Folder) -> Training:
     """Write each stage's shards, and return the training that they are for.
 
@@ -54,7 +58,7 @@ def write_data(run: Folder | None, recipe: Recipe, into: Folder) -> Training:
             summary, _ = stream(Selection.of(run, recipe), writer, screen)
             shards = writer.finish()
         for stage in (stage for stage in offline if "train" not in shards.get(stage, {})):
-            raise InputError(
+            raise NoRows(
                 f'{run} has no {stage} rows in a split named "train". `odqs export` says why. '
                 "Loosen pairs.* or --where, or leave the stage out of train.stages."
             )

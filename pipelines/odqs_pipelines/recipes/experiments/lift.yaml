@@ -30,7 +30,6 @@ arms:
   control: {train.control: true}
   paper:
     tokens_of: odqs
-    solver.model: HuggingFaceTB/SmolLM3-3B
     dialogue: {may_answer: false, leaks: keep}
     reply: {matcher: none, samples: 1, temperature: 0.8, max_tokens: 48}
     attempt.max_tokens: 8
