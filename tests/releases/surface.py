@@ -20,7 +20,7 @@ KINDS = "math code text premise guess_number puzzle detective blockers pir"
 # The members that the manual lists. The class has others, which may change.
 ENVIRONMENT = """__init__ defaults Options roles check rows read forms defect ask_prompt
     reply_prompt attempt_prompt briefing reply leaks question_flag is_over verdict grade lead
-    short_answer measures measure review"""
+    short_answer measures measure review tools submitted"""
 
 
 def surface():

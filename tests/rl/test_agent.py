@@ -169,3 +169,12 @@ def test_prompt_keeps_the_tool_calls_of_its_conversation(tmp_path):
     prompts(recipe, out=tmp_path / "out", overrides={"splits": {"train": 1}}, tools=True)
     (row,) = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "c"))["train"]
     assert row["prompt"][1]["tool_calls"][0]["function"] == function
+
+
+def test_prompts_are_written_unchecked_where_there_is_no_sandbox(tmp_path, monkeypatch, caplog):
+    def missing():
+        raise OSError("no libseccomp")
+
+    monkeypatch.setattr("odqs.sandbox.runner.compile_filter", missing)
+    assert sum(prompts("agent-sql", out=tmp_path).values()) == 10
+    assert "could not be checked" in caplog.text
