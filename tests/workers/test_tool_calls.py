@@ -64,6 +64,12 @@ async def test_call_as_it_is_trained_is_read_back(family):
         ("It is 7.<|im_end|>", "It is 7.", []),
         ('So:\n<tool_call>{"name": "submit", "arguments": {}}</tool_call>', "So:", ["submit"]),
         ('<tool_call>{"name": "submit", "arguments": {"answer": "SEL', "", ["submit"]),
+        (
+            '<tool_call>{"name": "ask_human", "arguments": {}}</tool_call>\n'
+            '<tool_call>{"name": "submit", "argu',
+            "",
+            ["ask_human", "submit"],
+        ),
         ("<tool_call>[1]</tool_call>", "", ["unknown"]),
         ('<tool_call>{"name": "a b", "arguments": 7}</tool_call>', "", ["a_b"]),
         ('<think>Or <tool_call>{"name": "x"}</tool_call></think>No.', "No.", []),

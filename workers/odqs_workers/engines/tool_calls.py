@@ -1,7 +1,7 @@
 """Read the tool calls in what a local model wrote, with transformers' response templates."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -31,15 +31,21 @@ class ToolCallParser:
     ) -> tuple[str, tuple[Call, ...]]:
         """The text beside the calls, and the calls. One that is broken keeps what was written."""
         written = self._tokenizer.decode(list(tokens))
+        parser = self._tokenizer.get_response_parser(
+            self._template, prefix=prompt, tools=list(tools)
+        )
+        calls: list[Call] = []
         try:
-            message = self._tokenizer.parse_response(
-                written, self._template, prefix=prompt, tools=list(tools)
-            )
-            calls = tuple(_call(made["function"]) for made in message.get("tool_calls") or ())
+            # By lines, so that a call which is broken or cut off does not lose those before it.
+            for line in written.splitlines(keepends=True):
+                calls += _calls_in(parser.feed(line))
+            message, events = parser.finalize()
+            calls += _calls_in(events)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             names = [name for tool in tools if (name := tool["function"]["name"]) in written]
-            return "", (Call(min(names, key=written.rfind, default=UNNAMED), self._plain(written)),)
-        return self._plain(message.get("content") or ""), calls
+            broken = Call(max(names, key=written.rfind, default=UNNAMED), self._plain(written))
+            return "", (*calls, broken)
+        return self._plain(message.get("content") or ""), tuple(calls)
 
     def _plain(self, text: str) -> str:
         for token in self._control:
@@ -47,10 +53,13 @@ class ToolCallParser:
         return text
 
 
-def _call(function: dict[str, Any]) -> Call:
-    arguments = function.get("arguments", {})
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return Call.of(str(function["name"]), text)
+def _calls_in(events: Iterable[dict[str, Any]]) -> Iterator[Call]:
+    for event in events:
+        if (event["type"], event["field"]) == ("region_close", "tool_calls"):
+            for made in event["value"] if isinstance(event["value"], list) else [event["value"]]:
+                arguments = made["function"].get("arguments", {})
+                text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+                yield Call.of(str(made["function"]["name"]), text)
 
 
 def _response_template(tokenizer: Any) -> dict[str, Any] | None:
