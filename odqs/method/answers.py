@@ -32,8 +32,8 @@ async def with_answers(
 
 def _answers_in_full(agents: Agents) -> bool:
     """A prompt that asks for fixed words in place of an answer must be followed by those."""
-    instruction = agents.recipe.ask.instruction or ""
-    return agents.environment.can_grade() and ANSWER_NOW not in instruction
+    ask = agents.recipe.ask
+    return agents.environment.can_grade() and ANSWER_NOW not in f"{ask.system} {ask.instruction}"
 
 
 async def _with_answer(

@@ -1,15 +1,14 @@
 # Does the data teach asking, on tasks that others wrote? A small student is trained on GSM8K with
 # numbers hidden by rule, and is tested on QuestBench and MiP, each task with its complete form.
-prepare: {prepare.writer: rule, prepare.complete: 0.5, tasks.limit: 1500}
+prepare: {prepare.writer: rule, prepare.complete: 0.5, tasks.limit: 900}
 run: {recipe: asker, splits: {train: 1}}
 eval:
   recipe: asker
-  tasks: {kind: premise, subset: null, limit: 200, shuffle: true, options: {verify: false}}
+  tasks: {kind: premise, subset: null, limit: 100, shuffle: true, options: {verify: false}}
   # Training matches by shared words, so the test matches with a model.
   reply: {matcher: teacher, max_tokens: 64}
   solver.model: HuggingFaceTB/SmolLM3-3B
-  ask.temperature: 0
-  ask.candidates: 1
+  ask: {system: Ask., instruction: "", temperature: 0, candidates: 1, max_tokens: 32}
   attempt:
     temperature: 0
     max_tokens: 160
