@@ -22,7 +22,7 @@ score: {measure: recall}
 # Two cores have time for SFT alone. With more, add dpo.
 train:
   stages: [sft]
-  epochs: 2
+  epochs: 3
   batch_size: 4
   lora: {lora_dropout: 0}
   sft: {learning_rate: 1.0e-3}

@@ -29,7 +29,7 @@ class Arm(NamedTuple):
 
     @classmethod
     def of(cls, written: Keys | None) -> Self:
-        keys = dict({"train": False} if written is None else written)
+        keys: dict[str, Any] = {"train": False} if written is None else dict(written)
         if is_untrained := keys.get("train") is False:
             del keys["train"]
         return cls(keys, not is_untrained, keys.pop("tokens_of", None))
@@ -55,7 +55,7 @@ class _File(Section):
     def _complete(self) -> Self:
         if "recipe" not in self.run:
             raise ValueError("run.recipe: missing. Name a recipe's file, or a shipped one")
-        for key, names in [("arms", self.arms), ("tests", self.tests)]:
+        for key, names in [("arms", [*self.arms]), ("tests", [*self.tests])]:
             if odd := [name for name in names if not re.fullmatch(r"\w[\w+-]*", name)]:
                 raise ValueError(f'{key}: "{odd[0]}" cannot name a file. Use letters, digits and -')
         arms = {name: Arm.of(keys) for name, keys in self.arms.items()}
