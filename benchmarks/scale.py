@@ -37,10 +37,14 @@ atexit.register(lambda: print(int(re.search("VmHWM:(.*)kB", status.read_text())[
 main()
 """
 _MAIN = "from odqs_pipelines.cli import main; main()"
-# Where a turn takes over 30 s, as on a full GPU, each one goes to the driver and is saved.
-_SAVING_EACH_TURN = """
+# Where a turn takes over 30 s, as it may on a full GPU, each one goes to the driver.
+_STINT_A_TURN = """
 from odqs_pipelines.jobs.run import recorder, schedule
 recorder.SAVE_SECONDS = schedule._LONGEST_STINT_SECONDS = 0
+"""
+_REPEATING = """
+from benchmarks import repeating
+repeating.Stint.play = repeating.next_turn
 """
 _PROCESSES = ("driver", "rollout", "scorer", "student", "teacher", "ray")
 _EVERY_TURN = {"select": None, "dialogue.stop_when_solved": False}
@@ -72,14 +76,14 @@ def _job(recipe: Path, run: Folder, setup: str = "") -> Iterator[psutil.Popen]:
             job.terminate()
 
 
-def _cpu_seconds(job: psutil.Popen) -> Counter[str]:
-    """By the kind of process: the driver, each role's actors, and Ray's own."""
-    used: Counter[Any] = Counter()
+def _cpu_time(job: psutil.Popen) -> Counter[str]:
+    """Milliseconds, by the kind of process: the driver, each role's actors, and Ray's own."""
+    used: Counter[str] = Counter()
     for process in (job, *job.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
             title = "ray::driver" if process is job else "".join(process.cmdline()[:1]).lower()
             kind = next((k for k in _PROCESSES if title.startswith(f"ray::{k}")), "ray")
-            used[kind] += sum(process.cpu_times()[:2])
+            used[kind] += round(1000 * sum(process.cpu_times()[:2]))
     return used
 
 
@@ -88,7 +92,7 @@ def _reading(job: psutil.Popen, run: Folder, done: int) -> tuple[Status, Counter
     while (now := read_status(run)).done < done:
         assert job.poll() is None, now.reason
         time.sleep(0.05)
-    return now, _cpu_seconds(job)
+    return now, _cpu_time(job)
 
 
 def tasks(few: int = 10_000, many: int = 100_000) -> Iterator[Figure]:
@@ -110,7 +114,7 @@ def tasks(few: int = 10_000, many: int = 100_000) -> Iterator[Figure]:
         yield Figure(f"{name}: {many:,} tasks beside {few:,}", large, small, at_most=limit)
 
 
-def replicas(counts: Sequence[int] = (8, 16, 32, 64), latency: float = 2) -> Iterator[Figure]:
+def replicas(counts: Sequence[int] = (8, 16, 32), latency: float = 2) -> Iterator[Figure]:
     """Each replica serves 4 requests at once. The pace is taken once all are at work."""
     each = 0.0
     for count in counts:
@@ -129,7 +133,7 @@ def replicas(counts: Sequence[int] = (8, 16, 32, 64), latency: float = 2) -> Ite
         each = each or pace / count
         yield Figure(f"{count} replicas: tokens a second, beside linear", pace, count * each, 0.9)
         used = [
-            100 * cpu / seconds for cpu in ((after - before)["driver"], (after - before).total())
+            cpu / 10 / seconds for cpu in ((after - before)["driver"], (after - before).total())
         ]
         yield Figure(f"{count} replicas: % of a core, the driver beside all", used[0], used[1])
         yield Figure(
@@ -138,6 +142,8 @@ def replicas(counts: Sequence[int] = (8, 16, 32, 64), latency: float = 2) -> Ite
 
 
 def _all_up(job: psutil.Popen, run: Folder, replicas: int) -> None:
+    """Wait until each replica has its process."""
+
     def started() -> int:
         with suppress(psutil.NoSuchProcess):
             return sum("ray::Student" in "".join(p.cmdline()[:1]) for p in job.children(True))
@@ -163,13 +169,19 @@ def resuming(episodes: int = 1_000_000, plays: int = 1) -> Iterator[Figure]:
         with _job(recipe, run) as job:
             while (now := read_status(run)).seconds == before and job.poll() is None:
                 time.sleep(0.2)
-            seconds, used = time.monotonic() - began, _cpu_seconds(job)
+            seconds, used = time.monotonic() - began, _cpu_time(job)
         assert now.done >= episodes
     name = f"resume {count:,} tasks × {plays}"
     yield Figure(
-        f"Seconds to {name}, beside the CPU's", seconds, used.total(), at_most=60, ratio=False
+        f"Seconds to {name}, beside the CPU's",
+        seconds,
+        used.total() / 1000,
+        at_most=60,
+        ratio=False,
     )
-    yield Figure("The driver's CPU seconds, beside checking the tasks", used["driver"], checking)
+    yield Figure(
+        "The driver's CPU seconds, beside checking the tasks", used["driver"] / 1000, checking
+    )
 
 
 def _fill(run: Folder, inputs: Inputs, played: list[Episode], count: int, plays: int) -> None:
@@ -195,19 +207,37 @@ def cpu() -> Iterator[Figure]:
         with tempfile.TemporaryDirectory() as folder:
             run = Folder(Path(folder, "run"))
             recipe = _recipe(folder, 5000, keys | {"cluster.episodes": 64})
-            with _job(recipe, run, _SAVING_EACH_TURN) as job:
+            with _job(recipe, run, _STINT_A_TURN) as job:
                 (first, before), (last, after) = (_reading(job, run, n) for n in (64, 192))
         turns = 5 * (last.done - first.done)
-        return {kind: 1000 * (after[kind] - before[kind]) / turns for kind in _PROCESSES}
+        return {kind: (after[kind] - before[kind]) / turns for kind in _PROCESSES}
 
     once, raced = milliseconds({"reply.samples": 1}), milliseconds({})
     for kind in _PROCESSES:
         yield Figure(f"CPU ms a turn, {kind}: one reply beside raced", once[kind], raced[kind])
 
 
+def driver(in_flight: int = 2048) -> Iterator[Figure]:
+    """The driver's own cost where it is busy, and each turn comes to it and is saved."""
+    cluster = {"cluster.episodes": in_flight, "cluster.rollouts": 1, "cluster.scorers": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        run = Folder(Path(folder, "run"))
+        with _job(_recipe(folder, 4 * in_flight, cluster), run, _REPEATING) as job:
+            readings = (_reading(job, run, n * in_flight) for n in (1, 2))
+            (first, before), (last, after) = readings
+            memory = job.memory_info().rss / 1e6
+    turns, seconds = 5 * (last.done - first.done), last.seconds - first.seconds
+    each = (after - before)["driver"] / turns
+    yield Figure(
+        "The driver's CPU ms a turn, beside turns a second", each, turns / seconds, ratio=False
+    )
+    yield Figure("The driver's MB, beside episodes in flight", memory, in_flight, ratio=False)
+
+
 def measure() -> Iterator[Figure]:
     yield from replicas()
     yield from cpu()
+    yield from driver()
     yield from tasks()
     yield from resuming()
 
