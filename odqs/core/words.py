@@ -11,7 +11,8 @@ _QUESTION_AND_ANSWER = "which when where who many much yes no not true false"
 # Which number `premise` removes rests on these, and so do the hashes of its stored tasks.
 STOP_WORDS = frozenset(_STOP_WORDS.split())
 _OFF_TOPIC = STOP_WORDS.union(_QUESTION_AND_ANSWER.split())
-_CLOSE = 0.4
+# The `overlap` from which a question is about a text.
+CLOSE = 0.4
 _SENTENCE_END = re.compile(
     r"(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bSt\.)(?<!\bMt\.)(?<!\bMrs\.)"
     r"(?<=[.!?])\s+(?=[A-Z\d$\"“])"
@@ -33,12 +34,14 @@ def topics_of(text: str) -> set[str]:
     return topic_stems(set(re.findall(r"[^\W_]+", text.casefold())))
 
 
-def closest(question: str, texts: Sequence[str]) -> int | None:
-    """The one text that shares the most words with the question, if that is enough.
+def overlap(question: str, text: str) -> float:
+    """The F1 of their words, so that stuffing a question with more of them lowers it."""
+    asked, held = topics_of(question), topics_of(text)
+    return 2 * len(asked & held) / (len(asked) + len(held) or 1)
 
-    The measure is the F1 of their words, so that stuffing a question with more of them lowers it.
-    """
-    asked, others = topics_of(question), map(topics_of, texts)
-    shares = [2 * len(asked & held) / (len(asked) + len(held) or 1) for held in others]
+
+def closest(question: str, texts: Sequence[str]) -> int | None:
+    """The one text that has the most `overlap` with the question, if that is enough."""
+    shares = [overlap(question, text) for text in texts]
     most = max(shares, default=0)
-    return shares.index(most) if most >= _CLOSE and shares.count(most) == 1 else None
+    return shares.index(most) if most >= CLOSE and shares.count(most) == 1 else None

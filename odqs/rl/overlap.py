@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from odqs.core.words import topics_of
+from odqs.core.words import CLOSE, overlap
 from odqs.method.context import EpisodeContext
 from odqs.method.facts import Fact
 from odqs.method.matcher import Match
-
-_CLOSE = 0.4
 
 
 class OverlapMatcher:
@@ -16,13 +14,7 @@ class OverlapMatcher:
     async def match(self, context: EpisodeContext, facts: Sequence[Fact], question: str) -> Match:
         def closeness(index: int) -> float:
             lines = (facts[index].topic or facts[index].text).splitlines()
-            return max(_shared(question, line.rpartition("asked as:")[2]) for line in lines)
+            return max(overlap(question, line.rpartition("asked as:")[2]) for line in lines)
 
         best = max(range(len(facts)), key=closeness)
-        return Match(best if closeness(best) >= _CLOSE else None)
-
-
-def _shared(question: str, text: str) -> float:
-    """The F1 of their words, so that stuffing a question with more of them lowers it."""
-    asked, held = topics_of(question), topics_of(text)
-    return 2 * len(asked & held) / (len(asked) + len(held)) if asked and held else 0.0
+        return Match(best if closeness(best) >= CLOSE else None)
