@@ -108,7 +108,7 @@ async def test_submitted_query_is_graded_whole(answer):
 
 async def test_script_runs_beside_the_files_and_its_writes_stay_in_its_branch():
     environment, task, box = opened("agent-code", "tax")
-    other = box.branch()
+    other = opened("agent-code", "tax")[2]
     script = "import settings\nprint(settings.TAX_RATE)\nopen('out', 'w').write('a\\nb')\n1 / 0"
     printed = await ran(box, script)
     assert printed.startswith('0.1\nTraceback (most recent call last):\n  File "try.py", line 4')
@@ -130,7 +130,8 @@ async def test_script_runs_beside_the_files_and_its_writes_stay_in_its_branch():
 @pytest.mark.parametrize(
     ("script", "result"),
     [
-        ("while True: print('x' * 99)", "Error: the program ran for more than 1 s."),
+        ("while True: pass", "Error: the program ran for more than 1 s."),
+        ("while True: print('x' * 9999)", "Ask for less."),
         ("print('x' * 10**6)", "Ask for less."),
         ("open('big', 'w').write('x' * 300_000)", "200,000 characters."),
         ("raise SystemExit(3)", "exited with: 3"),
@@ -140,6 +141,23 @@ async def test_script_runs_beside_the_files_and_its_writes_stay_in_its_branch():
 )
 async def test_script_that_goes_wrong_gets_a_result(script, result):
     assert (await ran(opened("agent-code", "tax")[2], script)).endswith(result)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "print(input())",
+        "print(open(0).read())",
+        "import os; os.write(1, os.read(0, 99) + b'\\n')",
+        "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read() + b'\\n')",
+        "import sys; out = open(sys.stdout.fileno(), 'w'); f = lambda: 1; print(input(), file=out)",
+        "import threading; threading.Timer(0.05, lambda: print(input())).start()",
+    ],
+)
+async def test_script_reads_and_prints_in_any_way_that_a_graded_one_may(script):
+    box = opened("agent-code", "tax")[2]
+    await box.run("write_file", {"path": "echo.py", "content": script})
+    assert await box.run("run_file", {"path": "echo.py", "stdin": "3 é"}) == "3 é\n"
 
 
 async def test_nothing_outside_the_workspace_can_be_read_or_written(tmp_path):

@@ -1,26 +1,11 @@
 """Files in the sandbox. It is sent this file's text, so it imports nothing of ours."""
 
 import contextlib
-import io
 import os
-import runpy
 import sys
+import threading
 import traceback
-
-
-class _Output(io.StringIO):
-    """Keeps the start of what is printed."""
-
-    def __init__(self, limit: int) -> None:
-        super().__init__()
-        self._limit = limit
-
-    def write(self, text: str) -> int:
-        super().write(text[: max(0, self._limit - self.tell())])
-        return len(text)
-
-    def close(self) -> None:
-        pass
+import types
 
 
 def lay_out(files: dict[str, str]) -> None:
@@ -34,19 +19,31 @@ def lay_out(files: dict[str, str]) -> None:
 
 def run(files: dict[str, str], path: str, stdin: str, limit: int) -> tuple[str, dict[str, str]]:
     """What the script printed, and the text files that it made or changed."""
+    folder, ending, printed = os.getcwd(), "", _redirect(1, "")
+    _redirect(0, stdin)
     lay_out(files)
-    folder, output = os.getcwd(), _Output(limit)
-    sys.argv, sys.stdout, sys.stderr = [path], output, output
-    sys.stdin = io.TextIOWrapper(io.BytesIO(stdin.encode()))
+    output = open(1, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    given = open(0, closefd=False)  # noqa: SIM115
+    vars(sys).update(argv=[path], stdin=given, stdout=output, stderr=output)
+    vars(sys).update(__stdin__=given, __stdout__=output)
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = path
     try:
-        runpy.run_path(path, run_name="__main__")
+        exec(compile(files[path].encode(), path, "exec"), vars(main))
     except SystemExit as ended:
-        output.write(f"The script exited with: {ended.code}" if ended.code else "")
+        ending = f"The script exited with: {ended.code}" if ended.code else ""
     except BaseException as error:
         trace = error.__traceback__
         while trace and trace.tb_frame.f_code.co_filename != path:
             trace = trace.tb_next
-        output.write("".join(traceback.format_exception(error.with_traceback(trace))))
+        ending = "".join(traceback.format_exception(error.with_traceback(trace)))
+    for thread in threading.enumerate():
+        if not (thread.daemon or thread is threading.current_thread()):
+            thread.join()
+    for stream in (output, sys.stdout):
+        with contextlib.suppress(Exception):  # The script may have closed or replaced it.
+            stream.flush()
+    vars(main).clear()  # This flushes the files that it left open.
     os.chdir(folder)
     changed = {}
     for name in sorted(os.listdir()):
@@ -54,4 +51,14 @@ def run(files: dict[str, str], path: str, stdin: str, limit: int) -> tuple[str, 
             if (text := file.read().decode()) != files.get(name):
                 changed[name] = text
     # The folder's name is random, and a result must not depend on it.
-    return output.getvalue().replace(f"{folder}/", ""), changed
+    said = os.pread(printed, 2**20, 0).decode(errors="replace") + ending
+    return said.replace(f"{folder}/", "")[:limit], changed
+
+
+def _redirect(standard: int, text: str) -> int:
+    """Make a standard stream a real file, as in grading: scripts use them in every way."""
+    file = os.open("stream", os.O_RDWR | os.O_CREAT, 0o600)
+    os.unlink("stream")
+    os.pwrite(file, text.encode(), 0)
+    os.dup2(file, standard)
+    return file
