@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Self, TypeAlias, get_type_hints
+from typing import Any, TypeAlias, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
@@ -91,17 +91,9 @@ class Toolbox:
 
     def __init__(self, tools: Callable[[ToolState], Sequence[Tool]]) -> None:
         self.state: ToolState = {}
-        self._make = tools
         self.tools = {tool.__name__: tool for tool in tools(self.state)}
         # The calls since the state last changed. Another of them could tell nothing new.
         self._made: set[str] = set()
-
-    def branch(self) -> Self:
-        """A copy. Neither sees what the other writes from here on."""
-        other = type(self)(self._make)
-        other.state.update(self.state)
-        other._made.update(self._made)
-        return other
 
     def schemas(self, *, may_ask: bool = True) -> list[dict[str, Any]]:
         """Those of its own tools, `ask_human` and `submit`, in TRL's order: by name."""

@@ -66,17 +66,9 @@ async def test_call_is_a_loop_until_something_changes():
     box = Toolbox(notebook)
     await box.run("jot", '{"text": "a"}')
     assert await box.run("look", "{}") == "a"
-    assert "already" in await box.branch().run("look", {})
+    assert "already" in await box.run("look", {})
     await box.run("jot", {"text": "b", "times": 9_000})
     assert (await box.run("look", "{}")).startswith("b" * MAX_RESULT_CHARACTERS + "\nError: ")
-
-
-async def test_branch_never_sees_anothers_writes():
-    trunk = Toolbox(notebook)
-    await trunk.run("jot", {"text": "old"})
-    left, right = trunk.branch(), trunk.branch()
-    await left.run("jot", {"text": "new"})
-    assert [await box.run("look", {}) for box in (left, right, trunk)] == ["new", "old", "old"]
 
 
 def test_number_may_be_submitted():
