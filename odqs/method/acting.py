@@ -132,8 +132,11 @@ class Actor:
             sound = (step.call for step in work.steps if not step.failed)
             return Completion(text, said.reasoning, calls=(*sound, call))
 
-        firsts = await self.sample(context, self.chat(opening, begun), n, place)
-        return await together(finish(index, first) for index, first in enumerate(firsts))
+        # At temperature 0 every attempt takes the same steps.
+        drawn = n if self.sampler.step.temperature else 1
+        firsts = await self.sample(context, self.chat(opening, begun), drawn, place)
+        finished = await together(finish(index, first) for index, first in enumerate(firsts))
+        return finished * (n // drawn)
 
     async def sample(
         self, context: EpisodeContext, chat: Sequence[Message], n: int, place: tuple[object, ...]

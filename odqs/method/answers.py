@@ -6,7 +6,7 @@ from odqs.core.concurrency import together
 from odqs.core.engine import Completion
 from odqs.core.messages import call_text
 from odqs.core.records import Candidate, Dialogue, Turn
-from odqs.method.acting import submitting
+from odqs.method.acting import submitting, text_given
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.pairs import GOOD_ANSWER
@@ -53,7 +53,7 @@ async def _with_answer(
         for attempt, text, grade in zip(attempts, texts, grades, strict=True):
             # A rejected side that asks would teach the student not to.
             if text and (grade == 1 if won else grade < 1 and not is_question(text)):
-                return _saying(candidate, attempt, won=won)
+                return _saying(context, agents, candidate, attempt, won=won)
     return replace(candidate, answer="")
 
 
@@ -70,13 +70,18 @@ async def _with_a_way_on(
     return replace(candidate, call=next(iter(attempt.calls), None))
 
 
-def _saying(candidate: Candidate, attempt: Completion, *, won: bool) -> Candidate:
+def _saying(
+    context: EpisodeContext, agents: Agents, candidate: Candidate, attempt: Completion, *, won: bool
+) -> Candidate:
     """An agent's side is one call: the first of a right attempt, or a wrong one's submission.
 
     A wrong attempt's first step is no fault, since the student could still ask after it.
     """
     if not attempt.calls:
         return replace(candidate, answer=attempt.text.strip())
-    is_whole = len(attempt.calls) == 1
-    call = attempt.calls[0] if won or is_whole else submitting(attempt.text.strip())
+    call = attempt.calls[0 if won else -1]
+    if not won:
+        # It stays as it was written, unless it names a file that only the attempt wrote.
+        here = agents.environment.submitted(context.task, text_given(call), context.work.workspace)
+        call = call if here == attempt.text else submitting(attempt.text.strip())
     return replace(candidate, answer=call_text(call), call=call)

@@ -83,6 +83,37 @@ def test_branch_never_sees_anothers_writes():
     assert episode.turns[0].work.workspace == {"shared.txt": "x"}
 
 
+@pytest.mark.parametrize(
+    ("recipe", "steps", "rejected"),
+    [
+        ("agent-sql", [call("run_sql", query=LOOK), call("submit", answer=WRONG)], WRONG),
+        (
+            "agent-code",
+            [call("write_file", path="a.py", content="x = 1"), call("submit", answer="a.py")],
+            "x = 1",
+        ),
+    ],
+)
+def test_rejected_submission_is_as_written_unless_it_names_an_attempts_file(
+    recipe, steps, rejected
+):
+    def say(request, i):
+        if "ask_human" in names(request):
+            return call("ask_human", question=GOOD)
+        return scripted(*steps)(request, i)
+
+    _, pairs, _ = play(say, recipe, **{"dialogue.turns": 1})
+    assert [pair.rejected.completion for pair in pairs] == [f'submit(answer="{rejected}")']
+
+
+def test_attempts_at_temperature_0_take_their_steps_once():
+    keys = PASS_RATE | {"attempt.temperature": 0, "score.method": "fixed", "dialogue.turns": 1}
+    say = scripted(call("run_sql", query=LOOK), call("submit", answer=RIGHT))
+    episode, _, requests = play(say, **keys)
+    first = next(i for i, request in enumerate(requests) if "ask_human" in names(request))
+    assert (episode.static.correct, first) == (10, 2)
+
+
 @pytest.mark.parametrize("other", [call("run_sql", query=LOOK), call("ask_human", question="Eh?")])
 def test_episode_goes_on_with_a_tool_when_no_question_helps(other):
     def say(request, i):
