@@ -9,7 +9,7 @@ from typing import TypeAlias
 from odqs.core.concurrency import together
 from odqs.core.engine import Completion, Engine, Request
 from odqs.core.errors import InputError
-from odqs.core.records import Candidate, Dialogue, Exchange, Message, Usage
+from odqs.core.records import Candidate, Dialogue, Exchange, Flag, Message, Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.thinking import split_reasoning
 from odqs.environments.blockers import BlockersEnvironment
@@ -21,6 +21,7 @@ from odqs.method.judge import Judge, UnreadableVerdict
 from odqs.method.matcher import matcher_of
 from odqs.method.questions import gist
 from odqs.method.teacher import Teacher
+from odqs.rl.batches import RequestFailed
 from odqs.rl.overlap import OverlapMatcher
 from odqs.tasks import Task
 
@@ -69,6 +70,10 @@ class Respondent:
             replied = await self._teacher.reply_again(context, dialogue, asked, 1, ())
         else:
             replied = await self._teacher.reply(context, dialogue, asked, 0)
+        if Flag.REPLY_CUT_OFF in replied.flags:  # As a refusal, it would cost a sound question.
+            raise RequestFailed(
+                "the reply was cut off. Raise reply.max_tokens or, for a judge, judging.max_tokens."
+            )
         return next(iter(replied.exchanges), refused)
 
     async def reply(self, task: Task, dialogue: Dialogue, question: str) -> str:
@@ -124,8 +129,9 @@ class Respondent:
 def engines_of(
     environment: Environment, judge: Chat | None, user: Chat | None
 ) -> dict[str, Engine]:
-    teacher = (judge or user) if isinstance(environment, BlockersEnvironment) else user
-    chats = {"judge": judge, "teacher": teacher}
+    # Of blockers, one model only matches, and it must get the recipe's `judging` words.
+    only_matches = isinstance(environment, BlockersEnvironment)
+    chats = {"judge": judge or user} if only_matches else {"judge": judge, "teacher": user}
     return {role: _ChatEngine(chat) for role, chat in chats.items() if chat}
 
 

@@ -7,12 +7,15 @@ from functools import cache
 import datasets
 import pytest
 
+from odqs.core.engine import Completion
 from odqs.core.errors import InputError
 from odqs.environments.blockers.registry import IRRELEVANT
 from odqs.method.tools import Toolbox
 from odqs.rl.columns import agent_rows
+from odqs.rl.respondent import Respondent
 from odqs_pipelines import OnlineRL, prompts
 from odqs_pipelines.inputs import read_inputs
+from tests.stage import Scripted
 
 LOOK = ("run_sql", {"query": "SELECT DISTINCT status FROM orders"})
 GOOD = ("ask_human", {"question": "Which status code means shipped?"})
@@ -121,6 +124,23 @@ def test_fault_stops_training_and_the_policy_never_reads_it():
     assert "key" not in result
     with pytest.raises(InputError, match="key is wrong"):
         rl.outcome(**columns)
+
+
+@pytest.mark.parametrize("role", ["judge", "user"])
+def test_matcher_gets_the_recipes_guidance(role):
+    seen = []
+    keys = {"tasks.limit": 1, "judging.instruction": "Be strict about codes."}
+    played(OnlineRL("agent-sql", overrides=keys, **{role: seen.append}), GOOD)
+    assert "Be strict about codes." in str(seen)
+
+
+def test_question_whose_reply_is_cut_off_gets_no_reward_and_no_penalty(caplog):
+    rl = OnlineRL("agent-sql", overrides={"tasks.limit": 1})
+    judge = Scripted(lambda request, i: Completion("", "Let me see", cut_off=True))
+    rl.respondent = Respondent(rl.environment, {"judge": judge})
+    _, columns = played(rl, GOOD)
+    assert rl.shaped(**columns) == [None]
+    assert "judging.max_tokens" in caplog.text
 
 
 @pytest.mark.parametrize("recipe", ["agent-sql", "agent-code"])
