@@ -40,13 +40,15 @@ class Stored:
         self.counter = Counter(recipe)
         self.hashes: dict[str, str] = {}
         self._ids: dict[int, set[str]] = defaultdict(set)
+        # A task's plays share this cap, and a footer does not say how much of it each has used.
+        is_capped = recipe.pairs.max_per_task is not None and recipe.tasks.plays > 1
         for shard in EPISODES.outlines(folder, ("task_id", "task_hash", "play")):
             ids, hashes, plays = (column.to_pylist() for column in shard.table.columns)
             self.hashes.update(zip(ids, hashes, strict=True))
             # An episode is there twice only if two jobs overlapped in a takeover.
             is_new = [self._add(task_id, play) for task_id, play in zip(ids, plays, strict=True)]
             note = json.loads(shard.note or "{}")
-            if note.get("rules") == self._rules and all(is_new):
+            if note.get("rules") == self._rules and all(is_new) and not is_capped:
                 self.counter.total += _COUNTS.validate_python(note["counts"])
             else:
                 episodes = zip(EPISODES.of_shard(folder, shard.name), is_new, strict=True)

@@ -146,6 +146,13 @@ def test_resuming_reads_no_episode_unless_the_pair_rules_have_changed(two_shards
     assert counted() == (12, pairs)
 
 
+def test_resumed_job_counts_no_pair_over_a_tasks_cap(tmp_path, play):
+    recipe = recipe_file(tmp_path, {"dialogue.turns": 1, "tasks.limit": 6, "pairs.max_per_task": 1})
+    for plays in (1, 2):
+        play(recipe, out := tmp_path / "out", **{"tasks.plays": plays})
+    assert status(out).pairs == export(out).pairs > 0
+
+
 def test_deleted_shard_makes_the_run_incomplete_until_it_is_played_again(two_shards, play):
     recipe, out = two_shards
     min((out / "episodes").iterdir()).unlink()
