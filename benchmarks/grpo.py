@@ -31,6 +31,7 @@ from odqs.rl.columns import agent_rows
 from odqs_pipelines import OnlineRL, train
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_workers.engines.checkpoints import load_checkpoint
+from odqs_workers.engines.hardware import cpu_dtype
 
 _FIELDS = {
     "train": """colour:red size:large price:$40 weight:2kg date:Monday city:Oslo brand:Acme
@@ -79,11 +80,13 @@ _RESPONSE_TEMPLATE = {
         "content": {"close": "<|im_end|>", "content": "text"},
     },
 }
+_DTYPE = cpu_dtype()
+_PRECISION = {"bf16": _DTYPE == "bfloat16"}
 _SAMPLING = {"max_completion_length": 80, "per_device_train_batch_size": 16}
 # Adapters on more than the upper layers' attention would take much longer on a CPU.
 _LORA = {"r": 16, "lora_alpha": 32, "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]}
 _LORA |= {"layers_to_transform": list(range(10, 30))}
-_ON_CPU = {"use_cpu": True, "bf16": True, "gradient_checkpointing": False, "report_to": "none"}
+_ON_CPU = {"use_cpu": True, "gradient_checkpointing": False, "report_to": "none"} | _PRECISION
 
 
 def match(question: str, facts: Sequence[str]) -> int | None:
@@ -104,7 +107,7 @@ def _rows(side: str) -> Iterator[dict[str, Any]]:
 def _recipe(folder: Path, side: str, steps: int = 1) -> Path:
     (folder / f"{side}.jsonl").write_text("\n".join(map(json.dumps, _rows(side))))
     grpo = {"max_steps": steps, "learning_rate": 5e-4, "lr_scheduler_type": "constant"}
-    grpo |= _SAMPLING | {"num_generations": 4, "max_tool_calling_iterations": 2, "bf16": True}
+    grpo |= _SAMPLING | {"num_generations": 4, "max_tool_calling_iterations": 2}
     recipe = {
         "tasks": {"kind": "blockers", "source": f"{side}.jsonl"},
         "student": {"model": str(folder / "warm")},
@@ -124,7 +127,7 @@ def _prompts(recipe: Path) -> list[dict[str, Any]]:
 
 
 def _untrained(name: str) -> tuple[Any, Any]:
-    model, tokenizer = load_checkpoint(name, dtype="bfloat16")
+    model, tokenizer = load_checkpoint(name, dtype=_DTYPE)
     tokenizer.chat_template, tokenizer.response_template = _CHAT_TEMPLATE, _RESPONSE_TEMPLATE
     return model, tokenizer
 
@@ -207,7 +210,7 @@ def measure(name: str, folder: Path, steps: int) -> Iterator[str]:
 
     def trained() -> tuple[Any, Any]:
         train(_recipe(folder, "train", steps), out=folder / "adapter")
-        model, tokenizer = load_checkpoint(str(folder / "warm"), dtype="bfloat16")
+        model, tokenizer = load_checkpoint(str(folder / "warm"), dtype=_DTYPE)
         return peft.PeftModel.from_pretrained(model, folder / "adapter"), tokenizer
 
     def shown(values: Sequence[float], least: float = 0) -> str:
@@ -219,7 +222,7 @@ def measure(name: str, folder: Path, steps: int) -> Iterator[str]:
         _warm_start(name, folder)
     arms = {
         "Untrained": lambda: _untrained(name),
-        "Warm start": lambda: load_checkpoint(str(folder / "warm"), dtype="bfloat16"),
+        "Warm start": lambda: load_checkpoint(str(folder / "warm"), dtype=_DTYPE),
         "Warm start and GRPO": trained,
     }
     yield "| Model | Ask-F1 | Lead over the row above | First question finds it | Questions |"

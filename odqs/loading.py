@@ -99,6 +99,8 @@ def load_recipe(
     if shaped.dialogue.tools:
         _check_tools(environment, place)
         tree = _with_defaults(tree, wording_with_tools(environment))
+    if shaped.ask.hindsight:
+        _check_hindsight(shaped, place)
     tree = _with_defaults(tree, environment.wording())
 
     filled: dict[str, Any] = {"tasks.options": environment.options.model_dump(mode="json")}
@@ -182,6 +184,15 @@ def _check_tools(environment: Environment, place: str) -> None:
         raise InputError(f"{place}: dialogue.may_answer: an agent may always submit. Remove it.")
 
 
+def _check_hindsight(recipe: Recipe, place: str) -> None:
+    if not recipe.peer:
+        raise InputError(f"{place}: ask.hindsight: a peer writes those questions. Set peer.model.")
+    if recipe.dialogue.tools or not recipe.reply.matches:
+        raise InputError(
+            f"{place}: ask.hindsight takes replies from facts, and no dialogue.tools. Remove it."
+        )
+
+
 def _unused(environment: Environment, roles: Mapping[str, Role]) -> Iterator[str]:
     """A warning for each thing that the user has changed, and that will have no effect."""
     recipe, reply = environment.recipe, environment.recipe.reply
@@ -213,6 +224,8 @@ def resolved_role(role: Role, models: tuple[Path, ...], adapters: tuple[Path, ..
     keys["engine"] = "openai" if role.engine == "auto" and role.base_url else role.engine
     if keys["engine"] != "openai" and role.model.startswith((".", "~")):
         keys["model"] = _located(role.model, models)
+    if role.cache and "://" not in role.cache:
+        keys["cache"] = str(Path(role.cache).expanduser().resolve())
     if role.adapter:
         keys["adapter"] = _located(role.adapter, adapters)
         keys["adapter_hash"] = fingerprint(keys["adapter"])

@@ -9,6 +9,7 @@ from odqs.core.records import Exchange, Message, ToolSchema, Usage
 from odqs.method.answers import BATCHES
 from odqs.method.assessment import ATTEMPTS
 from odqs.method.environment import Environment
+from odqs.method.hindsight import hindsight_prompt
 from odqs.method.match_prompt import match_prompt
 from odqs.method.tools import MAX_RESULT_CHARACTERS, Toolbox
 from odqs.recipe import Recipe
@@ -113,8 +114,14 @@ def most_usage(recipe: Recipe, environment: Environment, task: Task) -> dict[str
             scoring(len(facts or ()) + 2, rounds, every_fact)  # each state, from the new work
         before = asked + so_far + worked + reasons * attempt.max_tokens
         calls("student", batches, before, batches * ask.candidates, ask.max_tokens)
-        calls("peer", batches, before, batches * ask.peer_candidates, ask.max_tokens)
-        n = ask.candidates + ask.peer_candidates * bool(recipe.peer) + bool(logged and not turn)
+        peers = ask.peer_candidates * bool(recipe.peer)
+        if ask.hindsight and facts is not None:
+            prompts = [most_tokens(hindsight_prompt(fact.text, "")) for fact in facts]
+            peers *= len(facts)
+            calls("peer", len(facts), max(prompts, default=0), peers, ask.max_tokens)
+        else:
+            calls("peer", batches, before, batches * peers, ask.max_tokens)
+        n = ask.candidates + peers + bool(logged and not turn)
         replying(n, so_far + longest)
         so_far += exchange
         if facts is None and recipe.teacher and reply.samples != 1:

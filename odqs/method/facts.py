@@ -49,11 +49,16 @@ def state_of(dialogue: Dialogue) -> State:
     return frozenset(exchange.fact for exchange in dialogue if exchange.fact is not None)
 
 
-def recall(task: Task, facts: Sequence[Fact], dialogue: Dialogue) -> float:
-    """The share of the needed facts that have been told. Unless the task says which, all are."""
+def needed(task: Task, facts: Sequence[Fact]) -> State:
+    """Unless the task says which facts it needs, it needs all."""
     every = range(0 if task.fields.get(COMPLETE) == "true" else len(facts))
-    needed = set(json.loads(task.fields[NEEDED]) if NEEDED in task.fields else every)
-    return len(needed & state_of(dialogue)) / len(needed) if needed else 1.0
+    return frozenset(json.loads(task.fields[NEEDED]) if NEEDED in task.fields else every)
+
+
+def recall(task: Task, facts: Sequence[Fact], dialogue: Dialogue) -> float:
+    """The share of the needed facts that have been told."""
+    wanted = needed(task, facts)
+    return len(wanted & state_of(dialogue)) / len(wanted) if wanted else 1.0
 
 
 def with_facts(task: Task, texts: Iterable[str]) -> Task:

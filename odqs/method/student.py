@@ -10,6 +10,7 @@ from odqs.core.thinking import split_reasoning
 from odqs.method.attempts import attempt_sampler
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
+from odqs.method.hindsight import in_hindsight
 from odqs.method.prompts import ANSWER_NOW, continued
 from odqs.method.questions import (
     ends_in_offer,
@@ -20,6 +21,8 @@ from odqs.method.questions import (
 )
 from odqs.recipe import Recipe
 from odqs.tasks import Task
+
+_Origin = Literal["student", "peer"]
 
 
 class Student:
@@ -82,7 +85,13 @@ class Student:
         offered = self._recipe.dialogue.may_answer and ask.candidates > 1
         found = [replace(self.at_once, origin="rule")] if offered else []
 
-        async def draw(sampler: Sampler, origin: Literal["student", "peer"], wanted: int) -> None:
+        async def add(said: Sequence[Completion], origin: _Origin) -> None:
+            for drawn in said:
+                candidate = replace(self._read(context.task, drawn), origin=origin, lead_in=lead_in)
+                flag = await self._flag(context, dialogue, candidate, found)
+                found.append(replace(candidate, flags=(flag,) if flag else ()))
+
+        async def draw(sampler: Sampler, origin: _Origin, wanted: int) -> None:
             for batch in range(1 + ask.resamples):
                 own = (candidate for candidate in found if candidate.origin == origin)
                 if not (
@@ -92,16 +101,15 @@ class Student:
                 said = [first] if first and (origin, batch) == ("student", 0) else []
                 if missing > len(said):
                     said += await self._sample(context, sampler, prompt, missing - len(said), batch)
-                for drawn in said:
-                    candidate = replace(
-                        self._read(context.task, drawn), origin=origin, lead_in=lead_in
-                    )
-                    flag = await self._flag(context, dialogue, candidate, found)
-                    found.append(replace(candidate, flags=(flag,) if flag else ()))
+                await add(said, origin)
 
         # The student goes first, so that a question which both ask can still be a rejected side.
         await draw(self._questions, "student", ask.candidates)
-        if self._peer:
+        facts = self._environment.known_facts(context.task)
+        if self._peer and ask.hindsight and facts is not None:
+            written = await in_hindsight(context, dialogue, facts, self._peer, ask.peer_candidates)
+            await add(written, "peer")
+        elif self._peer:
             await draw(self._peer, "peer", ask.peer_candidates)
         if context.task.logged_reply and context.turn == 0:
             found.append(await self._logged(context, dialogue, prompt, found))

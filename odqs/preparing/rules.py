@@ -18,7 +18,7 @@ _CONSTANT = re.compile(
 def hide_numbers(request: str, answer: str, solution: str, details: int) -> Draft | None:
     """Up to `details` numbers that the worked solution uses, each from a sentence of its own."""
     vague, moved = request, list[str]()
-    while len(moved) < details and (gap := removed(vague, answer, solution)):
+    while len(moved) < details and (gap := removed(vague, answer, solution, unmarked=True)):
         if gap.premise not in request:  # The sentence has lost a number already.
             break
         vague = gap.incomplete

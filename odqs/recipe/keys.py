@@ -160,6 +160,7 @@ class Role(Section):
     requests_per_minute: PositiveFloat | None = None
     prices: Prices | None = None
     timeout_seconds: PositiveFloat = 600
+    cache: Name | None = _added()
 
     @field_validator("engine")
     @classmethod
@@ -246,6 +247,7 @@ class Ask(Step):
     resamples: Annotated[int, Field(ge=0), _Number] = 2
     peer_candidates: Count = 5
     scaffold: bool = False
+    hindsight: bool | None = _added()
 
 
 class ReplyStep(Step):

@@ -21,7 +21,7 @@ _FREE = [
     "score.server_logprobs",  # each episode records the method that scored it
 ]
 _FREE_IN_A_ROLE = [
-    *("replicas", "concurrency", "resources*", "timeout_seconds"),
+    *("replicas", "concurrency", "resources*", "timeout_seconds", "cache"),
     "adapter",  # it may move, since `adapter_hash` is compared
     *("base_url", "api_key_env", "requests_per_minute", "prices*"),
     *(

@@ -25,6 +25,7 @@ from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.storage.adapters import Adapter
+from odqs_workers.answers import remembered
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
 from odqs_workers.limiter import PriorityLimiter
 from odqs_workers.pool import EngineError, NotServing
@@ -134,7 +135,7 @@ class EngineActor(Actor):
 
     async def serve(self, calls: Sequence[EngineCall]) -> list[tuple[Any, Usage]]:
         self._require_serving()
-        return await together(map(self._serve, calls))
+        return await together(remembered(self._role, call, self._serve) for call in calls)
 
     async def _serve(self, call: EngineCall) -> tuple[Any, Usage]:
         if not (method := getattr(self._engine, call.method, None)):

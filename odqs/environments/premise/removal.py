@@ -20,6 +20,7 @@ _RATE = re.compile(
 )
 _PER = re.compile(r"\b(?:per|each|every) (\w+)\W*$")
 _ONE_MORE_THING = re.compile(r"\b(?:also|another|additional|extra|then|and|but)\b", re.I)
+_NAME = re.compile(r"(?!(?:The|There|They|She|His|Her|Each|This|If)\b)[A-Z][a-z]{2,}(?= [a-z])")
 _POINTS_BACK = re.compile(r"\s*(?:this|that|these|those|it)\b", re.I)
 # "the 5 boxes" and "a $5 bill" have no place for "some".
 _DETERMINED = re.compile(
@@ -42,8 +43,14 @@ _SOME = ("some", "a number of", "a certain number of")
 _SOME_MONEY = ("a certain amount", "a set amount")
 
 
-def removed(question: str, answer: str, solution: str = "") -> Gap | None:
-    """The same gap for the same task, or None if no number is safe to remove."""
+def removed(
+    question: str, answer: str, solution: str = "", *, unmarked: bool = False
+) -> Gap | None:
+    """The same gap for the same task, or None if no number is safe to remove.
+
+    `unmarked` allows more gaps that leave no new word behind. The stored tasks of `premise` were
+    made without them.
+    """
     numbers, spans = mentions(question), sentence_spans(question)
     without, vague = [], []
     for place, (start, end) in enumerate(spans[:-1]):
@@ -55,7 +62,9 @@ def removed(question: str, answer: str, solution: str = "") -> Gap | None:
             before, after = question[:start], question[spans[place + 1][0] :]
             if place and len(own) == 1 and _is_missed(sentence, number, before, after):
                 without.append(Gap(before + after, sentence))
-            vague += [Gap(text, sentence) for text in _made_vague(number, opens=start)]
+            elif unmarked and len(own) == 1 and _is_compared_with(sentence, before, after):
+                without.append(Gap(before + after, sentence))
+            vague += [Gap(text, sentence) for text in _made_vague(number, start, unmarked)]
     gaps = without or vague
     return gaps[stable_hash("gap", question) % len(gaps)] if gaps else None
 
@@ -94,7 +103,17 @@ def _is_missed(sentence: str, number: Mention, before: str, after: str) -> bool:
     return len(set(keywords(sentence)) - spoken_of) <= 1
 
 
-def _made_vague(number: Mention, opens: int) -> Iterator[str]:
+def _is_compared_with(sentence: str, before: str, after: str) -> bool:
+    """Whether the next sentence compares with its subject, as in "twice as many as Tom"."""
+    subject = _NAME.match(sentence)
+    if not subject or subject[0] in before or _ONE_MORE_THING.search(sentence):
+        return False
+    following = after[: sentence_spans(after)[0][1]]
+    compares = re.search(rf"\b(?:than|as) {subject[0]}\b", following)
+    return bool(compares and _NAME.match(following))
+
+
+def _made_vague(number: Mention, opens: int, unmarked: bool) -> Iterator[str]:
     """The task with other words in the number's place, if they fit. Its sentence `opens` there."""
     text = number.text
     before, after = text[: number.start], text[number.end :]
@@ -111,3 +130,5 @@ def _made_vague(number: Mention, opens: int) -> Iterator[str]:
     if wordings and not before[-1:].strip() and not _DETERMINED.search(before[-24:]):
         words = wordings[stable_hash("wording", text) % len(wordings)]
         yield before + (words.capitalize() if len(before) == opens else words) + after
+        if unmarked and wordings == _SOME and len(before) > opens:  # "She buys pens."
+            yield before + after[1:]

@@ -95,6 +95,7 @@ class _Steps:
         step = _tested(plan).with_keys(arm.of_student)
         if arm.is_trained:
             step = step.with_keys({"student.adapter": self._trained(name, seed)})
+        step = self._sharing_answers(step)
         which = plan.tests or (self._tasks_from and self._tasks_from.name)
         into = self._folders.played("evals", name, step, which)
         recipe = recipe_to_evaluate(*step, into)
@@ -103,6 +104,13 @@ class _Steps:
         student = Student(name, [Folder(into)])
         _finished(into, evaluate_on(recipe, tasks, student, before, _LEVEL, **self._options))
         return Folder(into)
+
+    def _sharing_answers(self, step: Step) -> Step:
+        """All arms have the same solver and teacher, which need not answer anything twice."""
+        roles = find_recipe(*step).roles
+        # A role that is the student's own model would have to be loaded twice.
+        fixed = (n for n, role in roles.items() if role != roles["student"] and not role.cache)
+        return step.with_keys({f"{name}.cache": str(self._folders.answers) for name in fixed})
 
     def _generated(self, name: str, step: Step) -> Path:
         if (run := self._folders.played("runs", name, step)) not in self._runs:

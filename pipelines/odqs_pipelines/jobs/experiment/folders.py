@@ -17,7 +17,7 @@ from odqs_pipelines.jobs.experiment.plan import Step
 
 class Folders:
     def __init__(self, out: Location) -> None:
-        self._out = Path(out)
+        self._out, self.answers = Path(out), Path(out, "answers")
         self._older: dict[tuple[str, str], Path] = {}
 
     def named(self, kind: str, name: str, *settings: object) -> Path:

@@ -4,7 +4,7 @@ prepare: {prepare.writer: rule, prepare.complete: 0.5, tasks.limit: 900}
 run: {recipe: asker, splits: {train: 1}}
 eval:
   recipe: asker
-  tasks: {kind: premise, subset: null, limit: 100, shuffle: true, options: {verify: false}}
+  tasks: {kind: premise, subset: null, limit: 40, shuffle: true, options: {verify: false}}
   # Training matches by shared words, so the test matches with a model.
   reply: {matcher: teacher, max_tokens: 64}
   solver.model: HuggingFaceTB/SmolLM3-3B
@@ -29,6 +29,11 @@ arms:
   control: {train.control: true}
   paper:
     tokens_of: odqs
+    peer: null
+    # It writes a reply to every question, which two cores have no time for with a larger model.
+    teacher.model: HuggingFaceTB/SmolLM2-360M-Instruct
+    ask.hindsight: null
+    ask.instruction: Write a short question that starts with "How many".
     dialogue: {may_answer: false, leaks: keep}
     reply: {matcher: none, samples: 1, temperature: 0.8, max_tokens: 48}
     attempt.max_tokens: 8

@@ -1,0 +1,77 @@
+"""Questions written backwards, from the facts that they should get.
+
+A weak student may never propose such a question, and then a turn has nothing to choose.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import dropwhile
+
+from odqs.core.concurrency import together
+from odqs.core.engine import Completion
+from odqs.core.records import Dialogue, Message
+from odqs.core.words import topics_of
+from odqs.method.context import EpisodeContext, Sampler
+from odqs.method.facts import Fact, needed, state_of
+from odqs.method.prompts import chat
+
+_RULES = (
+    "Write the short question that the sentence answers. Do not put the answer in the question."
+)
+_EXAMPLES = (
+    ("A ticket costs $30.", "$30", "How much does a ticket cost?"),
+    ("Ana baked 12 pies and sold 5 of them.", "5 of them", "How many pies did Ana sell?"),
+    ("Our fiscal year starts in April.", "", "When does your fiscal year start?"),
+    ("He runs 2 miles a day, and swims 3.", "2 miles a day", "How many miles does he run a day?"),
+    ("Tax is 8% on food and 15% on toys.", "15% on toys", "What percent is the tax on toys?"),
+)
+_ANSWER_WORDS = 4
+
+
+async def in_hindsight(
+    context: EpisodeContext, dialogue: Dialogue, facts: Sequence[Fact], peer: Sampler, n: int
+) -> list[Completion]:
+    """`n` questions for each needed fact that is still untold, less those that give it away."""
+    known = " ".join([context.task.fields["question"], *(e.reply for e in dialogue)])
+
+    async def asking_for(index: int) -> list[Completion]:
+        prompt = hindsight_prompt(fact := facts[index].text, known)
+        drawn = await peer.sample(context, prompt, n, ("hindsight", index))
+        return [said for said in drawn if not gives_away(said.text, fact, known)]
+
+    wanted = sorted(needed(context.task, facts) - state_of(dialogue))
+    return [said for drawn in await together(map(asking_for, wanted)) for said in drawn]
+
+
+def hindsight_prompt(fact: str, known: str) -> list[Message]:
+    """It leaves the request out, so that all but a line of it is a cached prefix."""
+    said = [text for *case, question in _EXAMPLES for text in (_case(*case), question)]
+    said[0] = f"{_RULES}\n\n{said[0]}"
+    return chat(None, [*said, _case(fact, _answer(fact, known))])
+
+
+def gives_away(question: str, fact: str, known: str) -> bool:
+    """Whether it has a number, or else every word, that only the fact could have told it."""
+    news, said = _news(fact, known), topics_of(question)
+    numbers = _numbers(news)
+    return bool(numbers & said) if numbers else bool(news) and news <= said
+
+
+def _answer(fact: str, known: str) -> str:
+    """The few words from the fact's new number, or its one new word. They say what to ask for."""
+    news = _news(fact, known)
+    wanted = news if len(news) == 1 else _numbers(news)
+    words = list(dropwhile(lambda word: not wanted & topics_of(word), fact.split()))
+    return re.split(r"[,;.](?: |$)| and\b", " ".join(words[:_ANSWER_WORDS]))[0]
+
+
+def _news(fact: str, known: str) -> set[str]:
+    return topics_of(fact) - topics_of(known)
+
+
+def _numbers(words: set[str]) -> set[str]:
+    return {word for word in words if word[0].isdigit()}
+
+
+def _case(sentence: str, answer: str) -> str:
+    return f"Sentence: {sentence}" + f"\nAnswer: {answer}" * bool(answer)
