@@ -12,9 +12,9 @@ ask:
   temperature: 0.3
   hindsight: true
   max_tokens: 24
-  system: Ask.
-  instruction: Ask me for the missing number, or say "I can answer now."
-pairs: {instruction: ""}
+  system: Ask, or say "I can answer now."
+  instruction: Write a short question that starts with "How many".
+pairs: {system: Ask., instruction: "", max_answer_share: 0.4}
 reply: {matcher: words}
 score: {measure: recall}
 # Two cores have time for SFT alone. With more, add dpo.

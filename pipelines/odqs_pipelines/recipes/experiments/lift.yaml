@@ -38,5 +38,5 @@ arms:
     reply: {matcher: none, samples: 1, temperature: 0.8, max_tokens: 48}
     attempt.max_tokens: 8
     score: {measure: pass_at_k, method: fixed}
-    pairs: {min_confidence: 0, min_margin: 0.01, must_beat_baseline: false}
+    pairs: {min_confidence: 0, min_margin: 0.01, must_beat_baseline: false, instruction: null}
   odqs: {}
