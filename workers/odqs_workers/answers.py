@@ -16,7 +16,9 @@ from odqs_workers.remote import EngineCall
 
 Served = tuple[Any, Usage]
 
-_ANSWER: TypeAdapter[list[Completion] | float] = TypeAdapter(list[Completion] | float)
+_ANSWER: TypeAdapter[list[Completion] | float] = TypeAdapter(
+    list[Completion] | float, config={"ser_json_inf_nan": "constants"}
+)
 _OF_THE_MODEL = {"model", "adapter_hash", "engine", "engine_args", "base_url"}
 
 

@@ -60,9 +60,9 @@ def removed(
             if not _is_needed(number, numbers, answer, solution):
                 continue
             before, after = question[:start], question[spans[place + 1][0] :]
-            if place and len(own) == 1 and _is_missed(sentence, number, before, after):
-                without.append(Gap(before + after, sentence))
-            elif unmarked and len(own) == 1 and _is_compared_with(sentence, before, after):
+            is_missed = place and _is_missed(sentence, number, before, after)
+            is_missed = is_missed or (unmarked and _is_compared_with(sentence, before, after))
+            if len(own) == 1 and is_missed:
                 without.append(Gap(before + after, sentence))
             vague += [Gap(text, sentence) for text in _made_vague(number, start, unmarked)]
     gaps = without or vague

@@ -1,9 +1,8 @@
 # A small model that learns to ask for a missing number, before a large one solves the task.
-# `odqs prepare asker --set prepare.writer=rule` makes its tasks; `odqs experiment lift` does it all.
+# `odqs prepare asker` makes its tasks; `odqs experiment lift` does it all.
 tasks: {kind: math, source: openai/gsm8k, subset: main, license: mit}
 student: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
-peer: &large {model: HuggingFaceTB/SmolLM3-3B}
-teacher: *large
+peer: {model: HuggingFaceTB/SmolLM3-3B}
 dialogue: {turns: 1}
 ask:
   candidates: 2

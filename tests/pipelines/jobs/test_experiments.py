@@ -138,6 +138,7 @@ def test_lift_prepares_trains_each_seed_and_reports_each_test(tmp_path, tiny_mod
     }
     assert tokens["control"] <= tokens["paper"] < 1.5 * tokens["control"]
     assert summaries["paper"]["pending"]
+    assert list(out.glob("answers/*.json")), "the arms share the solver's attempts"
     assert json.loads((out / "lift.json").read_text())["tests"].keys() == found.tests.keys()
     assert experiment("lift", out=out, overrides=keys) == found
 

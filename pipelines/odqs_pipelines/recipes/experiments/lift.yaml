@@ -7,6 +7,7 @@ eval:
   tasks: {kind: premise, subset: null, limit: 40, shuffle: true, options: {verify: false}}
   # Training matches by shared words, so the test matches with a model.
   reply: {matcher: teacher, max_tokens: 64}
+  teacher.model: HuggingFaceTB/SmolLM3-3B
   solver.model: HuggingFaceTB/SmolLM3-3B
   ask: {system: Ask., instruction: "", temperature: 0, candidates: 1, max_tokens: 32}
   attempt:

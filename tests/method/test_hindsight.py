@@ -1,0 +1,92 @@
+"""`ask.hindsight`: the peer writes questions from the facts."""
+
+import pytest
+
+from odqs import InputError
+from odqs.method.bounds import most_usage
+from odqs.method.hindsight import gives_away, hindsight_prompt
+from odqs.method.pairs import Pairing
+from odqs.method.prompts import ANSWER_NOW
+from tests.method.test_facts import inputs_of
+from tests.method.test_recall import CUPS, KEYS, PENS, ROW
+from tests.stage import Scripted, played
+
+HINDSIGHT = KEYS | {"peer.model": "large", "ask.hindsight": True, "ask.peer_candidates": 1}
+LOST = "What is the weather like?"
+
+
+def thing_in(request):
+    return request.messages[-1]["content"].split()[-1]
+
+
+def play(tmp_path, row, wording="How many {} does Mia have?", keys=None):
+    inputs = inputs_of(tmp_path, [ROW | row], HINDSIGHT | (keys or {}), teacher=None)
+    peer = Scripted(lambda request, i: wording.format(thing_in(request)))
+    (episode,) = played(inputs, student=Scripted(lambda request, i: LOST), peer=peer)
+    bound = most_usage(inputs.recipe, inputs.environment, *inputs.tasks)["peer"]
+    assert len(peer.requests) <= bound.requests
+    return episode, Pairing(inputs.recipe.pairs).pairs(episode), peer
+
+
+def test_student_that_never_finds_the_gap_gets_pairs(tmp_path):
+    episode, pairs, _ = play(tmp_path, {"needed": [1]})
+    assert {(pair.chosen.question, pair.chosen.origin) for pair in pairs} == {(PENS, "peer")}
+    assert {pair.rejected.question for pair in pairs} == {LOST, ANSWER_NOW}
+    assert "8 pens" not in str(episode.turns[0].prompt)
+
+
+def test_only_needed_facts_are_shown_and_only_until_they_are_told(tmp_path):
+    episode, _, peer = play(tmp_path, {"needed": [1, 2]}, keys={"dialogue.turns": 2})
+    assert [turn.taken.question for turn in episode.turns] == [PENS, CUPS]
+    assert sorted(map(thing_in, peer.requests)) == ["cups", "cups", "pens"]
+
+
+def test_complete_task_costs_the_peer_nothing(tmp_path):
+    _, pairs, peer = play(tmp_path, {"complete": True})
+    assert not peer.requests
+    assert {pair.chosen.question for pair in pairs} == {ANSWER_NOW}
+
+
+def test_question_that_knows_its_answer_is_no_candidate(tmp_path):
+    episode, pairs, _ = play(tmp_path, {"needed": [1]}, "Does Mia have 8 {}?")
+    assert not pairs
+    assert "peer" not in {candidate.origin for candidate in episode.turns[0].candidates}
+
+
+@pytest.mark.parametrize(
+    ("question", "fact", "expected"),
+    [
+        ("How many of the 12 pies did she sell?", "She sold 5 of the 12 pies.", False),
+        ("Did she sell 5?", "She sold 5 of the 12 pies.", True),
+        ("Should the report be a CSV file?", "The report is a CSV file.", True),
+        ("What kind of file is the report?", "The report is a CSV file.", False),
+    ],
+)
+def test_what_gives_a_fact_away(question, fact, expected):
+    assert gives_away(question, fact, "Ana has 12 pies. Write the report.") is expected
+
+
+@pytest.mark.parametrize(
+    ("fact", "end"),
+    [
+        ("Ana has 12 pies and 16 cups of tea in all.", "\nAnswer: 16 cups of tea"),
+        ("Each of the 12 pies costs $2.50, she says.", "\nAnswer: $2.50"),
+        ("Ana has nine of the pies.", "\nAnswer: nine of the pies"),
+        ("The output is a CSV file.", "CSV file."),
+    ],
+)
+def test_peer_is_told_which_part_of_the_fact_is_new(fact, end):
+    assert hindsight_prompt(fact, "Ana has 12 pies.")[-1]["content"].endswith(end)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"peer": None}, "Set peer.model"),
+        ({"reply.matcher": "none", "score.measure": "pass_at_k"}, "takes replies from facts"),
+        ({"dialogue.tools": True}, "no dialogue.tools"),
+    ],
+)
+def test_hindsight_is_refused_where_it_could_do_nothing(tmp_path, keys, message):
+    with pytest.raises(InputError, match=message):
+        inputs_of(tmp_path, [ROW], HINDSIGHT | keys)

@@ -1,0 +1,57 @@
+"""A role's cache of answers."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.simulated import simulated_recipe, write_tasks
+from odqs.core.engine import Completion, Entropy, Request
+from odqs.core.records import Call, Usage
+from odqs.recipe import Role
+from odqs_pipelines import generate
+from odqs_workers.answers import remembered
+from odqs_workers.remote import EngineCall
+
+REQUEST = Request(({"role": "user", "content": "Hello?"},), 0.5, 9)
+SAID = [Completion("é", "hm", True, entropies=(Entropy(0, 0.5),), calls=(Call("f", "{}"),))]
+
+
+def served(role, call, answer):
+    async def serve(call):
+        return answer, Usage(requests=1)
+
+    return asyncio.run(remembered(role, call, serve))
+
+
+@pytest.mark.parametrize("answer", [SAID, 0.25, 0.0, float("-inf")])
+def test_same_request_gets_the_kept_answer_for_nothing(tmp_path, answer):
+    role, call = Role(model="m", cache=str(tmp_path / "new")), EngineCall("sample", REQUEST)
+    assert served(role, call, answer) == (answer, Usage(requests=1))
+    later = EngineCall("sample", replace(REQUEST, order=7))
+    assert served(role.model_copy(update={"replicas": 3}), later, None) == (answer, Usage())
+
+
+@pytest.mark.parametrize(
+    ("keys", "request_"),
+    [
+        ({"model": "other"}, REQUEST),
+        ({"adapter_hash": "ab"}, REQUEST),
+        ({"engine_args": {"top_p": 0.5}}, REQUEST),
+        ({}, replace(REQUEST, seed=1)),
+    ],
+)
+def test_another_model_or_draw_is_asked_anew(tmp_path, keys, request_):
+    role = Role(model="m", cache=str(tmp_path))
+    served(role, EngineCall("sample", REQUEST), 0.1)
+    assert served(role.model_copy(update=keys), EngineCall("sample", request_), 0.2)[0] == 0.2
+
+
+@pytest.mark.ray
+def test_second_run_with_the_same_cache_uses_no_tokens(tmp_path, embedded_ray):
+    keys = simulated_recipe(write_tasks(tmp_path / "tasks.jsonl", 4))
+    cached = {f"{role}.cache": str(tmp_path / "answers") for role in ("student", "teacher")}
+    first, second = (generate(keys, out=tmp_path / n, overrides=cached) for n in ("a", "b"))
+    assert first.pairs == second.pairs > 0
+    assert all(used.tokens for used in first.usage.values())
+    assert not any(used.tokens for used in second.usage.values())
