@@ -74,7 +74,8 @@ def test_gpu_image_can_train_and_reach_both_object_stores():
 
 
 def test_gpu_base_has_a_supported_vllm():
-    [supported] = PYPROJECT["project"]["optional-dependencies"]["vllm"]
+    extra = PYPROJECT["project"]["optional-dependencies"]["vllm"]
+    [supported] = [line for line in extra if line.startswith("vllm")]
     assert re.search(r"ARG VLLM_VERSION=(\S+)", DOCKERFILE)[1] in Requirement(supported).specifier
 
 

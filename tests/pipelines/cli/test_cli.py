@@ -47,7 +47,7 @@ def test_dry_run_shows_the_prompts_and_imports_no_engine(tmp_path):
         "import sys; sys.modules.update(ray=None, torch=None, vllm=None, transformers=None);"
         "from odqs_pipelines.cli import main; main()"
     )
-    command = [sys.executable, "-c", script, "run", "quickstart", "--dry-run"]
+    command = [sys.executable, "-c", script, "run", "tutor", "--dry-run"]
     printed = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout

@@ -59,7 +59,7 @@ def test_it_has_a_line_for_each_column_that_went_up_and_for_no_other(published, 
 
 
 def test_every_column_of_ours_has_a_meaning():
-    assert MEANINGS.keys() == OURS
+    assert MEANINGS.keys() == OURS | {"tools"}
 
 
 def test_metadata_has_the_languages_size_and_licence(published):
