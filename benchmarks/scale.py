@@ -42,10 +42,6 @@ _STINT_A_TURN = """
 from odqs_pipelines.jobs.run import recorder, schedule
 recorder.SAVE_SECONDS = schedule._LONGEST_STINT_SECONDS = 0
 """
-_REPEATING = """
-from benchmarks import repeating
-repeating.Stint.play = repeating.next_turn
-"""
 _PROCESSES = ("driver", "rollout", "scorer", "student", "teacher", "ray")
 _EVERY_TURN = {"select": None, "dialogue.stop_when_solved": False}
 
@@ -217,27 +213,9 @@ def cpu() -> Iterator[Figure]:
         yield Figure(f"CPU ms a turn, {kind}: one reply beside raced", once[kind], raced[kind])
 
 
-def driver(in_flight: int = 2048) -> Iterator[Figure]:
-    """The driver's own cost where it is busy, and each turn comes to it and is saved."""
-    cluster = {"cluster.episodes": in_flight, "cluster.rollouts": 1, "cluster.scorers": 1}
-    with tempfile.TemporaryDirectory() as folder:
-        run = Folder(Path(folder, "run"))
-        with _job(_recipe(folder, 4 * in_flight, cluster), run, _REPEATING) as job:
-            readings = (_reading(job, run, n * in_flight) for n in (1, 2))
-            (first, before), (last, after) = readings
-            memory = job.memory_info().rss / 1e6
-    turns, seconds = 5 * (last.done - first.done), last.seconds - first.seconds
-    each = (after - before)["driver"] / turns
-    yield Figure(
-        "The driver's CPU ms a turn, beside turns a second", each, turns / seconds, ratio=False
-    )
-    yield Figure("The driver's MB, beside episodes in flight", memory, in_flight, ratio=False)
-
-
 def measure() -> Iterator[Figure]:
     yield from replicas()
     yield from cpu()
-    yield from driver()
     yield from tasks()
     yield from resuming()
 
