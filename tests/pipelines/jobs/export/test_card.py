@@ -26,6 +26,9 @@ from tests.exported import (
     snippet_of,
     turn_of,
 )
+from tests.method.test_facts import inputs_of
+from tests.method.test_recall import KEYS, PENS, ROW
+from tests.stage import Scripted, played, stored_run
 
 HOSTILE = "a|b ``` <script>x</script>\n---\n# [link](x) \x1b[2J\u202e {{ 7 * 7 }}"
 
@@ -153,3 +156,14 @@ def test_an_audit_of_other_pairs_is_left_off_with_a_warning(tmp_path, change):
     assert summary.audit is None
     assert "Run `odqs audit` again" in summary.warnings[-1]
     assert "have not been replayed" in card_of(run)[1]
+
+
+@pytest.mark.parametrize("teacher", [None, {"model": "idle"}])
+def test_card_says_that_words_matched_and_that_the_peer_saw_the_facts(tmp_path, teacher):
+    keys = {"reply.matcher": "words", "peer.model": "large", "ask.hindsight": True}
+    inputs = inputs_of(tmp_path, [ROW], KEYS | keys | {"teacher": teacher}, teacher=None)
+    asking = Scripted(lambda request, i: PENS)
+    episodes = played(inputs, student=asking, peer=asking)
+    _, text = card_of(stored_run(tmp_path / "run", inputs.recipe, episodes))
+    assert "by the words that they share" in text
+    assert "`large`, **was shown the hidden facts**" in text
