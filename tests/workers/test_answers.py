@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.simulated import simulated_recipe, write_tasks
+from odqs import InputError
 from odqs.core.engine import Completion, Entropy, Request
 from odqs.core.records import Call, Usage
 from odqs.recipe import Role
 from odqs_pipelines import generate
-from odqs_workers.answers import remembered
+from odqs_workers.answers import check_cache, remembered
 from odqs_workers.remote import EngineCall
 
 REQUEST = Request(({"role": "user", "content": "Hello?"},), 0.5, 9)
@@ -45,6 +46,23 @@ def test_another_model_or_draw_is_asked_anew(tmp_path, keys, request_):
     role = Role(model="m", cache=str(tmp_path))
     served(role, EngineCall("sample", REQUEST), 0.1)
     assert served(role.model_copy(update=keys), EngineCall("sample", request_), 0.2)[0] == 0.2
+
+
+def test_damaged_answer_is_asked_for_again(tmp_path):
+    role, call = Role(model="m", cache=str(tmp_path)), EngineCall("sample", REQUEST)
+    served(role, call, SAID)
+    next(tmp_path.iterdir()).write_text('[{"text": "cut')
+    assert served(role, call, 0.2) == (0.2, Usage(requests=1))
+    assert served(role, call, None) == (0.2, Usage())
+
+
+def test_cache_that_cannot_be_written_is_refused_by_name(tmp_path):
+    check_cache("peer", Role(model="m", cache=str(tmp_path)))
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "file").touch()
+    for cache in (str(tmp_path / "file" / "answers"), "nowhere://answers"):
+        with pytest.raises(InputError, match="peer: cannot write to its cache"):
+            check_cache("peer", Role(model="m", cache=cache))
 
 
 @pytest.mark.ray

@@ -25,7 +25,7 @@ from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs.method.context import CURRENT_CONTEXT, EpisodeContext
 from odqs.storage.adapters import Adapter
-from odqs_workers.answers import remembered
+from odqs_workers.answers import check_cache, remembered
 from odqs_workers.engines import EngineDead, HostedEngine, Setup, engine_class
 from odqs_workers.limiter import PriorityLimiter
 from odqs_workers.pool import EngineError, NotServing
@@ -105,6 +105,7 @@ class EngineActor(Actor):
         """`custom` is an engine class that is not built in."""
         role = self._role = setup.role
         self._limiter = PriorityLimiter(setup.concurrency)
+        check_cache(setup.name, role)
         try:
             self._engine = (custom or engine_class(role.engine))(replace(setup, adapter=adapter))
             used = self._account(await self._engine.check())

@@ -2,13 +2,16 @@
 
 import asyncio
 import hashlib
+import uuid
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from odqs.core.engine import Completion
+from odqs.core.errors import InputError, OdqsError
 from odqs.core.records import Usage
 from odqs.recipe import Role
 from odqs.storage.folder import Folder
@@ -22,6 +25,20 @@ _ANSWER: TypeAdapter[list[Completion] | float] = TypeAdapter(
 _OF_THE_MODEL = {"model", "adapter_hash", "engine", "engine_args", "base_url"}
 
 
+def check_cache(name: str, role: Role) -> None:
+    """Refuse a cache that cannot be written, before a model is loaded or an answer is paid for."""
+    if not role.cache:
+        return
+    try:
+        (folder := Folder(role.cache)).write(probe := f".{uuid.uuid4().hex}", b"")
+        folder.remove(probe)
+    except OdqsError as error:
+        cause = getattr(error.__cause__, "strerror", None) or error.__cause__ or error
+        raise InputError(
+            f"{name}: cannot write to its cache, {role.cache}: {cause}. Set another, or none."
+        ) from None
+
+
 async def remembered(
     role: Role, call: EngineCall, serve: Callable[[EngineCall], Awaitable[Served]]
 ) -> Served:
@@ -32,7 +49,8 @@ async def remembered(
     key = hashlib.sha256(f"{role.model_dump_json(include=_OF_THE_MODEL)} {asked}".encode())
     folder, name = Folder(role.cache), f"{key.hexdigest()}.json"
     if kept := await asyncio.to_thread(folder.read, name):
-        return _ANSWER.validate_json(kept), Usage()
+        with suppress(ValidationError):  # A damaged answer is asked for again.
+            return _ANSWER.validate_json(kept), Usage()
     answer, usage = await serve(call)
     await asyncio.to_thread(folder.write, name, _ANSWER.dump_json(answer))
     return answer, usage
