@@ -51,10 +51,15 @@ def hindsight_prompt(fact: str, known: str) -> list[Message]:
 
 
 def gives_away(question: str, fact: str, known: str) -> bool:
-    """Whether it has a number, or else every word, that only the fact could have told it."""
+    """Whether it has a number, or else every word, that only the fact could have told it.
+
+    A fact with no new word, as when its number is also another's, is given away by all its words.
+    """
     news, said = _news(fact, known), topics_of(question)
+    if not news:
+        return bool(_numbers(whole := topics_of(fact))) and whole <= said
     numbers = _numbers(news)
-    return bool(numbers & said) if numbers else bool(news) and news <= said
+    return bool(numbers & said) if numbers else news <= said
 
 
 def _answer(fact: str, known: str) -> str:

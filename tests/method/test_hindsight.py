@@ -7,6 +7,7 @@ from odqs.method.bounds import most_usage
 from odqs.method.hindsight import gives_away, hindsight_prompt
 from odqs.method.pairs import Pairing
 from odqs.method.prompts import ANSWER_NOW
+from odqs_pipelines.jobs.shown_prompts import prompts_for
 from tests.method.test_facts import inputs_of
 from tests.method.test_recall import CUPS, KEYS, PENS, ROW
 from tests.stage import Scripted, played
@@ -41,6 +42,13 @@ def test_only_needed_facts_are_shown_and_only_until_they_are_told(tmp_path):
     assert sorted(map(thing_in, peer.requests)) == ["cups", "cups", "pens"]
 
 
+def test_dry_run_shows_the_prompt_that_the_peer_gets(tmp_path):
+    *_, peer = play(tmp_path, row := {"needed": [1]})
+    inputs = inputs_of(tmp_path, [ROW | row], HINDSIGHT, teacher=None)
+    shown = prompts_for(inputs.environment, *inputs.tasks)["hindsight"]
+    assert shown == list(peer.requests[0].messages)
+
+
 def test_complete_task_costs_the_peer_nothing(tmp_path):
     _, pairs, peer = play(tmp_path, {"complete": True})
     assert not peer.requests
@@ -58,6 +66,8 @@ def test_question_that_knows_its_answer_is_no_candidate(tmp_path):
     [
         ("How many of the 12 pies did she sell?", "She sold 5 of the 12 pies.", False),
         ("Did she sell 5?", "She sold 5 of the 12 pies.", True),
+        ("Does Ana have 12 pies?", "Ana has 12 pies.", True),
+        ("How many pies does Ana have?", "Ana has 12 pies.", False),
         ("Should the report be a CSV file?", "The report is a CSV file.", True),
         ("What kind of file is the report?", "The report is a CSV file.", False),
     ],

@@ -14,7 +14,8 @@ from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.environment import Environment
 from odqs.method.episode import play_episode
-from odqs.method.facts import with_facts
+from odqs.method.facts import needed, with_facts
+from odqs.method.hindsight import hindsight_prompt
 from odqs.method.match_prompt import match_prompt
 from odqs.method.review import review
 from odqs.method.tools import Toolbox
@@ -36,6 +37,8 @@ _ONE_OF_EACH = {
 def prompts_for(environment: Environment, task: Task) -> dict[str, list[Message]]:
     recipe, facts = environment.recipe, environment.known_facts(task)
     prompts = {"ask": environment.ask_prompt(task, ())}
+    if recipe.ask.hindsight and facts and (wanted := needed(task, facts)):
+        prompts["hindsight"] = hindsight_prompt(facts[min(wanted)].text, task.fields["question"])
     if recipe.select.teacher_solves:
         prompts["solve"] = environment.solve_prompt(task)
     if facts is None and recipe.teacher:
