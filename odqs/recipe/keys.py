@@ -162,6 +162,11 @@ class Role(Section):
     timeout_seconds: PositiveFloat = 600
     cache: Name | None = _added()
 
+    def shares(self, other: "Role") -> bool:
+        """Whether one engine serves both."""
+        sizes = {"replicas", "concurrency"}
+        return self.model_dump(exclude=sizes) == other.model_dump(exclude=sizes)
+
     @field_validator("engine")
     @classmethod
     def _known_engine(cls, engine: str) -> str:

@@ -47,10 +47,12 @@ _Loader.add_implicit_resolver(
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"None$"), ["N"])
 
 
-def read_tree(path: Path) -> Mapping[str, Any]:
+def read_tree(
+    path: Path, expected: str = "a recipe, with the keys tasks, student and teacher"
+) -> Mapping[str, Any]:
     tree = parse_yaml(read_text(path, max_bytes=MAX_BYTES), path.name)
     if not isinstance(tree, dict):
-        raise InputError(f"{path}: expected a recipe, with the keys tasks, student and teacher.")
+        raise InputError(f"{path}: expected {expected}.")
     return tree
 
 

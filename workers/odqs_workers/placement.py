@@ -97,7 +97,7 @@ def plan(
     deployments: list[Deployment] = []
     for name, role in roles.items():
         _check_parallel(name, role)
-        twin = next((d for d in deployments if _can_share(d.role, role)), None)
+        twin = next((d for d in deployments if d.role.shares(role)), None)
         if twin is None:
             deployments.append(
                 Deployment((name,), role, {**_parallel_gpus(role), **role.resources})
@@ -167,11 +167,6 @@ def _take(needs: Resources, free: dict[str, float], shared: list[float]) -> bool
     elif share:
         shared.append(taken["GPU"] - share)
     return True
-
-
-def _can_share(one: Role, other: Role) -> bool:
-    sizes = {"replicas", "concurrency"}
-    return one.model_dump(exclude=sizes) == other.model_dump(exclude=sizes)
 
 
 def _parallel_gpus(role: Role) -> dict[str, float]:

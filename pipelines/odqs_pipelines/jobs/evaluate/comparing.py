@@ -49,14 +49,14 @@ def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> No
 def evaluation_of(
     student: Student, others: Sequence[Student], level: float, only: set[str] | None = None
 ) -> Evaluation:
-    """`only` holds the families of the tasks to count, if not all."""
-    ours, folder = list(map(_tallies, student.folders)), student.folders[0]
-    if not (tasks := tasks_of(ours) & (only or tasks_of(ours))):
+    """`only` holds the ids of the tasks to count, if not all."""
+    ours, folder = [_tallies(each, only) for each in student.folders], student.folders[0]
+    if not (tasks := tasks_of(ours)):
         why = next((f.error for f in FAILURES.read(folder)), "each was skipped, or left")
         raise OdqsError(f"No task was scored: {why}.")
 
     def beside(other: Student) -> Comparison:
-        tallies = list(map(_tallies, other.folders))
+        tallies = [_tallies(each, only) for each in other.folders]
         both = tasks & tasks_of(tallies)
         theirs = scores(tallies, both)
         last = theirs.by_turn[-1].value if both else 1
@@ -81,8 +81,9 @@ def evaluation_of(
     )
 
 
-def _tallies(folder: Folder) -> Tallies:
-    return tallied(EPISODES.read(folder), read_recipe(folder).dialogue)
+def _tallies(folder: Folder, only: set[str] | None = None) -> Tallies:
+    episodes = (e for e in EPISODES.read(folder) if only is None or e.task_id in only)
+    return tallied(episodes, read_recipe(folder).dialogue)
 
 
 def _measure(recipe: Recipe) -> str:

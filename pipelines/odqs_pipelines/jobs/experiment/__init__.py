@@ -7,16 +7,16 @@ from typing import Any
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
-from odqs.core.records import family_of
+from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.tasks import Task
-from odqs_pipelines.inputs import Location, find_recipe
+from odqs_pipelines.inputs import Location, find_recipe, with_overrides
 from odqs_pipelines.jobs.evaluate import evaluate_on, recipe_to_evaluate
 from odqs_pipelines.jobs.evaluate.comparing import Student, evaluation_of
 from odqs_pipelines.jobs.evaluate.held_out import check_unseen, held_out
 from odqs_pipelines.jobs.evaluate.result import Evaluation, plot
 from odqs_pipelines.jobs.experiment.folders import Folders
-from odqs_pipelines.jobs.experiment.plan import Plan, Step, read_plan
+from odqs_pipelines.jobs.experiment.plan import Arm, Plan, Step, read_plan
 from odqs_pipelines.jobs.prepare import prepare
 from odqs_pipelines.jobs.prepare.store import TASKS_FILE
 from odqs_pipelines.jobs.run import generate
@@ -46,6 +46,8 @@ def experiment(
     `overrides` are `seeds`, `tests.NAME`, and recipe keys: for the run and the evaluation or,
     after `prepare.`, `run.` or `eval.`, for that step alone.
     """
+    if not Folder(out).is_local:
+        raise InputError(f"{out}: an experiment needs a local folder. Copy it afterwards.")
     plan = read_plan(file, overrides or {})
     tests = {name: _tasks_of(plan, name) for name in plan.tests}
     steps = _Steps(plan, Folders(out), {"address": address, "progress": progress})
@@ -59,10 +61,10 @@ def experiment(
             before.append(Student(name, folders[name][-1:]))
 
     *others, last = (Student(*arm) for arm in folders.items())
-    families = {name: {family_of(t.fields, t.hash) for t in tests[name]} for name in tests}
+    ids = {name: {task.id for task in tasks} for name, tasks in tests.items()}
     results = Results(
         **dict(evaluation_of(last, others, _LEVEL)),
-        tests={name: evaluation_of(last, others, _LEVEL, families[name]) for name in tests},
+        tests={name: evaluation_of(last, others, _LEVEL, ids[name]) for name in tests},
     )
     (folder := Folder(out)).write(f"{plan.name}.json", results.model_dump_json(indent=2).encode())
     for name, evaluation in {"": results, **results.tests}.items():
@@ -83,6 +85,8 @@ class _Steps:
             tested = plan.eval.with_keys(source if plan.plays_selected else {})
             plan = plan._replace(run=plan.run.with_keys(source), eval=tested)
         _check_arms(plan)
+        if not (plan.tests or plan.plays_selected):
+            held_out(find_recipe(*plan.eval), None, "test")  # A fault here would come hours later.
         if first:
             _finished(tasks, prepare(first.recipe, out=tasks, overrides=first.keys, **options))
         self._plan = plan
@@ -95,22 +99,21 @@ class _Steps:
         step = _tested(plan).with_keys(arm.of_student)
         if arm.is_trained:
             step = step.with_keys({"student.adapter": self._trained(name, seed)})
-        step = self._sharing_answers(step)
         which = plan.tests or (self._tasks_from and self._tasks_from.name)
         into = self._folders.played("evals", name, step, which)
-        recipe = recipe_to_evaluate(*step, into)
+        recipe = self._sharing_answers(recipe_to_evaluate(*step, into))
         tasks = [t for test in tests for t in test] or held_out(recipe, self._tasks_from, "test")
         check_unseen(recipe.student, tasks)
         student = Student(name, [Folder(into)])
         _finished(into, evaluate_on(recipe, tasks, student, before, _LEVEL, **self._options))
         return Folder(into)
 
-    def _sharing_answers(self, step: Step) -> Step:
+    def _sharing_answers(self, recipe: Recipe) -> Recipe:
         """All arms have the same solver and teacher, which need not answer anything twice."""
-        roles = find_recipe(*step).roles
         # A role that is the student's own model would have to be loaded twice.
-        fixed = (n for n, role in roles.items() if role != roles["student"] and not role.cache)
-        return step.with_keys({f"{name}.cache": str(self._folders.answers) for name in fixed})
+        others = {n: role for n, role in recipe.roles.items() if not role.shares(recipe.student)}
+        cache = str(self._folders.answers.resolve())
+        return with_overrides(recipe, {f"{n}.cache": cache for n in others if not others[n].cache})
 
     def _generated(self, name: str, step: Step) -> Path:
         if (run := self._folders.played("runs", name, step)) not in self._runs:
@@ -155,18 +158,25 @@ def _tasks_of(plan: Plan, test: str) -> list[Task]:
 def _check_arms(plan: Plan) -> None:
     """Every arm is checked before the first one takes hours."""
     for name, arm in plan.arms.items():
-        tested = find_recipe(*_tested(plan).with_keys(arm.of_student)).student
-        if not arm.is_trained:
-            if unused := arm.keys.keys() - arm.of_student.keys():
-                raise InputError(f"arms.{name}: {min(unused)} does nothing to an untrained arm.")
-            continue
-        recipe = find_recipe(*plan.run.with_keys(arm.keys))
-        trained = recipe.train.model or recipe.student.model
-        if tested.engine == "openai" or tested.model != trained:
-            raise InputError(
-                f"arms.{name}: its adapter is for {trained}, which the evaluation must load "
-                "itself. Set student.model and student.engine under eval."
-            )
+        try:
+            _check_arm(plan, arm)
+        except InputError as error:
+            raise InputError(f"arms.{name}: {error}") from None
+
+
+def _check_arm(plan: Plan, arm: Arm) -> None:
+    tested = find_recipe(*_tested(plan).with_keys(arm.of_student)).student
+    if not arm.is_trained:
+        if unused := arm.keys.keys() - arm.of_student.keys():
+            raise InputError(f"{min(unused)} does nothing to an untrained arm.")
+        return
+    recipe = find_recipe(*plan.run.with_keys(arm.keys))
+    trained = recipe.train.model or recipe.student.model
+    if tested.engine == "openai" or tested.model != trained:
+        raise InputError(
+            f"its adapter is for {trained}, which the evaluation must load itself. "
+            "Set student.model and student.engine under eval."
+        )
 
 
 def _finished(folder: Path, result: Any) -> None:

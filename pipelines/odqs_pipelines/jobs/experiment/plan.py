@@ -30,9 +30,8 @@ class Arm(NamedTuple):
     @classmethod
     def of(cls, written: Keys | None) -> Self:
         keys: dict[str, Any] = {"train": False} if written is None else dict(written)
-        if is_untrained := keys.get("train") is False:
-            del keys["train"]
-        return cls(keys, not is_untrained, keys.pop("tokens_of", None))
+        is_trained = keys.pop("train") if isinstance(keys.get("train"), bool) else True
+        return cls(keys, is_trained, keys.pop("tokens_of", None))
 
     @property
     def of_run(self) -> Keys:
@@ -92,11 +91,15 @@ class Plan(NamedTuple):
 
 def read_plan(file: Location, overrides: Keys) -> Plan:
     path = find_file(file, SHIPPED / "experiments", "experiments")
-    tree = dict(read_tree(path))
+    tree = dict(read_tree(path, "an experiment, with the keys run and arms"))
     tree |= {"seeds": overrides["seeds"]} if "seeds" in overrides else {}
     written = validated(_File, tree, path.name)
     tests = {name: _beside(path, source) for name, source in written.tests.items() if source}
-    tests |= _only("tests", overrides)
+    for name, source in _only("tests", overrides).items():
+        if not source and name not in written.tests:
+            known = ", ".join(written.tests) or "none"
+            raise InputError(f"--set tests.{name}: {path.name} has no such test. It has {known}.")
+        tests[name] = source
 
     own = tuple(f"{name}." for name in (*_STEPS, "tests"))
     shared = {k: v for k, v in overrides.items() if k != "seeds" and not k.startswith(own)}

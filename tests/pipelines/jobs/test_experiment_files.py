@@ -1,0 +1,89 @@
+"""What an experiment makes of its file, with no Ray and no training."""
+
+import json
+
+import pytest
+
+from odqs import InputError
+from odqs.storage.run import Status, write_recipe, write_status
+from odqs.storage.shards import EPISODES
+from odqs_pipelines import experiment
+from odqs_pipelines.jobs.experiment.plan import Arm
+from tests.method.test_recall import KEYS, PENS, ROW
+from tests.stage import Scripted, played
+
+PLAY_ALL = "odqs_pipelines.jobs.evaluate.play_all"
+
+
+class Reached(Exception):
+    """The first arm is about to be played, with this recipe."""
+
+
+def file_of(tmp_path, text):
+    (file := tmp_path / "mine.yaml").write_text(text)
+    return file
+
+
+def recipe_played(tmp_path, monkeypatch, keys):
+    def play_all(folder, inputs, *args, **options):
+        raise Reached(inputs.recipe)
+
+    monkeypatch.setattr(PLAY_ALL, play_all)
+    file = file_of(tmp_path, "run: {recipe: support}\neval: {recipe: support}\narms: {a: null}")
+    with pytest.raises(Reached) as reached:
+        experiment(file, out=tmp_path / "out", overrides={"splits": {"test": 1}} | keys)
+    return reached.value.args[0]
+
+
+def test_teacher_who_also_judges_keeps_one_engine_and_gets_the_cache(tmp_path, monkeypatch):
+    recipe = recipe_played(tmp_path, monkeypatch, {})
+    assert recipe.judge == recipe.teacher
+    assert (recipe.judge.cache, recipe.student.cache) == (str(tmp_path / "out" / "answers"), None)
+
+
+def test_role_on_the_students_engine_stays_on_it(tmp_path, monkeypatch):
+    keys = {"student.model": "one", "teacher.model": "one", "teacher.concurrency": 3}
+    recipe = recipe_played(tmp_path, monkeypatch, keys)
+    assert recipe.teacher.shares(recipe.student)
+
+
+def test_tests_whose_families_have_the_same_names_are_reported_apart(tmp_path, monkeypatch):
+    def play_all(folder, inputs, *args, **options):
+        episodes = played(inputs, student=Scripted(lambda request, i: PENS))
+        write_status(folder, Status(state="finished", seconds=1, tasks=2, done=2))
+        write_recipe(folder, inputs.recipe)
+        EPISODES.write(folder, episodes)
+
+    monkeypatch.setattr(PLAY_ALL, play_all)
+    for name, needed in {"pens": 1, "cups": 2}.items():
+        row = ROW | {"family": "1", "needed": [needed]}
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(row))
+    text = "run: {recipe: quickstart}\ntests: {pens: pens.jsonl, cups: cups.jsonl}\narms: {a: null}"
+    found = experiment(file_of(tmp_path, text), out=tmp_path / "out", overrides=KEYS)
+    last = {name: test.scores.by_turn[-1].value for name, test in found.tests.items()}
+    assert last == {"pens": 1, "cups": 0}
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        (None, {}, "expected an experiment"),
+        ("arms: {a: null, b: {train.epocs: 1}}", {}, r"arms\.b: .*epocs: no such key"),
+        ("eval: {tasks.source: lost.jsonl}\narms: {a: {}}", {}, "lost.jsonl: no such file"),
+        ("tests: {mip: a.jsonl}\narms: {a: {}}", {"tests.mpi": None}, "no such test. It has mip"),
+    ],
+)
+def test_mistake_is_refused_before_anything_runs(tmp_path, text, keys, message):
+    file = file_of(tmp_path, f"run: {{recipe: quickstart}}\n{text}" if text else "")
+    with pytest.raises(InputError, match=message):
+        experiment(file, out=tmp_path / "out", overrides=keys)
+    assert not (tmp_path / "out").exists()
+
+
+def test_url_is_refused_as_the_folder():
+    with pytest.raises(InputError, match="needs a local folder"):
+        experiment("stages", out="memory://experiments")
+
+
+def test_arm_may_say_that_it_is_trained():
+    assert Arm.of({"train": True}) == Arm.of({})
