@@ -22,4 +22,4 @@ train:
   epochs: 1
   batch_size: 4
   lora: {lora_dropout: 0}
-  sft: {learning_rate: 1.0e-3}
+  sft: {learning_rate: 1.0e-3, train_sampling_strategy: group_by_length}
