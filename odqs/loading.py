@@ -187,9 +187,10 @@ def _check_tools(environment: Environment, place: str) -> None:
 def _check_hindsight(recipe: Recipe, place: str) -> None:
     if not recipe.peer:
         raise InputError(f"{place}: ask.hindsight: a peer writes those questions. Set peer.model.")
-    if recipe.dialogue.tools or not recipe.reply.matches:
+    if recipe.dialogue.tools or recipe.ask.scaffold or not recipe.reply.matches:
         raise InputError(
-            f"{place}: ask.hindsight takes replies from facts, and no dialogue.tools. Remove it."
+            f"{place}: ask.hindsight takes replies from facts, "
+            "and no dialogue.tools or ask.scaffold. Remove it."
         )
 
 

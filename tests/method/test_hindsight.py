@@ -95,6 +95,7 @@ def test_peer_is_told_which_part_of_the_fact_is_new(fact, end):
         ({"peer": None}, "Set peer.model"),
         ({"reply.matcher": "none", "score.measure": "pass_at_k"}, "takes replies from facts"),
         ({"dialogue.tools": True}, "no dialogue.tools"),
+        ({"ask.scaffold": True}, "or ask.scaffold"),
     ],
 )
 def test_hindsight_is_refused_where_it_could_do_nothing(tmp_path, keys, message):
