@@ -4,7 +4,7 @@ prepare: {prepare.writer: rule, prepare.complete: 0.5, tasks.limit: 900}
 run: {recipe: asker, splits: {train: 1}}
 eval:
   recipe: asker
-  tasks: {kind: premise, subset: null, limit: 30, shuffle: true, options: {verify: false}}
+  tasks: {kind: premise, subset: null, limit: 60, shuffle: true, options: {verify: false}}
   # Training matches by shared words, so the test matches with a model.
   reply: {matcher: teacher, max_tokens: 64}
   teacher.model: HuggingFaceTB/SmolLM3-3B
