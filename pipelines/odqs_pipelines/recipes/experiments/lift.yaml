@@ -20,6 +20,8 @@ eval:
 tests:
   questbench: https://raw.githubusercontent.com/jialeuuz/askbench/f35da92feda34504f10413313554438e7abaeb08/ask_eval/data/ask_bench/quest_bench/test.jsonl
   mip: https://raw.githubusercontent.com/tianyi-lab/MiP-Overthinking/4090d3b15e7bb93cc5ed4d62250fdd0e8c51d5e2/data/gsm8k.json
+  # Held-out problems, with gaps like those of training. They show what there is to transfer.
+  gsm8k: https://raw.githubusercontent.com/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/test.jsonl
 seeds: 3
 arms:
   untrained: null
