@@ -98,6 +98,17 @@ def overridden(tree: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[st
     return result
 
 
+def in_order(*overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """One set of overrides, in which the later win.
+
+    A plain union leaves a repeated key in its first place, where a section's could undo it.
+    """
+    joined: dict[str, Any] = {}
+    for later in overrides:
+        joined = {key: value for key, value in joined.items() if key not in later} | dict(later)
+    return joined
+
+
 def validated(model: type[Model], tree: object, place: str, within: str = "") -> Model:
     """Build `model`, or raise one error that lists every key at fault."""
     try:

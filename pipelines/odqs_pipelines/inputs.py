@@ -15,7 +15,7 @@ from odqs.loading import kept_of, load_recipe
 from odqs.method.columns import TaskReader
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
-from odqs.recipe.parsing import overridden, validated
+from odqs.recipe.parsing import in_order, overridden, validated
 from odqs.recipe.resume import changes_to_data, with_stored_engines
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
@@ -45,7 +45,7 @@ def find_recipe(
     stored = read_recipe(Folder(out)) if out and resumed else None
     # What a shipped recipe sets is a default too.
     kept = kept_of(stored) if isinstance(found, Path) and found.parent == SHIPPED else {}
-    recipe = load_recipe(found, kept | dict(overrides or {}), stored)
+    recipe = load_recipe(found, in_order(kept, overrides or {}), stored)
     if stored and isinstance(found, Path) and found in _EARLIER and not _fits(recipe, stored):
         earlier = find_recipe(_EARLIER[found], overrides, out)
         recipe = earlier if _fits(earlier, stored) else recipe

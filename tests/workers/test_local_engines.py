@@ -107,6 +107,7 @@ def test_samples_differ_repeat_by_seed_and_reuse_the_prompt(engine):
     assert usage.cut_off == sum(completion.cut_off for completion in first) > 0
 
 
+@pytest.mark.parametrize("engine", ["transformers", "transformers-gpt2"], indirect=True)
 def test_requests_that_share_a_batch_get_what_they_would_alone(engine):
     engine, run = engine
     requests = [

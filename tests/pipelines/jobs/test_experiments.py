@@ -154,6 +154,13 @@ def test_every_arm_of_a_lift_has_valid_keys(name, tmp_path):
     assert plan.seeds == 3
 
 
+def test_later_key_wins_over_a_section_that_came_between(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("run: {recipe: quickstart, ask.system: A, ask: {system: B}}\narms: {a: null}")
+    assert find_recipe(*read_plan(file, {"ask.system": "C"}).run).ask.system == "C"
+    assert find_recipe(*read_plan(file, {}).run.with_keys({"ask.system": "D"})).ask.system == "D"
+
+
 def test_arm_with_no_rows_is_evaluated_untrained(tmp_path, toy, embedded_ray, caplog):
     file = tmp_path / "mine.yaml"
     file.write_text("run: {recipe: gsm8k}\narms: {a: null, b: {pairs.where: turn > 9}}")

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from odqs.core.errors import InputError
 from odqs.recipe.keys import Count, Section
-from odqs.recipe.parsing import read_tree, validated
+from odqs.recipe.parsing import in_order, read_tree, validated
 from odqs_pipelines.inputs import SHIPPED, Location, find_file
 
 Keys = Mapping[str, Any]
@@ -70,7 +70,7 @@ class Step(NamedTuple):
     keys: Keys
 
     def with_keys(self, more: Keys) -> "Step":
-        return Step(self.recipe, {**self.keys, **more})
+        return Step(self.recipe, in_order(self.keys, more))
 
 
 class Plan(NamedTuple):
@@ -103,10 +103,10 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
 
     own = tuple(f"{name}." for name in (*_STEPS, "tests"))
     shared = {k: v for k, v in overrides.items() if k != "seeds" and not k.startswith(own)}
-    run = written.run | shared | _only("run", overrides)
+    run = in_order(written.run, shared, _only("run", overrides))
     named = written.eval | _only("eval", overrides)
-    tested = (run if "recipe" not in named else {}) | written.eval | shared
-    prepare = written.prepare | _only("prepare", overrides)
+    tested = in_order(run if "recipe" not in named else {}, written.eval, shared)
+    prepare = in_order(written.prepare, _only("prepare", overrides))
 
     def step(keys: dict[str, Any]) -> Step:
         if not isinstance(recipe := keys.get("recipe"), str):
@@ -118,7 +118,7 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
         name=path.stem,
         prepare=step({"recipe": run["recipe"]} | prepare) if prepare else None,
         run=step(run),
-        eval=step(tested | _only("eval", overrides)),
+        eval=step(in_order(tested, _only("eval", overrides))),
         plays_selected=not (sources or {"recipe", "tasks.source"} & named.keys()),
         tests=sources,
         seeds=written.seeds,
