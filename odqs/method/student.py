@@ -105,8 +105,8 @@ class Student:
 
         # The student goes first, so that a question which both ask can still be a rejected side.
         await draw(self._questions, "student", ask.candidates)
-        facts = self._environment.known_facts(context.task)
-        if self._peer and ask.hindsight and facts is not None:
+        facts = self._environment.known_facts(context.task) if ask.hindsight else None
+        if self._peer and facts is not None:
             written = await in_hindsight(context, dialogue, facts, self._peer, ask.peer_candidates)
             await add(written, "peer")
         elif self._peer:

@@ -60,9 +60,10 @@ def removed(
             if not _is_needed(number, numbers, answer, solution):
                 continue
             before, after = question[:start], question[spans[place + 1][0] :]
-            is_missed = place and _is_missed(sentence, number, before, after)
-            is_missed = is_missed or (unmarked and _is_compared_with(sentence, before, after))
-            if len(own) == 1 and is_missed:
+            if len(own) == 1 and (
+                (place and _is_missed(sentence, number, before, after))
+                or (unmarked and _is_compared_with(sentence, before, after))
+            ):
                 without.append(Gap(before + after, sentence))
             vague += [Gap(text, sentence) for text in _made_vague(number, start, unmarked)]
     gaps = without or vague
