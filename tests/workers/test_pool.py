@@ -10,7 +10,6 @@ from ray.exceptions import ActorDiedError
 
 from odqs.method.context import EpisodeContext
 from odqs.tasks import Task
-from odqs_workers import pool
 from odqs_workers.pool import DEATH, Pool
 from odqs_workers.remote import RemoteScorer
 from odqs_workers.slots import CURRENT_SLOT, Slot
@@ -70,6 +69,7 @@ class StandIn:
         return self.name if self.is_up else await asyncio.Event().wait()
 
 
+@pytest.mark.looptime
 @pytest.mark.parametrize(("replicas", "down"), [(8, 0), (1001, 0), (1001, 0.3)])
 async def test_caller_contacts_few_replicas_however_many_there_are(monkeypatch, replicas, down):
     contacted = []
@@ -79,17 +79,16 @@ async def test_caller_contacts_few_replicas_however_many_there_are(monkeypatch, 
         return StandIn(name, is_up=name % 10 >= 10 * down)
 
     monkeypatch.setattr(ray, "get_actor", get_actor)
-    monkeypatch.setattr(pool, "_GRACE_SECONDS", 0.05)
     role = Pool("role", range(replicas), 256 * replicas, 60)
     served = await asyncio.gather(*(role.call(slot, "ready") for slot in range(100, 612)))
     assert len(contacted) <= (3 * 8 * 8 if down else 3)
     assert len(set(served)) >= (8 if down else 3)
 
 
+@pytest.mark.looptime
 async def test_loss_of_many_replicas_at_once_fails_no_call(monkeypatch):
     actors = [StandIn(name, is_up=name > 0) for name in range(9)]
     monkeypatch.setattr(ray, "get_actor", actors.__getitem__)
-    monkeypatch.setattr(pool, "_GRACE_SECONDS", 0.05)
     role = Pool("role", range(9), 72, 60)
     await asyncio.gather(*(role.call(slot, "ready") for slot in range(72)))
     for actor in actors[:8]:

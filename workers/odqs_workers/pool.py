@@ -1,7 +1,6 @@
 """Calling a role's replicas, of which any may be down, sick or not yet there."""
 
 import asyncio
-import time
 from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
@@ -56,7 +55,7 @@ class _Link:
             self._probe()
 
     def _probe(self) -> None:
-        self.ready, self.since = asyncio.create_task(self._until_ready()), time.monotonic()
+        self.ready, self.since = asyncio.create_task(self._until_ready()), _now()
 
     async def _until_ready(self) -> None:
         while True:
@@ -64,7 +63,7 @@ class _Link:
                 await self.actor.ready.remote()
                 return
             except DEATH:
-                await asyncio.sleep(min(5.0, 0.2 + (time.monotonic() - self.since) / 10))
+                await asyncio.sleep(min(5.0, 0.2 + (_now() - self.since) / 10))
 
 
 class Pool:
@@ -120,7 +119,7 @@ class Pool:
         count = 1
         while True:
             if links := [link for link in self._in_order(slot, count) if link not in but]:
-                grace = max(link.since for link in links) + _GRACE_SECONDS - time.monotonic()
+                grace = max(link.since for link in links) + _GRACE_SECONDS - _now()
                 if link := await _first_up(links, grace):
                     return link
             if count >= most:
@@ -141,10 +140,14 @@ class Pool:
 
 
 async def _first_up(links: Sequence[_Link], seconds: float) -> _Link | None:
-    deadline = time.monotonic() + seconds
+    deadline = _now() + seconds
     while not (up := next((link for link in links if link.ready.done()), None)):
-        if (left := deadline - time.monotonic()) <= 0:
+        if (left := deadline - _now()) <= 0:
             return None
         probes = [link.ready for link in links]
         await asyncio.wait(probes, timeout=left, return_when=asyncio.FIRST_COMPLETED)
     return up
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -9,6 +9,9 @@ from odqs import OdqsError
 from odqs_pipelines.jobs.failures import FailureLog
 from odqs_workers.slots import map_in_slots
 
+# The order in which items end must not depend on the machine.
+pytestmark = pytest.mark.looptime
+
 
 async def job(slots, items, is_bad, ended):
     """A bad item fails at once, and a good one takes a while."""
