@@ -54,10 +54,14 @@ _AUDIT = {"reply.samples": 8}
 
 @dataclass(frozen=True)
 class Settings:
-    """Small enough for a CPU, or large enough to fill a GPU."""
+    """Small enough for a CPU, or large enough to fill a GPU.
+
+    The paper's protocol plays the first `paper_tasks`. With 125 attempts each, a few fill a CPU.
+    """
 
     model: str = MODEL
-    tasks: int = 512 if GPU else 16
+    tasks: int = 512 if GPU else 48
+    paper_tasks: int = 512 if GPU else 8
     audited_tasks: int = 512 if GPU else 18
 
     def role(self, **engine_args: Any) -> dict[str, Any]:
@@ -120,11 +124,13 @@ class Job:
         keys = keys | {"student": role, "teacher": role, "reply": keys.get("reply", {}) | reply}
         return cls(find_recipe(keys), run, record, generate(keys, out=run))
 
-    async def paper(self, engine: BenchedEngine) -> tuple[Paper, list[list[Trial]], float]:
-        """The paper's protocol on the same tasks, its pairs and its seconds."""
+    async def paper(
+        self, engine: BenchedEngine, tasks: int
+    ) -> tuple[Paper, list[list[Trial]], float]:
+        """The paper's protocol on the job's first tasks, its pairs and its seconds."""
         inputs = read_inputs(self.recipe)
         paper = Paper(inputs.environment, engine)
-        return paper, *await engine.timed(paper.run(list(inputs.tasks)))
+        return paper, *await engine.timed(paper.run(list(inputs.tasks)[:tasks]))
 
 
 class Turns:
@@ -141,12 +147,13 @@ class Turns:
             "dialogue": {"turns": 5 if GPU else 1, "stop_when_solved": False, "may_answer": False},
             **({} if GPU else _SHORT),
         }
+        self._paper_tasks = settings.paper_tasks
         self._facts = Job.played(scratch / "facts", settings, keys, system=None)
         self._free = Job.played(scratch / "free", settings, keys, matcher="none", samples=1)
 
     async def figures(self, engine: BenchedEngine) -> list[Figure]:
         tokens, replaying = await engine.timed(engine.replay(self._free.record))
-        paper, pairs, seconds = await self._free.paper(engine)
+        paper, pairs, seconds = await self._free.paper(engine, self._paper_tasks)
         turns, free = len(pairs) * self._free.recipe.dialogue.turns, self._free.summary
         figures = []
         for name, job, target in [("Facts", self._facts.summary, 10), ("One reply", free, 5)]:
@@ -169,11 +176,12 @@ class Pairs:
         rows = map(reply_luck.cupboard, range(settings.audited_tasks))
         (source := scratch / "cupboard.jsonl").write_text("\n".join(map(json.dumps, rows)))
         keys = reply_luck.RECIPE | {"tasks": {"kind": "math", "source": str(source)}}
+        self._paper_tasks = settings.paper_tasks
         self._job = Job.played(scratch / "raced", settings, keys)
 
     async def figures(self, engine: BenchedEngine) -> list[Figure]:
         job, pairing = self._job.summary, Pairing(self._job.recipe.pairs)
-        paper, theirs, seconds = await self._job.paper(engine)
+        paper, theirs, seconds = await self._job.paper(engine, self._paper_tasks)
         ours = [
             [Trial.of(pair, episode, seed=1) for pair in pairing.pairs(episode)]
             for episode in EPISODES.read(Folder(self._job.run))
@@ -256,6 +264,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--tasks", type=int, default=Settings.tasks, help="for turns")
+    parser.add_argument("--paper-tasks", type=int, default=Settings.paper_tasks)
     parser.add_argument(
         "--audited-tasks", type=int, default=Settings.audited_tasks, help="for pairs"
     )
