@@ -8,11 +8,8 @@ run:
   ask: {max_tokens: 10, resamples: 0, system: Guess.}
   attempt.max_tokens: 8
   pairs.rule: best_vs_worst
-  train:
-    batch_size: 4
-    epochs: 1
-    sft: {learning_rate: 1.0e-3}
-    dpo: {learning_rate: 5.0e-5}
+  # So small a student seldom writes a valid guess, so there are few rows, for several passes.
+  train: {stages: [sft], batch_size: 4, epochs: 4, sft: {learning_rate: 1.0e-3}}
 seeds: 3
 arms:
   untrained: null
