@@ -93,19 +93,9 @@ class Pairing:
         self.lost.update(loss.reasons[0] for loss in losses)
         return Comparisons(kept, losses)
 
-    def cutoff_for(self, episodes: Iterable[Episode]) -> float:
-        """The `answer_cutoff` that holds these episodes to `pairs.max_answer_share`.
-
-        It reads them all, and uses this pairing up.
-        """
-        if self.rules.max_answer_share is None:
-            return math.inf
-        ranks = array("q", (_rank(e, p, i) for e in episodes for i, p in enumerate(self.pairs(e))))
-        answering = np.sort(ranks)[ranks.count(-1) :]
-        room = answers_allowed(self.rules, asking=ranks.count(-1))
-        if self.rules.max_answer_share and -1 not in ranks:
-            return math.inf  # There is no share to hold, and the summary warns of that.
-        return int(answering[int(room)]) if room < len(answering) else math.inf
+    def answer_ranks(self, episodes: Iterable[Episode]) -> "array[int]":
+        """The rank of each of their pairs, for `answer_cutoff`. It uses this pairing up."""
+        return array("q", (_rank(e, p, i) for e in episodes for i, p in enumerate(self.pairs(e))))
 
     def _capped_by_task(self, episode: Episode, pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
         """The pairs that `pairs.max_per_task` has room for, and the others."""
@@ -194,6 +184,18 @@ def _chance_of_gain(turn: Turn, best: Score) -> float:
         return chance_above(best.belief.rates, turn.baseline.rate + best.cost)
     baseline = Count(turn.baseline.rate * samples, samples, best.cost)
     return chance_above_count(best.belief.rates, baseline)
+
+
+def answer_cutoff(rules: PairRules, parts: Iterable["array[int]"]) -> float:
+    """The cutoff that holds pairs of these ranks to `pairs.max_answer_share`, if that is set."""
+    if rules.max_answer_share is None:
+        return math.inf
+    ranks = np.sort(np.concatenate([*parts]))
+    asking = int(np.count_nonzero(ranks == -1))
+    if rules.max_answer_share and not asking:
+        return math.inf  # There is no share to hold, and the summary warns of that.
+    answering, room = ranks[asking:], answers_allowed(rules, asking=asking)
+    return int(answering[int(room)]) if room < len(answering) else math.inf
 
 
 def answers_allowed(rules: PairRules, *, asking: int) -> float:

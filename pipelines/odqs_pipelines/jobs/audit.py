@@ -18,6 +18,8 @@ from odqs.storage.lease import leased
 from odqs.storage.run import Status
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export import refresh
+from odqs_pipelines.jobs.export.index import Index
+from odqs_pipelines.jobs.export.passes import cutoff_of
 from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
@@ -72,7 +74,8 @@ def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]
     A task's pairs share their chosen side and their luck, so a task gives one pair at most.
     """
     selection = Selection.of(folder, recipe)
-    pairing, total, seen = selection.capped_pairing(), 0, set()
+    pairing, total, seen = selection.pairing(recipe.pairs), 0, set()
+    pairing.answer_cutoff = cutoff_of(selection, Index(folder, recipe.pairs).parts)
 
     def one_a_task() -> Iterator[Trial]:
         nonlocal total

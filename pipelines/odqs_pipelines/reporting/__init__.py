@@ -20,12 +20,13 @@ from odqs_pipelines.reporting.outcomes import Outcomes
 from odqs_pipelines.reporting.page import render
 from odqs_pipelines.reporting.sample import Sample
 from odqs_pipelines.reporting.signs import Signs
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.quality import MIN_TASKS, Quality
 from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
 from odqs_pipelines.results.verdict import verdict
 
 
-class Report:
+class Report(Mergeable):
     """Collects a run's quality figures by episode. `recipe.pairs` holds this export's rules."""
 
     def __init__(

@@ -13,6 +13,7 @@ from odqs.curiosity.taxonomy import ADVANCED, GROUPS, QUESTION_TYPES, UNKNOWN, L
 from odqs_pipelines.reporting.curve import Value
 from odqs_pipelines.reporting.ratio import Ratio
 from odqs_pipelines.reporting.wording import content_words
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.naming import public_name
 from odqs_pipelines.results.quality import Curiosity, OfType, TypesAtTurn
 
@@ -21,7 +22,7 @@ _UNREADABLE = 0.2
 
 
 @dataclass
-class _Type:
+class _Type(Mergeable):
     questions: int = 0
     share: Ratio = field(default_factory=Ratio)
     gain: Ratio = field(default_factory=Ratio)
@@ -40,7 +41,7 @@ class _Type:
 
 
 @dataclass
-class _Turn:
+class _Turn(Mergeable):
     groups: Counter[str] = field(default_factory=Counter)
     question_types: Counter[str] = field(default_factory=Counter)
     curious: Ratio = field(default_factory=Ratio)
@@ -63,7 +64,7 @@ class _Turn:
         )
 
 
-class Types:
+class Types(Mergeable):
     def __init__(self, labeller: Labeller, labels: Labels, value: Value) -> None:
         self._labeller, self._labels, self._value = labeller, labels, value
         grouped = [name for group, types in GROUPS.items() for name in (group, *types)]

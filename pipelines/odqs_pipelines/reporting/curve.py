@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from odqs.core.records import Episode, Score, Turn
 from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.quality import Point
 
 Value: TypeAlias = Callable[[Score], float]
@@ -24,7 +25,7 @@ def average_candidate(turn: Turn, value: Value) -> float | None:
     return fmean(values) if values else None
 
 
-class Curve:
+class Curve(Mergeable):
     """The mean score by turn. An episode that has ended keeps its last score.
 
     Otherwise the solved episodes would leave, and the curve would fall as they did.
@@ -33,14 +34,14 @@ class Curve:
     def __init__(self, turns: int, value: Value) -> None:
         self._value = value
         self._means = [(Ratio(), Ratio()) for _ in range(turns + 1)]
-        self._longest = 0
+        self._lengths: set[int] = set()
         self.episodes = 0
 
     def add(self, episode: Episode) -> None:
         if not (episode.turns and episode.final and unbiased(episode)):
             return
         self.episodes += 1
-        self._longest = max(self._longest, len(episode.turns))
+        self._lengths.add(len(episode.turns))
         # The followed candidate's own count has the winner's luck. The next baseline has none.
         path = [self._value(score) for score in episode.path]
         averages = [None, *(average_candidate(t, self._value) for t in episode.turns)]
@@ -55,14 +56,14 @@ class Curve:
         return self._means[0][0].tasks
 
     def points(self) -> list[Point]:
-        played = self._means[: self._longest + 1] if self.episodes else []
+        played = self._means[: max(self._lengths) + 1] if self.episodes else []
         return [
             Point(turn=turn, followed=followed.mean(), average=average.mean())
             for turn, (followed, average) in enumerate(played)
         ]
 
 
-class Gains:
+class Gains(Mergeable):
     """The mean gain by turn, over episodes that played it, so that a won game is no plateau."""
 
     def __init__(self, value: Value) -> None:

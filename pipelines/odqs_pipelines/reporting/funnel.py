@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from odqs.core.records import Episode
 from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.summary import Summary
 
 
@@ -21,7 +22,7 @@ class Stage:
         return self.kept + sum(count for _, count in self.losses)
 
 
-class Funnel:
+class Funnel(Mergeable):
     def __init__(self) -> None:
         self._dropped: Counter[str] = Counter()
 

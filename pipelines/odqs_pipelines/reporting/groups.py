@@ -4,18 +4,20 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from odqs.core.records import Episode, Score
 from odqs.method.pairs import Pair
 from odqs_pipelines.reporting.logs import Logs
 from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.results.merging import Mergeable, merged
 
 # A column with more values names tasks, as a ticket number does, and does not group them.
 MAX_VALUES = 30
 
 
 @dataclass
-class Group:
+class Group(Mergeable):
     """`static` is the score with no dialogue. `asking` is over the episodes that were played."""
 
     episodes: int = 0
@@ -26,7 +28,7 @@ class Group:
     logs: Logs = field(default_factory=Logs)
 
 
-class Groups:
+class Groups(Mergeable):
     """`columns` has each column's groups by value. One with too many moves to `too_varied`."""
 
     def __init__(self, names: Iterable[str], value: Callable[[Score], float]) -> None:
@@ -39,8 +41,16 @@ class Groups:
             for label in labels_of(episode.kept.get(name, "null")) or [""]:
                 self._add_to(groups[label], episode, pairs)
             if len(groups) > MAX_VALUES:
-                del self.columns[name]
-                self.too_varied.append(name)
+                self._give_up(name)
+
+    def merge(self, other: Self) -> None:
+        for name, groups in list(self.columns.items()):
+            if name in other.too_varied or len(merged(groups, other.columns[name])) > MAX_VALUES:
+                self._give_up(name)
+
+    def _give_up(self, name: str) -> None:
+        del self.columns[name]
+        self.too_varied.append(name)
 
     def _add_to(self, group: Group, episode: Episode, pairs: Sequence[Pair]) -> None:
         answering = sum(pair.chosen.answers for pair in pairs)

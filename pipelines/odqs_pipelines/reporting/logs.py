@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from odqs.core.records import Candidate, Episode
 from odqs.method.pairs import Pair
 from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.quality import Logged, LoggedKind
 
 
-class Logs:
+class Logs(Mergeable):
     def __init__(self) -> None:
         self._kinds: dict[str, Counter[str]] = {
             kind: Counter() for kind in ("wrong", "right", "asks", "dropped")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from odqs.core.records import Episode
 from odqs.method.pairs import Pair, Pairing
+from odqs_pipelines.results.merging import Mergeable
 
 BINS = 10
 # Margins are counted in thousandths, and shown up to the least of these that is above them all.
@@ -12,7 +13,7 @@ _STEPS = 1000
 _TOPS = (10, 100)
 
 
-class Margins:
+class Margins(Mergeable):
     """Histograms of margins up to `top`: `compared` has all, `paired` those that gave a pair."""
 
     def __init__(self, pairing: Pairing) -> None:

@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from odqs.core.records import Episode
 from odqs.core.statistics import Estimate
 from odqs_pipelines.reporting.ratio import Ratio
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.quality import Basis
 
 
-class Outcomes:
+class Outcomes(Mergeable):
     def __init__(self) -> None:
         self._ratios: defaultdict[str, Ratio] = defaultdict(Ratio)
         self._not_shares: set[str] = set()

@@ -1,18 +1,20 @@
 """Running means whose intervals are over tasks, since a task's turns and plays are alike."""
 
 from math import sqrt
+from typing import Self
 
 from scipy.special import ndtri, stdtrit
 
 from odqs.core.seeds import stable_hash
 from odqs.core.statistics import Estimate, share
+from odqs_pipelines.results.merging import Mergeable
 
 # After this many tasks, new ones are pooled in as many groups again. Groups of whole tasks are
 # still independent, so the interval holds and memory stops growing.
 GROUPS = 512
 
 
-class Ratio:
+class Ratio(Mergeable):
     """A total over a count, each summed by task."""
 
     def __init__(self) -> None:
@@ -27,6 +29,10 @@ class Ratio:
         sums[0] += total
         sums[1] += count
         self.count += count
+
+    def merge(self, other: Self) -> None:
+        for group, (total, count) in other._groups.items():
+            self.add(str(group), total, count)
 
     @property
     def tasks(self) -> int:

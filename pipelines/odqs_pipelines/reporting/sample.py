@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Self
 
 from odqs.core.messages import call_text
 from odqs.core.records import Candidate, Episode, Score, Turn
@@ -15,6 +15,7 @@ from odqs.method.pairs import Comparisons, Pairing
 from odqs_pipelines.reporting.groups import labels_of
 from odqs_pipelines.reporting.reasons import Reasons
 from odqs_pipelines.results.advice import meaning
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.quality import number
 
 MAX_EPISODES = 300
@@ -25,7 +26,7 @@ MAX_CHARACTERS_OF_OTHERS = 500
 MAX_CHARACTERS_OF_CELL = 100
 
 
-class Sample:
+class Sample(Mergeable):
     """A sample of episodes that does not depend on the order in which they are added."""
 
     def __init__(self, pairing: Pairing, labels: Labels) -> None:
@@ -46,6 +47,17 @@ class Sample:
         # One giant must not crowd out all the others.
         if len(text) > MAX_BYTES // 3:
             return
+        self._keep(rank, text)
+
+    def merge(self, other: Self) -> None:
+        both, self._heap, self._bytes = self._heap + other._heap, [], 0
+        self.offered += other.offered
+        self._cutoff = min(self._cutoff, other._cutoff)
+        for negated, text in both:
+            if -negated < self._cutoff:
+                self._keep(-negated, text)
+
+    def _keep(self, rank: int, text: str) -> None:
         heapq.heappush(self._heap, (-rank, text))
         self._bytes += len(text)
         while len(self._heap) > MAX_EPISODES or self._bytes > MAX_BYTES:

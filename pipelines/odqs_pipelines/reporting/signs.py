@@ -11,10 +11,11 @@ from odqs_pipelines.reporting.checks import CHECKS
 from odqs_pipelines.reporting.curve import Value, average_candidate, unbiased
 from odqs_pipelines.reporting.ratio import Ratio
 from odqs_pipelines.reporting.wording import Openings, content_words, rewords
+from odqs_pipelines.results.merging import Mergeable
 from odqs_pipelines.results.quality import Sign, counted
 
 
-class Signs:
+class Signs(Mergeable):
     def __init__(self, recipe: Recipe, value: Value) -> None:
         self._recipe, self._value = recipe, value
         self._ratios = {name: Ratio() for name in CHECKS if name != "template"}

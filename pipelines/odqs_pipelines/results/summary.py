@@ -1,7 +1,7 @@
 """A run's counts: what was made, what was dropped and why, and what it cost."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -11,6 +11,7 @@ from odqs.method.pairs import Comparisons, Pair, Pairing
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
 from odqs_pipelines.results.audit import Audit
+from odqs_pipelines.results.merging import Mergeable, merged
 from odqs_pipelines.results.quality import Quality
 
 ROLE_OF_STEP = {
@@ -135,7 +136,7 @@ class Summary(BaseModel):
         return None
 
 
-class Tally:
+class Tally(Mergeable):
     """Counts episodes as they stream by, and pairs them."""
 
     def __init__(self, rules: PairRules, pairing: Pairing | None = None) -> None:
@@ -178,6 +179,14 @@ class Tally:
             counts.usage_by_step[step] = counts.usage_by_step.get(step, Usage()) + usage
             counts.usage[role] = counts.usage.get(role, Usage()) + usage
         return compared
+
+    def merge(self, other: Self) -> None:
+        for name, theirs in other.summary:
+            if theirs != Summary.model_fields[name].default:
+                setattr(self.summary, name, merged(getattr(self.summary, name), theirs))
+        self._confidence += other._confidence
+        if self.summary.pairs:
+            self.summary.mean_confidence = self._confidence / self.summary.pairs
 
     def _add_pairs(self, pairs: list[Pair]) -> None:
         counts = self.summary

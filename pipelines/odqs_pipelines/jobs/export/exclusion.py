@@ -10,6 +10,7 @@ from odqs.core.files import read_text
 from odqs.core.records import Episode
 from odqs.recipe import PairRules
 from odqs.storage.folder import Folder
+from odqs_pipelines.jobs.export.index import Index
 from odqs_pipelines.jobs.export.record import last_export
 
 EXCLUDED = "excluded"
@@ -23,16 +24,14 @@ def read_ids(path: Path) -> list[str]:
 class Exclusion:
     def __init__(self, rules: PairRules) -> None:
         self._listed = frozenset(rules.exclude_tasks)
-        self._unmatched = set(self._listed)
 
     def covers(self, episode: Episode) -> bool:
-        self._unmatched.discard(episode.task_id)
         return episode.task_id in self._listed
 
-    def warnings(self, folder: Folder) -> Iterator[str]:
+    def warnings(self, folder: Folder, index: Index) -> Iterator[str]:
         """Warn of ids that match no task, and of tasks that are no longer excluded."""
-        if self._unmatched:
-            yield f"{_counted(self._unmatched)} to exclude match no finished task of this run."
+        if unmatched := [task_id for task_id in self._listed if not index.has_task(task_id)]:
+            yield f"{_counted(unmatched)} to exclude match no finished task of this run."
         with suppress(InputError):
             last = last_export(folder)
             if last and (back := set(last.pair_rules.exclude_tasks) - self._listed):

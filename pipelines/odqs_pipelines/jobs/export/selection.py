@@ -66,12 +66,6 @@ class Selection:
         rows = Rows(self.recipe, pairing)
         return pairing
 
-    def capped_pairing(self) -> TypedPairing:
-        """`pairs.max_answer_share` is of all pairs, so it takes a pass over the episodes."""
-        pairing, trial = (self.pairing(self.recipe.pairs) for _ in range(2))
-        pairing.answer_cutoff = trial.cutoff_for(self.episodes())
-        return pairing
-
     def rows(self, episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
         """Those of the episode's rows that pass the filter, each with the kept columns."""
         kept = self.kept.values(episode.kept)

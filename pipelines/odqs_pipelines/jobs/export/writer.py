@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import TypeAlias
+from typing import IO, Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,9 +17,11 @@ import pyarrow.parquet as pq
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.json_cells import rows_of, table_of
 from odqs_pipelines.jobs.export.rows import SCHEMAS, Row
+from odqs_pipelines.results.merging import merged
 
 # File names, by config and split.
 Shards: TypeAlias = dict[str, dict[str, list[str]]]
+RowCounts: TypeAlias = dict[str, dict[str, int]]
 
 # Small enough for the Hub's viewer, which reads a row group at a time.
 ROWS_PER_GROUP = 1_000
@@ -43,14 +45,12 @@ class _Draft:
         if len(self._rows) == ROWS_PER_GROUP:
             self._flush()
 
-    def seal(self) -> str:
-        """Finish the file, and return a hash of it."""
+    def sealed(self) -> IO[bytes]:
+        """The finished file, from its start."""
         self._flush()
         self._parquet.close()
         self.file.seek(0)
-        digest = hashlib.file_digest(self.file, "sha256").hexdigest()[:12]
-        self.file.seek(0)
-        return digest
+        return self.file
 
     def _flush(self) -> None:
         if self._rows:
@@ -66,7 +66,7 @@ class DatasetWriter(ExitStack):
         self._folder, self._schemas = folder, schemas
         self._drafts: dict[tuple[str, str], _Draft] = {}
         self._shards: Shards = {config: {} for config in schemas}
-        self.rows: dict[str, dict[str, int]] = {config: {} for config in schemas}
+        self.rows: RowCounts = {config: {} for config in schemas}
 
     def add(self, config: str, split: str, row: Row) -> None:
         if (draft := self._drafts.get((config, split))) is None:
@@ -75,6 +75,16 @@ class DatasetWriter(ExitStack):
         count = self.rows[config][split] = self.rows[config].get(split, 0) + 1
         if count % ROWS_PER_GROUP == 0 and draft.file.tell() >= SHARD_BYTES:
             self._store(config, split)
+
+    def adopt(self, other: Folder, shards: Shards, rows: RowCounts) -> None:
+        """Move in the shards that another writer has finished, as this one's next."""
+        merged(self.rows, rows)
+        for config, splits in shards.items():
+            for split, names in splits.items():
+                for name in names:
+                    with other.open(name) as file:
+                        self._put(config, split, file)
+                    other.remove(name)
 
     def finish(self) -> Shards:
         for config, split in list(self._drafts):
@@ -91,10 +101,15 @@ class DatasetWriter(ExitStack):
 
     def _store(self, config: str, split: str) -> None:
         draft = self._drafts.pop((config, split))
+        with draft.sealed() as file:
+            self._put(config, split, file)
+
+    def _put(self, config: str, split: str, file: Any) -> None:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        file.seek(0)
         names = self._shards[config].setdefault(split, [])
-        names.append(f"{config}/{split}-{len(names):05d}-{draft.seal()}.parquet")
-        self._folder.write(names[-1], draft.file)
-        draft.file.close()
+        names.append(f"{config}/{split}-{len(names):05d}-{digest}.parquet")
+        self._folder.write(names[-1], file)
 
 
 def rows_in(folder: Folder, shards: Iterable[str]) -> Iterator[Row]:

@@ -1,0 +1,139 @@
+"""A large run is exported in parts, side by side, with the result of one pass."""
+
+import json
+import random
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from odqs.core.errors import InputError, OdqsError
+from odqs.core.records import Candidate, Figure, Flag, Usage
+from odqs.curiosity.labels import key_of, replied_to
+from odqs.curiosity.store import Labeller, write_labels
+from odqs.curiosity.taxonomy import Label
+from odqs.storage.folder import Folder
+from odqs.storage.shards import EPISODES
+from odqs_pipelines import export
+from odqs_pipelines.jobs.export import index, passes
+from odqs_pipelines.reporting import ratio, sample
+from odqs_pipelines.reporting.ratio import Ratio
+from tests.exported import CONFIGS, asked, episode_of, files_of, rows_of, run_of, scored, turn_of
+
+KEYS = {"tasks.keep": ["team", "ticket"], "dialogue.turns": 3}
+
+
+def varied(n, play):
+    """An episode with something for each of the report's counts."""
+    dice = random.Random(f"{n} {play}")
+
+    def turn(number):
+        rivals = [asked(f"How {n % 7} {i} {number}?", dice.randrange(9)) for i in range(2)]
+        rivals[0] = replace(rivals[0], origin=dice.choice(["student", "logged"]))
+        answer = Candidate("I can answer now.", answers=True, answer="42", score=scored(25))
+        best = answer if dice.random() < 0.3 else asked(f"Why {number}?", 20)
+        return turn_of(best, *rivals, asked("Why?", flags=(Flag.DUPLICATE,)))
+
+    return replace(
+        episode_of(f"t{n}", *map(turn, range(dice.randint(1, 2))), play=play),
+        kept={"team": json.dumps("abc"[n % 3]), "ticket": str(n)},
+        figures={"Right": Figure(n % 2)},
+        usage={"ask": Usage(1, n)},
+    )
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Two plays of 40 tasks in five shards, of which the last repeats ten episodes."""
+    episodes = [varied(n, play) for play in range(2) for n in range(40)]
+    folder = Folder(path := run_of(tmp_path / "run", episodes[:20], KEYS))
+    for start in (20, 40, 60):
+        EPISODES.write(folder, episodes[start : start + 20])
+    EPISODES.write(folder, [replace(episode, turns=()) for episode in episodes[15:25]])
+    labels = {key_of(e, c): Label("causal", "conceptual") for e in episodes for c in replied_to(e)}
+    write_labels(folder, Labeller(recipe={"judge": {"model": "judge"}}), labels)
+    return path
+
+
+def exported(run, **options):
+    """All that an export gives, but for its files' names and the last digits of sums."""
+    summary = export(run, **options).model_dump_json()
+    counts = json.loads(summary, parse_float=lambda text: round(float(text), 9))
+    page = re.sub(r"(\.\d{6})\d+", r"\1", (run / "report.html").read_text())
+    return counts, page, {config: rows_of(run, config) for config in CONFIGS}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"overrides": {"pairs.max_answer_share": 0.1}, "exclude_tasks": ["t39", "nobody"]},
+        {"where": "team != 'a' and score_rejected > 0"},
+        {"overrides": {"pairs.max_per_task": 3}},
+    ],
+)
+def test_parts_give_the_rows_counts_and_page_of_one_pass(run, monkeypatch, options):
+    whole = exported(run, **options)
+    monkeypatch.setattr(index, "EPISODES_A_PART", 20)
+    assert exported(run, **options) == whole
+    assert whole[0]["done"] + whole[0]["skipped"] == 80
+    is_cut = len([*run.glob("dpo/train-*")]) > 1
+    assert is_cut == ("pairs.max_per_task" not in options.get("overrides", ()))
+
+
+def test_files_do_not_depend_on_the_number_of_processes(run, monkeypatch):
+    monkeypatch.setattr(index, "EPISODES_A_PART", 20)
+    export(run)
+    files = files_of(run)
+    monkeypatch.setattr(passes, "_MAX_PROCESSES", 1)
+    export(run)
+    assert files_of(run) == files
+
+
+def test_page_shows_the_same_episodes_when_not_all_fit(run, monkeypatch):
+    monkeypatch.setattr(passes, "_MAX_PROCESSES", 1)
+    monkeypatch.setattr(sample, "MAX_BYTES", 20_000)
+    whole = exported(run)
+    monkeypatch.setattr(index, "EPISODES_A_PART", 20)
+    assert exported(run) == whole
+
+
+def test_merged_mean_keeps_its_interval_once_tasks_are_pooled():
+    whole, parts = Ratio(), [Ratio() for _ in range(4)]
+    for n in range(8 * ratio.GROUPS):
+        for each in (whole, parts[n % 4]):
+            each.add(f"task {n}", n % 5 == 0)
+    for part in parts[1:]:
+        parts[0].merge(part)
+    ours, theirs = parts[0].mean(), whole.mean()
+    assert parts[0].tasks <= 2 * ratio.GROUPS
+    assert ours.value == pytest.approx(theirs.value)
+    assert ours.high - ours.low == pytest.approx(theirs.high - theirs.low, rel=0.15)
+
+
+def test_fault_in_one_part_has_its_own_message_and_leaves_the_last_export(run, monkeypatch):
+    export(run)
+    rows = rows_of(run, "dpo")
+    monkeypatch.setattr(index, "EPISODES_A_PART", 20)
+    with pytest.raises(InputError, match="the clause on ticket fails"):
+        export(run, where="ticket < 30 or ticket + 'a'")
+    shard = sorted(run.glob("episodes/*"))[2]
+    content = shard.read_bytes()
+    at = content.index(b"\x28\xb5\x2f\xfd", 2000) + 8
+    shard.write_bytes(content[:at] + b"damage" + content[at + 6 :])
+    with pytest.raises(OdqsError, match=f"{shard.name} is damaged"):
+        export(run)
+    assert rows_of(run, "dpo") == rows
+
+
+def test_script_with_no_main_guard_runs_once(run, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from odqs_pipelines import export\n"
+        "from odqs_pipelines.jobs.export import index\n"
+        "index.EPISODES_A_PART = 20\n"
+        f"print(export({str(run)!r}).done)\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("80\n", "")
