@@ -169,6 +169,16 @@ def test_arm_with_no_rows_is_evaluated_untrained(tmp_path, toy, embedded_ray, ca
     assert untrained.lead.by_turn[-1].value == 0
 
 
+def test_arm_can_switch_off_a_rule_of_the_run(tmp_path, toy, embedded_ray):
+    file = tmp_path / "mine.yaml"
+    file.write_text(
+        "run: {recipe: gsm8k, pairs.where: turn > 9, train.stages: [sft]}\n"
+        "arms: {a: {}, b: {pairs.where: null}}"
+    )
+    experiment(file, out=tmp_path / "out", overrides=toy)
+    assert [path.parent.name[0] for path in tmp_path.glob("out/adapters/*/*.safetensors")] == ["b"]
+
+
 def test_key_that_is_taken_out_again_gets_a_step_of_its_own(tmp_path, toy, embedded_ray):
     file = tmp_path / "mine.yaml"
     file.write_text("run: {recipe: gsm8k}\neval: {recipe: gsm8k}\narms: {untrained: null}")

@@ -137,7 +137,8 @@ class _Steps:
         rules = recipe.model_dump(include={"train", "pairs"})
         adapter = str(self._folders.named("adapters", name, run.name, rules).resolve())
         try:
-            train(run, out=adapter, overrides=rules)
+            # `rules` lacks some keys that are null, which must switch the run's off too.
+            train(run, out=adapter, overrides={key: dict(getattr(recipe, key)) for key in rules})
         except NoRows as error:  # That is a result too.
             log.warning("Arm %s is evaluated untrained. %s", name, error)
             return recipe.student.adapter

@@ -42,4 +42,5 @@ arms:
     attempt.max_tokens: 8
     score: {measure: pass_at_k, method: fixed}
     pairs: {min_confidence: 0, min_margin: 0.01, must_beat_baseline: false, instruction: null}
+    pairs.sft_min_score: 0.85
   odqs: {}
