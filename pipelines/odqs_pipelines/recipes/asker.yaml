@@ -13,12 +13,7 @@ ask:
   max_tokens: 24
   system: Ask, or say "I can answer now."
   instruction: Write a short question that starts with "How many".
-pairs:
-  system: Ask.
-  instruction: ""
-  # Where the student rightly holds back every time, there is no pair. SFT needs those turns too.
-  sft_min_score: 0.1
-  max_answer_share: null
+pairs: {system: Ask., instruction: "", max_answer_share: 0.4}
 reply: {matcher: words}
 score: {measure: recall}
 # Two cores have time for SFT alone. With more, add dpo.
