@@ -62,7 +62,7 @@ class Settings:
     model: str = MODEL
     tasks: int = 512 if GPU else 48
     paper_tasks: int = 512 if GPU else 8
-    audited_tasks: int = 512 if GPU else 18
+    audited_tasks: int = 512 if GPU else 24
 
     def role(self, **engine_args: Any) -> dict[str, Any]:
         resources = {"GPU": int(GPU)}

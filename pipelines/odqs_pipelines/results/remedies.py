@@ -3,7 +3,8 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import combinations
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from odqs.core.records import Episode
 from odqs.method.pairs import Pairing, answers_allowed
 from odqs.recipe import PairRules, Recipe
 from odqs.recipe.keys import PASS_AT_K
+from odqs_pipelines.results.merging import merged
 from odqs_pipelines.results.summary import Remedy, Summary
 
 # The confidence from which a pair is well above chance.
@@ -25,6 +27,8 @@ _LUCK = 0.05
 _CLUSTER = 4
 
 Change: TypeAlias = dict[str, Any]
+# For each set of rules, the pairs well above chance, by whether they prefer answering.
+Likely: TypeAlias = list[Counter[bool]]
 
 
 def is_saturated(summary: Summary, recipe: Recipe) -> bool:
@@ -35,31 +39,31 @@ def is_saturated(summary: Summary, recipe: Recipe) -> bool:
 def remedies(
     summary: Summary,
     recipe: Recipe,
-    episodes: Iterable[Episode],
-    pairing_of: Callable[[PairRules], Pairing] = Pairing,
+    by_part: Callable[[Callable[[Iterable[Episode]], Likely]], Iterable[Likely]],
+    pairing_of: Callable[[PairRules], Pairing],
 ) -> list[Remedy]:
-    """What would add pairs, the most first. `episodes` are read only if the run wants for some."""
+    """What would add pairs, the most first.
+
+    `by_part` applies a function to each part of the run's episodes. It is called only if the run
+    wants for pairs.
+    """
     untied = summary.pairs + summary.why_no_pair.total() - summary.why_no_pair["tie"]
-    ladders = [
-        [_Trial(change, recipe.pairs, pairing_of) for change in ladder]
-        for ladder in _ladders(summary, recipe)
-    ]
+    ladders = list(_ladders(summary, recipe))
     if not (untied and ladders):
         return []
-    present = _Trial({}, recipe.pairs, pairing_of)
-    trials = [present, *(trial for ladder in ladders for trial in ladder)]
-    for episode in episodes:
-        for trial in trials:
-            trial.add(episode)
+    changes = [{}, *(change for ladder in ladders for change in ladder)]
+    tried = [recipe.pairs.model_copy(update=change) for change in changes]
+    counts = reduce(merged, by_part(partial(_likely_pairs, tried, pairing_of)))
+    present, *others = map(_kept, tried, counts)
 
     # What luck gives, and two standard deviations more.
     by_luck = _LUCK * untied + 2 * math.sqrt(_CLUSTER * _LUCK * untied)
-    found, least = [], max(by_luck, present.likely)
+    found, least = [], max(by_luck, present)
     for ladder in ladders:
         working = [
-            Remedy(rules=trial.change, pairs=trial.likely - present.likely)
-            for trial in ladder
-            if trial.likely > least
+            Remedy(rules=change, pairs=likely - present)
+            for change in ladder
+            if (likely := others.pop(0)) > least
         ]
         if working:
             # The strictest rule that brings most of what any would.
@@ -75,28 +79,25 @@ def as_options(remedy: Remedy) -> str:
     return " ".join(f"--set {text!r}" if "[" in text else f"--set {text}" for text in settings)
 
 
-class _Trial:
-    """Counts the pairs well above chance that a change of rules would give."""
+def _likely_pairs(
+    tried: Sequence[PairRules],
+    pairing_of: Callable[[PairRules], Pairing],
+    episodes: Iterable[Episode],
+) -> Likely:
+    trials = [(pairing_of(rules), Counter[bool]()) for rules in tried]
+    for episode in episodes:
+        for pairing, answers in trials:
+            # Any question surely beats a wrong logged answer, so more of those show nothing.
+            pairs = [p for p in pairing.pairs(episode) if not p.rejected.is_logged_answer]
+            answers.update(pair.chosen.answers for pair in pairs if pair.confidence >= LIKELY)
+    return [answers for _, answers in trials]
 
-    def __init__(
-        self, change: Change, rules: PairRules, pairing_of: Callable[[PairRules], Pairing]
-    ) -> None:
-        self.change = change
-        self._pairing = pairing_of(rules.model_copy(update=change))
-        self._answers: Counter[bool] = Counter()
 
-    def add(self, episode: Episode) -> None:
-        # Any question surely beats a wrong logged answer, so more of those show nothing.
-        pairs = [p for p in self._pairing.pairs(episode) if not p.rejected.is_logged_answer]
-        self._answers.update(pair.chosen.answers for pair in pairs if pair.confidence >= LIKELY)
-
-    @property
-    def likely(self) -> int:
-        # Pairs that all prefer answering teach never to ask, so they are no remedy.
-        if not (asking := self._answers[False]):
-            return 0
-        allowed = answers_allowed(self._pairing.rules, asking=asking)
-        return asking + int(min(self._answers[True], allowed))
+def _kept(rules: PairRules, answers: Counter[bool]) -> int:
+    # Pairs that all prefer answering teach never to ask, so they are no remedy.
+    if not (asking := answers[False]):
+        return 0
+    return asking + int(min(answers[True], answers_allowed(rules, asking=asking)))
 
 
 def _ladders(summary: Summary, recipe: Recipe) -> Iterator[list[Change]]:

@@ -1,7 +1,6 @@
 """The passes over a run's episodes: part by part, and where there are several, side by side."""
 
 import tempfile
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -60,7 +59,22 @@ def write_rows(
 
 def cutoff_of(selection: Selection, parts: Sequence[Part]) -> float:
     """`pairs.max_answer_share` is of all pairs, so it takes a pass of its own."""
-    return answer_cutoff(selection.recipe.pairs, _each(partial(_answer_ranks, selection), parts))
+    rules = selection.recipe.pairs
+    ranks = by_part(
+        selection, parts, lambda episodes: selection.pairing(rules).answer_ranks(episodes)
+    )
+    return answer_cutoff(rules, ranks)
+
+
+def by_part(
+    selection: Selection, parts: Sequence[Part], count: Callable[[Iterable[Episode]], T]
+) -> Iterator[T]:
+    """What `count` makes of each part's selected episodes. Nothing is read until it is wanted."""
+
+    def work(part: Part) -> T:
+        return count(e for e in part.episodes(selection.folder) if not selection.why_left_out(e))
+
+    return _each(work, parts)
 
 
 def _each(work: Callable[[Part], T], parts: Sequence[Part]) -> Iterator[T]:
@@ -68,11 +82,6 @@ def _each(work: Callable[[Part], T], parts: Sequence[Part]) -> Iterator[T]:
     processes = min(len(parts), joblib.cpu_count(), _MAX_PROCESSES)
     parallel = joblib.Parallel(processes, return_as="generator", idle_worker_timeout=_IDLE_SECONDS)
     yield from parallel(map(joblib.delayed(work), parts))
-
-
-def _answer_ranks(selection: Selection, part: Part) -> "array[int]":
-    episodes = (e for e in part.episodes(selection.folder) if not selection.why_left_out(e))
-    return selection.pairing(selection.recipe.pairs).answer_ranks(episodes)
 
 
 def _write_apart(

@@ -1,6 +1,7 @@
 """A run's rows, and the summary of them."""
 
 from collections import Counter
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -9,7 +10,7 @@ from odqs.storage.run import read_status
 from odqs.storage.shards import FAILURES
 from odqs_pipelines.jobs.export.index import Index
 from odqs_pipelines.jobs.export.origins import is_merged
-from odqs_pipelines.jobs.export.passes import Screen, write_rows
+from odqs_pipelines.jobs.export.passes import Screen, by_part, write_rows
 from odqs_pipelines.jobs.export.record import Exported
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.writer import DatasetWriter
@@ -47,7 +48,9 @@ def stream(
     summary.refused = status.refused
     summary.projection = advice.projection(summary, recipe)
     summary.quality = report.quality()
-    summary.remedies = remedies(summary, recipe, selection.episodes(), selection.pairing)
+    summary.remedies = remedies(
+        summary, recipe, partial(by_part, selection, index.parts), selection.pairing
+    )
     of_audit = attach_audit(folder, summary)
     summary.warnings = [
         *advice.warnings(summary, recipe, merged=is_merged(folder)),

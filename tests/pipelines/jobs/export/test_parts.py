@@ -72,12 +72,14 @@ def exported(run, **options):
         {"overrides": {"pairs.max_answer_share": 0.1}, "exclude_tasks": ["t39", "nobody"]},
         {"where": "team != 'a' and score_rejected > 0"},
         {"overrides": {"pairs.max_per_task": 3}},
+        {"overrides": {"pairs.min_margin": 0.99}},
     ],
 )
 def test_parts_give_the_rows_counts_and_page_of_one_pass(run, monkeypatch, options):
     whole = exported(run, **options)
     monkeypatch.setattr(index, "EPISODES_A_PART", 20)
     assert exported(run, **options) == whole
+    assert whole[0]["remedies"] or "pairs.min_margin" not in options.get("overrides", ())
     assert whole[0]["done"] + whole[0]["skipped"] == 80
     is_cut = len([*run.glob("dpo/train-*")]) > 1
     assert is_cut == ("pairs.max_per_task" not in options.get("overrides", ()))
