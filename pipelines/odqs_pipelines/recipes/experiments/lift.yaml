@@ -32,13 +32,18 @@ arms:
   control: {train.control: true}
   paper:
     tokens_of: odqs
+    # These two read whole tasks, which two cores have no time for with a larger model.
     peer: null
-    # It writes a reply to every question, which two cores have no time for with a larger model.
+    peer.model: HuggingFaceTB/SmolLM2-360M-Instruct
     teacher.model: HuggingFaceTB/SmolLM2-360M-Instruct
-    ask.hindsight: null
-    ask.instruction: Write a short question that starts with "How many".
+    ask: {hindsight: null, system: Ask., temperature: 0.8, peer_candidates: 2, max_tokens: 32}
     dialogue: {may_answer: false, leaks: keep}
-    reply: {matcher: none, samples: 1, temperature: 0.8, max_tokens: 48}
+    reply:
+      matcher: none
+      samples: 1
+      temperature: 0.8
+      max_tokens: 48
+      system: Answer the last question in one short sentence.
     attempt.max_tokens: 8
     score: {measure: pass_at_k, method: fixed}
     pairs: {min_confidence: 0, min_margin: 0.01, must_beat_baseline: false, instruction: null}
