@@ -56,7 +56,7 @@ _AUDIT = {"reply.samples": 8}
 class Settings:
     """Small enough for a CPU, or large enough to fill a GPU.
 
-    The paper's protocol plays the first `paper_tasks`. With 125 attempts each, a few fill a CPU.
+    The paper's protocol plays the first `paper_tasks`. Each queues 25 attempts at a time.
     """
 
     model: str = MODEL

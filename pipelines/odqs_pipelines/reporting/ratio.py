@@ -22,17 +22,21 @@ class Ratio(Mergeable):
         self.count: float = 0
 
     def add(self, task: str, total: float, count: float = 1) -> None:
-        if not count:
-            return
-        alone = task in self._groups or len(self._groups) < GROUPS
-        sums = self._groups.setdefault(task if alone else stable_hash(task) % GROUPS, [0.0, 0.0])
+        if count:
+            self._add(task, total, count)
+
+    def merge(self, other: Self) -> None:
+        for group, sums in other._groups.items():
+            self._add(group, *sums)
+
+    def _add(self, group: str | int, total: float, count: float) -> None:
+        """`group` is a task, or the number of a pool, which is the same in every part of a run."""
+        if isinstance(group, str) and group not in self._groups and len(self._groups) >= GROUPS:
+            group = stable_hash(group) % GROUPS
+        sums = self._groups.setdefault(group, [0.0, 0.0])
         sums[0] += total
         sums[1] += count
         self.count += count
-
-    def merge(self, other: Self) -> None:
-        for group, (total, count) in other._groups.items():
-            self.add(str(group), total, count)
 
     @property
     def tasks(self) -> int:

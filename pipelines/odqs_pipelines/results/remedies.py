@@ -54,16 +54,17 @@ def remedies(
     changes = [{}, *(change for ladder in ladders for change in ladder)]
     tried = [recipe.pairs.model_copy(update=change) for change in changes]
     counts = reduce(merged, by_part(partial(_likely_pairs, tried, pairing_of)))
-    present, *others = map(_kept, tried, counts)
+    likely = dict(zip(tried, map(_kept, tried, counts), strict=True))
+    present = likely[recipe.pairs]
 
     # What luck gives, and two standard deviations more.
     by_luck = _LUCK * untied + 2 * math.sqrt(_CLUSTER * _LUCK * untied)
     found, least = [], max(by_luck, present)
     for ladder in ladders:
         working = [
-            Remedy(rules=change, pairs=likely - present)
+            Remedy(rules=change, pairs=pairs - present)
             for change in ladder
-            if (likely := others.pop(0)) > least
+            if (pairs := likely[recipe.pairs.model_copy(update=change)]) > least
         ]
         if working:
             # The strictest rule that brings most of what any would.

@@ -182,6 +182,7 @@ class Tally(Mergeable):
 
     def merge(self, other: Self) -> None:
         for name, theirs in other.summary:
+            # What nothing was counted in is left alone, as `format_version` must be.
             if theirs != Summary.model_fields[name].default:
                 setattr(self.summary, name, merged(getattr(self.summary, name), theirs))
         self._confidence += other._confidence

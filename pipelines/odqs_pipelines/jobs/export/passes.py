@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TypeAlias, TypeVar
 
-import joblib
-
 from odqs.core.messages import text_of
 from odqs.core.records import Episode
 from odqs.curiosity.labels import Labels
@@ -17,6 +15,7 @@ from odqs.method.pairs import answer_cutoff
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.exclusion import as_skipped
 from odqs_pipelines.jobs.export.index import Part
+from odqs_pipelines.jobs.export.processes import side_by_side
 from odqs_pipelines.jobs.export.rows import NamedRow, Row, Rows, split_of
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.writer import DatasetWriter, RowCounts, Shards
@@ -28,9 +27,6 @@ T = TypeVar("T")
 
 # A filter that takes an episode and its rows, and gives the rows to write.
 Screen: TypeAlias = Callable[[Episode, Iterable[NamedRow]], Iterable[NamedRow]]
-
-# Each process takes about 200 MB, which it gives back once it has been idle for so long.
-_MAX_PROCESSES, _IDLE_SECONDS = 16, 10
 
 
 @dataclass
@@ -50,7 +46,7 @@ def write_rows(
     def apart() -> Iterator[Counted]:
         with tempfile.TemporaryDirectory(prefix="odqs-export-") as scratch:
             work = partial(_write_apart, selection, cutoff, scratch)
-            for counted, folder, shards, rows in _each(work, parts):
+            for counted, folder, shards, rows in side_by_side(work, parts, scratch):
                 writer.adopt(folder, shards, rows)
                 yield counted
 
@@ -74,14 +70,7 @@ def by_part(
     def work(part: Part) -> T:
         return count(e for e in part.episodes(selection.folder) if not selection.why_left_out(e))
 
-    return _each(work, parts)
-
-
-def _each(work: Callable[[Part], T], parts: Sequence[Part]) -> Iterator[T]:
-    """The results in order. Unlike multiprocessing, joblib does not run a user's script again."""
-    processes = min(len(parts), joblib.cpu_count(), _MAX_PROCESSES)
-    parallel = joblib.Parallel(processes, return_as="generator", idle_worker_timeout=_IDLE_SECONDS)
-    yield from parallel(map(joblib.delayed(work), parts))
+    return side_by_side(work, parts)
 
 
 def _write_apart(

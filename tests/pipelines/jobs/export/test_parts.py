@@ -1,12 +1,15 @@
 """A large run is exported in parts, side by side, with the result of one pass."""
 
 import json
+import os
 import random
 import re
+import signal
 import subprocess
 import sys
 from dataclasses import replace
 
+import joblib
 import pytest
 
 from odqs.core.errors import InputError, OdqsError
@@ -17,10 +20,11 @@ from odqs.curiosity.taxonomy import Label
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export
-from odqs_pipelines.jobs.export import index, passes
+from odqs_pipelines.jobs.export import index, processes
 from odqs_pipelines.reporting import ratio, sample
 from odqs_pipelines.reporting.ratio import Ratio
 from tests.exported import CONFIGS, asked, episode_of, files_of, rows_of, run_of, scored, turn_of
+from tests.jobs import alive, started, until
 
 KEYS = {"tasks.keep": ["team", "ticket"], "dialogue.turns": 3}
 
@@ -89,30 +93,32 @@ def test_files_do_not_depend_on_the_number_of_processes(run, monkeypatch):
     monkeypatch.setattr(index, "EPISODES_A_PART", 20)
     export(run)
     files = files_of(run)
-    monkeypatch.setattr(passes, "_MAX_PROCESSES", 1)
+    monkeypatch.setattr(processes, "_MAX_PROCESSES", 1)
     export(run)
     assert files_of(run) == files
 
 
 def test_page_shows_the_same_episodes_when_not_all_fit(run, monkeypatch):
-    monkeypatch.setattr(passes, "_MAX_PROCESSES", 1)
+    monkeypatch.setattr(processes, "_MAX_PROCESSES", 1)
     monkeypatch.setattr(sample, "MAX_BYTES", 20_000)
     whole = exported(run)
     monkeypatch.setattr(index, "EPISODES_A_PART", 20)
     assert exported(run) == whole
 
 
-def test_merged_mean_keeps_its_interval_once_tasks_are_pooled():
-    whole, parts = Ratio(), [Ratio() for _ in range(4)]
-    for n in range(8 * ratio.GROUPS):
-        for each in (whole, parts[n % 4]):
-            each.add(f"task {n}", n % 5 == 0)
+@pytest.mark.parametrize("plays", [1, 4])
+def test_merged_mean_keeps_its_interval_once_tasks_are_pooled(plays):
+    whole, parts, count = Ratio(), [Ratio() for _ in range(4)], 32 * ratio.GROUPS
+    for n in range(count):
+        task = n % (count // plays)
+        for each in (whole, parts[4 * n // count]):
+            each.add(f"task {task}", task % 5 == 0)
     for part in parts[1:]:
         parts[0].merge(part)
     ours, theirs = parts[0].mean(), whole.mean()
     assert parts[0].tasks <= 2 * ratio.GROUPS
     assert ours.value == pytest.approx(theirs.value)
-    assert ours.high - ours.low == pytest.approx(theirs.high - theirs.low, rel=0.15)
+    assert ours.high - ours.low == pytest.approx(theirs.high - theirs.low)
 
 
 def test_fault_in_one_part_has_its_own_message_and_leaves_the_last_export(run, monkeypatch):
@@ -139,3 +145,28 @@ def test_script_with_no_main_guard_runs_once(run, tmp_path):
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("80\n", "")
+
+
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="needs two cores")
+def test_killed_worker_is_a_plain_error():
+    with pytest.raises(OdqsError, match="was killed"):
+        list(processes.side_by_side(lambda _: os.kill(os.getpid(), signal.SIGKILL), [0, 1]))
+
+
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="needs two cores")
+def test_killed_export_leaves_no_process_and_no_scratch(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    program = f"""if True:
+        import pathlib, time
+        from odqs_pipelines.jobs.export.processes import side_by_side
+        def work(name):
+            pathlib.Path({str(scratch)!r}, name).touch()
+            time.sleep(600)
+        list(side_by_side(work, "ab", {str(scratch)!r}))
+    """
+    with started(sys.executable, "-c", program) as job:
+        until(lambda: len([*scratch.iterdir()]) == 2)
+        workers = job.children()
+        job.kill()
+        until(lambda: not alive(workers))
+    assert not scratch.exists()

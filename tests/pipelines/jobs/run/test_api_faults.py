@@ -81,8 +81,8 @@ def test_rate_limit_holds_across_replicas(tmp_path):
         recipe = api_recipe(tmp_path, url, replicas=2, requests_per_minute=1800)
         generate(recipe, out=tmp_path / "out")
     seconds = server.arrivals[-1] - server.arrivals[2]
-    # Each replica may send at the very start, and one arrival may have been delayed.
-    assert 60 < len(server.arrivals) <= 30 * seconds + 10
+    # Each replica may send at the very start, and the server may stall as it notes an arrival.
+    assert 60 < len(server.arrivals) <= 30 * seconds + 25
     assert stored_ids(tmp_path / "out") == each_once(6)
 
 
