@@ -161,6 +161,13 @@ def test_later_key_wins_over_a_section_that_came_between(tmp_path):
     assert find_recipe(*read_plan(file, {}).run.with_keys({"ask.system": "D"})).ask.system == "D"
 
 
+def test_arms_key_after_run_stays_out_of_the_evaluation(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("run: {recipe: quickstart}\narms: {a: {ask.system: A, run.ask.system: B}}")
+    (arm,) = read_plan(file, {}).arms.values()
+    assert (arm.of_run, arm.of_student) == ({"ask.system": "B"}, {"ask.system": "A"})
+
+
 def test_arm_with_no_rows_is_evaluated_untrained(tmp_path, toy, embedded_ray, caplog):
     file = tmp_path / "mine.yaml"
     file.write_text("run: {recipe: gsm8k}\narms: {a: null, b: {pairs.where: turn > 9}}")

@@ -21,9 +21,13 @@ _OF_STUDENT = ("student", "ask")
 
 
 class Arm(NamedTuple):
-    """`tokens_of` names the arm whose run sets this one's `stop.tokens`."""
+    """`tokens_of` names the arm whose run sets this one's `stop.tokens`.
+
+    `of_student` are the keys that the evaluation takes too: none that is written after `run.`.
+    """
 
     keys: Keys
+    of_student: Keys
     is_trained: bool
     tokens_of: str | None
 
@@ -31,15 +35,13 @@ class Arm(NamedTuple):
     def of(cls, written: Keys | None) -> Self:
         keys: dict[str, Any] = {"train": False} if written is None else dict(written)
         is_trained = keys.pop("train") if isinstance(keys.get("train"), bool) else True
-        return cls(keys, is_trained, keys.pop("tokens_of", None))
+        tokens_of, of_student = keys.pop("tokens_of", None), _under(_OF_STUDENT, keys)
+        both = {key: value for key, value in keys.items() if not key.startswith("run.")}
+        return cls(in_order(both, _only("run", keys)), of_student, is_trained, tokens_of)
 
     @property
     def of_run(self) -> Keys:
         return {k: v for k, v in self.keys.items() if k not in _under(_OF_TRAINING, self.keys)}
-
-    @property
-    def of_student(self) -> Keys:
-        return _under(_OF_STUDENT, self.keys)
 
 
 class _File(Section):

@@ -36,7 +36,8 @@ arms:
     peer: null
     peer.model: HuggingFaceTB/SmolLM2-360M-Instruct
     teacher.model: HuggingFaceTB/SmolLM2-360M-Instruct
-    ask: {hindsight: null, system: Ask., temperature: 0.8, peer_candidates: 2, max_tokens: 32}
+    ask.instruction: Write a short question that starts with "How many".
+    run.ask: {hindsight: null, system: Ask., temperature: 0.8, peer_candidates: 2, max_tokens: 32}
     dialogue: {may_answer: false, leaks: keep}
     reply:
       matcher: none
