@@ -30,6 +30,7 @@ def side_by_side(
     processes = min(len(items), joblib.cpu_count(), _MAX_PROCESSES)
     parallel = joblib.Parallel(
         processes,
+        backend="loky",
         return_as="generator",
         idle_worker_timeout=_IDLE_SECONDS,
         initializer=_end_with,
