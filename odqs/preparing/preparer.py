@@ -15,7 +15,7 @@ from odqs.method.facts import Fact, with_facts
 from odqs.method.prompts import chat
 from odqs.preparing.checks import sorted_out
 from odqs.preparing.draft import Draft, request_of, with_request
-from odqs.preparing.rules import hide_constants, hide_numbers
+from odqs.preparing.rules import hide_constants, hide_numbers, hide_statement
 from odqs.preparing.writer import read_draft, writer_prompt
 from odqs.recipe import Step
 from odqs.tasks import RowError, Task
@@ -81,8 +81,12 @@ async def _by_rule(source: Source, agents: Agents, details: int) -> Draft | None
         return await hide_constants(request, task, agents.environment, details)
     answer, solution = task.fields["answer"], str(source.cells["answer"])
     # Only a worked solution shows that a number is needed.
-    is_worked = len(solution.split()) > len(answer.split()) + 2
-    return hide_numbers(request, answer, solution, details) if is_worked else None
+    if len(solution.split()) <= len(answer.split()) + 2:
+        return None
+    draft = hide_statement(request, answer, solution)
+    if draft or agents.recipe.prepare.statements_only:
+        return draft
+    return hide_numbers(request, answer, solution, details)
 
 
 async def _by_model(

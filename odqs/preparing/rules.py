@@ -7,12 +7,18 @@ from collections.abc import Iterator
 from odqs.environments.premise.removal import removed
 from odqs.method.environment import Environment
 from odqs.preparing.draft import Draft
+from odqs.preparing.omissions import omitted
 from odqs.tasks import Task
 
 # A number or a quoted text that stands alone in prose.
 _CONSTANT = re.compile(
     r"""(?<![\w.'"(\[,-])(?:\d+(?:\.\d+)?(?![\w%'"]|[.,-]\w)|(['"])[^'"\n]{1,30}\1(?!\w))"""
 )
+
+
+def hide_statement(request: str, answer: str, solution: str) -> Draft | None:
+    gap = omitted(request, answer, solution)
+    return Draft(gap.incomplete, (gap.premise,)) if gap else None
 
 
 def hide_numbers(request: str, answer: str, solution: str, details: int) -> Draft | None:

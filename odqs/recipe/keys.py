@@ -391,6 +391,7 @@ class Prepare(Section):
     writer: Annotated[Literal["teacher", "rule"], _Word] | None = None
     complete: Share = 0.3
     attempts: Count = 3
+    statements_only: bool = False
 
 
 class Models(Section):

@@ -91,12 +91,6 @@ def test_rule_hides_only_numbers_that_the_solution_uses():
     assert not any(n in draft.request for n in ("4", "15") if n in str(draft.moved))
 
 
-def test_rule_leaves_out_a_sentence_that_the_next_compares_with():
-    rest = "Tom has twice as many cats as Ida. How many has Tom?"
-    draft = hide_numbers(f"Ida has 6 cats. {rest}", "12", "He has 6 * 2 = 12 cats.", 1)
-    assert draft == Draft(rest, ("Ida has 6 cats.",))
-
-
 def test_rule_sometimes_leaves_a_count_out_with_no_word_in_its_place():
     whole = "Ida buys {} pens. How much are they at $3 each?".format
     drafts = [

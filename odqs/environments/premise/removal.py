@@ -19,9 +19,8 @@ _RATE = re.compile(
     r"^(?:each|every|an?|one)\b.*\b(?:costs?|weighs|holds|takes|has|contains)\b", re.I
 )
 _PER = re.compile(r"\b(?:per|each|every) (\w+)\W*$")
-_ONE_MORE_THING = re.compile(r"\b(?:also|another|additional|extra|then|and|but)\b", re.I)
-_NAME = re.compile(r"(?!(?:The|There|They|She|His|Her|Each|This|If)\b)[A-Z][a-z]{2,}(?= [a-z])")
-_POINTS_BACK = re.compile(r"\s*(?:this|that|these|those|it)\b", re.I)
+ONE_MORE_THING = re.compile(r"\b(?:also|another|additional|extra|then|and|but)\b", re.I)
+POINTS_BACK = re.compile(r"\s*(?:this|that|these|those|it)\b", re.I)
 # "the 5 boxes" and "a $5 bill" have no place for "some".
 _DETERMINED = re.compile(
     r"\b(?:an?|the|these|those|his|her|their|its|my|your|our|all|each|every|first|last|next|other"
@@ -48,8 +47,8 @@ def removed(
 ) -> Gap | None:
     """The same gap for the same task, or None if no number is safe to remove.
 
-    `unmarked` allows more gaps that leave no new word behind. The stored tasks of `premise` were
-    made without them.
+    `unmarked` allows a count to go with no word in its place. The stored tasks of `premise` were
+    made without that.
     """
     numbers, spans = mentions(question), sentence_spans(question)
     without, vague = [], []
@@ -57,20 +56,17 @@ def removed(
         sentence = question[start:end]
         own = [number for number in numbers if start <= number.start < end]
         for number in own if "?" not in sentence else ():
-            if not _is_needed(number, numbers, answer, solution):
+            if not is_needed(number, numbers, answer, solution):
                 continue
             before, after = question[:start], question[spans[place + 1][0] :]
-            if len(own) == 1 and (
-                (place and _is_missed(sentence, number, before, after))
-                or (unmarked and _is_compared_with(sentence, before, after))
-            ):
+            if len(own) == 1 and place and _is_missed(sentence, number, before, after):
                 without.append(Gap(before + after, sentence))
             vague += [Gap(text, sentence) for text in _made_vague(number, start, unmarked)]
     gaps = without or vague
     return gaps[stable_hash("gap", question) % len(gaps)] if gaps else None
 
 
-def _is_needed(number: Mention, numbers: list[Mention], answer: str, solution: str) -> bool:
+def is_needed(number: Mention, numbers: list[Mention], answer: str, solution: str) -> bool:
     quantity, text = number.quantity, number.text
     if not number.alone or quantity.value == 1 or quantity.value == plain_number(answer):
         return False
@@ -91,7 +87,7 @@ def _is_needed(number: Mention, numbers: list[Mention], answer: str, solution: s
 
 def _is_missed(sentence: str, number: Mention, before: str, after: str) -> bool:
     """Whether it gives a rate for a thing that the rest of the task has too."""
-    if _ONE_MORE_THING.search(sentence) or _POINTS_BACK.match(after):
+    if ONE_MORE_THING.search(sentence) or POINTS_BACK.match(after):
         return False
     spoken_of = {*keywords(before + after), *keywords(number.written), "each", "one"}
     if rate := _RATE.match(sentence):
@@ -102,16 +98,6 @@ def _is_missed(sentence: str, number: Mention, before: str, after: str) -> bool:
         return False
     # Its verb may be new. Any more, and it is about something else.
     return len(set(keywords(sentence)) - spoken_of) <= 1
-
-
-def _is_compared_with(sentence: str, before: str, after: str) -> bool:
-    """Whether the next sentence compares with its subject, as in "twice as many as Tom"."""
-    subject = _NAME.match(sentence)
-    if not subject or subject[0] in before or _ONE_MORE_THING.search(sentence):
-        return False
-    following = after[: sentence_spans(after)[0][1]]
-    compares = re.search(rf"\b(?:than|as) {subject[0]}\b", following)
-    return bool(compares and _NAME.match(following))
 
 
 def _made_vague(number: Mention, opens: int, unmarked: bool) -> Iterator[str]:

@@ -102,6 +102,7 @@ def test_teachers_draft_is_kept_only_if_it_passes_every_trial(tmp_path, instead,
         ({"tasks.kind": "text"}, "rules cannot prepare text tasks"),
         ({"tasks.kind": "premise"}, "premise tasks cannot be prepared"),
         ({"prepare.writer": "teacher"}, "teacher: missing"),
+        ({"prepare.statements_only": True, "teacher": TEACHER}, "prepare.writer: rule"),
         ({"prepare.complete": 2}, "prepare.complete"),
     ],
 )
@@ -216,3 +217,34 @@ def test_command_tells_what_it_kept_and_dropped_with_three_examples(tmp_path):
     assert "11: 7 kept vague, 3 kept complete, 1 dropped" in result.stdout
     assert "1 dropped: the rules found no number" in result.stdout
     assert result.stdout.count("is now") == 3
+
+
+@pytest.mark.ray
+@pytest.mark.usefixtures("embedded_ray")
+def test_statements_only_drops_the_tasks_that_would_get_a_vague_phrase(tmp_path):
+    rest = "Tom has twice as many cats as Ida. How many has Tom?"
+    rows = [
+        {"question": f"Ida has 6 cats. {rest}", "answer": "He has 6 * 2 = 12.\n#### 12"},
+        {"question": "Ida buys 4 pens at $3 each. What is due?", "answer": "4 * 3 = 12\n#### 12"},
+    ]
+    recipe = recipe_of(tmp_path, rows, prepare={"complete": 0})
+    assert prepare(recipe, out=tmp_path / "any").kept_vague == 2
+    made = prepare(recipe, out=tmp_path / "out", overrides={"prepare.statements_only": True})
+
+    (row,) = written(tmp_path / "out")
+    assert (row["question"], row["facts"]) == (rest, ["Ida has 6 cats."])
+    assert made.why_dropped == {"no_detail": 1}
+
+
+@pytest.mark.ray
+@pytest.mark.usefixtures("embedded_ray")
+def test_key_that_the_stored_settings_lack_resumes_at_its_default(tmp_path):
+    recipe, out = recipe_of(tmp_path, [crates(0)]), tmp_path / "out"
+    made = prepare(recipe, out=out)
+    stored = json.loads((out / "prepare.json").read_text())
+    del stored["keys"]["prepare.statements_only"]
+    (out / "prepare.json").write_text(json.dumps(stored))
+
+    with pytest.raises(InputError, match="statements_only was False and is now True"):
+        prepare(recipe, out=out, overrides={"prepare.statements_only": True})
+    assert prepare(recipe, out=out).kept_vague == made.kept_vague

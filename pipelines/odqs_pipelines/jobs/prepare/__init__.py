@@ -76,6 +76,8 @@ def _recipe(source: RecipeSource, overrides: Mapping[str, Any]) -> Recipe:
         )
     if writer == "teacher" and "teacher" in keys:
         raise InputError("teacher: missing. Add it, or set prepare.writer to rule.")
+    if recipe.prepare.statements_only and (writer, kind) != ("rule", "math"):
+        raise InputError("prepare.statements_only: it takes math tasks, and prepare.writer: rule.")
     # Whether a task can be solved is a question for the teacher at its best, and for no matcher.
     keys |= {"prepare.writer": writer, "reply.matcher": "none", "attempt.style": "reasoned"}
     if recipe.reply.function:  # It still matches the questions that show a gap to be noticed.

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from odqs.core.errors import InputError
 from odqs.preparing.preparer import Prepared
 from odqs.recipe import Recipe
+from odqs.recipe.keys import Prepare
 from odqs.recipe.resume import data_keys
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
@@ -46,8 +47,9 @@ class Store:
         self._folder, self._check_lease, self._keys = folder, check_lease, _keys(recipe)
         self.prepared = {record.task_hash: record for record in PREPARED.read(folder)}
         earlier = _read(folder) or _Settings(keys=self._keys)
-        for key in {**earlier.keys, **self._keys} if self.prepared else ():
-            if (before := earlier.keys.get(key)) != (now := self._keys.get(key)):
+        stored = _own_keys(Prepare()) | earlier.keys  # A key that came later had its default.
+        for key in stored | self._keys if self.prepared else ():
+            if (before := stored.get(key)) != (now := self._keys.get(key)):
                 raise InputError(
                     f"Cannot resume {folder}: {key} was {before!r:.80} and is now {now!r:.80}. "
                     "Undo the change, or use another --out."
@@ -83,11 +85,15 @@ class Store:
 
 
 def _keys(recipe: Recipe) -> dict[str, Any]:
-    own = recipe.prepare.model_dump(exclude={"complete"})
-    wanted = ("seed", "tasks.kind", "tasks.options.", *_OF_THE_TEACHER * (own["writer"] != "rule"))
+    by_model = recipe.prepare.writer != "rule"
+    wanted = ("seed", "tasks.kind", "tasks.options.", *_OF_THE_TEACHER * by_model)
     keys = {key: value for key, value in data_keys(recipe).items() if key.startswith(wanted)}
-    keys |= {f"prepare.{key}": value for key, value in own.items()}
+    keys |= _own_keys(recipe.prepare)
     return _Settings.model_validate_json(_Settings(keys=keys).model_dump_json()).keys
+
+
+def _own_keys(section: Prepare) -> dict[str, Any]:
+    return {f"prepare.{key}": value for key, value in section if key != "complete"}
 
 
 def _read(folder: Folder) -> _Settings | None:

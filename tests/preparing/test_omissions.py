@@ -1,0 +1,61 @@
+"""Statements that can be left out of a math task, and those that cannot."""
+
+import pytest
+
+from odqs.preparing.omissions import omitted
+
+SOLUTION = "It is 6 * 2 = 12."
+
+
+@pytest.mark.parametrize(
+    ("question", "incomplete", "premise"),
+    [
+        (
+            "Ida has 6 cats. Tom has twice as many cats as Ida. How many has Tom?",
+            "Tom has twice as many cats as Ida. How many has Tom?",
+            "Ida has 6 cats.",
+        ),
+        (
+            "Tom has twice as many cats as Ida. If Ida has 6 cats, how many has Tom?",
+            "Tom has twice as many cats as Ida. How many has Tom?",
+            "Ida has 6 cats.",
+        ),
+        (
+            "Tom has twice as many cats as Ida. How many has Tom, if Ida has 6 cats?",
+            "Tom has twice as many cats as Ida. How many has Tom?",
+            "Ida has 6 cats.",
+        ),
+        (
+            "Ida grows 6 melons. She sells her melons at $2 a piece. What does she earn?",
+            "Ida sells her melons at $2 a piece. What does she earn?",
+            "Ida grows 6 melons.",
+        ),
+        (
+            "Ida owns 6 hens. Her hens lay twice a day. How many eggs is that?",
+            "Ida's hens lay twice a day. How many eggs is that?",
+            "Ida owns 6 hens.",
+        ),
+        (
+            "Pens cost $6. He buys a pair of pens. What does he pay?",
+            "He buys a pair of pens. What does he pay?",
+            "Pens cost $6.",
+        ),
+    ],
+)
+def test_statement_goes_if_the_rest_still_speaks_of_all_that_it_does(question, incomplete, premise):
+    assert omitted(question, "12", SOLUTION) == (incomplete, premise)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        pytest.param("Ida has 6 pears. Tom has a plum. How much fruit is it?", id="another task"),
+        pytest.param("Ida has cats. Ida also has 6 cats. How many cats?", id="one more thing"),
+        pytest.param("Ida has 6 cats and 2 dogs. How many cats and dogs has Ida?", id="two"),
+        pytest.param("Ida has 9 cats. How many cats has Ida?", id="not in the solution"),
+        pytest.param("Ida has 6 cats. That is half of Ida's cats. How many?", id="pointed at"),
+        pytest.param("If Ida has 6 cats, how many cats has Ida?", id="nothing would be left"),
+    ],
+)
+def test_statement_stays(question):
+    assert omitted(question, "12", SOLUTION) is None
