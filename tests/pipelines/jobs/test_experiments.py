@@ -111,7 +111,6 @@ def test_lift_prepares_trains_each_seed_and_reports_each_test(tmp_path, tiny_mod
         },
         "tests.questbench": crates(tmp_path / "one.jsonl", range(50, 53), **vague),
         "tests.mip": crates(tmp_path / "other.jsonl", range(60, 64), **vague),
-        "tests.gsm8k": None,
         "student": large | {"model": tiny_model},
         **dict.fromkeys(("teacher", "run.peer", "eval.solver"), large),
         "cluster.episodes": 2,

@@ -1,9 +1,12 @@
 # Does the data teach asking, on tasks that others wrote? A small student is trained on GSM8K with
-# numbers hidden by rule, and is tested on QuestBench and MiP, each task with its complete form.
-prepare: {prepare.writer: rule, prepare.complete: 0.5, tasks.limit: 900}
+# statements left out by rule, and is tested on QuestBench and MiP, each task with its complete form.
+prepare:
+  prepare: {writer: rule, statements_only: true, complete: 0.5}
+  tasks.limit: 3600
 run: {recipe: asker, splits: {train: 1}}
 eval:
   recipe: asker
+  seed: 1
   tasks: {kind: premise, subset: null, limit: 60, shuffle: true, options: {verify: false}}
   # Training matches by shared words, so the test matches with a model.
   reply: {matcher: teacher, max_tokens: 64}
@@ -20,8 +23,6 @@ eval:
 tests:
   questbench: https://raw.githubusercontent.com/jialeuuz/askbench/f35da92feda34504f10413313554438e7abaeb08/ask_eval/data/ask_bench/quest_bench/test.jsonl
   mip: https://raw.githubusercontent.com/tianyi-lab/MiP-Overthinking/4090d3b15e7bb93cc5ed4d62250fdd0e8c51d5e2/data/gsm8k.json
-  # Held-out problems, with gaps like those of training. They show what there is to transfer.
-  gsm8k: https://raw.githubusercontent.com/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/test.jsonl
 seeds: 3
 arms:
   untrained: null
