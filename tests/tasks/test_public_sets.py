@@ -39,7 +39,7 @@ def inputs_of(write):
 @pytest.mark.parametrize(
     ("row", "fact"),
     [
-        (QUESTBENCH, Fact("Figs in a bag: 4.", "Figs in a bag")),
+        (QUESTBENCH, Fact("Figs in a bag: 4.")),
         (ASKBENCH, Fact("A bag holds 4 figs.", "Figs in a bag")),
         (MIP, Fact("A bag holds 4 figs.")),
         (SHARDED, Fact("A bag holds 4 figs.")),

@@ -18,15 +18,14 @@ _ESCAPES = {"\f": r"\f", "\b": r"\b", "\r": r"\r", "\t": r"\t"}
 
 
 def _questbench(row: Cells) -> Cells:
-    """`degraded_info` is as "Y = 10 [Number of years]", but the question has no Y."""
+    """`degraded_info` is as "Y = 10 [Number of years]", but the question has no Y.
+
+    `required_points` asks for the value of Y too, so as a topic it only misleads a matcher.
+    """
     fact = text_in(row, "degraded_info")
     if variable := _VARIABLE.fullmatch(fact):
         fact = f"{variable[2]}: {variable[1]}."
-    return {
-        "question": row["ori_question"],
-        "answer": row["expected_answer"],
-        "facts": [{"text": fact, "topic": _topic(row)}],
-    }
+    return {"question": row["ori_question"], "answer": row["expected_answer"], "facts": [fact]}
 
 
 def _askbench(row: Cells) -> Cells:
