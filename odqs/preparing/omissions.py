@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from odqs.core.seeds import stable_hash
 from odqs.core.words import sentence_spans, topics_of
 from odqs.environments.math.quantities import Mention, mentions
-from odqs.environments.premise.gap import Gap
+from odqs.environments.premise.gap import Gap, one_of
 from odqs.environments.premise.removal import ONE_MORE_THING, POINTS_BACK, is_needed
 
 _CONDITIONS = (
@@ -30,7 +29,7 @@ def omitted(question: str, answer: str, solution: str) -> Gap | None:
         is_sole = len(own) == 1 and not ONE_MORE_THING.search(gap.premise)
         if is_sole and _is_missed(own[0], gap) and is_needed(own[0], numbers, answer, solution):
             gaps.append(gap)
-    return gaps[stable_hash("gap", question) % len(gaps)] if gaps else None
+    return one_of(gaps, question)
 
 
 def _statements(question: str) -> Iterator[tuple[tuple[int, int], Gap]]:

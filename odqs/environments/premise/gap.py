@@ -3,12 +3,18 @@
 import re
 from typing import NamedTuple
 
+from odqs.core.seeds import stable_hash
 from odqs.core.words import sentence_spans
 
 
 class Gap(NamedTuple):
     incomplete: str
     premise: str
+
+
+def one_of(gaps: list[Gap], question: str) -> Gap | None:
+    """The same one for the same question, or None if there are none."""
+    return gaps[stable_hash("gap", question) % len(gaps)] if gaps else None
 
 
 def recovered(complete: str, incomplete: str) -> Gap | None:

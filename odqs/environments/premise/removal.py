@@ -13,7 +13,7 @@ from odqs.core.words import sentence_spans
 from odqs.environments.math.gold import plain_number
 from odqs.environments.math.quantities import Mention, mentions
 from odqs.environments.math.task_text import TaskText, keywords
-from odqs.environments.premise.gap import Gap
+from odqs.environments.premise.gap import Gap, one_of
 
 _RATE = re.compile(
     r"^(?:each|every|an?|one)\b.*\b(?:costs?|weighs|holds|takes|has|contains)\b", re.I
@@ -62,8 +62,7 @@ def removed(
             if len(own) == 1 and place and _is_missed(sentence, number, before, after):
                 without.append(Gap(before + after, sentence))
             vague += [Gap(text, sentence) for text in _made_vague(number, start, unmarked)]
-    gaps = without or vague
-    return gaps[stable_hash("gap", question) % len(gaps)] if gaps else None
+    return one_of(without or vague, question)
 
 
 def is_needed(number: Mention, numbers: list[Mention], answer: str, solution: str) -> bool:
