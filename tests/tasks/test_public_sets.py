@@ -56,6 +56,15 @@ def test_row_is_a_vague_request_with_a_fact(inputs_of, kind, row, fact):
     assert not any(map(inputs.environment.known_facts, complete))
 
 
+@pytest.mark.parametrize("kind", ["math", "premise"])
+def test_questbenchs_variants_of_a_problem_are_one_family(inputs_of, kind):
+    variant = QUESTBENCH | {"ori_question": f"It rains. {VAGUE}"}
+    other = QUESTBENCH | {"ori_question": VAGUE.replace("3", "5"), "expected_answer": "20"}
+    tasks = inputs_of(kind, QUESTBENCH, variant, other).tasks
+    assert len({task.fields["family"] for task in tasks if task.fields["answer"] == "12"}) == 1
+    assert len({task.fields["family"] for task in tasks}) == 2
+
+
 def test_row_whose_forms_are_the_same_is_complete(inputs_of):
     inputs = inputs_of("math", ASKBENCH | {"degraded_question": WHOLE})
     assert not inputs.environment.needs_asking(*inputs.tasks)

@@ -21,11 +21,14 @@ def _questbench(row: Cells) -> Cells:
     """`degraded_info` is as "Y = 10 [Number of years]", but the question has no Y.
 
     `required_points` asks for the value of Y too, so as a topic it only misleads a matcher.
+    The rows are variants of a few problems, and only its answer tells which one a row is of.
     """
     fact = text_in(row, "degraded_info")
     if variable := _VARIABLE.fullmatch(fact):
         fact = f"{variable[2]}: {variable[1]}."
-    return {"question": row["ori_question"], "answer": row["expected_answer"], "facts": [fact]}
+    answer = text_in(row, "expected_answer")
+    family = text_in(row, "family") or f"QuestBench {answer}"
+    return {"question": row["ori_question"], "answer": answer, "facts": [fact], "family": family}
 
 
 def _askbench(row: Cells) -> Cells:
