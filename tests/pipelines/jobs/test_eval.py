@@ -7,7 +7,7 @@ from statistics import fmean
 from xml.etree import ElementTree
 
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import binom, binomtest, ttest_rel
 
 from benchmarks.simulated import World
 from odqs import InputError
@@ -45,6 +45,10 @@ def with_figures(*parts):
     return [episode(str(n), [0, 0], figures={"It": Figure(*p)}) for n, p in enumerate(parts)]
 
 
+def hits_in(tasks, hits):
+    return with_figures(*[(int(task < hits), 1) for task in range(tasks)])
+
+
 def test_episode_that_ends_early_keeps_its_score():
     found = scores_of([episode("a", [0, 1]), episode("b", [0, 0.2, 0.4])], turns=2)
     assert [at.value for at in found.by_turn] == pytest.approx([0, 0.6, 0.7])
@@ -75,7 +79,7 @@ def test_lead_is_the_paired_t_interval_and_more_plays_add_no_tasks():
 
 def test_figures_pool_their_counts_and_their_intervals_cover_the_truth():
     dice, covered = random.Random(1), 0
-    for _ in range(100):
+    for _ in range(400):
         counts = [dice.randint(1, 8) for _ in range(40)]
         hits = [sum(dice.random() < 0.3 for _ in range(count)) for count in counts]
         episodes = [
@@ -85,7 +89,7 @@ def test_figures_pool_their_counts_and_their_intervals_cover_the_truth():
         found = scores_of(episodes, 1).figures["Precision"]
         assert found.value == pytest.approx(sum(hits) / sum(counts))
         covered += found.low <= 0.3 <= found.high
-    assert 88 <= covered < 100
+    assert 0.93 <= covered / 400 <= 0.99
 
 
 def test_unguarded_assessment_is_shown_apart():
@@ -111,6 +115,22 @@ def test_amount_that_happens_to_be_one_is_not_taken_for_a_share():
 def test_three_wins_out_of_three_are_no_proof():
     lead = scores_of(with_figures(*[(1, 1)] * 3), 1, less=with_figures(*[(0, 1)] * 3)).figures["It"]
     assert lead.low < 0 < lead.value == 1
+
+
+@pytest.mark.parametrize("tasks", [10, 24, 50])
+def test_interval_of_rare_hits_covers_the_truth(tasks):
+    found = [scores_of(hits_in(tasks, hits), 1).figures["It"] for hits in range(tasks + 1)]
+    assert all(each.low <= each.value <= each.high for each in found)
+    assert [each.high for each in found] == sorted(each.high for each in found)
+    for truth in (percent / 100 for percent in range(1, 50, 2)):
+        covering = [hits for hits, each in enumerate(found) if each.low <= truth <= each.high]
+        assert binom.pmf(covering, tasks, truth).sum() > 0.93
+
+
+@pytest.mark.parametrize("wins", range(1, 9))
+def test_lead_with_no_loss_is_clear_when_the_sign_test_says_so(wins):
+    lead = scores_of(hits_in(24, wins), 1, less=hits_in(24, 0)).figures["It"]
+    assert (lead.low > 0) == (binomtest(wins, wins).pvalue < 0.05)
 
 
 def test_interval_holds_its_value_outside_zero_to_one():

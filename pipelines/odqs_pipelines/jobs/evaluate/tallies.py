@@ -116,7 +116,8 @@ def _estimate(sides: Sequence[Sequence[Mapping[str, Figure]]], tasks: set[str]) 
     by_seed = [side.mean(axis=1).tolist() for side in linearized]
 
     if all(figure.is_share for figure in every):
-        return _bounded(values, by_seed, least=-1.0 if paired else 0.0)
+        are_counts = all(figure.total % 1 == 0 for figure in every)
+        return _bounded(values, by_seed, -1.0 if paired else 0.0, are_counts)
     # JSON has no infinity, which is what one task would give.
     most = math.inf if len(values) > 1 else 2 * abs(values[0])
     signed = paired or any(figure.total < 0 for figure in every)
@@ -130,10 +131,14 @@ def _linearized(figures: Sequence[Figure]) -> list[float]:
     return [ratio + (f.total - ratio * f.count) * len(figures) / counts for f in figures]
 
 
-def _bounded(values: Sequence[float], by_seed: Sequence[Sequence[float]], least: float) -> Estimate:
+def _bounded(
+    values: Sequence[float], by_seed: Sequence[Sequence[float]], least: float, are_counts: bool
+) -> Estimate:
     found = mean(values, least=least, most=1.0, also=by_seed)
     if not math.isclose(value := min(values), max(values), abs_tol=1e-12):
-        return found
+        # Student's interval is too narrow for rare hits, unless a task is added at each bound.
+        padded = mean([least, *values, 1.0], least=least, most=1.0, also=by_seed)
+        return padded.model_copy(update={"value": found.value}) if are_counts else found
     # Student's interval would shrink to a point, yet this share of tasks could differ unseen.
     unseen = share(0, len(values)).high
     low, high = value - unseen * (value - least), value + unseen * (1 - value)
