@@ -16,6 +16,8 @@ _CONDITIONS = (
     re.compile(r"^If (?P<said>(?:[^,]|,\d)+), (?:then )?(?=(?:how|what|calculate|find)\b)"),
     re.compile(r",? if (?P<said>(?:[^,?]|,\d)+)(?=[?.]$)"),
 )
+# Its full stop may not end the sentence.
+_INITIAL = re.compile(r"\b[A-Z]\.\s*$")
 _NAME = re.compile(r"(?!(?:The|There|They|She|His|Her|Each|This|If)\b)[A-Z][a-z]{2,}(?= [a-z])")
 _PRONOUN = re.compile(r"\b(?:s?he|(?P<whose>his|her(?= (?!an?\b|the\b)[a-z])))\b", re.I)
 
@@ -37,7 +39,8 @@ def _statements(question: str) -> Iterator[tuple[tuple[int, int], Gap]]:
     spans = sentence_spans(question)
     for (start, end), (following, _) in pairwise(spans):
         before, said, after = question[:start], question[start:end], question[following:]
-        if "?" not in said and not POINTS_BACK.match(after) and not ONE_MORE_THING.match(after):
+        is_whole = not ("?" in said or _INITIAL.search(before) or _INITIAL.search(said))
+        if is_whole and not POINTS_BACK.match(after) and not ONE_MORE_THING.match(after):
             yield (start, end), Gap(before + after if before else _opening(after, said), said)
     start = spans[-1][0]
     for condition in _CONDITIONS:
@@ -50,7 +53,7 @@ def _statements(question: str) -> Iterator[tuple[tuple[int, int], Gap]]:
 def _opening(rest: str, first: str) -> str:
     """The rest, with a name for its first pronoun if only the first sentence gave one."""
     name, pronoun = _NAME.match(first), _PRONOUN.search(rest)
-    if not (name and pronoun):
+    if not (name and pronoun) or mentions(name[0]):  # "Three friends share it."
         return rest
     before, after = rest[: pronoun.start()], rest[pronoun.end() :]
     if name[0] in before or re.search(rf"\b{name[0].lower()}\b", rest):  # "Pens cost $2."

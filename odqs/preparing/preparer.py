@@ -62,8 +62,9 @@ async def prepare_task(source: Source, agents: Agents) -> Prepared:
     try:
         if agents.recipe.prepare.writer == "rule":
             draft = await _by_rule(source, agents, details)
-            needed = draft.moved if draft else ()
-            return replace(outcome, reason="" if draft else "no_detail", draft=draft, needed=needed)
+            if isinstance(draft, str):
+                return replace(outcome, reason=draft)
+            return replace(outcome, draft=draft, needed=draft.moved)
         written = await _by_model(context, source, agents, details)
         if isinstance(written, str):
             return replace(outcome, reason=written)
@@ -75,18 +76,20 @@ async def prepare_task(source: Source, agents: Agents) -> Prepared:
     return replace(outcome, draft=written, needed=tried)
 
 
-async def _by_rule(source: Source, agents: Agents, details: int) -> Draft | None:
+async def _by_rule(source: Source, agents: Agents, details: int) -> Draft | str:
+    """A draft, or why the rules give none."""
     task, request = source.task, request_of(source.cells, source.task)
     if "tests" in task.fields:
-        return await hide_constants(request, task, agents.environment, details)
+        return await hide_constants(request, task, agents.environment, details) or "no_detail"
     answer, solution = task.fields["answer"], str(source.cells["answer"])
     # Only a worked solution shows that a number is needed.
-    if len(solution.split()) <= len(answer.split()) + 2:
-        return None
-    draft = hide_statement(request, answer, solution)
-    if draft or agents.recipe.prepare.statements_only:
+    if "=" not in solution and len(solution.split()) <= len(answer.split()) + 2:
+        return "no_solution"
+    if draft := hide_statement(request, answer, solution):
         return draft
-    return hide_numbers(request, answer, solution, details)
+    if agents.recipe.prepare.statements_only:
+        return "no_statement"
+    return hide_numbers(request, answer, solution, details) or "no_detail"
 
 
 async def _by_model(

@@ -40,6 +40,11 @@ SOLUTION = "It is 6 * 2 = 12."
             "He buys a pair of pens. What does he pay?",
             "Pens cost $6.",
         ),
+        (
+            "Six pens were sold. Al doubles his pens sold. How many pens is that?",
+            "Al doubles his pens sold. How many pens is that?",
+            "Six pens were sold.",
+        ),
     ],
 )
 def test_statement_goes_if_the_rest_still_speaks_of_all_that_it_does(question, incomplete, premise):
@@ -54,6 +59,7 @@ def test_statement_goes_if_the_rest_still_speaks_of_all_that_it_does(question, i
         pytest.param("Ida has 6 cats and 2 dogs. How many cats and dogs has Ida?", id="two"),
         pytest.param("Ida has 9 cats. How many cats has Ida?", id="not in the solution"),
         pytest.param("Ida has 6 cats. That is half of Ida's cats. How many?", id="pointed at"),
+        pytest.param("J. Cole has 6 cats. Al has twice J. Cole's cats. How many?", id="initial"),
         pytest.param("If Ida has 6 cats, how many cats has Ida?", id="nothing would be left"),
     ],
 )

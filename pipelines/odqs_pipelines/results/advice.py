@@ -64,6 +64,8 @@ REASONS = {
     "no_candidates": Reason("no candidate was left to follow"),
     # Tasks that `odqs prepare` drops.
     "has_notes": Reason("it has notes or facts already"),
+    "no_solution": Reason("the rules need a worked solution in the answer, to see what is needed"),
+    "no_statement": Reason("no whole statement can go, which prepare.statements_only requires"),
     "no_detail": Reason("the rules found no number or constant that is shown to be needed"),
     "unreadable": Reason("the teacher's draft could not be read"),
     "no_question": Reason("the draft lost the question, or made a fact of it"),

@@ -233,7 +233,17 @@ def test_statements_only_drops_the_tasks_that_would_get_a_vague_phrase(tmp_path)
 
     (row,) = written(tmp_path / "out")
     assert (row["question"], row["facts"]) == (rest, ["Ida has 6 cats."])
-    assert made.why_dropped == {"no_detail": 1}
+    assert made.why_dropped == {"no_statement": 1}
+
+
+@pytest.mark.ray
+@pytest.mark.usefixtures("embedded_ray")
+def test_rules_need_a_worked_solution_however_it_is_spaced(tmp_path):
+    question = "Ida has 6 cats. Tom has twice as many cats as Ida. How many has Tom?"
+    answers = {"Ida": "6*2=12\n#### 12", "Eva": "6 * 2 = 12\n#### 12", "Mia": "12"}
+    rows = [{"question": question.replace("Ida", n), "answer": a} for n, a in answers.items()]
+    made = prepare(recipe_of(tmp_path, rows, prepare={"complete": 0}), out=tmp_path / "out")
+    assert (made.kept_vague, made.why_dropped) == (2, {"no_solution": 1})
 
 
 @pytest.mark.ray
