@@ -8,7 +8,7 @@ from odqs import InputError
 from odqs.storage.run import Status, write_recipe, write_status
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import experiment
-from odqs_pipelines.jobs.experiment.plan import Arm
+from odqs_pipelines.jobs.experiment.plan import Arm, read_plan
 from tests.method.test_recall import KEYS, PENS, ROW
 from tests.stage import Scripted, played
 
@@ -71,6 +71,11 @@ def test_tests_whose_families_have_the_same_names_are_reported_apart(tmp_path, m
         ("arms: {a: null, b: {train.epocs: 1}}", {}, r"arms\.b: .*epocs: no such key"),
         ("eval: {tasks.source: lost.jsonl}\narms: {a: {}}", {}, "lost.jsonl: no such file"),
         ("tests: {mip: a.jsonl}\narms: {a: {}}", {"tests.mpi": None}, "no such test. It has mip"),
+        ("arms: {a: {}}", {"arms.b.seed": 1}, "has the arms a"),
+        ("arms: {a: {}}", {"arms.a": None}, "expected arms.NAME.KEY"),
+        ("arms: {a: {}}", {"arms.a.train.epocs": 1}, r"arms\.a: .*epocs: no such key"),
+        ("arms: {a: {}}", {"arms.a.tokens_of": "b"}, "name a trained arm"),
+        ("prepare: {seed: 1}\narms: {a: {}}", {"tasks.source": "a.csv"}, "prepare.tasks.source"),
     ],
 )
 def test_mistake_is_refused_before_anything_runs(tmp_path, text, keys, message):
@@ -87,3 +92,13 @@ def test_url_is_refused_as_the_folder():
 
 def test_arm_may_say_that_it_is_trained():
     assert Arm.of({"train": True}) == Arm.of({})
+
+
+def test_one_arms_key_can_be_set():
+    keys = {"arms.paper.teacher.model": "large", "arms.untrained.ask.instruction": "Ask."}
+    shipped, plan = read_plan("lift", {}), read_plan("lift", keys)
+    paper, untrained = plan.arms["paper"], plan.arms["untrained"]
+
+    assert paper.keys == shipped.arms["paper"].keys | {"teacher.model": "large"}
+    assert (untrained.is_trained, untrained.of_student) == (False, {"ask.instruction": "Ask."})
+    assert (plan.run, plan.eval, plan.arms["odqs"]) == (shipped.run, shipped.eval, Arm.of({}))

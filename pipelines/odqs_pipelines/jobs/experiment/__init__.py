@@ -44,7 +44,7 @@ def experiment(
     """Return the last arm's evaluation, which is compared with all the others. It resumes.
 
     `overrides` are `seeds`, `tests.NAME`, and recipe keys: for the run and the evaluation or,
-    after `prepare.`, `run.` or `eval.`, for that step alone.
+    after `prepare.`, `run.`, `eval.` or `arms.NAME.`, for that step or arm alone.
     """
     if not Folder(out).is_local:
         raise InputError(f"{out}: an experiment needs a local folder. Copy it afterwards.")

@@ -18,6 +18,7 @@ _STEPS = ("prepare", "run", "eval")
 _OF_TRAINING = ("train", "pairs")
 # What an arm's student takes with it to the evaluation: which model it is, and how it asks.
 _OF_STUDENT = ("student", "ask")
+_UNTRAINED: Keys = {"train": False}
 
 
 class Arm(NamedTuple):
@@ -33,7 +34,7 @@ class Arm(NamedTuple):
 
     @classmethod
     def of(cls, written: Keys | None) -> Self:
-        keys: dict[str, Any] = {"train": False} if written is None else dict(written)
+        keys = dict(_UNTRAINED if written is None else written)
         is_trained = keys.pop("train") if isinstance(keys.get("train"), bool) else True
         tokens_of, of_student = keys.pop("tokens_of", None), _under(_OF_STUDENT, keys)
         both = {key: value for key, value in keys.items() if not key.startswith("run.")}
@@ -96,6 +97,8 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
     tree = dict(read_tree(path, "an experiment, with the keys run and arms"))
     tree |= {"seeds": overrides["seeds"]} if "seeds" in overrides else {}
     written = validated(_File, tree, path.name)
+    arms = _arms(written, _only("arms", overrides), path)
+    written = validated(_File, tree | {"arms": arms}, f"{path.name} with --set")
     tests = {name: _beside(path, source) for name, source in written.tests.items() if source}
     for name, source in _only("tests", overrides).items():
         if not source and name not in written.tests:
@@ -103,7 +106,13 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
             raise InputError(f"--set tests.{name}: {path.name} has no such test. It has {known}.")
         tests[name] = source
 
-    own = tuple(f"{name}." for name in (*_STEPS, "tests"))
+    if written.prepare and (lost := overrides.keys() & {"tasks.source", "run.tasks.source"}):
+        raise InputError(
+            f"--set {min(lost)}: {path.name} runs the tasks that it prepares. "
+            "Set prepare.tasks.source."
+        )
+
+    own = tuple(f"{name}." for name in (*_STEPS, "tests", "arms"))
     shared = {k: v for k, v in overrides.items() if k != "seeds" and not k.startswith(own)}
     run = in_order(written.run, shared, _only("run", overrides))
     named = written.eval | _only("eval", overrides)
@@ -126,6 +135,20 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
         seeds=written.seeds,
         arms={name: Arm.of(keys) for name, keys in written.arms.items()},
     )
+
+
+def _arms(written: _File, overrides: Keys, path: Path) -> dict[str, Keys | None]:
+    """The file's arms, with each override of the form NAME.KEY applied."""
+    arms: dict[str, Keys | None] = dict(written.arms)
+    for dotted, value in overrides.items():
+        name, _, key = dotted.partition(".")
+        if name not in arms or not key:
+            raise InputError(
+                f"--set arms.{dotted}: expected arms.NAME.KEY, where {path.name} has the arms "
+                f"{', '.join(arms)}. To add or drop one, copy the file."
+            )
+        arms[name] = in_order(_UNTRAINED if (own := arms[name]) is None else own, {key: value})
+    return arms
 
 
 def _under(sections: Collection[str], keys: Keys) -> dict[str, Any]:

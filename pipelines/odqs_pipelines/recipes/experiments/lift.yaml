@@ -1,5 +1,5 @@
 # Does the data teach asking, on tasks that others wrote? A small student is trained on GSM8K with
-# statements left out by rule, and is tested on QuestBench and MiP, each task with its complete form.
+# statements left out by rule, and is tested on QuestBench and MiP, complete forms included.
 prepare:
   prepare: {writer: rule, statements_only: true, complete: 0.5}
   tasks.limit: 3600
