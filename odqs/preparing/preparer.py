@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from odqs.core.concurrency import together
 from odqs.core.errors import ContextOverflow, InputError
 from odqs.core.records import Exchange, Usage
+from odqs.environments.premise.removal import is_worked
 from odqs.method.agents import Agents
 from odqs.method.attempts import Attempts
 from odqs.method.columns import TaskReader
@@ -83,7 +84,7 @@ async def _by_rule(source: Source, agents: Agents, details: int) -> Draft | str:
         return await hide_constants(request, task, agents.environment, details) or "no_detail"
     answer, solution = task.fields["answer"], str(source.cells["answer"])
     # Only a worked solution shows that a number is needed.
-    if "=" not in solution and len(solution.split()) <= len(answer.split()) + 2:
+    if "=" not in solution and not is_worked(solution, answer):
         return "no_solution"
     if draft := hide_statement(request, answer, solution):
         return draft

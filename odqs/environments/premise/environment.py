@@ -9,7 +9,7 @@ from odqs.environments.math.environment import MathEnvironment
 from odqs.environments.math.grader import grade
 from odqs.environments.math.layouts import ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS, WITHOUT_FACTS
 from odqs.environments.premise.gap import Gap, recovered
-from odqs.environments.premise.removal import removed
+from odqs.environments.premise.removal import is_worked, removed
 from odqs.method.facts import COMPLETE
 from odqs.method.judge import UnreadableVerdict
 from odqs.method.parts import User
@@ -68,8 +68,7 @@ class PremiseEnvironment(MathEnvironment):
             question, gap = f"{notes} {question}", Gap(question, notes)
         else:
             solution = cells.get("solution") or str(row["answer"]).strip()
-            is_worked = len(solution.split()) > len(answer.split()) + 2
-            gap = removed(question, answer, solution if is_worked else "")
+            gap = removed(question, answer, solution if is_worked(solution, answer) else "")
         return {"question": question, "answer": answer} | (gap._asdict() if gap else {})
 
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:

@@ -65,6 +65,11 @@ def removed(
     return one_of(without or vague, question)
 
 
+def is_worked(solution: str, answer: str) -> bool:
+    """Whether it says more than the answer. The hashes of `premise`'s tasks rest on this."""
+    return len(solution.split()) > len(answer.split()) + 2
+
+
 def is_needed(number: Mention, numbers: list[Mention], answer: str, solution: str) -> bool:
     quantity, text = number.quantity, number.text
     if not number.alone or quantity.value == 1 or quantity.value == plain_number(answer):

@@ -136,9 +136,11 @@ def _bounded(
 ) -> Estimate:
     found = mean(values, least=least, most=1.0, also=by_seed)
     if not math.isclose(value := min(values), max(values), abs_tol=1e-12):
+        if not are_counts:
+            return found
         # Student's interval is too narrow for rare hits, unless a task is added at each bound.
         padded = mean([least, *values, 1.0], least=least, most=1.0, also=by_seed)
-        return padded.model_copy(update={"value": found.value}) if are_counts else found
+        return Estimate(value=found.value, low=padded.low, high=padded.high)
     # Student's interval would shrink to a point, yet this share of tasks could differ unseen.
     unseen = share(0, len(values)).high
     low, high = value - unseen * (value - least), value + unseen * (1 - value)
