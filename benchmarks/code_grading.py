@@ -24,7 +24,7 @@ Program = tuple[dict[str, str], str]
 
 
 def with_odqs(programs: list[Program], workers: int) -> tuple[float, int]:
-    from odqs.environments.code.grader import CodeGrader
+    from odqs.environments.code import CodeGrader
     from odqs.environments.code.rows import read_problem
 
     async def grade_all() -> int:

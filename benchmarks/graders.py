@@ -21,7 +21,7 @@ from odqs.loading import NOBODY, load_recipe
 from odqs.method.agents import Agents
 from odqs.recipe import Role
 from odqs.tasks import TaskReader, read_rows
-from odqs_pipelines.jobs.grade.case import Case
+from odqs_pipelines.jobs.grade import Case
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 # Each file's kind of task. Those in hard/ were written to defeat rules.

@@ -26,7 +26,7 @@ import trl
 
 from odqs.core.statistics import mean
 from odqs.core.tools import Toolbox
-from odqs.environments.blockers.registry import IRRELEVANT
+from odqs.environments.blockers import IRRELEVANT
 from odqs.rl.columns import agent_rows
 from odqs_pipelines import OnlineRL, train
 from odqs_pipelines.inputs import find_recipe, read_inputs

@@ -12,9 +12,9 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
+from odqs.environments.math import states_answer
 from odqs.environments.math.gold import gold_answer
 from odqs.environments.math.grader import grade
-from odqs.environments.math.leaks import states_answer
 
 MODELS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
 

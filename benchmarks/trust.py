@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from benchmarks.simulated import SimulatedEngine, World, puzzle, simulated_recipe
 from benchmarks.table import Figure, show
 from odqs.core.records import Candidate, Episode
-from odqs.environments.math.environment import MathEnvironment
+from odqs.environments.math import MathEnvironment
 from odqs.loading import load_recipe
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext

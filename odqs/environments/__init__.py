@@ -15,25 +15,25 @@ from odqs.tasks import Cells, Column, ColumnMapper, MissingColumn, RowError, lay
 # has one for each value of `tasks.options.domain`, and the first is the default.
 KINDS: Mapping[str, str | Mapping[str, str]] = {
     "blockers": {
-        "ungraded": "blockers.environment:UngradedBlockers",
-        "python": "blockers.environment:PythonBlockers",
-        "sql": "blockers.environment:SqlBlockers",
+        "ungraded": "blockers:UngradedBlockers",
+        "python": "blockers:PythonBlockers",
+        "sql": "blockers:SqlBlockers",
     },
     "calls": "calls.environment:CallsEnvironment",
-    "code": "code.environment:CodeEnvironment",
-    "detective": "ar_bench.detective:DetectiveEnvironment",
-    "guess_number": "ar_bench.guess_number:GuessNumberEnvironment",
-    "math": "math.environment:MathEnvironment",
+    "code": "code:CodeEnvironment",
+    "detective": "detective:DetectiveEnvironment",
+    "guess_number": "guess_number:GuessNumberEnvironment",
+    "math": "math:MathEnvironment",
     "pir": {
-        "math": "pir.environment:PirMath",
-        "code": "pir.environment:PirCode",
-        "edit": "pir.environment:PirEdit",
-        "facts": "pir.environment:PirFacts",
+        "math": "pir:PirMath",
+        "code": "pir:PirCode",
+        "edit": "pir:PirEdit",
+        "facts": "pir:PirFacts",
     },
-    "premise": "premise.environment:PremiseEnvironment",
-    "puzzle": "ar_bench.puzzle:PuzzleEnvironment",
-    "sql": "sql.environment:SqlEnvironment",
-    "text": "text.environment:TextEnvironment",
+    "premise": "premise:PremiseEnvironment",
+    "puzzle": "mystery:PuzzleEnvironment",
+    "sql": "sql:SqlEnvironment",
+    "text": "text:TextEnvironment",
 }
 
 

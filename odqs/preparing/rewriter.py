@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from odqs.core.records import Message
 from odqs.core.seeds import stable_hash
 from odqs.core.sentences import sentence_spans
-from odqs.environments.premise.numbers import mentions
+from odqs.environments.premise.removal import mentions
 from odqs.judging.judge import FewShot
 from odqs.method.environment import Environment
 from odqs.tasks import Task, holds_messages

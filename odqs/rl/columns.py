@@ -12,7 +12,7 @@ from odqs.core.log import log
 from odqs.core.records import Message
 from odqs.core.tools import ASK, SUBMIT
 from odqs.environments.pir.trace import END_ASKING, instruction
-from odqs.environments.text.environment import NO_MORE_QUESTIONS
+from odqs.environments.text import NO_MORE_QUESTIONS
 from odqs.method.acting import wording_with_tools
 from odqs.method.environment import Environment
 from odqs.storage.migrations import migrate_prompt_task

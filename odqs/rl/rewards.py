@@ -16,9 +16,9 @@ from odqs.environments.pir.trace import answer_in, is_well_formed, questions_in
 from odqs.method.acting import call_in, submitting
 from odqs.method.facts import AskCounts, needed
 from odqs.recipe import Recipe
-from odqs.rl.agent import AgentEpisode
 from odqs.rl.columns import task_from
 from odqs.rl.respondent import RequestFailed, Respondent, run_batch
+from odqs.rl.rollouts import AgentEpisode
 from odqs.tasks import Task
 
 # As TRL gives it: text, or messages.

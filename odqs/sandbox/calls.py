@@ -10,6 +10,7 @@ import contextlib
 import io
 import operator
 import pkgutil
+import random
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -45,6 +46,9 @@ _STREAM_USES = """
 """
 _STREAM_ATTRIBUTES = frozenset(_STREAM_USES.split())
 ABSENT = object()
+
+# Python's default, plus the frames that lie under the program here.
+_RECURSION_LIMIT = 1020
 
 
 class Remote:
@@ -270,3 +274,41 @@ def put(owner: Any, name: str, value: Any) -> None:
         delattr(owner, name)
     else:
         setattr(owner, name, value)
+
+
+class Host:
+    """What the tester calls to load the program, and to repeat the tests' patches on it."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self._module = module
+        self._originals: dict[str, Any] = {}
+
+    def load(self, sources: list[str], names: list[str]) -> dict[str, Any]:
+        """Run the sources, and return those of `names` that they define."""
+        namespace = vars(self._module)
+        for source in sources:
+            exec(compile(source, "<program>", "exec"), namespace)
+        return {name: namespace[name] for name in names if name in namespace}
+
+    def replace(self, path: str, value: Any) -> None:
+        owner, name = locate(path)
+        self._originals.setdefault(path, vars(owner).get(name, ABSENT))
+        setattr(owner, name, value)
+
+    def restore(self, path: str) -> None:
+        put(*locate(path), self._originals.pop(path))
+
+    def call(self, path: str, /, *args: Any, **kwargs: Any) -> None:
+        getattr(*locate(path))(*args, **kwargs)
+
+
+def host_program(channel: Channel) -> None:
+    """Offer the tester an empty module and its `Host`, and then serve the tester's calls."""
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    random.seed(0)
+    # Not "__main__", so that a demo under the usual guard does not run.
+    module = sys.modules[PROGRAM_MODULE] = types.ModuleType(PROGRAM_MODULE)
+    peer = Peer(channel, vars(module))
+    channel.send(peer.encode([module, Host(module)]))
+    while True:
+        peer.serve(channel.receive())

@@ -15,9 +15,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+from odqs.sandbox.calls import host_program
 from odqs.sandbox.confinement import Confinement, empty_scratch, scratch_is_overfull
 from odqs.sandbox.messages import OVER_LIMIT, Channel, Settings
-from odqs.sandbox.program import host_program
 from odqs.sandbox.tester import serve_jobs
 
 _TICK_SECONDS = 0.025

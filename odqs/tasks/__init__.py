@@ -20,10 +20,19 @@ from odqs.tasks.cells import (
     unpacked,
 )
 from odqs.tasks.chats import Conversation, conversation_in, holds_messages, messages_in, tools_in
-from odqs.tasks.columns import NOTES, Column, ColumnMapper, MissingColumn, fold
+from odqs.tasks.columns import (
+    NOTES,
+    Column,
+    ColumnMapper,
+    Layout,
+    MissingColumn,
+    fold,
+    in_parts,
+    layout_of,
+    sharded,
+)
 from odqs.tasks.facts import facts_in
 from odqs.tasks.formats import MAX_ROW_CHARS
-from odqs.tasks.layouts import Layout, in_parts, layout_of, sharded
 from odqs.tasks.load import SkippedRows, TaskList, load_tasks
 from odqs.tasks.reader import Identity, TaskReader
 from odqs.tasks.source import is_hub_id, read_rows

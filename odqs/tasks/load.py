@@ -19,8 +19,8 @@ from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.task import Task
 from odqs.tasks.cells import NotATask, Row, RowError, SignOfMisreading
+from odqs.tasks.columns import layout_of
 from odqs.tasks.formats import quoted
-from odqs.tasks.layouts import layout_of
 from odqs.tasks.reader import TaskReader, digest
 
 # Of answers that count from 1, one in 26 or more is past the last option.

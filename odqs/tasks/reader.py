@@ -29,10 +29,9 @@ from odqs.tasks.cells import (
     unpacked,
 )
 from odqs.tasks.chats import LOG_KEYS, conversation_in, holds_messages, messages_in, text_said
-from odqs.tasks.columns import Column, ColumnMapper
+from odqs.tasks.columns import Column, ColumnMapper, Layout, layout_of
 from odqs.tasks.facts import facts_of
 from odqs.tasks.formats import quoted
-from odqs.tasks.layouts import Layout, layout_of
 
 MAX_TASK_CHARS = 250_000
 

@@ -262,7 +262,7 @@ async def test_exact_gives_way_to_sampling_where_it_cannot_be_right(keys, answer
 
 
 async def test_identical_attempts_are_graded_once(monkeypatch):
-    from odqs.environments.math.environment import MathEnvironment
+    from odqs.environments.math import MathEnvironment
 
     graded = []
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from odqs import Prompts
-from odqs.environments.math.environment import MathEnvironment
+from odqs.environments.math import MathEnvironment
 from odqs.recipe.resume import changes_to_data
 from odqs.storage.adapters import trained_on
 from odqs.storage.folder import Folder

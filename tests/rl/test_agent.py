@@ -11,7 +11,7 @@ from benchmarks.judge import reading
 from odqs.core.engine import Completion
 from odqs.core.errors import InputError
 from odqs.core.tools import Toolbox
-from odqs.environments.blockers.registry import IRRELEVANT
+from odqs.environments.blockers import IRRELEVANT
 from odqs.rl.columns import agent_rows
 from odqs.rl.respondent import Respondent
 from odqs_pipelines import OnlineRL, prompts

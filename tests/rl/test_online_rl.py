@@ -7,10 +7,10 @@ import pytest
 from benchmarks.judge import reading
 from odqs import Exchange, Prompts
 from odqs.core.errors import InputError
-from odqs.environments.blockers.registry import IRRELEVANT
+from odqs.environments.blockers import IRRELEVANT
 from odqs.method.reader import LEAKS
 from odqs.rl.columns import prompt_row, task_from
-from odqs.rl.rollout import Policy, roll_out
+from odqs.rl.rollouts import Policy, roll_out
 from odqs.tasks import split_of
 from odqs_pipelines.inputs import read_inputs
 from odqs_pipelines.jobs.online_rl import OnlineRL

@@ -192,7 +192,7 @@ def can_run(command, options):
 def test_a_kernel_without_landlock_is_a_refusal(tmp_path):
     caller = """
 import errno, pyseccomp
-from odqs.environments.code.grader import CodeGrader
+from odqs.environments.code import CodeGrader
 kernel = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 kernel.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
 kernel.load()

@@ -1,3 +1,299 @@
-"""Python functions, graded by hidden tests."""
+"""Code tasks: a Python function or program to write, graded by hidden tests in the sandbox."""
 
-from odqs.environments.code.environment import CodeEnvironment as CodeEnvironment
+import ast
+import asyncio
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from pydantic import Field, PositiveFloat
+
+from odqs.core.log import log
+from odqs.core.markdown import code_spans, fences
+from odqs.core.messages import chat
+from odqs.core.records import Dialogue, Exchange, Flag, Message
+from odqs.core.tools import Tool, ToolState
+from odqs.core.verdict import Verdict
+from odqs.environments.code.cases import LAYOUTS
+from odqs.environments.code.checks import mend_checks
+from odqs.environments.code.extraction import NoProgram, Program, programs_in
+from odqs.environments.code.harness import SUPPLIED, idle_job, imports_for, job_of, reads_stdin
+from odqs.environments.code.rows import COLUMNS, call_of, read_problem, shows_no_test
+from odqs.environments.code.syntax import (
+    Function,
+    block_of,
+    lines_of,
+    method_in,
+    names_bound,
+    statements,
+)
+from odqs.environments.code.workspace import FILES, Workspace, read_files
+from odqs.environments.grading import AnswerForm, unanimous
+from odqs.judging.judge import Judge
+from odqs.method.environment import Environment, Prompts
+from odqs.recipe import Recipe, Step
+from odqs.recipe.keys import LIKELIHOOD, PASS_AT_K, Section
+from odqs.sandbox import Job, Sandbox
+from odqs.tasks import NOTES, Column, Layout, Task, text_in
+
+# Far more than any function takes. It bounds the parsing, which is done outside the sandbox.
+MAX_CHARACTERS = 100_000
+# The most programs that are run for one text.
+_MAX_PROGRAMS = 16
+# A shorter piece of the reference, such as `n + 1`, comes up in honest hints too.
+_SHORTEST_LEAK = 16
+_FORM = AnswerForm("Write only its Python code, line for line, in one code block.", is_code=True)
+_TRIVIAL = Job(("def one(): return 1",), ("one",), "assert one() == 1")
+
+
+class Limits(Section):
+    """What the sandbox allows a program."""
+
+    sandbox: bool = True
+    seconds: PositiveFloat = 15.0
+    memory_mb: int = Field(default=1024, ge=64)
+
+
+def fitted(instruction: str, task: Task) -> str:
+    """An instruction that asks for a function, reworded if the task is to write a program."""
+    if not reads_stdin(task.fields):
+        return instruction
+    return instruction.replace("the complete function", "the complete program")
+
+
+class CodeEnvironment(Environment):
+    """Hidden tests grade an attempt, and code that passes them is a leak."""
+
+    Options: ClassVar[type[Section]] = Limits
+    columns: ClassVar[tuple[Column, ...]] = (*COLUMNS, NOTES, FILES)
+    layouts: ClassVar[tuple[Layout, ...]] = LAYOUTS
+    prompts = Prompts(
+        ask="Do not write code yet. Ask me one short question that would help you write it.",
+        ask_or_answer=(
+            "If something that you need is missing, ask me one short question about it. "
+            "If nothing is missing, write the complete function in one Python code block."
+        ),
+        direct="Now write the complete function in one Python code block, and nothing else.",
+        reasoned="Now think it through, then write the complete function in one Python code block.",
+        teacher=(
+            "You are a programming tutor. Answer the student's question in a few sentences. "
+            "Never write code, and never give or confirm a full solution."
+        ),
+        reminder="Reply in words only. Write no code at all.",
+        submission="the complete code, or the name of the file that holds it",
+    )
+    measures: ClassVar[tuple[str, ...]] = (PASS_AT_K, LIKELIHOOD)
+    questions_only = True
+    screens = True
+    defaults: ClassVar[Mapping[str, Any]] = {"attempt.max_tokens": 1024}
+
+    def __init__(self, recipe: Recipe, judge: Judge | None = None) -> None:
+        super().__init__(recipe, judge)
+        self._grader = CodeGrader(**self.options.model_dump(include=set(Limits.model_fields)))
+        self._workspace = Workspace(self._grader.sandbox)
+        self._told_of_mending = False
+
+    def student_prompt(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
+        """Asks for what the tests need: a whole program, or names that the question leaves out."""
+        if step.instruction:
+            step = step.model_copy(update={"instruction": fitted(step.instruction, task)})
+        used = f"{task.fields.get('names', '')} {task.fields.get('imported', '')}".split()
+        names = [name for name in used if name not in SUPPLIED]
+        fields = {**task.fields, "question": _naming_all(task.fields["question"], names)}
+        return super().student_prompt(replace(task, fields=fields), dialogue, step)
+
+    def tools(self, task: Task, state: ToolState) -> Sequence[Tool]:
+        return self._workspace.tools(task, state)
+
+    def submitted(self, task: Task, answer: str, state: ToolState) -> str:
+        return self._workspace.submitted(task, answer, state)
+
+    def solve_prompt(self, task: Task) -> list[Message]:
+        return chat(None, [self.briefing(task)], fitted(self.prompts.reasoned, task))
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, str]:
+        return self._fields(row, discreet=False)
+
+    def read_with_facts(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """A signature stands in place of the example test, whose result would tell the facts."""
+        fields = self._fields(row, discreet=True)
+        if shows_no_test(fields):
+            return fields
+        name, question = fields["entry_point"], text_in(row, "question")
+        named = call_of(fields)
+        return fields | {
+            "question": question if f"{name}(" in question else f"{question}\n\nName it `{named}`."
+        }
+
+    def _fields(self, row: Mapping[str, Any], *, discreet: bool) -> dict[str, str]:
+        """A task's files are read only for an agent, since nobody else can see them."""
+        notes = {"notes": text_in(row, "notes")} if "notes" in row else {}
+        files = read_files(row) if self.recipe.dialogue.tools else {}
+        fields = read_problem(row, discreet=discreet)
+        if not self._told_of_mending and mend_checks(statements(fields["tests"])):
+            self._told_of_mending = True
+            log.warning(
+                "Some tests have checks that cannot fail as written, such as a comparison with no "
+                "assert. They are run as asserts. The first is in the task %.60r.",
+                fields["question"],
+            )
+        return fields | notes | files
+
+    def check(self) -> None:
+        self._grader.check()
+
+    def close(self) -> None:
+        self._grader.close()
+
+    async def defect(self, task: Task) -> str | None:
+        if not await self._grader.reference_passes(task.fields):
+            return "reference_fails"
+        return "empty_program_passes" if await self._grader.idle_passes(task.fields) else None
+
+    async def verdict(self, task: Task, attempt: str) -> Verdict:
+        verdict = await self._grader.grade(task.fields, attempt, self._judge)
+        if verdict and await self._grader.idle_passes(task.fields):
+            raise ValueError("The tests cannot grade anything: a program that does nothing passes.")
+        return verdict
+
+    def reference(self, task: Task) -> str | None:
+        code, stub = "\n".join(lines_of(task.fields["reference"])).rstrip(), task.fields["stub"]
+        if "```" in code or not code:
+            return code or None
+        is_body = stub and task.fields["entry_point"] not in names_bound(statements(code))
+        whole = f"{stub.rstrip()}\n{code}" if is_body else code.lstrip("\n")
+        return f"```python\n{whole}\n```"
+
+    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
+        return await self._grader.leaks(task.fields, exchange.reply)
+
+    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
+        return Flag.STATES_ANSWER if await self._grader.leaks(task.fields, question) else None
+
+
+def _naming_all(question: str, names: list[str]) -> str:
+    """The question, with a request for each of these names that it does not mention."""
+    words = set(re.findall(r"\w+", question))
+    missing = ", ".join(f"`{name}`" for name in names if name not in words)
+    return f"{question}\n\nAlso define {missing}." if missing else question
+
+
+class CodeGrader:
+    """Runs responses against `read_problem`'s tests. A sandbox fault raises, and is no verdict.
+
+    `seconds` covers all of a task's tests, and counts CPU time and sleep but not waiting for a
+    core. `workers` programs run at once: by default one a core, up to 16.
+    """
+
+    def __init__(
+        self,
+        *,
+        sandbox: bool = True,
+        seconds: float = 15.0,
+        memory_mb: int = 1024,
+        workers: int | None = None,
+    ) -> None:
+        self.sandbox = Sandbox(
+            isolate=sandbox, seconds=seconds, memory_mb=memory_mb, workers=workers
+        )
+
+    @property
+    def runs(self) -> int:
+        """How many programs have been sent to the sandbox. Repeats are not."""
+        return self.sandbox.runs
+
+    def check(self) -> None:
+        """Raise `OdqsError` unless programs can run here as configured. Blocks briefly."""
+        self.sandbox.check(_TRIVIAL, "program")
+
+    async def grade(
+        self, fields: Mapping[str, str], response: str, judge: Judge | None = None
+    ) -> Verdict:
+        """With no `judge`, a response whose code is not fenced or alone stays unread."""
+        rules = partial(self._by_rule, fields)
+        return await _FORM.graded(judge, response, rules)
+
+    async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
+        """Whether the reference solution passes the tests. A task without one passes too."""
+        if not fields["reference"].strip():
+            return Verdict(True, "the task has no reference solution")
+        return await self.grade(fields, fields["reference"])
+
+    async def idle_passes(self, fields: Mapping[str, str]) -> Verdict:
+        """Whether a program that does nothing passes, so that the tests show nothing."""
+        return await self.sandbox.run(await asyncio.to_thread(idle_job, fields))
+
+    async def leaks(self, fields: Mapping[str, str], text: str) -> Verdict:
+        """True if the text has the reference's code, or marked code that passes the tests.
+
+        It is None if the text may give the solution away in another way.
+        """
+        if not text.strip():
+            return Verdict(False, "it is empty")
+        if len(text) > MAX_CHARACTERS:
+            return Verdict(True, "is too long to check")
+        if _quotes_reference(fields, text):
+            return Verdict(True, "holds the reference's code")
+        for program in (await asyncio.to_thread(_marked_programs, fields, text))[-_MAX_PROGRAMS:]:
+            if await self._run(fields, program):
+                return Verdict(True, "holds code that passes the tests")
+        return Verdict(None, "holds no marked code that passes the tests")
+
+    def close(self) -> None:
+        self.sandbox.close()
+
+    async def _by_rule(self, fields: Mapping[str, str], text: str) -> Verdict:
+        if len(text) > MAX_CHARACTERS:
+            return Verdict(False, f"the response is longer than {MAX_CHARACTERS:,} characters")
+        try:
+            programs = list(dict.fromkeys(await asyncio.to_thread(programs_in, text, fields)))
+        except NoProgram as error:
+            return Verdict(False, str(error))
+        except RecursionError:
+            return Verdict(False, "the program is nested too deeply")
+        if not 0 < len(programs) <= _MAX_PROGRAMS:
+            return Verdict(None, "its code is not in one code block")
+        return unanimous([await self._run(fields, program) for program in programs])
+
+    async def _run(self, fields: Mapping[str, str], program: Program) -> Verdict:
+        return await self.sandbox.run(await asyncio.to_thread(job_of, fields, program))
+
+
+def _quotes_reference(fields: Mapping[str, str], text: str) -> bool:
+    """Whether the text has the reference's body, or all that a one-line body returns."""
+
+    def squeezed(code: str) -> str:
+        return "".join(code.replace('"', "'").split())
+
+    reference = block_of(fields["reference"])
+    nodes = reference.statements
+    function = method_in(nodes, fields.get("method", fields["entry_point"]))[1]
+    body = function.body[ast.get_docstring(function) is not None :] if function else nodes
+    # The source as it was written, since unparsing adds brackets.
+    source = reference.source.split("\n")
+    lines = source[body[0].lineno - 1 : body[-1].end_lineno] if body else []
+    code = squeezed("".join(lines)).removeprefix("return")
+    is_telling = len(code) >= _SHORTEST_LEAK and code not in squeezed(fields["question"])
+    return is_telling and code in squeezed(text)
+
+
+def _marked_programs(fields: Mapping[str, str], text: str) -> list[Program]:
+    """The programs in a text's fences and code spans. A function may have any name."""
+    marked = [fence.code for fence in fences(text)] + code_spans(text)
+    pieces, name = [text, *marked], fields.get("method", fields["entry_point"])
+    for code in marked if not reads_stdin(fields) else ():
+        block = block_of(code)
+        names = [node.name for node in block.statements if isinstance(node, Function)]
+        del names[:-_MAX_PROGRAMS]
+        pieces += [
+            block.source.replace(f"{other}(", f"{name}(") for other in names[-_MAX_PROGRAMS:]
+        ]
+    programs: list[Program] = []
+    for piece in pieces:
+        with contextlib.suppress(NoProgram, RecursionError):
+            programs += programs_in(piece, fields)
+    # A solution that lacks an import still leaks.
+    return list(dict.fromkeys((imports_for(program), *program) for program in programs))

@@ -1,4 +1,4 @@
-"""Read tests that are inputs and outputs, as in APPS, TACO, CodeContests and LiveCodeBench."""
+"""Tests that are inputs and outputs, and the adapters of the public sets that have such tests."""
 
 import ast
 import base64
@@ -7,6 +7,7 @@ import pickletools
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from odqs.environments.code.syntax import (
@@ -17,7 +18,7 @@ from odqs.environments.code.syntax import (
     statements,
     with_starter,
 )
-from odqs.tasks import RowError, unpacked
+from odqs.tasks import Cells, Layout, RowError, sharded, unpacked
 
 # This leaves room for the problem and its solution within the limit on a task's size.
 MAX_CASE_CHARACTERS = 220_000
@@ -28,6 +29,9 @@ STDIN_REQUEST = (
 )
 # CodeContests numbers its languages.
 _PYTHON = (3, "PYTHON3")
+
+_CODECONTESTS_CASES = ("public_tests", "private_tests", "generated_tests")
+_LIVECODEBENCH_CASES = ("public_test_cases", "private_test_cases")
 
 
 class Cases(NamedTuple):
@@ -197,3 +201,60 @@ def _packed_text(cell: str, column: str) -> str:
         f'"{column}" is packed, and is not plain text of at most {_MAX_PACKED_BYTES >> 20} MB. '
         "Save it as JSON"
     )
+
+
+def _apps(row: Cells) -> Cells | str:
+    return too_large(row, ("input_output",)) or {"solutions": first_solution(row["solutions"])}
+
+
+def _codecontests(row: Cells) -> Cells | str:
+    reference = first_solution(row["solutions"])
+    return too_large(row, _CODECONTESTS_CASES) or {"solutions": "", "reference": reference}
+
+
+def _livecodebench(row: Cells) -> Cells | str:
+    return too_large(row, _LIVECODEBENCH_CASES) or {}
+
+
+def _leetcode(row: Cells) -> Cells:
+    """Its `prompt` is the code that solutions may use."""
+    if "." not in str(row["entry_point"]):
+        return {}
+    question = row.get("problem_description") or row["query"]
+    return {"question": question, "setup": row["prompt"], "reference": row["completion"]}
+
+
+def _lost_in_conversation(row: Cells) -> Cells | str:
+    """Its starter code and its solution belong to the full prompt, which the task no longer has."""
+    if not row.get("public_test_cases"):
+        return {"starter_code": "", "private_test_cases": ""}
+    metadata = unpacked(row.get("metadata"))
+    if not (isinstance(metadata, Mapping) and (name := metadata.get("func_name"))):
+        return "with no function to call"
+    cells = {"tests": row["public_test_cases"], "entry_point": name}
+    return too_large(row, _LIVECODEBENCH_CASES) or cells | {"starter_code": "", "reference": ""}
+
+
+_layout = partial(Layout, facts=False)
+LAYOUTS = (
+    sharded("code", _lost_in_conversation),
+    _layout("APPS or TACO", ("input_output", "solutions"), _apps, column="solutions"),
+    _layout(
+        "CodeContests",
+        ("description", "public_tests", "private_tests", "solutions"),
+        _codecontests,
+        column="solutions",
+    ),
+    _layout(
+        "LiveCodeBench",
+        _LIVECODEBENCH_CASES,
+        _livecodebench,
+        column="private_tests",
+    ),
+    _layout(
+        "LeetCodeDataset",
+        ("prompt", "query", "completion", "entry_point"),
+        _leetcode,
+        column="setup",
+    ),
+)

@@ -23,14 +23,14 @@ from typing import Any
 
 from odqs.core.markdown import fences
 from odqs.environments.code.cases import cases_of, first_solution, read_contest
-from odqs.environments.code.harness import SUPPLIED, callable_of
-from odqs.environments.code.names import (
+from odqs.environments.code.checks import (
     find_entry_point,
     imported_names,
     missing_calls,
     resolve_names,
     split_entry_point,
 )
+from odqs.environments.code.harness import SUPPLIED, callable_of
 from odqs.environments.code.syntax import (
     Definition,
     Function,

@@ -9,10 +9,9 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.environments.pir.trace import END_ASKING
 from odqs.rl import Chat, Rewards
-from odqs.rl.agent import environment_factories
 from odqs.rl.columns import task_from
 from odqs.rl.respondent import ChatEngine
-from odqs.rl.rollout import Policy, roll_out
+from odqs.rl.rollouts import Policy, environment_factories, roll_out
 from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
 

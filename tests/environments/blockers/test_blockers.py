@@ -6,7 +6,7 @@ import pytest
 
 from odqs.core.errors import InputError
 from odqs.core.records import ANSWER_NOW
-from odqs.environments.blockers.registry import IRRELEVANT
+from odqs.environments.blockers import IRRELEVANT
 from odqs.scoring.pairs import Pairing
 from odqs.tasks import Fact
 from odqs_pipelines.inputs import find_recipe, read_inputs

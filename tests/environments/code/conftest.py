@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from odqs.environments.code.environment import CodeEnvironment
-from odqs.environments.code.grader import CodeGrader
+from odqs.environments.code import CodeEnvironment, CodeGrader
 from odqs.tasks import TaskReader, load_tasks
 from tests.stage import recipe_with
 

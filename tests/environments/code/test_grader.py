@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from odqs.core.errors import OdqsError
-from odqs.environments.code.grader import CodeGrader
+from odqs.environments.code import CodeGrader
 from odqs.environments.code.rows import read_problem
 from odqs.sandbox import pool
 

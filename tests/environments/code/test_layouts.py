@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from odqs.environments.code.environment import CodeEnvironment
+from odqs.environments.code import CodeEnvironment
 from odqs.environments.code.rows import COLUMNS, read_problem
 from odqs.tasks import RowError, TaskReader, load_tasks
 from odqs_pipelines import plan

@@ -6,8 +6,7 @@ import pytest
 from odqs.core.engine import Completion
 from odqs.core.errors import InputError
 from odqs.core.records import Exchange, Figure, Flag
-from odqs.environments.ar_bench.detective import NOBODY
-from odqs.environments.ar_bench.suspects import Suspects
+from odqs.environments.detective import NOBODY, Suspects
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from tests.examples import EXAMPLES, recipe_named
 from tests.stage import Scripted, agents_of, played, stored_run

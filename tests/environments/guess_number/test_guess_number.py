@@ -8,7 +8,7 @@ import pytest
 
 from odqs.core.errors import InputError
 from odqs.core.records import Exchange, Figure
-from odqs.environments.ar_bench.guess_number import INVALID
+from odqs.environments.guess_number import INVALID
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from tests.examples import recipe_named
 from tests.stage import Scripted, played, recipe_with, stored_run

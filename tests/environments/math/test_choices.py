@@ -2,8 +2,7 @@
 
 import pytest
 
-from odqs.environments.math import MathEnvironment, grade
-from odqs.environments.math.leaks import states_answer
+from odqs.environments.math import MathEnvironment, grade, states_answer
 from odqs.tasks import Task
 from tests.stage import recipe_with
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from odqs.environments.math.leaks import states_answer
+from odqs.environments.math import states_answer
 
 GOATS = "A farm has 4 pens of 9 goats and buys 6 more. How many goats does it have?", "42"
 RENT = "Rent is $625.25 a month. What do 2 months cost?", "1250.5"

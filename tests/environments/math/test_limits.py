@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from odqs.environments.math import equivalence
-from odqs.environments.math.equivalence import EquivalenceError
+from odqs.environments.math import comparison, states_answer
+from odqs.environments.math.comparison import EquivalenceError
 from odqs.environments.math.gold import gold_answer
 from odqs.environments.math.grader import grade
-from odqs.environments.math.leaks import states_answer
 
 FLOODS = ["7", " ", "{", r"\boxed{", "1,", ",000", "1 ", "$", "*", " *a", "(", "answer is ", "one ",
           "a", "\\", "<think>", "1.", "⟦", "²", "9^", "####", " or 1", "- ",
@@ -21,7 +20,7 @@ FLOODS = ["7", " ", "{", r"\boxed{", "1,", ",000", "1 ", "$", "*", " *a", "(", "
 
 
 def verifier_processes():
-    parent = psutil.Process(equivalence._verifier.process.pid)
+    parent = psutil.Process(comparison._verifier.process.pid)
     return [parent, *parent.children()]
 
 
@@ -77,9 +76,9 @@ async def test_worker_killed_from_outside_is_replaced_and_costs_no_verdict():
 
 @pytest.mark.parametrize("fault", ["missing program", "broken install"])
 async def test_broken_verifier_raises(fault, monkeypatch, tmp_path):
-    monkeypatch.setattr(equivalence, "_verifier", equivalence._Verifier())
+    monkeypatch.setattr(comparison, "_verifier", comparison._Verifier())
     if fault == "missing program":
-        monkeypatch.setattr(equivalence, "_COMMAND", [str(tmp_path / "math_verify")])
+        monkeypatch.setattr(comparison, "_COMMAND", [str(tmp_path / "math_verify")])
     else:
         (tmp_path / "math_verify.py").write_text("raise ImportError('math_verify is broken')")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from odqs.environments.sql import SqlGrader, schema_of
-from odqs.environments.sql.statements import ordering_of, queries_in
+from odqs.environments.sql import SqlGrader
+from odqs.environments.sql.statements import ordering_of, queries_in, schema_of
 
 PETS = """PRAGMA foreign_keys=OFF;
 BEGIN TRANSACTION;

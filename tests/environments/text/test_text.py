@@ -10,7 +10,7 @@ import pytest
 
 from odqs import InputError
 from odqs.core.records import Exchange, Flag
-from odqs.environments.text.grading import GraderFault
+from odqs.environments.text import GraderFault
 from odqs.judging.judge import UnreadableVerdict
 from odqs.tasks import Task, facts_in
 from odqs_pipelines.inputs import find_recipe, read_inputs

@@ -10,7 +10,7 @@ from benchmarks.judge import reading
 from odqs import InputError
 from odqs.core.errors import BudgetSpent
 from odqs.rl import Rewards
-from odqs.rl.agent import environment_factories
+from odqs.rl.rollouts import environment_factories
 from odqs.storage.adapters import trained_on
 from odqs.tasks import split_of
 from odqs_pipelines import train

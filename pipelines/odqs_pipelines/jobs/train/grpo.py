@@ -26,9 +26,9 @@ from odqs.core.short_answer import ShortAnswer
 from odqs.recipe import Recipe, Role
 from odqs.recipe.access import check_cap
 from odqs.rl import Rewards
-from odqs.rl.agent import environment_factories
 from odqs.rl.columns import task_from
 from odqs.rl.respondent import RequestFailed
+from odqs.rl.rollouts import environment_factories
 from odqs.storage.adapters import read_adapter
 from odqs_pipelines.jobs.train.record import Online, Stage, go_on, respondents_of
 from odqs_workers.budget import Budget, Meter

@@ -1,1 +1,0 @@
-"""AR-Bench's three games. See docs/kinds.md."""

@@ -1,1 +1,0 @@
-"""Tasks that hide facts which only a precise question uncovers, after HiL-Bench."""
