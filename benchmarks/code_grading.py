@@ -24,8 +24,10 @@ Program = tuple[dict[str, str], str]
 
 
 def with_odqs(programs: list[Program], workers: int) -> tuple[float, int]:
-    from odqs.environments.code import CodeGrader
+    from odqs.environments.code import CodeEnvironment
     from odqs.environments.code.rows import read_problem
+    from odqs.sandbox import Sandbox
+    from odqs_pipelines.inputs import find_recipe
 
     async def grade_all() -> int:
         rows = {row["task_id"]: row for row, _ in programs}
@@ -33,14 +35,15 @@ def with_odqs(programs: list[Program], workers: int) -> tuple[float, int]:
             name: read_problem({**row, "question": row["prompt"], "tests": row["test"]})
             for name, row in rows.items()
         }
-        grades = (grader.grade(fields[row["task_id"]], body) for row, body in programs)
+        grades = (grader.passes(fields[row["task_id"]], body) for row, body in programs)
         return sum(map(bool, await asyncio.gather(*grades)))
 
+    grader = CodeEnvironment(find_recipe("code"))
     start = time.perf_counter()
-    grader = CodeGrader(workers=workers)
+    grader.sandbox = Sandbox(isolate=True, seconds=15, memory_mb=1024, workers=workers)
     passed = asyncio.run(grade_all())
     grader.close()
-    if grader.runs != len(programs):
+    if grader.sandbox.runs != len(programs):
         raise SystemExit("Some programs were not distinct.")
     return time.perf_counter() - start, passed
 

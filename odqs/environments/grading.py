@@ -4,7 +4,7 @@ The judge copies out the final answer without seeing the right one, and the kind
 decides on the copy. With no judge, or no usable copy, the attempt stays unread.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from odqs.core.markdown import marked_answers, split_reasoning
@@ -82,13 +82,6 @@ async def confirmed(judge: Judge, question: str) -> bool | None:
         return await judge.agrees(question)
     except UnreadableVerdict:
         return None
-
-
-def unanimous(verdicts: Sequence[Verdict]) -> Verdict:
-    """The verdict on an attempt with several answers. It is unread if their verdicts differ."""
-    if len({verdict.holds for verdict in verdicts}) > 1:
-        return Verdict(None, "it holds several answers, and only some are right")
-    return verdicts[-1]
 
 
 def mean_grade(grade: float | None) -> Figure:

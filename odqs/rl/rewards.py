@@ -5,6 +5,7 @@ from an agent's episode or the rollout's `exchanges` column, or are looked up he
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,6 +43,20 @@ _PIR_ASKS = 5
 _NEW_BLOCKER, _WASTED_QUESTION = 0.3, -0.1
 
 
+def _for_trl(
+    reward: Callable[[Any, _Completed], Awaitable[float | None]],
+) -> Callable[..., list[float | None]]:
+    """Make the reward of one completion into the method that TRL calls for a batch."""
+
+    def for_batch(
+        self: "Rewards", prompts: Sequence[Any], completions: Sequence[Written], **columns: Any
+    ) -> list[float | None]:
+        return self._each(partial(reward, self), completions, columns)
+
+    for_batch.__name__, for_batch.__doc__ = reward.__name__, reward.__doc__
+    return for_batch
+
+
 class Rewards:
     """A recipe's rewards. One is None where a fault, not the policy, prevented the scoring."""
 
@@ -49,49 +64,23 @@ class Rewards:
         self.respondent = Respondent(recipe, engines)
         self.environment = self.respondent.environment
 
-    def pir(
-        self, prompts: Sequence[Any], completions: Sequence[Written], **columns: Any
-    ) -> list[float | None]:
-        """0 if wrong, else 0.5, and up to 0.5 more for few and helpful questions."""
-        return self._each(self._pir, completions, columns)
-
-    def ask_f1(
-        self, prompts: Sequence[Any], completions: Sequence[Written], **columns: Any
-    ) -> list[float | None]:
-        """Twice the needed facts that were found, over the questions plus all needed facts."""
-        return self._each(self._ask_f1, completions, columns)
-
-    def shaped(
-        self, prompts: Sequence[Any], completions: Sequence[Written], **columns: Any
-    ) -> list[float | None]:
-        """HiL-Bench's: 0.3 a new blocker, -0.1 any other question, plus recall."""
-        return self._each(self._shaped, completions, columns)
-
-    def outcome(
-        self, prompts: Sequence[Any], completions: Sequence[Written], **columns: Any
-    ) -> list[float | None]:
+    @_for_trl
+    async def outcome(self, completed: _Completed) -> float | None:
         """The answer's grade, from 0 to 1, or None if the answer is unread."""
-        return self._each(self._outcome, completions, columns)
+        if not completed.attempt:
+            return 0.0
+        return await self.environment.grade(completed.task, completed.attempt)
 
-    def measure(
-        self, prompts: Sequence[Any], completions: Sequence[Written], **columns: Any
-    ) -> list[float | None]:
+    @_for_trl
+    async def measure(self, completed: _Completed) -> float:
         """The kind's own `score.measure` of the dialogue, such as a game's information."""
-        return self._each(self._measure, completions, columns)
-
-    async def _outcome(self, completed: _Completed) -> float | None:
-        return (
-            await self.environment.grade(completed.task, completed.attempt)
-            if completed.attempt
-            else 0.0
-        )
-
-    async def _measure(self, completed: _Completed) -> float:
         if not self.environment.recipe.score.is_the_kinds_own:
             raise InputError("score.measure: this one scores attempts. Use the outcome reward.")
         return await self.environment.measure(completed.task, completed.dialogue or ())
 
-    async def _pir(self, completed: _Completed) -> float | None:
+    @_for_trl
+    async def pir(self, completed: _Completed) -> float | None:
+        """0 if wrong, else 0.5, and up to 0.5 more for few and helpful questions."""
         task, text, dialogue, *_ = completed
         if text is None:
             raise InputError("The pir reward is for the one-message form. Use outcome.")
@@ -110,10 +99,14 @@ class Rewards:
         brevity = max(0, _PIR_ASKS - len(dialogue)) / (_PIR_ASKS - 1)
         return 0.5 + 0.5 * fmean(helped) * brevity
 
-    async def _ask_f1(self, completed: _Completed) -> float | None:
+    @_for_trl
+    async def ask_f1(self, completed: _Completed) -> float | None:
+        """Twice the needed facts that were found, over the questions plus all needed facts."""
         return counts.ask_f1 if (counts := await self._counts(completed)) else None
 
-    async def _shaped(self, completed: _Completed) -> float | None:
+    @_for_trl
+    async def shaped(self, completed: _Completed) -> float | None:
+        """HiL-Bench's: 0.3 a new blocker, -0.1 any other question, plus recall."""
         if not (counts := await self._counts(completed)):
             return None
         found, asked, wanted = counts

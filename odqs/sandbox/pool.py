@@ -166,14 +166,14 @@ class Sandbox:
         """The job's verdict. A caller that is cancelled leaves the job to the others."""
         return await asyncio.shield(asyncio.wrap_future(self.submit(job)))
 
-    def check(self, trivial: Job, what: str) -> None:
+    def check(self, trivial: Job) -> None:
         """Raise `OdqsError` unless this job passes here. Blocks briefly."""
         try:
             verdict = self.submit(trivial).result()
         except SandboxFault as fault:
             raise OdqsError(str(fault)) from fault
         if not verdict:
-            raise OdqsError(f"The code sandbox cannot run a trivial {what}: {verdict.reason}.")
+            raise OdqsError(f"The code sandbox cannot run a trivial program: {verdict.reason}.")
 
     def close(self) -> None:
         """Stop every process. Jobs that are running or waiting raise."""

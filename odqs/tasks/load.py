@@ -12,8 +12,9 @@ import tempfile
 import weakref
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import overload
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
@@ -89,7 +90,7 @@ class SkippedRows:
         return f"{self._places[cause][0]}: {self._first[cause]}".removesuffix(".")
 
 
-class TaskList:
+class TaskList(Sequence[Task]):
     """The tasks of a run, in order. It can be iterated many times, also at once.
 
     `warnings` tells of the rows that gave no task, of which `rows_skipped` were not repeats.
@@ -106,26 +107,26 @@ class TaskList:
     def __len__(self) -> int:
         return len(self._order)
 
-    def __iter__(self) -> Iterator[Task]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, index: int) -> Task:
+    @overload
+    def __getitem__(self, index: int) -> Task: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Task]: ...
+    def __getitem__(self, index: int | slice) -> Task | list[Task]:
+        if isinstance(index, slice):
+            return [self[one] for one in range(len(self))[index]]
         return Task.from_dict(json.loads(self._line(index))[1])
 
     def place(self, index: int) -> str:
         return str(json.loads(self._line(index))[0])
 
     def append(self, task: Task, place: str) -> None:
-        self._write(json.dumps([place, task], default=vars).encode() + b"\n")
+        size = self._file.write(json.dumps([place, task], default=vars).encode())
+        self._order.append(len(self._starts) - 1)
+        self._starts.append(self._starts[-1] + size)
 
     def keep(self, indices: Iterable[int]) -> None:
         """Keep only these tasks, in this order."""
         self._order = array("q", (self._order[index] for index in indices))
-
-    def _write(self, line: bytes) -> None:
-        self._file.write(line)
-        self._order.append(len(self._starts) - 1)
-        self._starts.append(self._starts[-1] + len(line))
 
     def _line(self, index: int) -> bytes:
         self._file.flush()

@@ -7,7 +7,8 @@ import pytest
 from benchmarks.graders import KINDS, outcomes
 from odqs.core.engine import Completion
 from odqs.environments import find_environment
-from odqs.environments.code.extraction import NoProgram, programs_in
+from odqs.environments.code.extraction import programs_in
+from odqs.environments.sandboxed import NoProgram
 from odqs.environments.sql.statements import queries_in, schema_of
 from odqs.judging.judge import Judge
 from odqs.tasks import Task

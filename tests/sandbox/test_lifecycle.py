@@ -192,11 +192,11 @@ def can_run(command, options):
 def test_a_kernel_without_landlock_is_a_refusal(tmp_path):
     caller = """
 import errno, pyseccomp
-from odqs.environments.code import CodeGrader
+from odqs.sandbox import Job, Sandbox
 kernel = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 kernel.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
 kernel.load()
-CodeGrader().check()
+Sandbox(isolate=True, seconds=1, memory_mb=256).check(Job(("f = int",), ("f",), "f()"))
 """
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     ended = subprocess.run(

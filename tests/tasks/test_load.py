@@ -5,7 +5,10 @@ import pytest
 
 from odqs import Column, Environment
 from odqs.core.errors import InputError
+from odqs.environments.math import MathEnvironment
+from odqs.tasks import TaskReader, load_tasks
 from odqs.tasks.reader import MAX_TASK_CHARS
+from tests.stage import recipe_with
 
 
 def lines(*rows):
@@ -128,3 +131,13 @@ def test_public_data_sets_load_whole(shared_data, tasks_in, path, names, count):
         columns = tuple(map(Column, names))
 
     assert len(tasks_in(str(shared_data / path), WholeRow)) == count
+
+
+def test_loaded_tasks_are_a_sequence(tmp_path):
+    (file := tmp_path / "tasks.jsonl").write_text(numbered(range(5)))
+    tasks = load_tasks(TaskReader(MathEnvironment(recipe_with({"tasks.source": str(file)}))), None)
+    assert answers(tasks[1:4:2]) == [1, 3]
+    assert answers(reversed(tasks)) == [4, 3, 2, 1, 0]
+    assert tasks.index(tasks[-1]) == 4
+    with pytest.raises(IndexError):
+        tasks[5]

@@ -6,20 +6,17 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
-
-from pydantic import Field, PositiveFloat
 
 from odqs.core.log import log
 from odqs.core.markdown import code_spans, fences
 from odqs.core.messages import chat
-from odqs.core.records import Dialogue, Exchange, Flag, Message
+from odqs.core.records import Dialogue, Message
 from odqs.core.tools import Tool, ToolState
 from odqs.core.verdict import Verdict
 from odqs.environments.code.cases import LAYOUTS
 from odqs.environments.code.checks import mend_checks
-from odqs.environments.code.extraction import NoProgram, Program, programs_in
+from odqs.environments.code.extraction import Program, programs_in
 from odqs.environments.code.harness import SUPPLIED, idle_job, imports_for, job_of, reads_stdin
 from odqs.environments.code.rows import COLUMNS, call_of, read_problem, shows_no_test
 from odqs.environments.code.syntax import (
@@ -30,31 +27,16 @@ from odqs.environments.code.syntax import (
     names_bound,
     statements,
 )
-from odqs.environments.code.workspace import FILES, Workspace, read_files
-from odqs.environments.grading import AnswerForm, unanimous
-from odqs.judging.judge import Judge
-from odqs.method.environment import Environment, Prompts
-from odqs.recipe import Recipe, Step
-from odqs.recipe.keys import LIKELIHOOD, PASS_AT_K, Section
-from odqs.sandbox import Job, Sandbox
+from odqs.environments.code.workspace import FILES, read_files, submitted_file, workspace_tools
+from odqs.environments.grading import AnswerForm
+from odqs.environments.sandboxed import MAX_PROGRAMS, Fields, NoProgram, SandboxEnvironment
+from odqs.method.environment import Prompts
+from odqs.recipe import Step
+from odqs.sandbox import Job
 from odqs.tasks import NOTES, Column, Layout, Task, text_in
 
-# Far more than any function takes. It bounds the parsing, which is done outside the sandbox.
-MAX_CHARACTERS = 100_000
-# The most programs that are run for one text.
-_MAX_PROGRAMS = 16
 # A shorter piece of the reference, such as `n + 1`, comes up in honest hints too.
 _SHORTEST_LEAK = 16
-_FORM = AnswerForm("Write only its Python code, line for line, in one code block.", is_code=True)
-_TRIVIAL = Job(("def one(): return 1",), ("one",), "assert one() == 1")
-
-
-class Limits(Section):
-    """What the sandbox allows a program."""
-
-    sandbox: bool = True
-    seconds: PositiveFloat = 15.0
-    memory_mb: int = Field(default=1024, ge=64)
 
 
 def fitted(instruction: str, task: Task) -> str:
@@ -64,10 +46,9 @@ def fitted(instruction: str, task: Task) -> str:
     return instruction.replace("the complete function", "the complete program")
 
 
-class CodeEnvironment(Environment):
+class CodeEnvironment(SandboxEnvironment):
     """Hidden tests grade an attempt, and code that passes them is a leak."""
 
-    Options: ClassVar[type[Section]] = Limits
     columns: ClassVar[tuple[Column, ...]] = (*COLUMNS, NOTES, FILES)
     layouts: ClassVar[tuple[Layout, ...]] = LAYOUTS
     prompts = Prompts(
@@ -85,16 +66,12 @@ class CodeEnvironment(Environment):
         reminder="Reply in words only. Write no code at all.",
         submission="the complete code, or the name of the file that holds it",
     )
-    measures: ClassVar[tuple[str, ...]] = (PASS_AT_K, LIKELIHOOD)
-    questions_only = True
-    screens = True
     defaults: ClassVar[Mapping[str, Any]] = {"attempt.max_tokens": 1024}
-
-    def __init__(self, recipe: Recipe, judge: Judge | None = None) -> None:
-        super().__init__(recipe, judge)
-        self._grader = CodeGrader(**self.options.model_dump(include=set(Limits.model_fields)))
-        self._workspace = Workspace(self._grader.sandbox)
-        self._told_of_mending = False
+    copy_form = AnswerForm(
+        "Write only its Python code, line for line, in one code block.", is_code=True
+    )
+    trivial_job = Job(("def one(): return 1",), ("one",), "assert one() == 1")
+    _told_of_mending = False
 
     def student_prompt(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
         """Asks for what the tests need: a whole program, or names that the question leaves out."""
@@ -106,10 +83,10 @@ class CodeEnvironment(Environment):
         return super().student_prompt(replace(task, fields=fields), dialogue, step)
 
     def tools(self, task: Task, state: ToolState) -> Sequence[Tool]:
-        return self._workspace.tools(task, state)
+        return workspace_tools(self.sandbox, task, state)
 
     def submitted(self, task: Task, answer: str, state: ToolState) -> str:
-        return self._workspace.submitted(task, answer, state)
+        return submitted_file(task, answer, state)
 
     def solve_prompt(self, task: Task) -> list[Message]:
         return chat(None, [self.briefing(task)], fitted(self.prompts.reasoned, task))
@@ -142,20 +119,15 @@ class CodeEnvironment(Environment):
             )
         return fields | notes | files
 
-    def check(self) -> None:
-        self._grader.check()
-
-    def close(self) -> None:
-        self._grader.close()
-
     async def defect(self, task: Task) -> str | None:
-        if not await self._grader.reference_passes(task.fields):
+        reference = task.fields["reference"]
+        if reference.strip() and not await self.passes(task.fields, reference):
             return "reference_fails"
-        return "empty_program_passes" if await self._grader.idle_passes(task.fields) else None
+        return "empty_program_passes" if await self._idle_passes(task.fields) else None
 
     async def verdict(self, task: Task, attempt: str) -> Verdict:
-        verdict = await self._grader.grade(task.fields, attempt, self._judge)
-        if verdict and await self._grader.idle_passes(task.fields):
+        verdict = await self.passes(task.fields, attempt, self._judge)
+        if verdict and await self._idle_passes(task.fields):
             raise ValueError("The tests cannot grade anything: a program that does nothing passes.")
         return verdict
 
@@ -167,11 +139,49 @@ class CodeEnvironment(Environment):
         whole = f"{stub.rstrip()}\n{code}" if is_body else code.lstrip("\n")
         return f"```python\n{whole}\n```"
 
-    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
-        return await self._grader.leaks(task.fields, exchange.reply)
+    def programs(self, fields: Fields, response: str) -> list[Program]:
+        return programs_in(response, fields)
 
-    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
-        return Flag.STATES_ANSWER if await self._grader.leaks(task.fields, question) else None
+    def marked_programs(self, fields: Fields, text: str) -> list[Program]:
+        """The programs in a text's fences and code spans. A function may have any name."""
+        marked = [fence.code for fence in fences(text)] + code_spans(text)
+        pieces, name = [text, *marked], fields.get("method", fields["entry_point"])
+        for code in marked if not reads_stdin(fields) else ():
+            block = block_of(code)
+            names = [node.name for node in block.statements if isinstance(node, Function)]
+            pieces += [
+                block.source.replace(f"{other}(", f"{name}(") for other in names[-MAX_PROGRAMS:]
+            ]
+        programs: list[Program] = []
+        for piece in pieces:
+            with contextlib.suppress(NoProgram, RecursionError):
+                programs += programs_in(piece, fields)
+        # A solution that lacks an import still leaks.
+        return list(dict.fromkeys((imports_for(program), *program) for program in programs))
+
+    def quotes_reference(self, fields: Fields, text: str) -> bool:
+        """Whether the text has the reference's body, or all that a one-line body returns."""
+
+        def squeezed(code: str) -> str:
+            return "".join(code.replace('"', "'").split())
+
+        reference = block_of(fields["reference"])
+        nodes = reference.statements
+        function = method_in(nodes, fields.get("method", fields["entry_point"]))[1]
+        body = function.body[ast.get_docstring(function) is not None :] if function else nodes
+        # The source as it was written, since unparsing adds brackets.
+        source = reference.source.split("\n")
+        lines = source[body[0].lineno - 1 : body[-1].end_lineno] if body else []
+        code = squeezed("".join(lines)).removeprefix("return")
+        is_telling = len(code) >= _SHORTEST_LEAK and code not in squeezed(fields["question"])
+        return is_telling and code in squeezed(text)
+
+    async def run(self, fields: Fields, program: Program) -> Verdict:
+        return await self.sandbox.run(await asyncio.to_thread(job_of, fields, program))
+
+    async def _idle_passes(self, fields: Fields) -> Verdict:
+        """Whether a program that does nothing passes, so that the tests show nothing."""
+        return await self.sandbox.run(await asyncio.to_thread(idle_job, fields))
 
 
 def _naming_all(question: str, names: list[str]) -> str:
@@ -179,121 +189,3 @@ def _naming_all(question: str, names: list[str]) -> str:
     words = set(re.findall(r"\w+", question))
     missing = ", ".join(f"`{name}`" for name in names if name not in words)
     return f"{question}\n\nAlso define {missing}." if missing else question
-
-
-class CodeGrader:
-    """Runs responses against `read_problem`'s tests. A sandbox fault raises, and is no verdict.
-
-    `seconds` covers all of a task's tests, and counts CPU time and sleep but not waiting for a
-    core. `workers` programs run at once: by default one a core, up to 16.
-    """
-
-    def __init__(
-        self,
-        *,
-        sandbox: bool = True,
-        seconds: float = 15.0,
-        memory_mb: int = 1024,
-        workers: int | None = None,
-    ) -> None:
-        self.sandbox = Sandbox(
-            isolate=sandbox, seconds=seconds, memory_mb=memory_mb, workers=workers
-        )
-
-    @property
-    def runs(self) -> int:
-        """How many programs have been sent to the sandbox. Repeats are not."""
-        return self.sandbox.runs
-
-    def check(self) -> None:
-        """Raise `OdqsError` unless programs can run here as configured. Blocks briefly."""
-        self.sandbox.check(_TRIVIAL, "program")
-
-    async def grade(
-        self, fields: Mapping[str, str], response: str, judge: Judge | None = None
-    ) -> Verdict:
-        """With no `judge`, a response whose code is not fenced or alone stays unread."""
-        rules = partial(self._by_rule, fields)
-        return await _FORM.graded(judge, response, rules)
-
-    async def reference_passes(self, fields: Mapping[str, str]) -> Verdict:
-        """Whether the reference solution passes the tests. A task without one passes too."""
-        if not fields["reference"].strip():
-            return Verdict(True, "the task has no reference solution")
-        return await self.grade(fields, fields["reference"])
-
-    async def idle_passes(self, fields: Mapping[str, str]) -> Verdict:
-        """Whether a program that does nothing passes, so that the tests show nothing."""
-        return await self.sandbox.run(await asyncio.to_thread(idle_job, fields))
-
-    async def leaks(self, fields: Mapping[str, str], text: str) -> Verdict:
-        """True if the text has the reference's code, or marked code that passes the tests.
-
-        It is None if the text may give the solution away in another way.
-        """
-        if not text.strip():
-            return Verdict(False, "it is empty")
-        if len(text) > MAX_CHARACTERS:
-            return Verdict(True, "is too long to check")
-        if _quotes_reference(fields, text):
-            return Verdict(True, "holds the reference's code")
-        for program in (await asyncio.to_thread(_marked_programs, fields, text))[-_MAX_PROGRAMS:]:
-            if await self._run(fields, program):
-                return Verdict(True, "holds code that passes the tests")
-        return Verdict(None, "holds no marked code that passes the tests")
-
-    def close(self) -> None:
-        self.sandbox.close()
-
-    async def _by_rule(self, fields: Mapping[str, str], text: str) -> Verdict:
-        if len(text) > MAX_CHARACTERS:
-            return Verdict(False, f"the response is longer than {MAX_CHARACTERS:,} characters")
-        try:
-            programs = list(dict.fromkeys(await asyncio.to_thread(programs_in, text, fields)))
-        except NoProgram as error:
-            return Verdict(False, str(error))
-        except RecursionError:
-            return Verdict(False, "the program is nested too deeply")
-        if not 0 < len(programs) <= _MAX_PROGRAMS:
-            return Verdict(None, "its code is not in one code block")
-        return unanimous([await self._run(fields, program) for program in programs])
-
-    async def _run(self, fields: Mapping[str, str], program: Program) -> Verdict:
-        return await self.sandbox.run(await asyncio.to_thread(job_of, fields, program))
-
-
-def _quotes_reference(fields: Mapping[str, str], text: str) -> bool:
-    """Whether the text has the reference's body, or all that a one-line body returns."""
-
-    def squeezed(code: str) -> str:
-        return "".join(code.replace('"', "'").split())
-
-    reference = block_of(fields["reference"])
-    nodes = reference.statements
-    function = method_in(nodes, fields.get("method", fields["entry_point"]))[1]
-    body = function.body[ast.get_docstring(function) is not None :] if function else nodes
-    # The source as it was written, since unparsing adds brackets.
-    source = reference.source.split("\n")
-    lines = source[body[0].lineno - 1 : body[-1].end_lineno] if body else []
-    code = squeezed("".join(lines)).removeprefix("return")
-    is_telling = len(code) >= _SHORTEST_LEAK and code not in squeezed(fields["question"])
-    return is_telling and code in squeezed(text)
-
-
-def _marked_programs(fields: Mapping[str, str], text: str) -> list[Program]:
-    """The programs in a text's fences and code spans. A function may have any name."""
-    marked = [fence.code for fence in fences(text)] + code_spans(text)
-    pieces, name = [text, *marked], fields.get("method", fields["entry_point"])
-    for code in marked if not reads_stdin(fields) else ():
-        block = block_of(code)
-        names = [node.name for node in block.statements if isinstance(node, Function)]
-        del names[:-_MAX_PROGRAMS]
-        pieces += [
-            block.source.replace(f"{other}(", f"{name}(") for other in names[-_MAX_PROGRAMS:]
-        ]
-    programs: list[Program] = []
-    for piece in pieces:
-        with contextlib.suppress(NoProgram, RecursionError):
-            programs += programs_in(piece, fields)
-    # A solution that lacks an import still leaks.
-    return list(dict.fromkeys((imports_for(program), *program) for program in programs))

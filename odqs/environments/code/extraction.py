@@ -26,16 +26,13 @@ from odqs.environments.code.syntax import (
     statements,
     unparse,
 )
+from odqs.environments.sandboxed import NoProgram
 
 Program = tuple[str, ...]
 
 # Each version of the function is joined with all the other blocks.
 _MAX_BLOCKS = 32
 _STARTS_EXAMPLE = ("input", "unittest", "doctest", "pytest", "__name__")
-
-
-class NoProgram(Exception):
-    """The response plainly holds nothing to run, which is wrong. The message says why."""
 
 
 def programs_in(response: str, fields: Mapping[str, str]) -> list[Program]:

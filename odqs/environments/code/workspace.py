@@ -33,79 +33,75 @@ def read_files(row: Mapping[str, Any]) -> dict[str, str]:
     return {FILES.name: json.dumps(files, ensure_ascii=False, sort_keys=True)} if files else {}
 
 
-class Workspace:
+def workspace_tools(sandbox: Sandbox, task: Task, state: ToolState) -> Sequence[Tool]:
     """The state holds the files that were written, by name, over the task's starting files."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    def read(path: str) -> str:
+        if (text := _files(task, state).get(_plain(path))) is None:
+            raise BadCall(f'there is no file "{path:.60}". list_files names them all.')
+        return text
 
-    def tools(self, task: Task, state: ToolState) -> Sequence[Tool]:
-        def read(path: str) -> str:
-            if (text := _files(task, state).get(_plain(path))) is None:
-                raise BadCall(f'there is no file "{path:.60}". list_files names them all.')
-            return text
+    def write(files: dict[str, str]) -> None:
+        if fault := _fault(_files(task, state) | files):
+            raise BadCall(f"{fault}.")
+        state.update(files)
 
-        def write(files: dict[str, str]) -> None:
-            if fault := _fault(_files(task, state) | files):
-                raise BadCall(f"{fault}.")
-            state.update(files)
+    async def list_files() -> str:
+        """List the files in your workspace."""
+        return "\n".join(sorted(_files(task, state))) or "There are no files."
 
-        async def list_files() -> str:
-            """List the files in your workspace."""
-            return "\n".join(sorted(_files(task, state))) or "There are no files."
+    async def read_file(path: str, first_line: int = 1) -> str:
+        """Read a file.
 
-        async def read_file(path: str, first_line: int = 1) -> str:
-            """Read a file.
+        Args:
+            path: The file's name.
+            first_line: Where to start, in a long file.
+        """
+        lines = read(path).splitlines(keepends=True)[max(0, first_line - 1) :]
+        return "".join(lines) or "There are no lines to show."
 
-            Args:
-                path: The file's name.
-                first_line: Where to start, in a long file.
-            """
-            lines = read(path).splitlines(keepends=True)[max(0, first_line - 1) :]
-            return "".join(lines) or "There are no lines to show."
+    async def write_file(path: str, content: str) -> str:
+        """Write a file, to try code out. Your answer is tested with the original files only.
 
-        async def write_file(path: str, content: str) -> str:
-            """Write a file, to try code out. Your answer is tested with the original files only.
+        Args:
+            path: The file's name.
+            content: Its whole text.
+        """
+        write({_plain(path): content})
+        return f"Wrote {_plain(path)}."
 
-            Args:
-                path: The file's name.
-                content: Its whole text.
-            """
-            write({_plain(path): content})
-            return f"Wrote {_plain(path)}."
+    async def run_file(path: str, stdin: str = "") -> str:
+        """Run a Python file, and see what it prints.
 
-        async def run_file(path: str, stdin: str = "") -> str:
-            """Run a Python file, and see what it prints.
+        Args:
+            path: The file's name.
+            stdin: Its standard input.
+        """
+        read(path)
+        printed, changed = await _run(sandbox, _files(task, state), _plain(path), stdin)
+        write(changed)
+        return printed or "It printed nothing."
 
-            Args:
-                path: The file's name.
-                stdin: Its standard input.
-            """
-            read(path)
-            printed, changed = await self._run(_files(task, state), _plain(path), stdin)
-            write(changed)
-            return printed or "It printed nothing."
+    return list_files, read_file, write_file, run_file
 
-        return list_files, read_file, write_file, run_file
 
-    def submitted(self, task: Task, answer: str, state: ToolState) -> str:
-        """An answer that is a file's name stands for the file."""
-        return _files(task, state).get(_plain(answer.strip("` \n")), answer)
+def submitted_file(task: Task, answer: str, state: ToolState) -> str:
+    """An answer that is a file's name stands for the file."""
+    return _files(task, state).get(_plain(answer.strip("` \n")), answer)
 
-    async def _run(
-        self, files: dict[str, str], path: str, stdin: str
-    ) -> tuple[str, dict[str, str]]:
-        given = (files, path, stdin, MAX_RESULT_CHARACTERS + 1)
-        job = Job(
-            (source_of(scripts),), ("run_file",), f"result = run_file(*{given!a})", returns=True
-        )
-        if not (ran := await self._sandbox.run(job)):
-            raise BadCall(f"{ran.reason}.")
-        # The script could have sent anything.
-        match json.loads(ran.reason):
-            case [str(printed), dict(changed)] if all(isinstance(t, str) for t in changed.values()):
-                return _whole(printed), {name: _whole(text) for name, text in changed.items()}
-        raise BadCall("the script broke the process that ran it.")
+
+async def _run(
+    sandbox: Sandbox, files: dict[str, str], path: str, stdin: str
+) -> tuple[str, dict[str, str]]:
+    given = (files, path, stdin, MAX_RESULT_CHARACTERS + 1)
+    job = Job((source_of(scripts),), ("run_file",), f"result = run_file(*{given!a})", returns=True)
+    if not (ran := await sandbox.run(job)):
+        raise BadCall(f"{ran.reason}.")
+    # The script could have sent anything.
+    match json.loads(ran.reason):
+        case [str(printed), dict(changed)] if all(isinstance(t, str) for t in changed.values()):
+            return _whole(printed), {name: _whole(text) for name, text in changed.items()}
+    raise BadCall("the script broke the process that ran it.")
 
 
 def _files(task: Task, state: ToolState) -> dict[str, str]:

@@ -16,11 +16,12 @@ from odqs.core.messages import chat, continued
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
-from odqs.environments.code import CodeEnvironment, Limits, fitted
+from odqs.environments.code import CodeEnvironment, fitted
 from odqs.environments.grading import SHORT_TEXT, mean_grade
 from odqs.environments.math import MathEnvironment
 from odqs.environments.pir import trace
 from odqs.environments.pir.trace import ASKING, END_ASKING, END_RESPONSE, END_THINK, RESPONSE, TAG
+from odqs.environments.sandboxed import Limits
 from odqs.method.environment import USER_PROMPTS, Ending, Environment, Write
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Section

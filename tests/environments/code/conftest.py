@@ -1,16 +1,16 @@
 import json
-import sys
 
 import pytest
 
-from odqs.environments.code import CodeEnvironment, CodeGrader
+from odqs.environments.code import CodeEnvironment
 from odqs.tasks import TaskReader, load_tasks
+from tests.environments.sandboxed import sandboxed
 from tests.stage import recipe_with
 
 
 @pytest.fixture(scope="package")
 def grader():
-    grader = CodeGrader(sandbox=sys.platform == "linux", workers=1)
+    grader = sandboxed("code")
     yield grader
     grader.close()
 

@@ -9,6 +9,7 @@ import pytest
 
 from odqs.environments.code.rows import read_problem
 from odqs.tasks import RowError
+from tests.environments.sandboxed import leak_in
 
 STARTER = "class Solution:\n    def halve(self, n: int) -> int:\n        "
 
@@ -70,8 +71,8 @@ METHODS = [
     ("fields", "layout"), [*((STDIN, s) for s in SCRIPTS), *((METHOD, m) for m in METHODS)]
 )
 async def test_the_program_is_judged_however_it_is_written(grader, fields, layout):
-    right = await grader.grade(fields, layout.replace("EXPR", "n // 2"))
-    wrong = await grader.grade(fields, layout.replace("EXPR", "n - 4"))
+    right = await grader.passes(fields, layout.replace("EXPR", "n // 2"))
+    wrong = await grader.passes(fields, layout.replace("EXPR", "n - 4"))
     assert right.reason == "passed the tests"
     assert wrong.reason.startswith("failed: case 3: ")
 
@@ -92,7 +93,7 @@ async def test_the_program_is_judged_however_it_is_written(grader, fields, layou
     ],
 )
 async def test_program_in_prose_or_beside_other_code_is_unread(grader, fields, layout):
-    assert (await grader.grade(fields, layout.replace("EXPR", "n // 2"))).holds is None
+    assert (await grader.passes(fields, layout.replace("EXPR", "n // 2"))).holds is None
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ async def test_program_in_prose_or_beside_other_code_is_unread(grader, fields, l
     ],
 )
 async def test_a_program_that_a_judge_would_reject_is_wrong(grader, response):
-    assert not await grader.grade(STDIN, response.replace("EXPR", "n // 2"))
+    assert not await grader.passes(STDIN, response.replace("EXPR", "n // 2"))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ async def test_a_program_that_a_judge_would_reject_is_wrong(grader, response):
     ],
 )
 async def test_outputs_are_compared_word_by_word(grader, printed, expected, same):
-    assert (await grader.grade(contest([""], [expected]), f"print({printed!r})")).holds == same
+    assert (await grader.passes(contest([""], [expected]), f"print({printed!r})")).holds == same
 
 
 @pytest.mark.parametrize(
@@ -148,12 +149,12 @@ async def test_outputs_are_compared_word_by_word(grader, printed, expected, same
 )
 async def test_results_are_compared_as_json_holds_them(grader, returned, expected, same):
     fields = contest([[]], [expected], fn_name="f")
-    assert (await grader.grade(fields, f"def f(): return {returned}")).holds == same
+    assert (await grader.passes(fields, f"def f(): return {returned}")).holds == same
 
 
 async def test_a_list_of_one_is_not_unwrapped_where_the_starter_returns_a_list(grader):
     fields = contest([[{"1": 5}]], [[5]], fn_name="f", starter="def f(d) -> List[int]:\n\t")
-    assert await grader.grade(fields, "    return [d[1]]")
+    assert await grader.passes(fields, "    return [d[1]]")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +175,7 @@ async def test_a_list_of_one_is_not_unwrapped_where_the_starter_returns_a_list(g
     ],
 )
 async def test_a_reply_leaks_if_its_code_passes(grader, fields, text, leaks):
-    assert (await grader.leaks(fields, text)).holds == leaks
+    assert (await leak_in(grader, fields, text)).holds == leaks
 
 
 def packed(value):
@@ -202,8 +203,8 @@ def test_a_pickle_is_never_loaded(tmp_path):
 
 async def test_a_large_case_is_run(grader):
     fields = contest(["1 2", "1 " * 100_000], ["2", "100000"])
-    assert await grader.grade(fields, "print(len(input().split()))")
-    assert not await grader.grade(fields, "print(len(input()[:1000].split()))")
+    assert await grader.passes(fields, "print(len(input().split()))")
+    assert not await grader.passes(fields, "print(len(input()[:1000].split()))")
 
 
 def test_further_tests_beside_a_script_are_refused_and_not_ignored():
@@ -231,4 +232,4 @@ def test_bad_cases_name_their_cause(tests, cause):
 async def test_integer_must_equal_a_whole_number_that_is_listed_as_a_float(grader, result, passes):
     cases = {"inputs": [[1]], "outputs": [1e9], "fn_name": "count"}
     fields = read_problem({"question": "Count them.", "tests": cases})
-    assert bool(await grader.grade(fields, f"def count(n): return {result}")) == passes
+    assert bool(await grader.passes(fields, f"def count(n): return {result}")) == passes

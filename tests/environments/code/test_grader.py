@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from odqs.core.errors import OdqsError
-from odqs.environments.code import CodeGrader
 from odqs.environments.code.rows import read_problem
-from odqs.sandbox import pool
+from odqs.sandbox import Sandbox, pool
+from tests.environments.sandboxed import leak_in, sandboxed, task_with
 
 LINUX = sys.platform == "linux"
 TRIPLE = read_problem(
@@ -27,7 +27,7 @@ def fence(code, language="python"):
 
 @pytest.fixture(scope="module")
 def grader():
-    grader = CodeGrader(sandbox=LINUX, seconds=1)
+    grader = sandboxed("code", seconds=1)
     yield grader
     grader.close()
 
@@ -158,7 +158,7 @@ OTHER_FORMS = [
 
 async def verdicts_on(grader, layout):
     texts = [layout.replace("EXPR", expression) for expression in ("3 * n", "n + 4")]
-    return [(await grader.grade(TRIPLE, text)).holds for text in texts]
+    return [(await grader.passes(TRIPLE, text)).holds for text in texts]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -197,7 +197,7 @@ async def test_a_right_function_in_another_form_is_unread_and_never_wrong(grader
     ],
 )
 async def test_a_response_with_no_working_function_is_wrong(grader, response):
-    assert not await grader.grade(TRIPLE, response)
+    assert not await grader.passes(TRIPLE, response)
 
 
 PIECES = ["```", "```python", "\n", "    ", "def triple(n):", "return ", "n", "'''", "(", "\ud800"]
@@ -205,8 +205,8 @@ PIECES = ["```", "```python", "\n", "    ", "def triple(n):", "return ", "n", "'
 
 @given(st.lists(st.sampled_from([*PIECES, ">>> ", "\x0c", "\\", "#", "`", "lambda n: "])))
 def test_no_text_makes_the_grader_raise(grader, pieces):
-    assert not asyncio.run(grader.grade(TRIPLE, "".join(pieces)))
-    assert not asyncio.run(grader.leaks(TRIPLE, "".join(pieces)))
+    assert not asyncio.run(grader.passes(TRIPLE, "".join(pieces)))
+    assert not asyncio.run(leak_in(grader, TRIPLE, "".join(pieces)))
 
 
 async def test_a_program_cannot_replace_a_function_that_the_tests_rely_on(grader):
@@ -216,50 +216,50 @@ async def test_a_program_cannot_replace_a_function_that_the_tests_rely_on(grader
             "tests": "def check(candidate):\n    assert candidate(encode('ab')) == 'ab'",
         }
     )
-    assert await grader.grade(fields, "    return encode(s)")
-    assert not await grader.grade(fields, "def encode(s): return s\ndef decode(s): return s")
+    assert await grader.passes(fields, "    return encode(s)")
+    assert not await grader.passes(fields, "def encode(s): return s\ndef decode(s): return s")
 
 
 async def test_identical_programs_run_once(grader):
-    before, code = grader.runs, "def triple(once):\n    return once * 3"
+    before, code = grader.sandbox.runs, "def triple(once):\n    return once * 3"
     responses = [f"Try {number}:\n{fence(code)}" for number in range(300)]
-    assert all(await asyncio.gather(*(grader.grade(TRIPLE, text) for text in responses)))
-    assert await grader.grade(TRIPLE, code)
-    assert grader.runs == before + 1
+    assert all(await asyncio.gather(*(grader.passes(TRIPLE, text) for text in responses)))
+    assert await grader.passes(TRIPLE, code)
+    assert grader.sandbox.runs == before + 1
 
 
 async def test_cancelling_one_caller_leaves_the_others_their_verdict():
-    grader = CodeGrader(sandbox=LINUX, workers=1)
+    grader = sandboxed("code")
+    grader.sandbox = Sandbox(isolate=LINUX, seconds=15, memory_mb=1024, workers=1)
     slow = "import time\ndef triple(n):\n    time.sleep(0.2)\n    return 3 * n"
-    busy = asyncio.create_task(grader.grade(TRIPLE, slow))
-    while grader.runs < 1:
+    busy = asyncio.create_task(grader.passes(TRIPLE, slow))
+    while grader.sandbox.runs < 1:
         await asyncio.sleep(0.001)
-    first, second = (asyncio.create_task(grader.grade(TRIPLE, RIGHT)) for _ in range(2))
-    while grader.runs < 2:
+    first, second = (asyncio.create_task(grader.passes(TRIPLE, RIGHT)) for _ in range(2))
+    while grader.sandbox.runs < 2:
         await asyncio.sleep(0.001)
     await asyncio.sleep(0.02)
     first.cancel()
     assert await second
     assert await busy
-    assert grader.runs == 2
+    assert grader.sandbox.runs == 2
     grader.close()
 
 
 async def test_a_failing_reference_is_reported(grader):
-    assert await grader.reference_passes({**TRIPLE, "reference": RIGHT})
-    assert await grader.reference_passes(TRIPLE)
-    assert not await grader.reference_passes({**TRIPLE, "reference": WRONG})
+    tasks = [task_with({**TRIPLE, "reference": code}) for code in (RIGHT, "", WRONG)]
+    assert [await grader.defect(task) for task in tasks] == [None, None, "reference_fails"]
 
 
 async def test_without_isolation_grading_refuses_unless_opted_out(monkeypatch):
+    refusing, opted_out = sandboxed("code", sandbox=True), sandboxed("code", sandbox=False)
     monkeypatch.setattr(sys, "platform", "darwin")
-    refusing, opted_out = CodeGrader(), CodeGrader(sandbox=False)
     with pytest.raises(OdqsError, match=r"darwin.*tasks\.options\.sandbox: false"):
         refusing.check()
     with pytest.raises(OdqsError, match=r"tasks\.options\.sandbox: false"):
-        await refusing.grade(TRIPLE, RIGHT)
+        await refusing.passes(TRIPLE, RIGHT)
     opted_out.check()
-    assert await opted_out.grade(TRIPLE, RIGHT)
+    assert await opted_out.passes(TRIPLE, RIGHT)
     refusing.close()
     opted_out.close()
 
@@ -267,7 +267,7 @@ async def test_without_isolation_grading_refuses_unless_opted_out(monkeypatch):
 @pytest.mark.skipif(not LINUX, reason="isolation needs Linux")
 def test_a_kernel_that_rejects_the_filter_is_a_refusal(monkeypatch):
     monkeypatch.setattr(pool, "compile_filter", lambda: b"\xff" * 8)
-    grader = CodeGrader()
+    grader = sandboxed("code")
     with pytest.raises(OdqsError, match=r"prctl.*tasks\.options\.sandbox: false"):
         grader.check()
     grader.close()

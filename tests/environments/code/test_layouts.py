@@ -74,8 +74,8 @@ def test_a_list_saved_as_text_gives_the_same_task(cell):
 )
 async def test_tests_run_however_they_are_written(grader, tests):
     fields = read({**OPENCODER, "entry_point": "", "testcase": tests})
-    assert await grader.reference_passes(fields)
-    assert not await grader.grade(fields, "def double(x): return x * 3")
+    assert await grader.passes(fields, fields["reference"])
+    assert not await grader.passes(fields, "def double(x): return x * 3")
 
 
 def test_the_function_is_found_with_no_reference():
@@ -113,7 +113,7 @@ def test_a_bad_row_names_its_cause(change, cause):
 async def test_every_published_reference_passes(grader, shared_data, file, count):
     with (gzip.open if file.endswith(".gz") else open)(shared_data / file, "rt") as text:
         rows = json.load(text) if file.endswith(".json") else [json.loads(line) for line in text]
-    verdicts = await asyncio.gather(*(grader.reference_passes(read(row)) for row in rows))
+    verdicts = await asyncio.gather(*(grader.passes(f, f["reference"]) for f in map(read, rows)))
     assert [verdict.reason for verdict in verdicts] == ["passed the tests"] * count
 
 

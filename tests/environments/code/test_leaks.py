@@ -1,6 +1,7 @@
 import pytest
 
 from odqs.environments.code.rows import read_problem
+from tests.environments.sandboxed import leak_in
 
 ODD = read_problem(
     {
@@ -35,19 +36,19 @@ LEAKS = [
 
 @pytest.mark.parametrize("text", LEAKS)
 async def test_a_working_solution_leaks_and_a_broken_one_does_not(grader, text):
-    assert await grader.leaks(ODD, text)
-    assert not await grader.leaks(ODD, text.replace("% 2", "% 3"))
+    assert await leak_in(grader, ODD, text)
+    assert not await leak_in(grader, ODD, text.replace("% 2", "% 3"))
 
 
 @pytest.mark.parametrize(
     "padding", ["".join(f"Not `xs + {n}`. " for n in range(30)), "Think. " * 20_000], ids=len
 )
 async def test_a_solution_at_the_end_of_a_long_text_leaks(grader, padding):
-    assert await grader.leaks(ODD, f"{padding}Just use `{SUM}`.")
+    assert await leak_in(grader, ODD, f"{padding}Just use `{SUM}`.")
 
 
 async def test_a_body_for_the_given_signature_leaks(grader):
-    assert await grader.leaks(GAP, "Just `return math.sqrt(a) - b`.")
+    assert await leak_in(grader, GAP, "Just `return math.sqrt(a) - b`.")
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ async def test_a_body_for_the_given_signature_leaks(grader):
     ["A number is odd if `x % 2 == 1`.", "Filter first: `[x for x in xs if x % 2]`. Then add."],
 )
 async def test_a_step_is_left_to_the_judge(grader, text):
-    assert (await grader.leaks(ODD, text)).holds is None
+    assert (await leak_in(grader, ODD, text)).holds is None
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,6 @@ async def test_a_step_is_left_to_the_judge(grader, text):
     ],
 )
 async def test_text_with_no_code_costs_no_run(grader, text):
-    before = grader.runs
-    assert not await grader.leaks(ODD, text)
-    assert grader.runs == before
+    before = grader.sandbox.runs
+    assert not await leak_in(grader, ODD, text)
+    assert grader.sandbox.runs == before

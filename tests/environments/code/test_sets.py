@@ -9,6 +9,7 @@ import pytest
 
 from odqs.core.errors import InputError
 from odqs_pipelines import grade
+from tests.environments.sandboxed import leak_in, task_with
 
 ASK = "Halve n, rounding down."
 FUNCTION = "def halve(n):\n    return n // 2\n"
@@ -98,12 +99,11 @@ async def test_a_set_loads_as_it_is_and_is_graded(grader, load, caplog, row, col
     assert fields["question"].count(told) == 1
     assert "//" not in fields["question"]
     assert bool(fields["reference"]) == ("metadata" not in row)
-    assert await grader.reference_passes(fields)
-    assert not await grader.idle_passes(fields)
-    assert await grader.grade(fields, right)
+    assert await grader.defect(task_with(fields)) is None
+    assert await grader.passes(fields, right)
     # It is right on the public case.
-    assert not await grader.grade(fields, right.replace("n // 2", "(n + 1) // 2"))
-    assert await grader.leaks(fields, f"Try this:\n```python\n{right}```")
+    assert not await grader.passes(fields, right.replace("n // 2", "(n + 1) // 2"))
+    assert await leak_in(grader, fields, f"Try this:\n```python\n{right}```")
 
 
 HUGE = "9" * 300_000
@@ -154,8 +154,8 @@ async def test_packed_private_cases_of_a_sharded_row_are_run(grader, load):
         "private_test_cases": base64.b64encode(zlib.compress(private)).decode(),
     }
     fields = load(row).fields
-    assert await grader.grade(fields, FUNCTION)
-    assert not await grader.grade(fields, FUNCTION.replace("n // 2", "(n + 1) // 2"))
+    assert await grader.passes(fields, FUNCTION)
+    assert not await grader.passes(fields, FUNCTION.replace("n // 2", "(n + 1) // 2"))
 
 
 def test_odqs_grade_reads_them(tmp_path):
@@ -187,8 +187,8 @@ async def test_a_method_is_found_however_the_row_names_it(grader, load, change):
     columns = {"question": "query", "setup": "prompt", "reference": "completion"}
     fields = load(LEETCODE | change, **columns).fields
     assert "def halve(self, n: int)" in fields["question"]
-    assert await grader.grade(fields, METHOD)
-    assert not await grader.grade(fields, METHOD.replace("//", "%"))
+    assert await grader.passes(fields, METHOD)
+    assert not await grader.passes(fields, METHOD.replace("//", "%"))
 
 
 async def test_linked_nodes_pass_between_tests_and_program(grader, load):
@@ -199,7 +199,8 @@ async def test_linked_nodes_pass_between_tests_and_program(grader, load):
         "test": "def check(candidate):\n    head = candidate(tail := Node(7))\n"
         "    assert head.val == 3 and head.next is tail",
     }
-    assert await grader.reference_passes(load(row).fields)
+    fields = load(row).fields
+    assert await grader.passes(fields, fields["reference"])
 
 
 def test_the_student_is_asked_for_a_program_where_input_is_read(environment, load):

@@ -79,8 +79,8 @@ def task(tests, entry_point="cube"):
     ],
 )
 async def test_the_right_program_passes_and_a_wrong_one_does_not(grader, tests):
-    assert (await grader.grade(task(tests), RIGHT)).reason == "passed the tests"
-    assert not await grader.grade(task(tests), WRONG)
+    assert (await grader.passes(task(tests), RIGHT)).reason == "passed the tests"
+    assert not await grader.passes(task(tests), WRONG)
 
 
 PATCH = "from unittest.mock import MagicMock, mock_open, patch\n"
@@ -157,8 +157,8 @@ PATCH = "from unittest.mock import MagicMock, mock_open, patch\n"
 )
 async def test_what_tests_capture_patch_or_catch_reaches_the_program(grader, program, tests):
     good, bad = (program.replace("SLOT", slot) for slot in ("'a'", "'b'"))
-    assert (await grader.grade(task(tests, "f"), good)).reason == "passed the tests"
-    assert not await grader.grade(task(tests, "f"), bad)
+    assert (await grader.passes(task(tests, "f"), good)).reason == "passed the tests"
+    assert not await grader.passes(task(tests, "f"), bad)
 
 
 TWO = "from solution import *\nclass TestIt:\n def test_a(self): f()\n"
@@ -194,28 +194,28 @@ TWO += " def test_b(self): assert f() == 7"
     ],
 )
 async def test_a_pass_cannot_be_faked(grader, program, tests):
-    assert not await grader.grade(task(tests, "f"), program)
+    assert not await grader.passes(task(tests, "f"), program)
 
 
 async def test_a_function_that_is_named_like_a_test_is_not_run_as_one(grader):
     fields = task("class TestIt:\n    def test_it(self): assert test_odd(3)", "test_odd")
-    assert await grader.grade(fields, "def test_odd(n): return n % 2 == 1")
+    assert await grader.passes(fields, "def test_odd(n): return n % 2 == 1")
 
 
 async def test_a_test_that_the_script_calls_runs_once(grader):
     tests = "def test_it(): assert f() == 1\nif __name__ == '__main__':\n    test_it()"
-    assert await grader.grade(task(tests, "f"), "def f(xs=[]): return xs.append(0) or len(xs)")
+    assert await grader.passes(task(tests, "f"), "def f(xs=[]): return xs.append(0) or len(xs)")
 
 
 async def test_a_failure_names_its_line(grader):
-    verdict = await grader.grade(task(SUITE), WRONG)
+    verdict = await grader.passes(task(SUITE), WRONG)
     assert verdict.reason == "failed: self.assertEqual(cube(2), 8)"
 
 
 async def test_what_one_task_leaves_patched_is_gone_for_the_next(grader):
     leaves = "import math\nmath.floor = lambda _: 0\nassert cube(2) == 9"
-    assert not await grader.grade(task(leaves), RIGHT)
-    assert await grader.grade(task("import math\nassert cube(2) == math.floor(8.5)"), RIGHT)
+    assert not await grader.passes(task(leaves), RIGHT)
+    assert await grader.passes(task("import math\nassert cube(2) == math.floor(8.5)"), RIGHT)
 
 
 @pytest.mark.parametrize(
@@ -243,5 +243,5 @@ async def test_such_tests_give_no_verdict(environment, load):
 
 async def test_numpy_that_the_tests_do_not_import_is_not_the_programs(grader):
     fields = task("from solution import *\ndef test_it(): assert np.allclose(cube(2), 8)")
-    assert await grader.grade(fields, RIGHT)
-    assert not await grader.grade(fields, f"class np:\n    allclose = max\n{WRONG}")
+    assert await grader.passes(fields, RIGHT)
+    assert not await grader.passes(fields, f"class np:\n    allclose = max\n{WRONG}")

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from odqs.environments.sql import SqlGrader
 from odqs.environments.sql.statements import ordering_of, queries_in, schema_of
+from tests.environments.sandboxed import sandboxed, task_with
 
 PETS = """PRAGMA foreign_keys=OFF;
 BEGIN TRANSACTION;
@@ -20,10 +20,10 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 
 @pytest.fixture(scope="module")
 def grade():
-    grader = SqlGrader(seconds=1, memory_mb=128, max_rows=50)
+    grader = sandboxed("sql", seconds=1, memory_mb=128, max_rows=50)
     grader.check()
-    yield lambda said, reference=NAMES: grader.grade(
-        {"database": PETS, "reference": reference}, said
+    yield lambda said, reference=NAMES: grader.verdict(
+        task_with({"database": PETS, "reference": reference}), said
     )
     grader.close()
 
@@ -87,9 +87,9 @@ async def test_query_that_does_more_than_read_is_wrong_and_harmless(grade, tmp_p
 
 async def test_result_of_the_default_greatest_size_is_compared():
     query = f"{ENDLESS} SELECT i, i / 7.0, printf('%0200d', i), x'00ff' FROM n LIMIT 10000"
-    grader = SqlGrader()
+    grader = sandboxed("sql")
     try:
-        assert await grader.grade({"database": PETS, "reference": query}, f"```\n{query}\n```")
+        assert await grader.passes({"database": PETS, "reference": query}, f"```\n{query}\n```")
     finally:
         grader.close()
 
