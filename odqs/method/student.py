@@ -1,7 +1,12 @@
-"""The student proposes candidates. Those not worth a reply are flagged before they cost one."""
+"""The student proposes candidates. Those not worth a reply are flagged before they cost one.
+
+Where replies are facts, a question's match already shows whether it can win. So a turn's questions
+are drawn a few at a time, until it has a winner and a loser.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from odqs.core.concurrency import together
@@ -30,14 +35,18 @@ from odqs.core.words import gist
 from odqs.method.acting import Actor, asking, submitting, text_given
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
-from odqs.method.facts import with_facts
+from odqs.method.facts import needed, state_of, with_facts
 from odqs.method.hindsight import in_hindsight
 from odqs.method.reader import Reader, is_plain_answer
 from odqs.method.scorer import Attempter
 from odqs.recipe.keys import RECALL
+from odqs.scoring.posterior import SETTLED
 from odqs.tasks import Task
 
 _Origin = Literal["student", "peer"]
+# Where sampling ends: after a paragraph of questions or, if one is enough, after the first.
+# A mark with no space after it may be inside a call's argument.
+_AFTER_QUESTIONS, _AFTER_A_QUESTION = ("?\n\n",), ("?\n", "? ")
 
 
 class Student:
@@ -71,7 +80,7 @@ class Student:
     async def ask(
         self, context: EpisodeContext, dialogue: Dialogue, first: Completion | None = None
     ) -> tuple[tuple[Message, ...], list[Candidate]]:
-        """The prompt, and all that was sampled from it in search of `ask.candidates` good ones.
+        """The prompt, and all that was sampled from it for at most `ask.candidates` good ones.
 
         `first` is a sample that is already drawn.
         """
@@ -93,24 +102,27 @@ class Student:
                 flagged = await self._flagged(task, dialogue, candidate, found)
                 found.append(replace(flagged, origin=origin))
 
-        async def draw(sampler: Sampler, origin: _Origin, wanted: int) -> None:
+        async def draw(sampler: Sampler, origin: _Origin, most: int) -> None:
             for batch in range(1 + ask.resamples):
-                sound = sum(rules.admits(c.flags) for c in found if c.origin == origin)
-                if not (missing := wanted - sound):
+                n = most - sum(rules.admits(c.flags) for c in found if c.origin == origin)
+                if not n or (lacking := await self._lacking(task, dialogue, found, origin)) == 0:
                     return
+                # The last batch is the turn's last chance, so it takes all the room that is left.
+                if lacking and batch < ask.resamples:
+                    n = min(n, lacking)
                 said = [first] if first and (origin, batch) == ("student", 0) else []
-                if missing > len(said):
-                    said += await self._sample(context, sampler, prompt, missing - len(said), batch)
+                if n := n - len(said):
+                    said += await self._sample(context, dialogue, sampler, prompt, n, batch)
                 await add(said, origin)
 
         # The student goes first, so that a question which both ask can still be a rejected side.
         await draw(self._questions, "student", ask.candidates)
         facts = self._environment.known_facts(task) if ask.hindsight else None
-        if self._peer and facts is not None:
+        if self._peer and facts is None:
+            await draw(self._peer, "peer", ask.peer_candidates)
+        elif self._peer and facts and await self._lacking(task, dialogue, found, "peer"):
             written = await in_hindsight(context, dialogue, facts, self._peer, ask.peer_candidates)
             await add(written, "peer")
-        elif self._peer:
-            await draw(self._peer, "peer", ask.peer_candidates)
         if task.logged_reply and context.turn == 0:
             found.append(await self._logged(task, dialogue, prompt, found))
         return tuple(prompt), found
@@ -138,16 +150,65 @@ class Student:
     def _prompt(self, context: EpisodeContext, dialogue: Dialogue) -> list[Message]:
         return self._environment.ask_prompt(context.task, dialogue)
 
+    def _untold(self, task: Task, dialogue: Dialogue) -> frozenset[int] | None:
+        """The needed facts that are still to be asked for, or None if they must not steer sampling.
+
+        An evaluation has one candidate and no peer, and measures the student as it is.
+        """
+        facts = self._environment.known_facts(task)
+        has_choice = self._recipe.ask.candidates > 1 or self._peer
+        return needed(facts) - state_of(dialogue) if facts is not None and has_choice else None
+
+    async def _lacking(
+        self, task: Task, dialogue: Dialogue, found: Sequence[Candidate], origin: _Origin
+    ) -> int | None:
+        """How many messages to draw next for a winner and a loser, or None if only scores can tell.
+
+        The winner asks for the untold facts and nothing else. If there are none, answering wins.
+        Both sides must pass the second check of their reading. The peer is never the loser.
+        """
+        if (untold := self._untold(task, dialogue)) is None:
+            return None
+        has_winner = not untold
+        has_loser = origin == "peer" or bool(untold and any(c.origin == "rule" for c in found))
+        for candidate in found:
+            if candidate.flags or candidate.answers:
+                continue
+            match = await self._reader.match(task, dialogue, candidate.question)
+            if not match or match.is_solution:
+                continue
+            enough = 1 if self._environment.one_topic_a_question else len(untold)
+            asked = len(match.facts) + match.others
+            wins = 0 < len(untold.intersection(match.facts)) == asked == enough
+            is_lacking = not (has_winner if wins else has_loser)
+            if is_lacking and await self._reader.certainty(task, dialogue, candidate) >= SETTLED:
+                has_winner, has_loser = has_winner or wins, has_loser or not wins
+        return 2 if not has_winner else 0 if has_loser else 1
+
     async def _sample(
         self,
         context: EpisodeContext,
+        dialogue: Dialogue,
         sampler: Sampler,
         prompt: Sequence[Message],
         n: int,
         batch: int,
     ) -> list[Completion]:
-        options = {"stop": self._environment.ask_stop, "tools": self.tools(context.task)}
-        return await sampler.sample(context, prompt, n, (batch,), **options)
+        """Messages that end with their question, where what follows could only be padding."""
+        ask, stop, task = self._recipe.ask, self._environment.ask_stop, context.task
+        sample = partial(sampler.sample, context, prompt, tools=self.tools(task))
+        role = self._recipe.roles["peer" if sampler is self._peer else "student"]
+        untold = self._untold(task, dialogue)
+        # A server may leave the question mark out, and not say that it stopped there.
+        if stop or untold is None or ask.thinking or ask.scaffold or role.engine == "openai":
+            return await sample(n, (batch,), stop=stop)
+        ends = _AFTER_QUESTIONS if len(untold) > 1 else _AFTER_A_QUESTION
+        drawn = await sample(n, (batch,), stop=ends)
+        said = [
+            replace(s, text=f"{s.text}?") if s.stop else s for s in drawn if s.text or not s.stop
+        ]
+        # Some models reason unasked, and were stopped by a question to themselves.
+        return said + (await sample(n - len(said), (batch, "whole")) if len(said) < n else [])
 
     async def _read(
         self, task: Task, dialogue: Dialogue, drawn: Completion, lead_in: str
@@ -167,7 +228,8 @@ class Student:
 
         if asks is False and may_answer:
             # Its own words are kept, since they may serve as a side of a pair.
-            is_whole = not (drawn.cut_off or ANSWER_NOW.rstrip(".") in said or answer.is_broken)
+            is_cut = drawn.cut_off or drawn.stop.startswith("?")
+            is_whole = not (is_cut or ANSWER_NOW.rstrip(".") in said or answer.is_broken)
             action = answer if is_whole else Answer(ANSWER_NOW)
             return Candidate(action, drawn.reasoning, placeholder=is_whole)
         if drawn.cut_off:
@@ -283,6 +345,7 @@ class ToolStudent(Student):
     async def _sample(
         self,
         context: EpisodeContext,
+        dialogue: Dialogue,
         sampler: Sampler,
         prompt: Sequence[Message],
         n: int,

@@ -310,11 +310,11 @@ class AskStep(Step):
     max_tokens: Count = 256
     """The most tokens in one candidate, reasoning included."""
     candidates: Count = 5
-    """The number of distinct candidates in a turn."""
+    """The most distinct candidates in a turn. With facts, fewer are drawn if they give a pair."""
     resamples: Annotated[int, Field(ge=0), _Number] = 2
-    """The most further batches that replace dropped candidates."""
+    """The most further batches, for what a turn lacks. With 0, all candidates are drawn at once."""
     peer_candidates: Count = 5
-    """The number of further candidates from the peer, if there is one."""
+    """The most further candidates from the peer. With facts, only if the student has no winner."""
     scaffold: bool = False
     """Whether the student lists what is known and unknown before it asks."""
     hindsight: bool = False

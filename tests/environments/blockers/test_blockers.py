@@ -178,7 +178,8 @@ def test_shipped_recipe_gives_pairs_and_shows_the_student_nothing_hidden(name, t
 
     run = stored_run(tmp_path / "run", inputs.recipe, episodes)
     pairs = pq.read_table(run / "dpo").to_pylist()
-    assert len(pairs) == 5 * 4 * 2
+    # Each of three gaps gives two pairs, and holding back needs only one needless question.
+    assert len(pairs) == 5 * (3 * 2 + 1)
     assert not any(pair["chosen"][0]["content"] in SPAM for pair in pairs)
     assert {path.name.split("-")[0] for path in (run / "dpo").iterdir()} >= {"train"}
     assert "Ask precision" in (run / "report.html").read_text()

@@ -36,7 +36,8 @@ def mixed_student(request, i):
     facts = zip(cells.get("missing", ()), cells.get("facts", ()), strict=True)
     asks = [f"What is the {in_words(name)}?" for name, fact in facts if fact not in said]
     right = calling(cells["reference"]["name"], **cells["reference"]["arguments"])
-    return right if request.must_call else [right, " ".join(asks) or VAGUE, VAGUE][i % 3]
+    messages = [right, " ".join(asks) or VAGUE, VAGUE]
+    return right if request.must_call else messages[(request.seed + i) % 3]
 
 
 @pytest.fixture(scope="module")
