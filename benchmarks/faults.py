@@ -84,7 +84,7 @@ def _actors(role: str) -> list[psutil.Process]:
 def kills(count: int = 200) -> Iterator[Figure]:
     """Each kill comes once the job is at work again, and up to a second later."""
     dice, keys = random.Random(0), {"dialogue.turns": 5, "cluster.episodes": 16}
-    keys |= {"student.replicas": 2, "teacher.replicas": 2}
+    keys |= {"student.replicas": 2, "teacher.replicas": 2, "cluster.scorers": 1}
     with tempfile.TemporaryDirectory() as folder:
         job = Job(folder, 200 * count, keys, latency=0.1)
         job.start()

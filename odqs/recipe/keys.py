@@ -439,7 +439,7 @@ class Cluster(Section):
     rollouts: Count | None = None
     """The number of actors that play episodes, which defaults to one for 512 in flight."""
     scorers: Count | None = None
-    """The number of actors that score, which defaults to one for 512 episodes in flight."""
+    """The number of actors that score: one for 512 episodes in flight, and none up to 256."""
     wait_seconds: PositiveFloat = 900
     """How long to wait for nodes, a lost role or a server's outage."""
 

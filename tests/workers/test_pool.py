@@ -14,9 +14,9 @@ from odqs.core.records import Usage
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.recipe import Step
 from odqs.tasks import Task
-from odqs_pipelines.jobs.run.schedule import Stint
 from odqs_workers.pool import DEATH, Pool
 from odqs_workers.remote import RemoteEngine
+from odqs_workers.stints import Stint
 from tests.jobs import until
 
 

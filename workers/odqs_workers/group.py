@@ -43,8 +43,8 @@ _PLACING_SECONDS, _LOADING_SECONDS = 120, 3600
 class ActorGroup(Generic[W]):
     """Engine actors for a job's roles, and rollout actors that call them.
 
-    Each rollout actor holds a worker, `build(engines, scorer)`. Scorer actors are started only
-    where there is a student, whose attempts they score.
+    Each rollout actor holds a worker, `build(engines, scorer)`. In a large job, scorer actors
+    score the student's attempts. In a small one the rollout actor does, which saves a process.
     """
 
     def __init__(self, settings: Models, build: Callable[..., W], spent: float) -> None:
@@ -97,7 +97,7 @@ class ActorGroup(Generic[W]):
             engines |= dict.fromkeys(deployment.roles, RemoteEngine(pool))
 
         enough, scorer = math.ceil(self.slots / _SLOTS_AN_ACTOR), None
-        if "student" in engines:
+        if "student" in engines and (self._cluster.scorers or self.slots > _SLOTS_AN_ACTOR / 2):
             count = self._cluster.scorers or enough
             pool = self._add(WorkerActor, "scorer", count, {}, build, engines)
             scorer = RemoteScorer(pool)

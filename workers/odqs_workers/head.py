@@ -5,6 +5,7 @@ report the loss.
 """
 
 import logging
+import os
 import select
 import socket
 import sys
@@ -37,10 +38,11 @@ def main() -> None:
             known = {*filter(psutil.Process.is_running, known), *psutil.Process().children(True)}
     finally:
         known.update(psutil.Process().children(recursive=True))
-        ray.shutdown()
+        # Nothing in Ray is needed again, and `ray.shutdown` would wait a second for its agents.
         for process in known:
             with suppress(psutil.Error):
                 process.kill()  # psutil refuses if the id has passed to another process
+    os._exit(0)  # Ray's exit handler would wait for the processes that are gone.
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The `odqs` command. Results go to standard output; progress and logs go to standard error."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -373,6 +375,9 @@ def grade(
 
 
 def main() -> None:
+    # What is imported stays, so no collection need visit it, and the exit is quicker too.
+    gc.freeze()
+    atexit.register(gc.freeze)
     log.addHandler(ConsoleLog())
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING
 
-from odqs.core.engine import Slot
 from odqs.core.errors import BudgetSpent, OdqsError
 from odqs.core.forecast import Amounts
 from odqs.core.records import Episode, Failure
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
-from odqs.method.episode import play_episode
-from odqs.method.ranking import first_score
 from odqs_pipelines.jobs.recording import FailureLog
 from odqs_pipelines.jobs.run.backlog import Backlog
 from odqs_pipelines.jobs.run.recorder import Recorder
 from odqs_workers.slots import Failed
+from odqs_workers.stints import Stint
 
 if TYPE_CHECKING:
     from odqs_workers.group import ActorGroup
@@ -29,27 +26,6 @@ _LONGEST_STINT_SECONDS = 30
 # An episode in flight may cost this many times as much as the dearest one that has ended.
 _UNSEEN_COST = 40
 _FAILURES_A_TRY = 10
-
-
-@dataclass(frozen=True)
-class Stint:
-    """An episode's turns for so many seconds. Then it comes back to the driver to be saved."""
-
-    context: EpisodeContext
-    begun: Episode | None
-    seconds: float
-    is_first: bool
-
-    def in_slot(self, slot: Slot) -> Stint:
-        return replace(self, context=replace(self.context, slot=slot))
-
-    async def play(self, agents: Agents) -> Episode:
-        begun = self.begun
-        if begun and begun.method == "exact" and self.is_first:
-            # The job that began it may have had a server with probabilities, and this one none.
-            probe = replace(self.context, usage={})
-            begun = begun if (await first_score(probe, agents))[0] == "exact" else None
-        return await play_episode(replace(self.context, usage={}), agents, begun, self.seconds)
 
 
 class Schedule:

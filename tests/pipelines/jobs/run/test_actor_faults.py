@@ -44,7 +44,7 @@ def test_job_outlives_each_of_its_actors(tmp_path, caplog):
     (gate := tmp_path / "gate").write_text("0")
     student = {"model": str(gate), "engine": f"{__name__}:Gated", "timeout_seconds": 5}
     keys = {"student": student, "teacher.timeout_seconds": 5, "score.method": "adaptive"}
-    recipe = recipe_file(tmp_path, keys | {"cluster.episodes": 2}, tasks=24)
+    recipe = recipe_file(tmp_path, keys | {"cluster.episodes": 2, "cluster.scorers": 1}, tasks=24)
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(generate, recipe, out=tmp_path / "out")
         try:

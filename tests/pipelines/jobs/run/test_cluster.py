@@ -117,6 +117,7 @@ def test_submitted_job_waits_for_nodes_and_outlives_one(tmp_path, s3):
         "teacher.replicas": 2,
         "teacher.resources": {"teaching": 1},
         "cluster.episodes": 4,
+        "cluster.scorers": 1,
     }
     recipe, out, log = (
         recipe_file(tmp_path, keys, tasks=90, latency=0.2),

@@ -88,7 +88,8 @@ def test_bad_task_is_a_failure_that_the_next_run_retries(tmp_path):
                 return await super().verdict(task, attempt)
         """)
     )
-    recipe = recipe_file(tmp_path, {"tasks.kind": "moody:Moody", "score.method": "fixed"})
+    keys = {"tasks.kind": "moody:Moody", "score.method": "fixed", "cluster.scorers": 1}
+    recipe = recipe_file(tmp_path, keys)
     broken.touch()
     summary = generate(recipe, out=tmp_path / "out")
     assert (summary.complete, summary.done, summary.failed) == (False, 11, 1)
