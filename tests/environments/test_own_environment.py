@@ -12,8 +12,8 @@ from benchmarks.simulated import SimulatedEngine
 from odqs import InputError
 from odqs.core.engine import Completion
 from odqs.core.records import Usage
-from odqs_pipelines import plan
-from tests.jobs import ROOT, odqs
+from odqs_pipelines import generate, plan
+from tests.jobs import ROOT
 
 EXAMPLE = ROOT / "examples/cupboard.py"
 
@@ -54,7 +54,7 @@ def test_slip_in_the_class_is_named_by_a_dry_run(tmp_path, right, slip, message)
 
 
 @pytest.mark.ray
-def test_example_beside_its_recipe_prefers_the_question_that_is_needed(tmp_path):
+def test_example_beside_its_recipe_prefers_the_question_that_is_needed(tmp_path, embedded_ray):
     shutil.copy(EXAMPLE, tmp_path)
     recipe = {
         "tasks": {"kind": "cupboard:Cupboard", "limit": 6},
@@ -66,9 +66,7 @@ def test_example_beside_its_recipe_prefers_the_question_that_is_needed(tmp_path)
         "dialogue": {"turns": 1},
     }
     (tmp_path / "job.yaml").write_text(json.dumps(recipe))
-    result = odqs("run", tmp_path / "job.yaml", "--out", tmp_path / "out")
-
-    assert result.returncode == 0, result.stderr
+    assert generate(tmp_path / "job.yaml", out=tmp_path / "out").complete
     pairs = pq.read_table(tmp_path / "out/dpo").to_pylist()
     assert len(pairs) == 6
     for pair in pairs:
