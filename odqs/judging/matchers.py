@@ -28,7 +28,8 @@ class Question:
     """A question in its conversation, with the topics that it may be about.
 
     `topics` has one for each of `facts`, and then those of things that the user has no fact for.
-    A request that `has_solution` is itself a question, which the student may hand back.
+    A request that `has_solution` is itself a question, which the student may hand back. Only the
+    request came before a question that `is_first`.
     """
 
     text: str
@@ -37,6 +38,7 @@ class Question:
     facts: tuple[str, ...]
     topics: tuple[str, ...]
     has_solution: bool = True
+    is_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ def quoted(text: str) -> str:
 _REQUEST, _NONE = "request: Whether to go ahead, or how to help", "None of these"
 _TOPICS_AT_ONCE = len(ascii_uppercase) - 2
 _SURE = 0.5
+# A reading that was made without the conversation counts from this probability.
+STANDS_ALONE = 0.9
 # A message that splits into more asks than this is left unread.
 MOST_ASKS = 8
 
@@ -103,7 +107,7 @@ MOST_ASKS = 8
 def _lettered(conversation: str, options: Sequence[str], ask: str) -> str:
     lettered = zip(ascii_uppercase, [*options, _NONE], strict=False)
     listed = "\n".join(f"{letter}. {option}" for letter, option in lettered)
-    return f"{conversation}\n\n{listed}\n\nQuestion: {quoted(ask)}"
+    return f"{conversation}\n\n{listed}\n\nQuestion: {quoted(ask)}".lstrip()
 
 
 def _listed(conversation: str, topics: Sequence[str], text: str) -> str:
@@ -217,7 +221,20 @@ class JudgeMatcher:
         return both_agree(match.probability) if agrees else 0.0
 
     async def _pick(self, question: Question, ask: str) -> tuple[int, float] | None:
-        """The place of the topic that an ask is about, or one past the last, and its chance."""
+        """The place of the topic that an ask is about, or one past the last, and its chance.
+
+        A first question about named topics is first read with no conversation, and with the topics
+        sorted. That one reading serves every task that has the same tool.
+        """
+        topics = question.topics
+        if question.is_first and topics != question.facts and not question.has_solution:
+            order = sorted(range(len(topics)), key=topics.__getitem__)
+            alone = replace(question, conversation="", topics=tuple(topics[i] for i in order))
+            if (pick := await self._likeliest(alone, ask)) and pick[1] >= STANDS_ALONE:
+                return [*order, len(topics)][pick[0]], pick[1]
+        return await self._likeliest(question, ask)
+
+    async def _likeliest(self, question: Question, ask: str) -> tuple[int, float] | None:
         count, picks = len(question.topics), []
         for places, case in self._cases(question, ask):
             letters = ascii_uppercase[: len(places)]

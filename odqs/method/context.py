@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
+from odqs.core.cache import Cache
 from odqs.core.engine import Completion, Engine, LikelihoodEngine, Request, Slot
 from odqs.core.records import Message, Usage, Work
 from odqs.core.seeds import stable_hash
@@ -49,6 +50,7 @@ class Sampler:
     name: str
     step: Step
     lead: str = ""
+    _shared: Cache[list[Completion]] = field(default_factory=Cache, compare=False, repr=False)
 
     async def sample(
         self,
@@ -65,6 +67,15 @@ class Sampler:
         completions, usage = await self.engine.sample(replace(request, n=drawn))
         context.charge({self.name: usage})
         return completions * (n // drawn)
+
+    async def sample_once(
+        self, context: EpisodeContext, messages: Sequence[Message], n: int
+    ) -> list[Completion]:
+        """Samples that depend on the prompt alone. The first episode to need them pays for all."""
+        seed = stable_hash(self.name, *(message["content"] for message in messages))
+        return await self._shared.get(
+            (str(messages), n), lambda: self.sample(context, messages, n, (), seed=seed)
+        )
 
     async def answer_probability(
         self, context: EpisodeContext, messages: Sequence[Message], answer: ShortAnswer

@@ -9,7 +9,7 @@ from odqs.core.engine import Completion
 from odqs.core.errors import InputError
 from odqs.core.imports import import_function
 from odqs.core.messages import chat, spoken
-from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message, ToolSchema
+from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message, Reply, ToolSchema
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.tools import Tool, ToolState
 from odqs.core.verdict import Verdict
@@ -78,13 +78,15 @@ class Ending:
     """A finished episode. `asked` counts dropped questions too, which `dialogue` lacks.
 
     `attempt` has the student try the task afresh, after any dialogue. `answer` is the attempt that
-    a student with tools ended the episode with, if the choice was its own.
+    a student with tools ended the episode with, if the choice was its own. `first_reply` is what
+    the first turn got.
     """
 
     dialogue: Dialogue
     asked: int
     attempt: Callable[[Dialogue], Awaitable[Completion]]
     answer: Completion | None = None
+    first_reply: Reply | None = None
 
 
 class Environment:
@@ -317,7 +319,10 @@ class Environment:
         return None
 
     def reference(self, task: Task) -> str | None:
-        """A right attempt, as it would follow `lead`, for `score.measure: likelihood`."""
+        """A right attempt, as it would follow `lead`.
+
+        `score.measure: likelihood` scores it, and a right tool call may be a pair's chosen side.
+        """
         return None
 
     async def measure(self, task: Task, dialogue: Dialogue) -> float:

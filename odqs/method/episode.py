@@ -198,7 +198,9 @@ async def review(
 
     environment, asked = agents.environment, sum(turn.asks for turn in turns)
     try:
-        figures = await environment.review(context.task, Ending(dialogue, asked, attempt, own))
+        first = (reply for turn in turns[:1] if turn.taken for reply in turn.taken.replies)
+        ending = Ending(dialogue, asked, attempt, own, next(first, None))
+        figures = await environment.review(context.task, ending)
         if recipe.dialogue.tools:
             figures |= _step_figures(work)
         if recipe.dialogue.tools and recipe.ask.candidates == 1 and environment.graded:

@@ -41,22 +41,24 @@ _FROM_A_FACT = FewShot(
         ),
     ],
 )
+# It shows no request, so that one response serves every task that lacks the same things.
 _FROM_TOPICS = FewShot(
-    "A request lacks some details. Ask the user for just those, in one short question.",
+    "A request lacks some details. Ask the user for all of them, in one short question that names "
+    "each detail.",
     "",
     [
         (
-            "Request: Send me a large pizza.\nLacks address: Where to deliver the order",
-            "Which address should we deliver it to?",
+            "Lacks delivery address: Where to deliver the order",
+            "What delivery address should I use?",
         ),
         (
-            "Request: I'd like to order a shirt.\nLacks size: Size of the item\n"
-            "Lacks colour: Colour of the item",
+            "Lacks size: Size of the item\nLacks colour: Colour of the item (red, blue)",
             "What size and what colour would you like?",
         ),
         (
-            "Request: Book time off until 9 May.\nLacks start day: First day of the leave",
-            "On which day does your leave start?",
+            "Lacks start day: First day of the leave\nLacks end day: Last day of the leave\n"
+            "Lacks leave type: Kind of leave",
+            "What are your start day, end day and leave type?",
         ),
     ],
 )
@@ -69,13 +71,13 @@ async def in_hindsight(
     """`n` questions for each needed fact that is still untold, less those that give it away."""
 
     async def asked(place: int, prompt: list[Message], fact: str) -> list[Completion]:
+        if not fact:
+            return await peer.sample_once(context, prompt, n)
         drawn = await peer.sample(context, prompt, n, ("hindsight", place))
         return [said for said in drawn if not gives_away(said.text, fact, known)]
 
-    known, prompts = (
-        _known(context.task, dialogue),
-        hindsight_prompts(context.task, dialogue, facts),
-    )
+    known = _known(context.task, dialogue)
+    prompts = hindsight_prompts(context.task, dialogue, facts)
     drawn = await together(asked(place, *each) for place, each in enumerate(prompts))
     return [said for each in drawn for said in each]
 
@@ -89,8 +91,7 @@ def hindsight_prompts(
     """
     wanted = [facts[index] for index in sorted(needed(facts) - state_of(dialogue))]
     if wanted and all(topics := [fact.topic.partition("\n")[0] for fact in wanted]):
-        lines = (f"Request: {task.fields['question']}", *(f"Lacks {topic}" for topic in topics))
-        return [(_FROM_TOPICS.prompt("\n".join(lines)), "")]
+        return [(_FROM_TOPICS.prompt("\n".join(f"Lacks {topic}" for topic in topics)), "")]
     known, texts = _known(task, dialogue), [fact.text for fact in wanted]
     return [(_FROM_A_FACT.prompt(_case(text, _answer(text, known))), text) for text in texts]
 

@@ -16,6 +16,7 @@ from odqs.core.verdict import Verdict
 from odqs.judging.encoder import shared_encoder
 from odqs.judging.judge import FewShot, Judge
 from odqs.judging.matchers import (
+    STANDS_ALONE,
     EmbeddingMatcher,
     FunctionMatcher,
     JudgeMatcher,
@@ -37,7 +38,7 @@ _NO_INSTRUCTION = Step(temperature=0)
 
 
 def _message_case(conversation: str, message: str) -> str:
-    return f"{conversation}\nAssistant: {quoted(message)}"
+    return f"{conversation}\nAssistant: {quoted(message)}".lstrip()
 
 
 def _leak_case(request: str, solution: str, question: str, reply: str) -> str:
@@ -109,6 +110,11 @@ class Reader:
         """
         if is_plain_answer(message):
             return False
+        # A plain question needs no conversation, so its reading serves every task.
+        if questions_in(message) == sentences(message):
+            alone = await self._chance(ASKS_OR_ANSWERS, _message_case("", message), _ASKS_OR_NOT)
+            if alone and alone >= STANDS_ALONE:
+                return True
         case = _message_case(conversation_of(self._environment, task, dialogue), message)
         if (probability := await self._chance(ASKS_OR_ANSWERS, case, _ASKS_OR_NOT)) is None:
             return await self._asks_by_form(task, dialogue, message)
@@ -232,9 +238,9 @@ def question_of(
     topics = (*(fact.topic or fact.text for fact in facts), *environment.stated(task))
     conversation = conversation_of(environment, task, dialogue)
     texts = tuple(fact.text for fact in facts)
-    return Question(
-        text, task.fields["question"], conversation, texts, topics, bool(environment.solution(task))
-    )
+    is_first = not (dialogue or "history" in task.fields)
+    request, has_solution = task.fields["question"], bool(environment.solution(task))
+    return Question(text, request, conversation, texts, topics, has_solution, is_first)
 
 
 def conversation_of(environment: Environment, task: Task, dialogue: Dialogue) -> str:

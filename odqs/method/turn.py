@@ -8,6 +8,7 @@ from odqs.core.concurrency import together
 from odqs.core.engine import Completion
 from odqs.core.records import ANSWER_NOW, Answer, Candidate, Dialogue, Flag, Turn, work_after
 from odqs.core.scores import GOOD_ANSWER, Method, Score
+from odqs.core.tool_calls import split_calls
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.facts import after
@@ -127,7 +128,8 @@ async def _answered(
 ) -> Candidate:
     """The candidate with an attempt that is right if it won, and wrong if it lost.
 
-    The student's own messages of this turn come first. Without one, it stays a placeholder.
+    The student's own messages of this turn come first, and then the task's reference call, which
+    costs nothing. If no attempt fits, the candidate stays a placeholder.
     """
     student, task = agents.student, after(context.task, dialogue)
     candidate, won = replace(turn.candidates[place], placeholder=True), place == turn.best
@@ -154,6 +156,9 @@ async def _answered(
         return answered if await agents.reader.certainty(task, dialogue, answered) else None
 
     own = [student.attempt_in(context, c) for c in turn.candidates if c.origin == "student"]
+    if won and (tools := agents.environment.tool_schemas(task)):
+        right = agents.environment.reference(task) or ""
+        own.append(Completion(right, calls=split_calls(right, tools)[1]))
     for draw, n in enumerate((0, *_BATCHES)):
         drawn = await student.attempt(context, dialogue, n, draw=-draw) if n else own
         for attempt in filter(None, drawn):

@@ -1,29 +1,29 @@
 """The `calls` kind. The student sees what it will when deployed, and no call is ever run."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
-
-from pydantic import PositiveInt
+from typing import Any, ClassVar
 
 from odqs.core.errors import InputError
 from odqs.core.records import Dialogue, Exchange, Figure, Message, ToolSchema
 from odqs.core.tool_calls import split_calls
 from odqs.core.verdict import Verdict
 from odqs.environments.calls.grader import Call, compared, right_values
-from odqs.environments.calls.layouts import LAYOUTS, joined_rows
+from odqs.environments.calls.layouts import LAYOUTS, SgdOptions, joined_rows
 from odqs.environments.calls.rows import COLUMNS, Goal, logged_reply, read_facts, read_fields
 from odqs.environments.grading import mean_grade
 from odqs.environments.text.request import Request, transcript
 from odqs.method.environment import Ending, Environment, Prompts
 from odqs.method.facts import after, needed, state_of
 from odqs.recipe import Recipe, Step
-from odqs.recipe.keys import PASS_AT_K, RECALL, Section
+from odqs.recipe.keys import PASS_AT_K, RECALL
 from odqs.tasks import Fact, Row, Task
 
 
 class CallsEnvironment(Environment):
-    class Options(Section):
-        sgd_turn: PositiveInt | Literal["every"] = 1
+    class Options(SgdOptions):
+        # Whether the reference lists every right text, so that any other is wrong.
+        exact_text: bool = False
 
     columns = COLUMNS
     layouts = LAYOUTS
@@ -49,7 +49,7 @@ class CallsEnvironment(Environment):
     }
 
     def rows(self) -> Iterable[Row]:
-        return joined_rows(super().rows(), self.options.sgd_turn)
+        return joined_rows(super().rows(), self.options, self.recipe.seed)
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return read_fields(row, logs=self.recipe.tasks.reads_logs)
@@ -94,6 +94,16 @@ class CallsEnvironment(Environment):
     def solution(self, task: Task) -> None:
         return None
 
+    def reference(self, task: Task) -> str | None:
+        """The right calls, if they hold no value that the user has yet to tell."""
+        goal = Goal.of(task.fields)
+        calls = _as_told(task, goal)
+        untold = {name for place, name in enumerate(goal.missing) if place not in task.told}
+        is_known = not any(untold.intersection(call.arguments) for call in calls)
+        if needed(task.facts or ()).difference(task.told) or not is_known:
+            return None
+        return json.dumps([_first_listed(call._asdict()) for call in calls], ensure_ascii=False)
+
     async def verdict(self, task: Task, attempt: str) -> Verdict:
         goal = Goal.of(task.fields)
         _, made = split_calls(attempt, goal.tools)
@@ -104,8 +114,12 @@ class CallsEnvironment(Environment):
         if needed(task.facts or ()).difference(task.told):
             return Verdict(False, "it guesses: the user has not yet told all that the call needs")
         calls = [Call(call.name, call.parsed_arguments) for call in made]
-        reference = _as_told(task, goal)
-        return await compared(calls, reference, goal.offered, self._judge, _conversation(task))
+        is_exact, reference = self.options.exact_text, _as_told(task, goal)
+        judge = None if is_exact else self._judge
+        verdict = await compared(calls, reference, goal.offered, judge, _conversation(task))
+        if is_exact and verdict.holds is None:
+            return Verdict(False, "one of its texts is not among the reference's")
+        return verdict
 
     async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
         figures, dialogue, recipe = await super().review(task, ending), ending.dialogue, self.recipe
@@ -118,6 +132,12 @@ class CallsEnvironment(Environment):
         # Where the best of several candidates was followed, the call is not the student's choice.
         if recipe.ask.candidates > 1 or recipe.peer or recipe.solver:
             return figures
+        if len(wanted) == 1 < Goal.of(task.fields).required_count:
+            # Where nearly every argument is missing, any question would get one.
+            got = set(ending.first_reply.facts) if ending.first_reply else set()
+            is_alone = got == wanted and ending.first_reply and not ending.first_reply.others
+            figures["Hard tasks: the first question gets the argument"] = Figure(wanted <= got)
+            figures["Hard tasks: it asks for that argument alone"] = Figure(bool(is_alone))
         task, attempt = after(task, dialogue), ending.answer.text if ending.answer else ""
         if calls := split_calls(attempt, self.tool_schemas(task))[1]:
             made = [Call(call.name, call.parsed_arguments) for call in calls]
@@ -140,6 +160,18 @@ def _as_told(task: Task, goal: Goal) -> list[Call]:
         Call(name, {key: value for key, value in arguments.items() if key not in untold})
         for name, arguments in goal.reference
     ]
+
+
+def _first_listed(value: Any) -> Any:
+    """A part of a reference with the first of its right values, at every depth."""
+    match right_values(value)[0]:
+        case dict(parts):
+            chosen = {key: _first_listed(part) for key, part in parts.items()}
+            return {key: part for key, part in chosen.items() if part is not None}
+        case list(items):
+            return list(map(_first_listed, items))
+        case plain:
+            return plain
 
 
 def _invents(task: Task, calls: Sequence[Call]) -> bool:

@@ -66,6 +66,10 @@ class Goal:
     def requires(self, argument: str) -> bool:
         return any(self.offered[call.name].requires(argument) for call in self.giving(argument))
 
+    @property
+    def required_count(self) -> int:
+        return sum(map(self.requires, {name for call in self.reference for name in call.arguments}))
+
     def topics(self) -> dict[str, str]:
         """What a question about each argument of the reference's tools is about, by its name."""
         topics: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""`odqs merge`: one run from several that differ only in their seeds and tasks.
+"""`odqs merge`: one run from several that differ only in their seeds, tasks and rounds.
 
 Splits go by a task's family, which merging keeps, so no task can be on both sides of one.
 """
@@ -107,12 +107,16 @@ def _shared_recipe(parts: Sequence[tuple[Folder, Recipe]]) -> Recipe:
     for folder, recipe in others:
         source = {key: getattr(first.tasks, key) for key in ("subset", "split", "keep")}
         alike = {"seed": first.seed, "tasks": recipe.tasks.model_copy(update=source)}
+        # A later round is played by the same student, with the adapter that it has gained.
+        adapter = {"adapter_hash": first.student.adapter_hash}
+        alike["student"] = recipe.student.model_copy(update=adapter)
         if changes := changes_to_data(first, recipe.model_copy(update=alike)):
             # Another kind of task brings a dozen other defaults with it.
             changes.sort(key=lambda change: not change.startswith("tasks.kind"))
             raise InputError(
                 f"Cannot merge {leader} with {folder}, since their scores would not mean the same: "
-                f"{'; '.join(changes[:_CHANGES_SHOWN])}. Merge runs that differ in seed and tasks."
+                f"{'; '.join(changes[:_CHANGES_SHOWN])}. Merge runs that differ in seed, tasks and "
+                "student.adapter."
             )
         own = with_rules(recipe, _NOTHING_LEFT_OUT)
         if (own.pairs, own.splits) != (shared.pairs, shared.splits):
@@ -178,7 +182,7 @@ class _Joiner:
             is_renamed = (task_id, self._plays[task_id]) != (episode.task_id, episode.play)
             if is_renamed and left_out == FILTERED:
                 continue
-            if (fingerprint := _fingerprint(episode, recipe.seed)) in self._seen:
+            if (fingerprint := _fingerprint(episode, recipe)) in self._seen:
                 repeats += 1
                 continue
             fingerprints.add(fingerprint)
@@ -212,13 +216,13 @@ class _Joiner:
         return task_id
 
 
-def _fingerprint(episode: Episode, seed: int) -> int:
+def _fingerprint(episode: Episode, recipe: Recipe) -> int:
     """A hash that is equal for copies of an episode, and for two plays under one seed.
 
     Only the first questions count, since batching can make such plays drift apart later.
     """
     if not episode.turns:
-        return hash((episode.task_hash, seed, episode.play))
+        return hash((episode.task_hash, recipe.seed, recipe.student.adapter_hash, episode.play))
     first = episode.turns[0]
     said = ((c.question, c.call) for c in first.candidates)
     return hash((episode.task_hash, first.work and first.work.steps, *said))

@@ -1,25 +1,20 @@
-# A small model that learns to ask for a missing number, before a large one solves the task.
-# `odqs prepare asker` makes its tasks; `odqs experiment lift` does it all.
-tasks: {kind: math, source: openai/gsm8k, subset: main, license: mit}
+# A small model that learns to ask for a tool's missing arguments, and else to call the tool.
+# The tasks are from Schema-Guided Dialogue. Name its files with
+# --set 'tasks.source=sgd/train/dialogues*'. `odqs experiment lift` trains and tests this student.
+tasks:
+  kind: calls
+  source: sgd/train/dialogues*
+  options: {sgd_balanced: true, exact_text: true}
+  limit: 800
+  license: cc-by-sa-4.0
 student: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 peer: {model: HuggingFaceTB/SmolLM3-3B}
-dialogue: {turns: 1}
-ask:
-  candidates: 2
-  peer_candidates: 1
-  resamples: 0
-  temperature: 0.3
-  hindsight: true
-  max_tokens: 24
-  system: Ask, or say "I can answer now."
-  instruction: Write a short question that starts with "How many".
-pairs: {system: Ask., instruction: "", max_answer_share: 0.4}
 reply: {matcher: embedding}
-score: {measure: recall}
-# Two cores have time for SFT alone. With more, add dpo.
+dialogue: {turns: 2}
+ask: {candidates: 2, resamples: 0, max_tokens: 32, hindsight: true, peer_candidates: 2}
+attempt: {max_tokens: 96}
 train:
-  stages: [sft]
   epochs: 1
-  batch_size: 4
+  batch_size: 8
   lora: {lora_dropout: 0}
-  sft: {learning_rate: 1.0e-3, train_sampling_strategy: group_by_length}
+  sft: {learning_rate: 1.0e-3, warmup_steps: 5}

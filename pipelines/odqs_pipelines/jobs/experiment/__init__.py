@@ -3,23 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.recipe import Recipe
+from odqs.recipe.parsing import in_order
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe, read_status
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location, find_recipe, with_overrides
 from odqs_pipelines.jobs.evaluate import check_unseen, evaluate_on, held_out, recipe_to_evaluate
 from odqs_pipelines.jobs.evaluate.result import Evaluation, Student, evaluation_of, plot
-from odqs_pipelines.jobs.experiment.plan import Arm, Folders, Plan, Step, read_plan
+from odqs_pipelines.jobs.experiment.plan import Arm, Folders, Plan, Step, of_a_run, read_plan
 from odqs_pipelines.jobs.prepare import prepare
 from odqs_pipelines.jobs.prepare.output import TASKS_FILE
 from odqs_pipelines.jobs.run import generate
 from odqs_pipelines.jobs.train import train
 from odqs_pipelines.jobs.train.data import NoRows
+from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.summary import Summary
 
 _LEVEL = 0.5
@@ -45,8 +47,8 @@ def experiment(
 ) -> Results:
     """Return the last arm's evaluation, which is compared with all the others. It resumes.
 
-    `overrides` are `seeds`, `tests.NAME`, and recipe keys: for the run and the evaluation or,
-    after `prepare.`, `run.`, `eval.` or `arms.NAME.`, for that step or arm alone.
+    `overrides` are `seeds`, `rounds`, `tests.NAME`, and recipe keys: for the run and the evaluation
+    or, after `prepare.`, `run.`, `eval.` or `arms.NAME.`, for that step or arm alone.
     """
     if not Folder(out).is_local:
         raise InputError(f"{out}: an experiment needs a local folder. Copy it afterwards.")
@@ -113,7 +115,7 @@ class _Steps:
         plan, arm = self._plan, self._plan.arms[name]
         step = _tested(plan).with_keys(arm.of_student)
         if arm.is_trained:
-            step = step.with_keys({"student.adapter": self._trained(name, seed)})
+            step = step.with_keys({"student.adapter": self._rounds(name, seed)[-1].adapter})
         which = plan.tests or (self._tasks_from and self._tasks_from.name)
         into = self._folders.played("evals", name, step, which)
         recipe = self._sharing_answers(recipe_to_evaluate(*step, into))
@@ -139,26 +141,52 @@ class _Steps:
                 _finished(run, self._runs[run])
         return run
 
-    def _run_of(self, name: str) -> Path:
-        arm = self._plan.arms[name]
-        step = self._plan.run.with_keys(arm.of_run)
-        if arm.tokens_of:
-            usage = self._runs[self._run_of(arm.tokens_of)].usage
-            step = step.with_keys({"stop.tokens": sum(used.tokens for used in usage.values())})
-        return self._generated(name, step)
+    def _rounds(self, name: str, seed: int) -> list["_Round"]:
+        """Generate and train in turn. A later round has a new seed, and the last one's student."""
+        plan, arm, done = self._plan, self._plan.arms[name], list[_Round]()
+        if arm.imitates:
+            return [self._imitation(name, seed, self._rounds(arm.imitates, 0))]
+        for number, own in enumerate(plan.rounds):
+            keys = in_order(arm.keys, own)
+            if done:
+                later = find_recipe(*plan.run.with_keys(keys)).seed + number
+                keys |= {"seed": later, "student.adapter": done[-1].adapter}
+            played = plan.run.with_keys(of_a_run(keys))
+            if arm.tokens_of:
+                usage = self._runs[self._rounds(arm.tokens_of, 0)[number].run].usage
+                played = played.with_keys({"stop.tokens": sum(u.tokens for u in usage.values())})
+            run, recipe = self._generated(name, played), _seeded(plan.run.with_keys(keys), seed)
+            rules = recipe.model_dump(include={"train", "pairs"})
+            adapter = str(self._folders.named("adapters", name, run.name, rules).resolve())
+            # `rules` lacks some keys that are null, which must switch the run's off too.
+            overrides = {key: dict(getattr(recipe, key)) for key in rules}
+            # An experiment measures its arms, and some of them are meant to be poor.
+            training = train(run, out=adapter, overrides=overrides, ignore_verdict=True)
+            done.append(_Round(run, adapter, training))
+        return done
 
-    def _trained(self, name: str, seed: int) -> str:
-        run, step = self._run_of(name), self._plan.run.with_keys(self._plan.arms[name].keys)
-        recipe = find_recipe(*step)
-        if seed:
-            recipe = find_recipe(*step.with_keys({"train.seed": (recipe.train.seed or 0) + seed}))
-        rules = recipe.model_dump(include={"train", "pairs"})
-        adapter = str(self._folders.named("adapters", name, run.name, rules).resolve())
-        # `rules` lacks some keys that are null, which must switch the run's off too.
-        overrides = {key: dict(getattr(recipe, key)) for key in rules}
-        # An experiment measures its arms, and some of them are meant to be poor.
-        train(run, out=adapter, overrides=overrides, ignore_verdict=True)
-        return adapter
+    def _imitation(self, name: str, seed: int, others: Sequence["_Round"]) -> "_Round":
+        rows = sum(stage.rows for each in others for stage in each.training.stages.values())
+        keys = {"tasks.limit": rows, "train.stages": ["sft"]}
+        step = self._plan.run.with_keys(in_order(keys, self._plan.arms[name].keys))
+        recipe = _seeded(step, seed)
+        settings = recipe.model_dump(include={"tasks", "train", "seed"}), recipe.student.model
+        adapter = str(self._folders.named("adapters", name, settings).resolve())
+        step = step.with_keys({"train.seed": recipe.train.seed})
+        return _Round(Path(), adapter, train(step.recipe, out=adapter, overrides=step.keys))
+
+
+class _Round(NamedTuple):
+    run: Path
+    adapter: str
+    training: Training
+
+
+def _seeded(step: Step, seed: int) -> Recipe:
+    recipe = find_recipe(*step)
+    if seed:
+        return find_recipe(*step.with_keys({"train.seed": (recipe.train.seed or 0) + seed}))
+    return recipe
 
 
 def _tested(plan: Plan, test: str | None = None) -> Step:
@@ -188,7 +216,7 @@ def _check_arm(plan: Plan, arm: Arm) -> None:
         if unused := arm.keys.keys() - arm.of_student.keys():
             raise InputError(f"{min(unused)} does nothing to an untrained arm.")
         return
-    recipe = find_recipe(*plan.run.with_keys(arm.keys))
+    *_, recipe = (find_recipe(*plan.run.with_keys(in_order(arm.keys, own))) for own in plan.rounds)
     trained = recipe.train.model or recipe.student.model
     if tested.engine == "openai" or tested.model != trained:
         raise InputError(

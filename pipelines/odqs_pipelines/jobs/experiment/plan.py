@@ -3,10 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -23,6 +23,7 @@ from odqs_pipelines.inputs import SHIPPED, Location, find_file, find_recipe
 
 Keys = Mapping[str, Any]
 
+_COUNTS = ("seeds", "rounds")
 _STEPS = ("prepare", "run", "eval")
 _OF_TRAINING = ("train", "pairs")
 # What an arm's student takes with it to the evaluation: which model it is, and how it asks.
@@ -31,7 +32,8 @@ _UNTRAINED: Keys = {"train": False}
 
 
 class Arm(NamedTuple):
-    """`tokens_of` names the arm whose run sets this one's `stop.tokens`.
+    """`tokens_of` names the arm whose run sets this one's `stop.tokens`. An arm that `imitates`
+    another has no run, and trains on as many of the tasks' logged replies as that one has rows.
 
     `of_student` are the keys that the evaluation takes too: none that is written after `run.`.
     """
@@ -40,18 +42,16 @@ class Arm(NamedTuple):
     of_student: Keys
     is_trained: bool
     tokens_of: str | None
+    imitates: str | None
 
     @classmethod
     def of(cls, written: Keys | None) -> Self:
         keys = dict(_UNTRAINED if written is None else written)
         is_trained = keys.pop("train") if isinstance(keys.get("train"), bool) else True
-        tokens_of, of_student = keys.pop("tokens_of", None), _under(_OF_STUDENT, keys)
+        sizes = keys.pop("tokens_of", None), keys.pop("imitates", None)
+        of_student = _under(_OF_STUDENT, keys)
         both = {key: value for key, value in keys.items() if not key.startswith("run.")}
-        return cls(in_order(both, _only("run", keys)), of_student, is_trained, tokens_of)
-
-    @property
-    def of_run(self) -> Keys:
-        return {k: v for k, v in self.keys.items() if k not in _under(_OF_TRAINING, self.keys)}
+        return cls(in_order(both, _only("run", keys)), of_student, is_trained, *sizes)
 
 
 class _File(Section):
@@ -60,6 +60,7 @@ class _File(Section):
     eval: dict[str, Any] = Field(default_factory=dict)
     tests: dict[str, str | None] = Field(default_factory=dict)
     seeds: Count = 1
+    rounds: Count | Annotated[list[dict[str, Any]], Field(min_length=1)] = 1
     arms: dict[str, dict[str, Any] | None] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -70,10 +71,11 @@ class _File(Section):
             if odd := [name for name in names if not re.fullmatch(r"\w[\w+-]*", name)]:
                 raise ValueError(f'{key}: "{odd[0]}" cannot name a file. Use letters, digits and -')
         arms = {name: Arm.of(keys) for name, keys in self.arms.items()}
-        setting = [name for name, arm in arms.items() if arm.is_trained and not arm.tokens_of]
+        plain = [n for n, a in arms.items() if a.is_trained and not (a.tokens_of or a.imitates)]
         for name, arm in arms.items():
-            if arm.tokens_of not in (None, *setting):
-                raise ValueError(f"arms.{name}.tokens_of: name a trained arm that has no such key")
+            for key in ("tokens_of", "imitates"):
+                if getattr(arm, key) not in (None, *plain):
+                    raise ValueError(f"arms.{name}.{key}: name a trained arm that has no such key")
         return self
 
 
@@ -86,7 +88,7 @@ class Step(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """`tests` are sources of tasks, by name.
+    """`tests` are sources of tasks, by name. Each of `rounds` has keys that win over an arm's.
 
     With `plays_selected`, evaluations play the test tasks that the plain run selected.
     """
@@ -98,13 +100,14 @@ class Plan(NamedTuple):
     plays_selected: bool
     tests: Mapping[str, str]
     seeds: int
+    rounds: Sequence[Keys]
     arms: Mapping[str, Arm]
 
 
 def read_plan(file: Location, overrides: Keys) -> Plan:
     path = find_file(file, SHIPPED / "experiments", "experiments")
     tree = dict(read_tree(path, "an experiment, with the keys run and arms"))
-    tree |= {"seeds": overrides["seeds"]} if "seeds" in overrides else {}
+    tree |= {key: overrides[key] for key in _COUNTS if key in overrides}
     written = validated(_File, tree, path.name)
     arms = _arms(written, _only("arms", overrides), path)
     written = validated(_File, tree | {"arms": arms}, f"{path.name} with --set")
@@ -122,7 +125,7 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
         )
 
     own = tuple(f"{name}." for name in (*_STEPS, "tests", "arms"))
-    shared = {k: v for k, v in overrides.items() if k != "seeds" and not k.startswith(own)}
+    shared = {k: v for k, v in overrides.items() if k not in _COUNTS and not k.startswith(own)}
     run = in_order(written.run, shared, _only("run", overrides))
     named = written.eval | _only("eval", overrides)
     tested = in_order(run if "recipe" not in named else {}, written.eval, shared)
@@ -142,6 +145,7 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
         plays_selected=not (sources or {"recipe", "tasks.source"} & named.keys()),
         tests=sources,
         seeds=written.seeds,
+        rounds=[{}] * written.rounds if isinstance(written.rounds, int) else written.rounds,
         arms={name: Arm.of(keys) for name, keys in written.arms.items()},
     )
 
@@ -158,6 +162,11 @@ def _arms(written: _File, overrides: Keys, path: Path) -> dict[str, Keys | None]
             )
         arms[name] = in_order(_UNTRAINED if (own := arms[name]) is None else own, {key: value})
     return arms
+
+
+def of_a_run(keys: Keys) -> Keys:
+    """Without the keys of training, so that arms which differ only in those share a run."""
+    return {key: value for key, value in keys.items() if key not in _under(_OF_TRAINING, keys)}
 
 
 def _under(sections: Collection[str], keys: Keys) -> dict[str, Any]:

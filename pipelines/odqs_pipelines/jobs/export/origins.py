@@ -16,6 +16,7 @@ class Origin(BaseModel, frozen=True):
 
     seed: int
     tasks: Tasks
+    adapter_hash: str | None = None
 
 
 _ORIGINS = TypeAdapter(list[Origin])
@@ -27,7 +28,9 @@ def is_merged(folder: Folder) -> bool:
 
 def read_origins(folder: Folder, recipe: Recipe) -> list[Origin]:
     if (content := folder.read(MERGE_FILE)) is None:
-        return [Origin(seed=recipe.seed, tasks=recipe.tasks)]
+        return [
+            Origin(seed=recipe.seed, tasks=recipe.tasks, adapter_hash=recipe.student.adapter_hash)
+        ]
     try:
         return _ORIGINS.validate_json(content)
     except ValidationError:

@@ -149,12 +149,17 @@ class Rows:
                 yield {"prompt": prompt, "completion": text, "origin": candidate.origin}
 
     def _rightly_holds_back(self, turn: Turn, best: Candidate) -> bool:
-        """Whether the student only answered, and well, so that there was nothing to pair."""
+        """Whether the student answered well, and there was no question to pair that with.
+
+        A question that got no score might have been better, unless the answer is always right.
+        """
         assert best.score
         if best.placeholder or best.action == Answer(ANSWER_NOW):
             return False
         others = [c for c in turn.candidates if c is not best and c.origin != "peer"]
-        if self._rules.max_answer_share == 0 or any(c.score or not c.answers for c in others):
+        if self._rules.max_answer_share == 0 or any(c.score for c in others):
+            return False
+        if best.score.rate < 1 and not all(c.answers for c in others):
             return False
         return self._value(best.score) >= max(GOOD_ANSWER, self._rules.sft_min_score or 0)
 

@@ -30,18 +30,18 @@ def train(
     """Train the run's student on its `train` split, or go on with the training that is in `out`.
 
     The rows are those of the last export that meet the expression `where`. `overrides` may set
-    `train.*` and `pairs.*` and, for GRPO, `teacher.*`, `judge.*` and `stop.usd`. For GRPO alone,
-    `run` may be a recipe, with any `overrides`.
+    `train.*` and `pairs.*` and, for GRPO, `teacher.*`, `judge.*` and `stop.usd`. Without DPO,
+    `run` may be a recipe, with any `overrides`. SFT then imitates its tasks' logged replies.
 
     A run whose verdict is not to train is refused, unless `ignore_verdict` is set.
     """
     source, adapter = None if _is_recipe(run) else Folder(run), Folder(out)
     if source:
         recipe = with_filter(_training_recipe(recipe_as_exported(source), overrides or {}), where)
-    elif (recipe := find_recipe(run, overrides)).train.stages != ("grpo",) or where:
+    elif "dpo" in (recipe := find_recipe(run, overrides)).train.stages or where:
         raise InputError(
-            f"{run} is a recipe, and SFT, DPO and --where need a run. Give the folder that "
-            "`odqs run --out` wrote, or pass --set train.stages=grpo."
+            f"{run} is a recipe, and DPO and --where need a run. Give the folder that "
+            "`odqs run --out` wrote, or set train.stages to grpo or sft."
         )
     _check(recipe)
     if not adapter.is_local:

@@ -8,23 +8,25 @@ import pyarrow as pa
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.messages import text_of
-from odqs.core.records import Episode
+from odqs.core.records import Answer, Candidate, Episode, Message, Turn
+from odqs.core.scores import Score
 from odqs.core.seeds import stable_hash
+from odqs.core.tool_calls import split_calls
 from odqs.curiosity.labels import Labels
 from odqs.method.environment import Environment
-from odqs.recipe import Recipe
+from odqs.recipe import Recipe, Step
 from odqs.recipe.keys import Train
 from odqs.rl.columns import agent_rows, sound_tasks
 from odqs.storage.adapters import fingerprint, trained_on
 from odqs.storage.folder import Folder
-from odqs.storage.shards import FLOAT
+from odqs.storage.shards import FLOAT, TEXT
 from odqs.tasks import split_of
 from odqs_pipelines.inputs import environment_of, read_inputs
 from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, completion_of
 from odqs_pipelines.jobs.export.schemas import with_tools
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.streaming import stream
-from odqs_pipelines.jobs.export.writer import DatasetWriter, Shards
+from odqs_pipelines.jobs.export.writer import OBJECTS, DatasetWriter, Shards
 from odqs_pipelines.jobs.prompts import columns_of
 from odqs_pipelines.jobs.train.record import SPLITS, WEIGHT, Online, Training, respondents_of
 from odqs_pipelines.results.rules import check_verdict
@@ -40,7 +42,7 @@ def write_data(
 ) -> Training:
     """Write each stage's shards, and return the training that they are for.
 
-    With no `run`, which only GRPO can do without, the tasks are the recipe's.
+    With no `run`, the tasks are the recipe's, and SFT imitates their logged replies.
     """
     settings, student = recipe.train, recipe.student
     if (earlier := trained_on(student.adapter) if student.adapter else set()) is None:
@@ -72,6 +74,9 @@ def write_data(
             )
         check_verdict(summary, run, ignore=ignore_verdict)
         _warn(run, settings, summary)
+    elif "sft" in settings.stages:
+        shards, families = _write_logged(recipe, into)
+        seen |= families
     online = None
     if "grpo" in settings.stages:
         prompts, online, families = _write_prompts(run, recipe, into)
@@ -117,21 +122,49 @@ def shuffled(row: Row, episode: Episode, seed: int | None = None) -> Row:
         return row
     turn = episode.turns[row["turn"]]
     scored = [c for c in turn.candidates if c.score and (c.call or not turn.work)]
-    texts = [candidate.completion for candidate in scored]
+    if episode.tools and not turn.work:
+        scored = [candidate for candidate in scored if not candidate.placeholder]
     place = stable_hash("control", episode.task_hash, episode.play, row["turn"])
-    rng = random.Random(place + (seed or 0))
-    permuted = dict(zip(texts, rng.sample(texts, len(texts)), strict=True))
+    others = random.Random(place + (seed or 0)).sample(scored, len(scored))
+    permuted = {one.completion: other for one, other in zip(scored, others, strict=True)}
 
-    def swapped(completion: str) -> str:
+    def swapped(side: list[Message]) -> list[Message]:
         # A completion may open with the reasoning that led to the question.
-        own = max((text for text in texts if completion.endswith(text)), key=len, default=None)
-        return completion if own is None else completion.removesuffix(own) + permuted[own]
+        said = text_of(side[0])
+        if (own := max(filter(said.endswith, permuted), key=len, default=None)) is None:
+            return side
+        return completion_of(permuted[own], turn, said.removesuffix(own))
 
-    sides = (side for side in SIDES if side in row)
-    if turn.work:
-        calls = {candidate.completion: completion_of(candidate, turn) for candidate in scored}
-        return row | {side: calls[permuted[text_of(row[side][0])]] for side in sides}
-    return row | {s: [{**row[s][0], "content": swapped(row[s][0]["content"])}] for s in sides}
+    return row | {side: swapped(row[side]) for side in SIDES if side in row}
+
+
+def _write_logged(recipe: Recipe, into: Folder) -> tuple[Shards, set[str]]:
+    """Write an SFT row for each of the recipe's tasks, as a baseline that needs no run.
+
+    Its completion is the task's logged reply or, if it has none, its reference call.
+    """
+    inputs, seen = read_inputs(recipe), set[str]()
+    environment = inputs.environment
+    if not any(task.logged_reply for task in inputs.tasks):
+        raise InputError(
+            "These tasks have no logged reply to imitate, so SFT needs a run. Give the folder that "
+            "`odqs run --out` wrote."
+        )
+    columns = dict.fromkeys(("prompt", "completion", "tools"), OBJECTS) | {"task_id": TEXT}
+    with DatasetWriter(into, {"sft": pa.schema(columns)}) as writer:
+        for task in inputs.tasks:
+            tools = environment.tool_schemas(task)
+            said = task.logged_reply or (environment.reference(task) if tools else "")
+            if said and (split := split_of(task.family, recipe.splits)) in SPLITS:
+                prompt = environment.student_prompt(task, (), Step(temperature=0))
+                message = Candidate(Answer(*split_calls(said, tools)))
+                completion = completion_of(message, Turn(tuple(prompt), Score(0, 0), ()))
+                row = {"prompt": prompt, "completion": completion, "tools": list(tools)}
+                writer.add("sft", split, row | {"task_id": task.id})
+                seen.add(task.family)
+        if "train" not in (shards := writer.finish()).get("sft", {}):
+            raise NoRows('No logged reply is in a split named "train".')
+    return shards, seen
 
 
 def _write_prompts(

@@ -19,12 +19,14 @@ from accelerate import PartialState
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
+from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe, Role
 from odqs.rendering import render, render_completion
 from odqs.storage.adapters import TRAINING_FILE, read_adapter
 from odqs.storage.folder import Folder
 from odqs_pipelines.jobs.export.rows import SIDES
 from odqs_pipelines.jobs.train.grpo import check_calls_tools, grpo_defaults, train_grpo
+from odqs_pipelines.jobs.train.prefixes import can_share, grouped, share_prefixes
 from odqs_pipelines.jobs.train.record import WEIGHT, WORK, Stage, Training, go_on
 from odqs_workers.engines.checkpoints import load_checkpoint, load_tokenizer
 from odqs_workers.engines.hardware import check_gpu_driver, cpu_dtype
@@ -42,6 +44,8 @@ _STAGES: dict[str, tuple[Any, Any, dict[str, Any]]] = {
 }
 _ROWS_AT_ONCE = 4
 _TRLS_SEED = 42
+# The column with a hash of a row's tools and its task, by which rows are batched on a CPU.
+GROUP = "group"
 
 
 def run_stages(training: Training, recipe: Recipe, data: Folder, out: Folder) -> Training:
@@ -194,10 +198,12 @@ def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
     # TRL's tokenizing puts back the opening token that a template has already written.
     added = tokenizer.bos_token if tokenizer.bos_token_id in tokenizer("").input_ids else ""
 
-    def rendered(row: dict[str, Any]) -> dict[str, str]:
+    def rendered(row: dict[str, Any]) -> dict[str, Any]:
         chat, tools = row["prompt"], row.get("tools", ())
         sides = {s: render_completion(tokenizer, chat, row[s][0], tools) for s in SIDES if s in row}
-        return {"prompt": render(tokenizer, chat, False, tools).removeprefix(added), **sides}
+        group = {GROUP: [str(stable_hash(str(tools))), row["task_id"]]} if "tools" in row else {}
+        prompt = render(tokenizer, chat, False, tools).removeprefix(added)
+        return {"prompt": prompt, **sides, **group}
 
     # All processes read one copy, beside which TRL caches the reference's probabilities.
     if PartialState().is_main_process:
@@ -206,6 +212,7 @@ def _as_text(files: dict[str, list[str]], tokenizer: Any, cache: Path) -> Any:
         # A column that kept its type would take a call's text for JSON.
         types = {n: datasets.Value("string") for n in columns if n in ("prompt", *SIDES)}
         types |= {WEIGHT: datasets.Value("float64")} if WEIGHT in rows["train"].features else {}
+        types |= {GROUP: datasets.List(datasets.Value("string"))} if "tools" in columns else {}
         texts = rows.map(rendered, remove_columns=columns, features=datasets.Features(types))
         texts.save_to_disk(str(cache / "text"))
     return datasets.load_from_disk(str(cache / "text"))
@@ -224,6 +231,14 @@ def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any) -> Sta
         log.warning(
             "%d of %d %s rows are over max_length, and left out.", offered - kept, offered, name
         )
+
+    if can_share(model):
+        share_prefixes(model)
+        if GROUP in rows["train"].column_names and config.train_sampling_strategy == "random":
+            keys = [f"{key} {stable_hash(config.seed, task)}" for key, task in rows["train"][GROUP]]
+            order = grouped(keys, config.per_device_train_batch_size, config.seed)
+            rows["train"] = rows["train"].select(order)
+            config.train_sampling_strategy = "sequential"
 
     kind = WeightedDPOTrainer if WEIGHT in rows["train"].column_names else _STAGES[name][0]
     trainer = kind(
