@@ -118,22 +118,26 @@ class _Steps:
             step = step.with_keys({"student.adapter": self._rounds(name, seed)[-1].adapter})
         which = plan.tests or (self._tasks_from and self._tasks_from.name)
         into = self._folders.played("evals", name, step, which)
-        recipe = self._sharing_answers(recipe_to_evaluate(*step, into))
+        recipe = recipe_to_evaluate(*step, into)
+        recipe = with_overrides(recipe, self._caches(recipe))
         tasks = [t for test in tests for t in test] or held_out(recipe, self._tasks_from, "test")
         check_unseen(recipe.student, tasks)
         student = Student(name, [Folder(into)])
         _finished(into, evaluate_on(recipe, tasks, student, before, _LEVEL, **self._options))
         return Folder(into)
 
-    def _sharing_answers(self, recipe: Recipe) -> Recipe:
-        """All arms have the same solver and teacher, which need not answer anything twice."""
+    def _caches(self, recipe: Recipe) -> dict[str, str]:
+        """All arms have the same models beside the student, which need answer nothing twice."""
         # A role that is the student's own model would have to be loaded twice.
         others = {n: role for n, role in recipe.roles.items() if not role.shares(recipe.student)}
         cache = str(self._folders.answers.resolve())
-        return with_overrides(recipe, {f"{n}.cache": cache for n in others if not others[n].cache})
+        return {f"{name}.cache": cache for name, role in others.items() if not role.cache}
 
     def _generated(self, name: str, step: Step) -> Path:
         if (run := self._folders.played("runs", name, step)) not in self._runs:
+            # A cached response counts as no tokens, which would shrink another arm's budget.
+            if not any(arm.tokens_of for arm in self._plan.arms.values()):
+                step = step.with_keys(self._caches(find_recipe(*step)))
             self._runs[run] = generate(step.recipe, out=run, overrides=step.keys, **self._options)
             # An arm with a budget of tokens is meant to end with tasks left.
             budget = read_recipe(Folder(run)).stop.tokens
