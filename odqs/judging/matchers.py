@@ -271,6 +271,8 @@ _RELATED = 0.2
 _PART_RELATED = 0.3
 # From this similarity to a sentence of the request, an ask may only restate that.
 _RESTATES = 0.75
+# What a topic gains if an ask has every word of its name.
+_NAMED = 0.2
 
 
 class EmbeddingMatcher:
@@ -311,10 +313,17 @@ class EmbeddingMatcher:
                 places.add(len(topics))
                 continue
             for part in (parts := _parts_of(sentence)):
-                scores = [similarity(part, topic) for topic in topics]
+                named = (_NAMED if _names(part, topic) else 0.0 for topic in topics)
+                scores = [similarity(part, t) + gain for t, gain in zip(topics, named, strict=True)]
                 if max(scores, default=0.0) >= (_RELATED if len(parts) == 1 else _PART_RELATED):
                     places.add(scores.index(max(scores)))
         return Match.of(question, places or [len(topics)], USUALLY_RIGHT)
+
+
+def _names(ask: str, topic: str) -> bool:
+    """Whether the topic has a name, as in "name: description", and the ask has all its words."""
+    name, has_name, _ = topic.partition(": ")
+    return bool(has_name and (words := topics_of(name)) and words <= topics_of(ask))
 
 
 def _is_named(question: Question, place: int, own: set[str]) -> bool:
@@ -324,9 +333,8 @@ def _is_named(question: Question, place: int, own: set[str]) -> bool:
     no name must hold all but one of the question's words, and that one must not be the request's.
     """
     said, topic = topics_of(question.text), question.topics[place]
-    name, has_name, _ = topic.partition(": ")
-    if has_name:
-        return topics_of(name) <= said or len(own & said) > 1
+    if ": " in topic:
+        return _names(question.text, topic) or len(own & said) > 1
     others, goal = said - topics_of(topic), topics_of("".join(sentences(question.request)[-1:]))
     return len(others) <= 1 and not any(word.startswith(tuple(goal)) for word in others)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, cast
 
 from odqs.core.cache import Cache
@@ -69,13 +70,12 @@ class Sampler:
         return completions * (n // drawn)
 
     async def sample_once(
-        self, context: EpisodeContext, messages: Sequence[Message], n: int
+        self, context: EpisodeContext, messages: Sequence[Message], n: int, max_tokens: int
     ) -> list[Completion]:
         """Samples that depend on the prompt alone. The first episode to need them pays for all."""
         seed = stable_hash(self.name, *(message["content"] for message in messages))
-        return await self._shared.get(
-            (str(messages), n), lambda: self.sample(context, messages, n, (), seed=seed)
-        )
+        draw = partial(self.sample, context, messages, n, (), seed=seed, max_tokens=max_tokens)
+        return await self._shared.get((str(messages), n), draw)
 
     async def answer_probability(
         self, context: EpisodeContext, messages: Sequence[Message], answer: ShortAnswer

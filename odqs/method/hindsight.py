@@ -12,6 +12,7 @@ from odqs.core.engine import Completion
 from odqs.core.records import Dialogue, Message
 from odqs.core.words import topics_of
 from odqs.judging.judge import FewShot
+from odqs.judging.matchers import Match
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.facts import needed, state_of
 from odqs.tasks import Fact, Task
@@ -63,6 +64,8 @@ _FROM_TOPICS = FewShot(
     ],
 )
 _ANSWER_WORDS = 4
+# A question about many topics may be longer than a small student's are allowed to be.
+_ROOM = 96
 
 
 async def in_hindsight(
@@ -72,7 +75,7 @@ async def in_hindsight(
 
     async def asked(place: int, prompt: list[Message], fact: str) -> list[Completion]:
         if not fact:
-            return await peer.sample_once(context, prompt, n)
+            return await peer.sample_once(context, prompt, n, max(peer.step.max_tokens, _ROOM))
         drawn = await peer.sample(context, prompt, n, ("hindsight", place))
         return [said for said in drawn if not gives_away(said.text, fact, known)]
 
@@ -94,6 +97,17 @@ def hindsight_prompts(
         return [(_FROM_TOPICS.prompt("\n".join(f"Lacks {topic}" for topic in topics)), "")]
     known, texts = _known(task, dialogue), [fact.text for fact in wanted]
     return [(_FROM_A_FACT.prompt(_case(text, _answer(text, known))), text) for text in texts]
+
+
+def is_as_meant(question: str, match: Match, facts: Sequence[Fact], dialogue: Dialogue) -> bool:
+    """Whether the matcher found just the topics that the question was written for.
+
+    The writer and the matcher are then two readers who agree. The question must also have a word
+    of each topic, since a matcher gives even a vague question its nearest topic.
+    """
+    wanted, said = needed(facts) - state_of(dialogue), topics_of(question)
+    is_named = all(topics_of(facts[index].topic) & said for index in wanted)
+    return is_named and wanted == set(match.facts) and not match.others
 
 
 def _known(task: Task, dialogue: Dialogue) -> str:

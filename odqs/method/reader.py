@@ -28,6 +28,7 @@ from odqs.judging.matchers import (
     quoted,
 )
 from odqs.method.environment import Environment
+from odqs.method.hindsight import is_as_meant
 from odqs.recipe import Step
 from odqs.tasks import Task
 
@@ -110,18 +111,12 @@ class Reader:
         """
         if is_plain_answer(message):
             return False
-        # A plain question needs no conversation, so its reading serves every task.
-        if questions_in(message) == sentences(message):
-            alone = await self._chance(ASKS_OR_ANSWERS, _message_case("", message), _ASKS_OR_NOT)
-            if alone and alone >= STANDS_ALONE:
-                return True
-        case = _message_case(conversation_of(self._environment, task, dialogue), message)
-        if (probability := await self._chance(ASKS_OR_ANSWERS, case, _ASKS_OR_NOT)) is None:
+        if (probability := await self._asking(ASKS_OR_ANSWERS, task, dialogue, message)) is None:
             return await self._asks_by_form(task, dialogue, message)
         if probability >= _SURE:
             return True
         # A small judge takes "Send me the number, and I will do it" for an answer, so ask again.
-        if (waits := await self._chance(IS_WAITING, case) or 0.0) >= _VERY_SURE:
+        if (waits := await self._asking(IS_WAITING, task, dialogue, message) or 0.0) >= _VERY_SURE:
             return True
         return False if waits < _SURE and probability <= 1 - _SURE else None
 
@@ -150,16 +145,19 @@ class Reader:
         if candidate.answers:
             is_prose = not (candidate.calls or candidate.placeholder or is_plain_answer(text))
         if is_prose:
-            case = _message_case(conversation_of(self._environment, task, dialogue), text)
-            asks = await self._chance(ASKS_OR_ANSWERS, case, _ASKS_OR_NOT)
-            for chance in (asks, await self._chance(IS_WAITING, case)):
-                if chance is not None:
+            for form in (ASKS_OR_ANSWERS, IS_WAITING):
+                if (chance := await self._asking(form, task, dialogue, text)) is not None:
                     agrees = 1 - chance if candidate.answers else chance
                     certainty = min(certainty, both_agree(agrees) if agrees >= 0.5 else 0.0)
         asked = question_of(self._environment, task, dialogue, candidate.question)
         if certainty and asked and self.matcher and not candidate.answers:
-            match = await self.match(task, dialogue, candidate.question)
-            certainty = min(certainty, await self.matcher.confirm(asked, match)) if match else 0.0
+            if not (match := await self.match(task, dialogue, candidate.question)):
+                return 0.0
+            facts, ask = self._environment.known_facts(task) or (), self._environment.recipe.ask
+            is_in_hindsight = candidate.origin == "peer" and ask.hindsight
+            if is_in_hindsight and is_as_meant(candidate.question, match, facts, dialogue):
+                return min(certainty, both_agree(match.probability))
+            certainty = min(certainty, await self.matcher.confirm(asked, match))
         return certainty
 
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
@@ -201,6 +199,21 @@ class Reader:
                 match = Match()
             agreements.append(match.facts == candidate.facts if match else None)
         return agreements
+
+    async def _asking(
+        self, form: FewShot, task: Task, dialogue: Dialogue, message: str
+    ) -> float | None:
+        """The judge's probability, by one of the two forms, that a message asks and waits.
+
+        A message that has only questions is first read alone, so that one reading serves all tasks.
+        """
+        options = _ASKS_OR_NOT if form is ASKS_OR_ANSWERS else ("yes", "no")
+        if self._judge and questions_in(message) == sentences(message):
+            alone = await self._chance(form, _message_case("", message), options)
+            if alone and alone >= STANDS_ALONE:
+                return alone
+        case = _message_case(conversation_of(self._environment, task, dialogue), message)
+        return await self._chance(form, case, options)
 
     async def _chance(
         self, form: FewShot, case: str, options: Sequence[str] = ("yes", "no")

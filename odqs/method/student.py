@@ -93,8 +93,8 @@ class Student:
         prompt = continued(self._prompt(context, dialogue), lead_in or "")
         if lead_in is None:
             return tuple(prompt), [self.at_once]
-        # With one candidate the choice is the student's, which is what an evaluation measures.
-        offered = rules.may_answer and ask.candidates > 1
+        # With one candidate and no peer the choice is the student's, as an evaluation needs.
+        offered = rules.may_answer and (ask.candidates > 1 or self._peer)
         found = [replace(self.at_once, origin="rule")] if offered else []
 
         async def add(said: Sequence[Completion], origin: _Origin) -> None:

@@ -11,8 +11,8 @@ student: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 peer: {model: HuggingFaceTB/SmolLM3-3B}
 reply: {matcher: embedding}
 dialogue: {turns: 2}
-ask: {candidates: 2, resamples: 0, max_tokens: 32, hindsight: true, peer_candidates: 2}
-attempt: {max_tokens: 96}
+ask: {candidates: 3, resamples: 0, max_tokens: 96, hindsight: true, peer_candidates: 2}
+attempt: {max_tokens: 80}
 train:
   epochs: 1
   batch_size: 8

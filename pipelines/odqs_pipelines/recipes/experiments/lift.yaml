@@ -4,9 +4,9 @@
 run: {recipe: asker, tasks.source: sgd/train/dialogues*, splits: {train: 1}}
 rounds:
   # The untrained student's messages are too poor to be worth rejecting.
-  - {train.stages: [sft]}
+  - {train.stages: [sft], ask.candidates: 1, ask.max_tokens: 12}
   # The trained student's own guesses and needless questions are the rejected sides.
-  - {tasks.limit: 400, ask.max_tokens: 96}
+  - {tasks.limit: 400}
 eval:
   recipe: asker
   tasks: {limit: 300, options: {sgd_unseen: true}}
