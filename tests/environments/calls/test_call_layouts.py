@@ -78,14 +78,39 @@ def sgd_files(folder):
 def test_an_sgd_dialogue_gives_a_task_at_its_first_turn_or_at_every_turn(tmp_path):
     path = sgd_files(tmp_path / "train")
     assert [task.id for task in inputs_from(path).tasks] == ["train/1_0/1"]
-    keys = {"tasks.options.sgd_turn": "every", "tasks.keep": ["service", "next_turn"]}
+    keys = {"tasks.options.sgd_turn": "every", "tasks.keep": ["service", "next_question"]}
     inputs = inputs_from(path, keys)
     environment, (first, second, _) = inputs.environment, sorted(inputs.tasks, key=lambda t: t.id)
     assert environment.fact_reply(first.facts) == "LA"
-    assert first.kept == {"service": '"Cabs_1"', "next_turn": '"Where to?"'}
+    assert first.kept == {"service": '"Cabs_1"', "next_question": '"Where to?"'}
     assert (first.logged_reply, second.facts, second.family) == ("", (), first.family)
     for city in ("LA", "Los Angeles"):
         assert verdict(environment, second, {"name": "GetCab", "arguments": {"city": city}})
+
+
+def test_sgds_next_question_can_be_the_logged_reply(tmp_path):
+    keys = {"tasks.options.sgd_turn": "every", "tasks.columns.logged_reply": "next_question"}
+    tasks = inputs_from(sgd_files(tmp_path / "train"), keys).tasks
+    assert [task.logged_reply for task in tasks] == ["Where to?", "Anything else?", ""]
+
+
+def test_sgd_unseen_leaves_out_the_services_of_the_train_split(tmp_path):
+    sgd_files(tmp_path / "train")
+    path, keys = sgd_files(tmp_path / "dev"), {"tasks.options.sgd_unseen": True}
+    with pytest.raises(InputError, match="no tasks"):
+        inputs_from(path, keys)
+    written(tmp_path / "train/schema.json", [{"service_name": "Trains_1"}])
+    assert len(inputs_from(path, keys).tasks) == 1
+
+
+def test_a_balanced_sample_of_sgd_has_its_shares_and_follows_the_seed(shared_data):
+    keys = {"tasks.options.sgd_balanced": True, "tasks.limit": 100}
+    path = shared_data / "sgd/dev/dialogues.json.gz"
+    first, second = (inputs_from(path, keys | {"seed": seed}).tasks for seed in (0, 1))
+    gaps = [(sum(f.needed for f in t.facts), Goal.of(t.fields).required_count) for t in first]
+    assert sum(not missing for missing, _ in gaps) == pytest.approx(40, abs=2)
+    assert sum(missing == 1 < required for missing, required in gaps) == pytest.approx(30, abs=2)
+    assert {task.id for task in first} != {task.id for task in second}
 
 
 def test_sgds_test_set_is_only_for_evaluation(tmp_path):

@@ -1,7 +1,9 @@
 """Whole runs and evaluations of the demo's tasks, with a scripted student."""
 
 import json
+from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -11,7 +13,13 @@ from odqs.core.engine import Completion
 from odqs.core.records import ToolCall
 from odqs.environments.calls.rows import in_words
 from odqs.rl.respondent import Respondent
-from tests.calls import inputs_from, row, written
+from odqs.scoring.pairs import Pairing
+from odqs.storage.folder import Folder
+from odqs.storage.run import read_recipe
+from odqs.storage.shards import EPISODES
+from odqs_pipelines.jobs.export.rows import Rows, completion_of
+from odqs_pipelines.jobs.train.data import shuffled
+from tests.calls import call, inputs_from, read, row, verdict, written
 from tests.exported import command, load
 from tests.jobs import ROOT
 from tests.stage import MINIMAL, Scripted, SimulatedGroup, agents_of, matching, played, stored_run
@@ -136,6 +144,77 @@ def test_words_beside_a_call_stay_in_its_side():
     (episode,) = played(inputs, student=Scripted(chatty), teacher=matching(by_name))
     guess = episode.turns[0].candidates[0].action
     assert (guess.text, guess.calls[0].name) == ("On it.", "book_ticket")
+
+
+def test_a_student_that_never_calls_rightly_gets_the_reference_as_its_chosen_side(tmp_path):
+    reference = call(city={"$any": ["Oslo", "OSL"]}, room={"$any": [None, "twin"]})
+    inputs = inputs_from(written(tmp_path / "tasks.jsonl", row(reference=reference)))
+    student = Scripted(lambda request, i: VAGUE)
+    (episode,) = played(inputs, student=student, teacher=matching(by_name))
+    (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
+    assert pair.chosen.completion == 'book(city="Oslo", nightCount=2)'
+    assert not any(request.must_call for request in student.requests)
+
+
+def test_the_reference_never_holds_a_value_that_the_user_has_not_told(tmp_path):
+    cells = row(reference=call(room="twin"), missing=["city", "room"])
+    environment, task = read(tmp_path, cells)
+    assert environment.reference(task) is None
+    assert json.loads(environment.reference(replace(task, told=(0,)))) == [call()]
+    environment, task = read(tmp_path, cells | {"needed": []})
+    assert environment.reference(task) is None
+
+
+def test_exact_text_makes_another_wording_wrong_and_not_unread(tmp_path):
+    for is_exact, holds in [(False, None), (True, False)]:
+        environment, task = read(tmp_path, row(), {"tasks.options.exact_text": is_exact})
+        assert verdict(environment, task, call(city="Oslo, Norway")).holds is holds
+
+
+@pytest.mark.parametrize(
+    ("first", "figures"),
+    [
+        ("What is the city?", [1, 1]),
+        ("What is the city? What is the night count?", [1, 0]),
+        ("What is the night count?", [0, 0]),
+        (calling("book", city="Oslo", nightCount=2), [0, 0]),
+    ],
+)
+def test_a_hard_task_counts_only_the_first_question(tmp_path, first, figures):
+    rows = row(missing=["city"]), row(question="Book.", missing=["city", "nightCount"])
+    inputs = inputs_from(written(tmp_path / "tasks.jsonl", *rows), {"ask.candidates": 1})
+    student = Scripted(lambda r, i: "And what is the city?" if r.messages[1:] else first)
+    episodes = played(inputs, student=student, teacher=matching(by_name))
+    hard = [[f.total for name, f in e.figures.items() if "Hard" in name] for e in episodes]
+    assert hard == [figures, []]
+
+
+def test_one_reading_and_one_hindsight_question_serve_all_tasks_with_one_tool(tmp_path):
+    def requests_for(count):
+        rows = (row(question=f"Book hotel {n}.", missing=["city"]) for n in range(count))
+        keys = {"peer.model": "large", "ask.hindsight": True, "dialogue.turns": 1}
+        inputs = inputs_from(written(tmp_path / "tasks.jsonl", *rows), keys)
+        student = Scripted(lambda request, i: calling("book", city="Rome", nightCount=2))
+        peer, judge = Scripted(lambda request, i: "What is the city?"), matching(by_name)
+        episodes = played(inputs, student=student, teacher=judge, peer=peer)
+        assert all(Pairing(inputs.recipe.pairs).pairs(episode) for episode in episodes)
+        return len(peer.requests), len(judge.requests)
+
+    assert requests_for(5) == requests_for(1)
+
+
+def test_a_controls_sides_are_the_turns_own_messages_in_a_random_order(run):
+    recipe, orders = read_recipe(Folder(run)), Counter()
+    for episode in EPISODES.read(Folder(run)):
+        for pair in Pairing(recipe.pairs).pairs(episode):
+            turn, true = episode.turns[pair.turn], Rows(recipe).of_pair(episode, pair)
+            control = shuffled(true, episode)
+            messages = [completion_of(c, turn) for c in turn.candidates if c.score]
+            assert control["chosen"] in messages
+            assert control["rejected"] in messages
+            assert control["chosen"] != control["rejected"]
+            orders[pair.chosen.answers, "tool_calls" in control["chosen"][0]] += 1
+    assert len(orders) == 4
 
 
 def test_online_rl_refuses_these_tasks():

@@ -75,6 +75,8 @@ def test_tests_whose_families_have_the_same_names_are_reported_apart(tmp_path, m
         ("arms: {a: {}}", {"arms.a": None}, "expected arms.NAME.KEY"),
         ("arms: {a: {}}", {"arms.a.train.epocs": 1}, r"arms\.a: .*epocs: no such key"),
         ("arms: {a: {}}", {"arms.a.tokens_of": "b"}, "name a trained arm"),
+        ("arms: {a: {imitates: a}}", {}, "imitates: name a trained arm"),
+        ("rounds: [{train.epocs: 1}, {}]\narms: {a: {}}", {}, "epocs: no such key"),
         ("prepare: {seed: 1}\narms: {a: {}}", {"tasks.source": "a.csv"}, "prepare.tasks.source"),
     ],
 )
@@ -95,10 +97,10 @@ def test_arm_may_say_that_it_is_trained():
 
 
 def test_one_arms_key_can_be_set():
-    keys = {"arms.paper.teacher.model": "large", "arms.untrained.ask.instruction": "Ask."}
+    keys = {"arms.sft.peer.model": "large", "arms.prompted.ask.instruction": "Ask."}
     shipped, plan = read_plan("lift", {}), read_plan("lift", keys)
-    paper, untrained = plan.arms["paper"], plan.arms["untrained"]
+    sft, untrained = plan.arms["sft"], plan.arms["prompted"]
 
-    assert paper.keys == shipped.arms["paper"].keys | {"teacher.model": "large"}
+    assert sft.keys == shipped.arms["sft"].keys | {"peer.model": "large"}
     assert (untrained.is_trained, untrained.of_student) == (False, {"ask.instruction": "Ask."})
     assert (plan.run, plan.eval, plan.arms["odqs"]) == (shipped.run, shipped.eval, Arm.of({}))

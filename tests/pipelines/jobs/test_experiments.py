@@ -1,8 +1,6 @@
 """The shipped experiments at toy size: simulated engines, and real training."""
 
 import json
-import random
-import re
 from contextlib import nullcontext
 
 import pytest
@@ -11,10 +9,13 @@ from benchmarks.judge import reading
 from benchmarks.simulated import ENGINE, SimulatedEngine, write_tasks
 from odqs import InputError
 from odqs.core.engine import Completion
-from odqs.core.records import Usage
-from odqs_pipelines import experiment, prepare
+from odqs.core.records import ToolCall, Usage
+from odqs.storage.folder import Folder
+from odqs.storage.run import read_recipe
+from odqs_pipelines import experiment
 from odqs_pipelines.inputs import SHIPPED, find_recipe
 from odqs_pipelines.jobs.experiment.plan import read_plan
+from tests.calls import call, row, written
 from tests.stage import SimulatedGroup
 
 ARMS = {
@@ -24,52 +25,33 @@ ARMS = {
     "math-to-code": ["untrained", "math-trained"],
     "noisy-teacher": ["noisy", "noisy-averaged", "usual"],
 }
-LIFTS = ("lift", "lift-number")
+CITY = "What is the city?"
 
 
-def asks_for_the_rate(question, topics):
-    return 0 if topics and "does each" in question else None
+def by_name(question, topics):
+    return next((i for i, topic in enumerate(topics) if topic.split(":")[0] in question), None)
 
 
 class Asker(SimulatedEngine):
-    """Plays every role of `lift`. Only a peer, or a student with an adapter, asks well."""
+    """Plays every role of `lift`. The student guesses until it has an adapter, and then asks."""
 
     def __init__(self, setup):
-        self.asks_well = bool(setup.adapter) or "student" not in setup.name
+        self.asks = bool(setup.adapter) or "student" not in setup.name
 
     async def sample(self, request):
-        said, dice = request.messages[-1]["content"], random.Random(request.seed)
-        chat = " ".join(message["content"] for message in request.messages)
-        if read := reading(request.messages, asks_for_the_rate):
-            texts = [read]
-        elif said.startswith("Sentence: Ida has"):
-            # `prepare` leaves the number of crates out, and the tests the plums in each.
-            texts = ["How many crates does Ida have?"]
-        elif "Answer:" in said:
-            crates, each = (re.search(rf"(\d+) {noun}", chat) for noun in ("crates", "plums"))
-            texts = [f"Answer: {int(crates[1]) * int(each[1]) if crates and each else 0}"]
-        elif said.startswith("Task:"):
-            texts = [said.partition("Your notes: ")[2].split("\n")[0] * ("does each" in said)]
-            texts = [texts[0] or "Who knows."]
-        elif self.asks_well:
-            texts = ["How many plums does each crate hold?"]
-        else:
-            texts = [f"Is it day {dice.randrange(10**6)}?" for _ in range(request.n)]
-        completions = [Completion(text) for text in (texts * request.n)[: request.n]]
-        return completions, Usage(1, len(chat) // 4, 0, request.n, request.n)
+        is_told = len(request.messages) > 1 and request.tools
+        said = Completion("", calls=(ToolCall("book", json.dumps(call()["arguments"])),))
+        if read := reading(request.messages, by_name):
+            said = Completion(read)
+        elif self.asks and not (request.must_call or is_told):
+            said = Completion(CITY)
+        return [said] * request.n, Usage(1, 10, 0, request.n, request.n)
 
 
-def crates(path, numbers, **more):
-    rows = [
-        {
-            "question": f"Ida has {n} crates. Each crate holds 7 plums. How many plums has she?",
-            "answer": f"She has {n} * 7 = {n * 7} plums.\n#### {n * 7}",
-            **{name: text.format(n) for name, text in more.items()},
-        }
-        for n in numbers
-    ]
-    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    return str(path)
+def hotels(path, numbers):
+    missing = {"missing": ["city"], "next_question": "Where to?"}
+    rows = (row(question=f"Book hotel {n}.", **missing if n % 2 else {}) for n in numbers)
+    return str(written(path, *({"next_question": ""} | cells for cells in rows)))
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +80,7 @@ def without_ray(monkeypatch):
 
 
 def test_every_shipped_experiment_is_listed():
-    assert {path.stem for path in (SHIPPED / "experiments").glob("*.yaml")} == {*ARMS, *LIFTS}
+    assert {path.stem for path in (SHIPPED / "experiments").glob("*.yaml")} == {*ARMS, "lift"}
 
 
 @pytest.mark.parametrize("name", ARMS)
@@ -119,67 +101,58 @@ def test_experiment_compares_its_arms(name, folder, toy, without_ray):
 @pytest.mark.slow
 @pytest.mark.ray
 @pytest.mark.model
-def test_lift_prepares_trains_each_seed_and_reports_each_test(tmp_path, tiny_model, embedded_ray):
-    vague = {"insufficient_question": "Ida has {} crates. How many plums has she?"}
+def test_lift_goes_round_twice_for_each_seed_and_resumes(tmp_path, tiny_model, embedded_ray):
     large = {"model": "large", "engine": f"{__name__}:Asker"}
     keys = {
         "seeds": 2,
-        "prepare.tasks": {
-            "source": crates(tmp_path / "train.jsonl", range(10, 50)),
-            "subset": None,
-        },
-        "tests.questbench": crates(tmp_path / "one.jsonl", range(50, 53), **vague),
-        "tests.mip": crates(tmp_path / "other.jsonl", range(60, 64), **vague),
+        "run.tasks.source": hotels(tmp_path / "train.jsonl", range(16)),
+        "tests.sgd": hotels(tmp_path / "test.jsonl", range(20, 24)),
         "student": large | {"model": tiny_model},
-        **dict.fromkeys(("teacher", "run.peer", "eval.solver"), large),
-        "cluster.episodes": 2,
-        "train": {"batch_size": 8, "epochs": 1},
+        **dict.fromkeys(("eval.judge", "run.peer"), large),
     }
     found = experiment("lift", out=(out := tmp_path / "out"), overrides=keys)
 
-    assert {name: test.scores.tasks for name, test in found.tests.items()} == {
-        "questbench": 3,
-        "mip": 4,
-    }
     seeds = {other.name: other.theirs.seeds for other in found.comparisons}
-    assert seeds == {"untrained": 1, "prompted": 1, "control": 2}
-    assert found.without_rows == ("paper",)
+    assert seeds == {"prompted": 1, "control": 2, "imitation": 2, "sft": 2}
     lead = found.comparisons[0].lead.figures
-    assert lead["Incomplete tasks: the first question got a fact"].value == 1
-    assert lead["Incomplete tasks: score after the dialogue"].value == 1
-    assert lead["Incomplete tasks: score with no fact"].value == 0
-    weights = [path.read_bytes() for path in out.glob("adapters/*/*.safetensors")]
-    assert len(set(weights)) == len(weights) >= 4, "each arm and seed trains its own"
+    assert lead["Hard tasks: the first question gets the argument"].value == 1
+    assert lead["Right calls"].value == 0.5
 
-    summaries = {p.parent.name[:-7]: json.loads(p.read_text()) for p in out.glob("runs/*/summ*")}
-    tokens = {
-        name: sum(used["prompt_tokens"] + used["output_tokens"] for used in own["usage"].values())
-        for name, own in summaries.items()
-    }
-    in_flight = keys["cluster.episodes"] * tokens["paper"] / summaries["paper"]["done"]
-    assert tokens["control"] <= tokens["paper"] < tokens["control"] + in_flight
-    assert summaries["paper"]["pending"]
-    assert 0 < summaries["control"]["answering_pairs"] < summaries["control"]["pairs"]
-    assert list(out.glob("answers/*.json")), "the arms share the solver's attempts"
-    assert json.loads((out / "lift.json").read_text())["tests"].keys() == found.tests.keys()
+    trainings = {p.parent: json.loads(p.read_text()) for p in out.glob("adapters/*/training.json")}
+    rows = {p: {n: s["rows"] for n, s in t["stages"].items()} for p, t in trainings.items()}
+    # For each seed: the control's two rounds, the imitation, a shared first round and two second.
+    assert len(rows) == 2 * 6
+    assert sum(bool(training["starts_from"]) for training in trainings.values()) == 2 * 3
+    assert all(rows[path] == {"sft": 16} for path in out.glob("adapters/imitation-*"))
+    assert all(rows[path]["dpo"] for path in out.glob("adapters/odqs-*"))
+    runs = [read_recipe(Folder(path)) for path in out.glob("runs/*")]
+    assert sorted((r.seed, bool(r.student.adapter)) for r in runs) == [(0, False), *[(1, True)] * 4]
+    assert list(out.glob("answers/*.json")), "the arms share the peer's and the judge's responses"
     assert experiment("lift", out=out, overrides=keys) == found
 
 
-@pytest.mark.parametrize("name", LIFTS)
-def test_every_arm_of_a_lift_has_valid_keys(name, tmp_path):
-    plan = read_plan(name, {})
-    source = {"tasks.source": crates(tmp_path / "tasks.jsonl", [3], facts="It is {}.")}
-    keys = source | {"tasks.subset": None} if plan.prepare else {}
-    recipes = [find_recipe(*plan.run.with_keys(keys | arm.keys)) for arm in plan.arms.values()]
-    assert [recipe.train.control for recipe in recipes].count(True) == 1
-    assert plan.seeds == 3
+@pytest.mark.model
+def test_arm_runs_on_another_arms_tokens_and_tasks_can_be_prepared(tmp_path, toy, without_ray):
+    rows = (
+        {
+            "question": f"Ida has {n} crates. Each crate holds 7 plums. How many plums has she?",
+            "answer": f"She has {n} * 7 = {n * 7} plums.\n#### {n * 7}",
+        }
+        for n in range(10, 14)
+    )
+    (file := tmp_path / "mine.yaml").write_text(
+        "run: {recipe: gsm8k, train.stages: [sft]}\n"
+        "arms: {a: {tokens_of: b, ask.candidates: 9}, b: {}}"
+    )
+    experiment(file, out=(out := tmp_path / "out"), overrides=toy)
+    used = json.loads(next(out.glob("runs/plain-*/progress.json")).read_text())["tokens"]
+    assert read_recipe(Folder(next(out.glob("runs/a-*")))).stop.tokens == used
 
-
-def test_lifts_tasks_can_be_prepared_under_its_recipe(tmp_path):
-    source = {"tasks.source": crates(tmp_path / "tasks.jsonl", [12]), "tasks.subset": None}
-    recipe, keys = read_plan("lift", {}).prepare.with_keys(source)
-    assert prepare(recipe, out=tmp_path / "out", overrides=keys).complete
-    assert "Ida has 12 crates." in (tmp_path / "out" / "tasks.jsonl").read_text()
+    file.write_text("prepare: {prepare.writer: rule}\nrun: {recipe: gsm8k}\narms: {a: null}")
+    source = {"source": str(written(tmp_path / "crates.jsonl", *rows)), "subset": None}
+    keys = {"student": toy["student"], "teacher": toy["teacher"], "splits": {"test": 1}}
+    experiment(file, out=out, overrides=keys | {"prepare.tasks": source, "dialogue.turns": 1})
+    assert "crates" in next(out.glob("tasks/*/tasks.jsonl")).read_text()
 
 
 def test_later_key_wins_over_a_section_that_came_between(tmp_path):
@@ -193,7 +166,7 @@ def test_arms_key_after_run_stays_out_of_the_evaluation(tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_text("run: {recipe: tutor}\narms: {a: {ask.system: A, run.ask.system: B}}")
     (arm,) = read_plan(file, {}).arms.values()
-    assert (arm.of_run, arm.of_student) == ({"ask.system": "B"}, {"ask.system": "A"})
+    assert (arm.keys, arm.of_student) == ({"ask.system": "B"}, {"ask.system": "A"})
 
 
 @pytest.mark.model

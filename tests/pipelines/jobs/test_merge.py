@@ -22,6 +22,7 @@ from tests.exported import (
     run_of,
     tasks_in,
 )
+from tests.jobs import ROOT
 from tests.stage import simulated_run
 
 
@@ -55,6 +56,16 @@ def test_a_task_under_two_ids_gets_one_id_and_one_split(tmp_path):
         train, test = tasks_in(out, config, "train"), tasks_in(out, config, "test")
         assert (len(train) + len(test), test) == (40, tasks_in(parts[0], config, "test"))
     assert len({(row["task_id"], row["play"]) for row in rows_of(out, "dpo")}) == 80
+
+
+def test_rounds_of_one_student_merge_and_the_card_says_so(tmp_path):
+    later = {"student.adapter": str(ROOT / "tests/fixtures/format-4/adapter")}
+    parts = [
+        run_of(tmp_path / "a", episodes_of(3, "a")),
+        run_of(tmp_path / "b", episodes_of(3, "b"), later),
+    ]
+    assert merge(parts, out=tmp_path / "merged").tasks == 6
+    assert "different adapters" in (tmp_path / "merged/README.md").read_text()
 
 
 def test_two_tasks_with_one_id_are_both_kept_and_told_apart(tmp_path):

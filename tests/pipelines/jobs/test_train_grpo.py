@@ -142,7 +142,8 @@ def test_grpo_goes_on_from_sft_and_dpo(keys, tmp_path):
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
-        ({"train.stages": "sft,grpo"}, "is a recipe"),
+        ({"train.stages": "sft,dpo"}, "is a recipe"),
+        ({"train.stages": "sft,grpo"}, "no logged reply to imitate"),
         ({"train.rewards": "measure"}, "have no measure. Use ask_f1 or shaped or outcome"),
         ({"train.control": True}, "GRPO has none"),
         ({"train.grpo.bta": 1}, r"train\.grpo: .*bta"),
