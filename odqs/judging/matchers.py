@@ -313,14 +313,14 @@ class EmbeddingMatcher:
                 places.add(len(topics))
                 continue
             for part in (parts := _parts_of(sentence)):
-                named = (_NAMED if _names(part, topic) else 0.0 for topic in topics)
+                named = (_NAMED if names_topic(part, topic) else 0.0 for topic in topics)
                 scores = [similarity(part, t) + gain for t, gain in zip(topics, named, strict=True)]
                 if max(scores, default=0.0) >= (_RELATED if len(parts) == 1 else _PART_RELATED):
                     places.add(scores.index(max(scores)))
         return Match.of(question, places or [len(topics)], USUALLY_RIGHT)
 
 
-def _names(ask: str, topic: str) -> bool:
+def names_topic(ask: str, topic: str) -> bool:
     """Whether the topic has a name, as in "name: description", and the ask has all its words."""
     name, has_name, _ = topic.partition(": ")
     return bool(has_name and (words := topics_of(name)) and words <= topics_of(ask))
@@ -334,7 +334,7 @@ def _is_named(question: Question, place: int, own: set[str]) -> bool:
     """
     said, topic = topics_of(question.text), question.topics[place]
     if ": " in topic:
-        return _names(question.text, topic) or len(own & said) > 1
+        return names_topic(question.text, topic) or len(own & said) > 1
     others, goal = said - topics_of(topic), topics_of("".join(sentences(question.request)[-1:]))
     return len(others) <= 1 and not any(word.startswith(tuple(goal)) for word in others)
 

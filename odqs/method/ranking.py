@@ -13,6 +13,7 @@ from odqs.core.concurrency import together
 from odqs.core.errors import NoProbabilities
 from odqs.core.records import Answer, Candidate, Dialogue, Flag
 from odqs.core.scores import Method, Score
+from odqs.judging.matchers import names_topic
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.facts import needed, state_of, waste
@@ -119,10 +120,14 @@ def _entrants(
             entrants.append(Entrant(place, candidate, cost))
     if facts is not None:
         untold = needed(facts) - state_of(dialogue)
-        # The question that gets the most wins a tie, and then the shortest.
-        entrants.sort(
-            key=lambda e: (-len(untold.intersection(e.candidate.facts)), len(e.candidate.question))
-        )
+
+        def precedence(entrant: Entrant) -> tuple[int, int, int]:
+            """The question that gets the most wins a tie, then the plainest, then the shortest."""
+            got, question = untold.intersection(entrant.candidate.facts), entrant.candidate.question
+            named = sum(names_topic(question, facts[index].topic) for index in got)
+            return -len(got), -named, len(question)
+
+        entrants.sort(key=precedence)
     return entrants
 
 

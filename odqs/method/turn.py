@@ -11,8 +11,9 @@ from odqs.core.scores import GOOD_ANSWER, Method, Score
 from odqs.core.tool_calls import split_calls
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
-from odqs.method.facts import after
+from odqs.method.facts import after, needed
 from odqs.method.ranking import Ranking, rank
+from odqs.tasks import Task
 
 # The search for a real answer draws attempts in batches of these sizes, until one fits.
 _BATCHES = (1, 3, 4)
@@ -128,8 +129,7 @@ async def _answered(
 ) -> Candidate:
     """The candidate with an attempt that is right if it won, and wrong if it lost.
 
-    The student's own messages of this turn come first, and then the task's reference call, which
-    costs nothing. If no attempt fits, the candidate stays a placeholder.
+    The student's own messages of this turn come first. If nothing fits, it stays a placeholder.
     """
     student, task = agents.student, after(context.task, dialogue)
     candidate, won = replace(turn.candidates[place], placeholder=True), place == turn.best
@@ -156,15 +156,23 @@ async def _answered(
         return answered if await agents.reader.certainty(task, dialogue, answered) else None
 
     own = [student.attempt_in(context, c) for c in turn.candidates if c.origin == "student"]
-    if won and (tools := agents.environment.tool_schemas(task)):
-        right = agents.environment.reference(task) or ""
-        own.append(Completion(right, calls=split_calls(right, tools)[1]))
     for draw, n in enumerate((0, *_BATCHES)):
         drawn = await student.attempt(context, dialogue, n, draw=-draw) if n else own
-        for attempt in filter(None, drawn):
+        # The student's own mistake is the better rejected side, so it gets one more try at that.
+        by_rule = _reference_call(agents, task) if draw == (0 if won else 1) else None
+        for attempt in filter(None, (*drawn, by_rule)):
             if answered := await fitting(attempt):
                 return answered
     return candidate
+
+
+def _reference_call(agents: Agents, task: Task) -> Completion | None:
+    """The task's own call. It is right if all needed facts are told, and else a lucky guess."""
+    if not (tools := agents.environment.tool_schemas(task)):
+        return None
+    told = tuple(sorted(needed(task.facts or ()).union(task.told)))
+    text = agents.environment.reference(replace(task, told=told)) or ""
+    return Completion(text, calls=split_calls(text, tools)[1])
 
 
 async def _continue_without_asking(

@@ -156,6 +156,22 @@ def test_a_student_that_never_calls_rightly_gets_the_reference_as_its_chosen_sid
     assert not any(request.must_call for request in student.requests)
 
 
+def test_a_student_whose_guess_is_broken_gets_a_lucky_guess_as_its_rejected_side(tmp_path):
+    path = written(tmp_path / "tasks.jsonl", row(missing=["city"]))
+    inputs = inputs_from(path, {"dialogue.turns": 1, "ask.resamples": 0})
+    asks = ["Where is the city?", "Where to?"]
+    student = Scripted(
+        lambda request, i: Completion("{", cut_off=True) if request.must_call else asks[i % 2]
+    )
+    (episode,) = played(
+        inputs, student=student, teacher=matching(lambda q, topics: by_name("city", topics))
+    )
+    (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
+    assert pair.chosen.question == asks[0], "of two equal questions, the one that names it wins"
+    assert pair.rejected.completion == 'book(city="Oslo", nightCount=2)'
+    assert sum(request.n for request in student.requests if request.must_call) == 1
+
+
 def test_the_reference_never_holds_a_value_that_the_user_has_not_told(tmp_path):
     cells = row(reference=call(room="twin"), missing=["city", "room"])
     environment, task = read(tmp_path, cells)

@@ -22,7 +22,6 @@ from tests.exported import (
     run_of,
     tasks_in,
 )
-from tests.jobs import ROOT
 from tests.stage import simulated_run
 
 
@@ -59,7 +58,9 @@ def test_a_task_under_two_ids_gets_one_id_and_one_split(tmp_path):
 
 
 def test_rounds_of_one_student_merge_and_the_card_says_so(tmp_path):
-    later = {"student.adapter": str(ROOT / "tests/fixtures/format-4/adapter")}
+    (tmp_path / "adapter_config.json").write_text('{"r": 8}')
+    (tmp_path / "adapter_model.safetensors").write_text("weights")
+    later = {"student.adapter": str(tmp_path)}
     parts = [
         run_of(tmp_path / "a", episodes_of(3, "a")),
         run_of(tmp_path / "b", episodes_of(3, "b"), later),

@@ -3,8 +3,8 @@
 # Run it beside a folder `sgd` that holds the data set. To tune, set tests.sgd to 'sgd/dev/dialogues*'.
 run: {recipe: asker, tasks.source: sgd/train/dialogues*, splits: {train: 1}}
 rounds:
-  # The untrained student's messages are too poor to be worth rejecting.
-  - {train.stages: [sft], ask.candidates: 1, ask.max_tokens: 12}
+  # The untrained student's messages are too poor to be worth rejecting, so they get little room.
+  - {train.stages: [sft], ask.candidates: 1, ask.max_tokens: 12, attempt.max_tokens: 12}
   # The trained student's own guesses and needless questions are the rejected sides.
   - {tasks.limit: 400}
 eval:
