@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +15,7 @@ from tests.stage import recipe_with, stored_run
 
 CONFIGS = ("dpo", "sft", "kto", "candidates")
 ASK = recipe_with().ask.instruction
+_FILES = {}
 
 
 def scored(correct):
@@ -53,7 +55,17 @@ def episodes_of(count, prefix="t"):
 
 
 def run_of(path, episodes, overrides=None):
-    return stored_run(path, recipe_with(overrides), episodes)
+    """An exported run. Many tests start from the same one, whose files are then only copied."""
+    recipe = recipe_with(overrides)
+    if not isinstance(path, Path) or any(path.glob("*")):
+        return stored_run(path, recipe, episodes)
+    if (key := repr((recipe, episodes))) not in _FILES:
+        _FILES[key] = files_of(stored_run(path, recipe, episodes))
+        return path
+    for name, content in _FILES[key].items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content)
+    return path
 
 
 def card_of(run):

@@ -12,8 +12,7 @@ from odqs_pipelines.jobs.merge import merge
 from odqs_pipelines.jobs.online_rl import OnlineRL
 from odqs_pipelines.jobs.pilot import Pilot, pilot
 from odqs_pipelines.jobs.plan import Plan, plan
-from odqs_pipelines.jobs.prepare import prepare
-from odqs_pipelines.jobs.prepare.output import Preparation
+from odqs_pipelines.jobs.prepare import Preparation, prepare
 from odqs_pipelines.jobs.prompts import prompts
 from odqs_pipelines.jobs.publish import Publication, publish
 from odqs_pipelines.jobs.review import review

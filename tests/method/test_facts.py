@@ -145,7 +145,7 @@ def test_question_that_cannot_be_matched_gets_no_label_and_is_warned_of(tmp_path
     episodes = played(inputs, student=student(about(FIRST), DULL), teacher=rambling)
     summary = export(stored_run(tmp_path / "run", inputs.recipe, episodes))
     assert (summary.done, summary.unreadable, summary.facts_told, summary.pairs) == (1, 2, 0, 0)
-    assert "it was not clear what it asks for" in str(summary.warnings)
+    assert "it is not clear which fact the question asks for" in str(summary.warnings)
 
 
 def test_task_that_the_student_fails_with_every_fact_can_be_skipped(tmp_path):

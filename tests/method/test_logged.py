@@ -192,10 +192,10 @@ def test_useless_questions_seldom_reject_a_wrong_log_and_no_advice_says_to(tmp_p
     run = stored_run(tmp_path / "run", inputs.recipe, episodes)
 
     summary = export(run)
-    assert summary.quality.logged.beaten.value <= 0.1
+    assert summary.quality.metrics[-1].estimate.value <= 0.1
     assert summary.remedies == []
     loose = export(run, overrides={"pairs.must_beat_baseline": False})
-    assert loose.quality.logged.beaten.value > 0.4
+    assert loose.quality.metrics[-1].estimate.value > 0.4
 
 
 def test_partial_credit_is_no_pass_however_often_it_is_read():
@@ -266,8 +266,9 @@ def test_rows_mark_the_logged_side(tickets):
 
 def test_report_counts_the_logs_and_is_split_by_a_kept_column(tickets):
     run, _ = tickets
-    logged = export(run).quality.logged
-    assert (logged.beaten.value, logged.count) == (4 / 6, 6)
+    logged = export(run).quality.metrics[-1]
+    assert logged.label == "Logged replies that a question beats"
+    assert (logged.estimate.value, logged.count) == (4 / 6, 6)
 
     page = (run / "report.html").read_text()
     table = page.partition("<bdi>product</bdi>")[2].partition("</table>")[0]

@@ -6,11 +6,10 @@ from statistics import fmean
 
 import pytest
 
-from odqs.preparing.kinds import REWRITERS, MathRewriter
-from odqs.preparing.rewriter import Draft, Dropped, Source, read_draft
+from odqs.preparing import MOST_AUC, separation
+from odqs.preparing.rewriter import REWRITERS, Draft, Dropped, MathRewriter, Source, read_draft
 from odqs.tasks import Task
 from odqs_pipelines.inputs import environment_of
-from odqs_pipelines.jobs.prepare.output import MOST_AUC, separation
 from tests.stage import recipe_with
 
 WHOLE = "Ida has 4 crates. Each crate holds 15 plums. How many plums has she?"

@@ -30,10 +30,10 @@ from odqs_pipelines.cli.messages import example_pair, print_lines
 from odqs_pipelines.cli.publish import publish
 from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE
-from odqs_pipelines.jobs.export.formats import Format
-from odqs_pipelines.jobs.export.record import read_ids
+from odqs_pipelines.jobs.export.decisions import read_ids
+from odqs_pipelines.jobs.export.writer import Format
 from odqs_pipelines.jobs.pilot import PILOT_FILE
-from odqs_pipelines.jobs.prepare.output import TASKS_FILE
+from odqs_pipelines.jobs.prepare import TASKS_FILE
 from odqs_pipelines.terminal import ConsoleLog, console, printable
 
 # The exit status of a job that has work left, which the same command goes on with.
@@ -236,7 +236,7 @@ def label(
     with redirect_stdout(sys.stderr):
         summary = jobs.label(run, overrides=overrides, restart=restart, address=address)
     print_lines(messages.quality_lines(summary))
-    typed = summary.quality and summary.quality.curiosity
+    typed = summary.quality.curiosity
     raise typer.Exit(INCOMPLETE if typed and typed.unlabelled else 0)
 
 

@@ -14,16 +14,15 @@ from odqs.storage.folder import Folder
 from odqs.storage.run import Status
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.evaluate.result import Evaluation, Scores
-from odqs_pipelines.jobs.export.rows import Row
 from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
 from odqs_pipelines.jobs.pilot import Pilot
 from odqs_pipelines.jobs.plan import Plan
-from odqs_pipelines.jobs.prepare.output import Preparation
+from odqs_pipelines.jobs.prepare import Preparation
 from odqs_pipelines.jobs.train.record import Training
-from odqs_pipelines.results.advice import meaning
 from odqs_pipelines.results.audit import audit_figures
-from odqs_pipelines.results.quality import number
 from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.tables import Row
+from odqs_pipelines.results.wording import meaning, number
 from odqs_pipelines.terminal import dollars, duration, forecast_text, printable
 
 _ERRORS_SHOWN = 3
@@ -53,20 +52,21 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     yield from stage("Tasks", _task_counts(summary), summary.why_skipped, "skipped")
     for error, count in summary.why_failed.most_common(_ERRORS_SHOWN):
         yield f"{count:>16,} failed: {error}"
-    turns = f"{summary.turns:,} (episodes: {counted(summary.methods)})"
-    yield from stage("Turns", turns, summary.why_done, "ended")
-    candidates = f"{summary.candidates:,}, of which {summary.scored:,} scored"
+    methods = {f"by the {name} method": n for name, n in summary.methods.items() if name != "none"}
+    turns = f"{summary.turns:,}" + (f" (episodes scored: {counted(methods)})" if methods else "")
+    yield from stage("Turns", turns, summary.why_done, "episode(s) ended")
+    candidates = f"{summary.candidates:,}, of which {summary.scored:,} were scored"
     yield from stage("Candidates", candidates, summary.flags, "flagged")
     attempts = summary.usage_by_step.get("solver") or summary.usage_by_step.get("attempt")
     if attempts and attempts.unread:
         yield f"{'Attempts':<11}{attempts.samples:,}, of which {attempts.unread:,} were unreadable"
     if summary.matched:
-        yield f"{'Facts':<11}{summary.facts_told:,} of {summary.matched:,} questions got one"
+        yield f"{'Facts':<11}{summary.facts_told:,} of {summary.matched:,} questions got a fact"
     pairs = f"{summary.pairs:,} ({counted(summary.rows.get('dpo', {}))})"
     if answering := summary.answering_pairs:
         share = number(answering / summary.pairs, "share")
         pairs += f", of which {answering:,} ({share}) prefer answering"
-    yield from stage("Pairs", pairs, summary.why_no_pair, "not paired")
+    yield from stage("Pairs", pairs, summary.why_no_pair, "comparison(s) gave no pair")
     for role, usage in summary.usage.items():
         cached = f"{number(usage.cached_tokens / max(1, usage.prompt_tokens), 'share')} cached"
         yield f"{role.title():<11}{_used(usage)}, {cached}, {duration(usage.seconds)} in requests"
@@ -94,19 +94,20 @@ def preparation_lines(made: Preparation) -> Iterator[str]:
     for reason, count in made.why_dropped.most_common():
         yield f"{count:>16,} dropped: {meaning(reason)}"
     if made.auc is None:
-        yield f"{'Wording':<11}too few tasks of both forms to check for tell-tale words"
+        yield f"{'Wording':<11}too few tasks to check whether words give the vague ones away"
     else:
-        yield f"{'Wording':<11}tells vague from complete at AUC {made.auc:.2f} (0.50 is chance)"
+        yield f"{'Wording':<11}words mark the vague tasks at AUC {made.auc:.2f} (chance is 0.50)"
     if made.usage.requests:
         yield f"{'Models':<11}{_with_cost(_used(made.usage), made.usd)}"
     yield from warned(made.warnings)
 
 
 def quality_lines(summary: Summary) -> Iterator[str]:
-    figures = summary.quality.figures() if summary.quality else []
+    figures = summary.quality.figures()
     figures += audit_figures(summary.audit) if summary.audit else []
     yield from _verdict(summary)
     yield from _aligned(figures)
+    yield "Dialogues went on from their best candidates. `odqs eval` measures the student alone."
     yield from warned(summary.warnings)
 
 
@@ -114,7 +115,7 @@ def audit_lines(summary: Summary) -> Iterator[str]:
     yield from _verdict(summary)
     if audit := summary.audit:
         yield (
-            f"Replayed {audit.pairs:,} of {audit.of_pairs:,} pairs: {audit.held:,} held, "
+            f"Scored {audit.pairs:,} of {audit.of_pairs:,} pairs again: {audit.held:,} held, "
             f"{audit.tied:,} tied, {audit.flipped:,} flipped. {audit.unscored:,} more got no score."
         )
         yield from _aligned(audit_figures(audit))

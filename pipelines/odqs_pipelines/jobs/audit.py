@@ -14,7 +14,7 @@ from odqs.core.records import Candidate, Dialogue, Episode, Reply
 from odqs.core.scores import Method, Score
 from odqs.core.seeds import stable_hash
 from odqs.core.statistics import Estimate, mean, share
-from odqs.curiosity.store import LabelRecipe
+from odqs.curiosity import LabelRecipe
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.ranking import rank, score_of
@@ -27,8 +27,8 @@ from odqs.storage.lease import leased
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location, with_overrides
 from odqs_pipelines.jobs.export import refresh
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.export.flatten import tables_of
-from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.label import labelling_recipe
 from odqs_pipelines.jobs.recording import work_through

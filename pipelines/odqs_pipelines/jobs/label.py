@@ -1,17 +1,28 @@
 """`odqs label`: a judge model types each question that got a reply."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from odqs.core.concurrency import together
 from odqs.core.engine import Engine
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
-from odqs.curiosity.labels import Labels, check_types, key_of, replied_to
-from odqs.curiosity.store import LABELS, Labeller, LabelRecipe, StoredLabel, read_labels
-from odqs.curiosity.taxonomy import CURIOSITY, QUESTION_TYPES, UNKNOWN
+from odqs.curiosity import (
+    CURIOSITY,
+    LABELS,
+    QUESTION_TYPES,
+    UNKNOWN,
+    Labeller,
+    LabelRecipe,
+    StoredLabel,
+    check_types,
+    key_of,
+    read_labels,
+    replied_to,
+)
 from odqs.judging.judge import Judge, UnreadableVerdict
 from odqs.loading import resolved_role
 from odqs.recipe import PairRules, Recipe
@@ -24,9 +35,12 @@ from odqs.tasks import Task
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import refresh
-from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.recording import work_through
 from odqs_pipelines.results.summary import Summary
+
+if TYPE_CHECKING:
+    from odqs_workers.group import ActorGroup
 
 _SETTABLE = ("judge", "judging", "cluster", "stop")
 # What a role's keys say about its server. The others describe its model.
@@ -62,12 +76,38 @@ def label(
     with sigterm_interrupts(), leased(folder) as check_lease:
         labeller = Labeller(recipe=recipe) if restart else _resumed(folder, recipe)
         labels = read_labels(folder, labeller)
-        if left := sum(not labels.get(q.key) for q in _questions(folder, stored.pairs)):
-            log.info("Labelling %d question(s) with %s", left, labeller.model)
-            questions = _questions(folder, stored.pairs)
-            _label_all(folder, labeller, labels, questions, left, check_lease, address)
-        elif not labels:
+        # Several plays of a task may have asked one question, which is labelled once.
+        left = {q.key for q in _questions(folder, stored.pairs) if not labels.get(q.key)}
+        if not (left or labels):
             raise InputError(f"{folder} has no question that got a reply, so nothing to label.")
+        count, spent = len(labels), labeller.usd
+
+        def unlabelled() -> Iterator[Question]:
+            for question in _questions(folder, stored.pairs):
+                if question.key in left:
+                    left.remove(question.key)
+                    yield question
+
+        def save(results: list[tuple[Question, StoredLabel]]) -> None:
+            """Until there is a label to store, another judge's labels stay."""
+            nonlocal count
+            if count := count + len(results):
+                check_lease()
+                as_run, usd = labeller.recipe.model_copy(update=group.roles), spent + group.used.usd
+                settings = labeller.model_copy(update={"recipe": as_run, "usd": usd})
+                LABELS.write(folder, settings, [typed for _, typed in results])
+                if count == len(results):
+                    LABELS.remove(folder, but=settings)
+                log.info("%d question(s) have labels", count)
+
+        if total := len(left):
+            log.info("Labelling %d question(s) with %s", total, labeller.model)
+            with judge_group(labeller.recipe, address, spent) as group:
+                work_through(
+                    group, _typed, unlabelled(), save, count=total, noun="question", made="labelled"
+                )
+        if not count:
+            raise OdqsError("No question was labelled: every request failed, or stop.usd ran out.")
         return refresh(folder)
 
 
@@ -136,82 +176,43 @@ def _questions(folder: Folder, rules: PairRules) -> Iterator[Question]:
             yield from (Question(key_of(episode, c), task, c.question) for c in replied_to(episode))
 
 
-def _label_all(
-    folder: Folder,
-    labeller: Labeller,
-    labels: Labels,
-    questions: Iterator[Question],
-    count: int,
-    check_lease: Callable[[], None],
-    address: str | None,
-) -> None:
+class _JudgeWorker(Judge):
+    """The worker of a job that needs a judge, and neither an environment nor another model."""
+
+    def __init__(self, recipe: LabelRecipe, engines: Mapping[str, Engine], *_: object) -> None:
+        super().__init__(engines["judge"], recipe.judging, recipe.seed)
+
+    def check(self) -> None:
+        """A judge needs nothing of the machine."""
+
+
+def judge_group(
+    recipe: LabelRecipe, address: str | None, spent: float = 0.0
+) -> "AbstractContextManager[ActorGroup[Any]]":
+    """Start the actors of a job whose work is given a `Judge`."""
     # Ray takes seconds to import, which no other command should pay.
     from odqs_workers.group import actor_group
 
-    unsaved: set[int] = set()
-
-    def new_questions() -> Iterator[Question]:
-        """Each question once, although several plays of a task may have asked it."""
-        for question in questions:
-            if question.key not in unsaved and not labels.get(question.key):
-                unsaved.add(question.key)
-                yield question
-
-    def save(results: list[tuple[Question, StoredLabel]]) -> None:
-        """Until there is a label to store, another judge's labels stay."""
-        if not (results or labels):
-            return
-        check_lease()
-        as_run, usd = recipe.model_copy(update=group.roles), labeller.usd + group.used.usd
-        settings = labeller.model_copy(update={"recipe": as_run, "usd": usd})
-        LABELS.write(folder, settings, [stored for _, stored in results])
-        if not labels:
-            LABELS.remove(folder, but=settings)
-        labels.add([{stored.key: stored.label for _, stored in results}])
-        unsaved.difference_update(stored.key for _, stored in results)
-        log.info("%d question(s) have labels", len(labels))
-
-    recipe = labeller.recipe
-    with actor_group(recipe, partial(Labelling, recipe), address, labeller.usd) as group:
-        work_through(
-            group,
-            lambda question, judge: judge.label(question),
-            new_questions(),
-            save,
-            count=count,
-            noun="question",
-            made="labelled",
-        )
-    if not labels:
-        raise OdqsError("No question was labelled: every request failed, or stop.usd was spent.")
+    return actor_group(recipe, partial(_JudgeWorker, recipe), address, spent)
 
 
-class Labelling:
-    """The judge of a labelling job. It sees no reply or score, and needs no environment."""
+async def _typed(question: Question, judge: Judge) -> StoredLabel:
+    """The question's type in each taxonomy. The judge sees no reply or score."""
 
-    def __init__(self, recipe: LabelRecipe, engines: Mapping[str, Engine], *_: object) -> None:
-        self._judge = Judge(engines["judge"], recipe.judging, recipe.seed)
-
-    def check(self) -> None:
-        """Labelling needs nothing of the machine."""
-
-    async def label(self, question: Question) -> StoredLabel:
-        async def among(types: Mapping[str, str]) -> str:
-            try:
-                return await self._judge.choose(self._prompt(question, types), [*types])
-            except UnreadableVerdict:
-                return UNKNOWN
-
-        return StoredLabel(question.key, *await together(map(among, (CURIOSITY, QUESTION_TYPES))))
-
-    def _prompt(self, question: Question, types: Mapping[str, str]) -> str:
+    async def among(types: Mapping[str, str]) -> str:
         listed = "\n".join(f"- {name}: {meaning}" for name, meaning in types.items())
-        return (
+        prompt = (
             "A student who is working on a task has asked a question. Do not answer it. "
             f"Say which one of these types fits it best.\n\n{listed}\n\n"
             f"<task>\n{_clipped(question.task.fields['question'])}\n</task>\n\n"
             f"<question>\n{_clipped(question.text)}\n</question>"
         )
+        try:
+            return await judge.choose(prompt, [*types])
+        except UnreadableVerdict:
+            return UNKNOWN
+
+    return StoredLabel(question.key, *await together(map(among, (CURIOSITY, QUESTION_TYPES))))
 
 
 def _clipped(text: str) -> str:

@@ -12,8 +12,15 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.records import Episode
-from odqs.curiosity.labels import Labels, check_types
-from odqs.curiosity.store import Labeller, read_labeller, read_shards, remove_labels, write_labels
+from odqs.curiosity import (
+    Labeller,
+    Labels,
+    check_types,
+    read_labeller,
+    read_shards,
+    remove_labels,
+    write_labels,
+)
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Publish, Stop
 from odqs.recipe.resume import changes_to_data
@@ -30,15 +37,19 @@ from odqs.storage.run import (
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export import derive
-from odqs_pipelines.jobs.export.origins import is_merged, read_origins, write_origins
-from odqs_pipelines.jobs.export.record import (
+from odqs_pipelines.jobs.export.decisions import (
+    REVIEWS_FILE,
     Decisions,
+    add_reviews,
+    is_merged,
+    read_origins,
     recipe_as_exported,
     standing_decisions,
+    standing_reviews,
     with_rules,
     write_decisions,
+    write_origins,
 )
-from odqs_pipelines.jobs.export.reviews import REVIEWS_FILE, add_reviews, standing_reviews
 from odqs_pipelines.jobs.export.selection import EXCLUDED, FILTERED, Selection
 from odqs_pipelines.results.summary import Summary, why_incomplete
 

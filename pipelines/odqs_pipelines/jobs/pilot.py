@@ -20,8 +20,8 @@ from odqs.storage.run import read_status
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.export.flatten import tables_of
-from odqs_pipelines.jobs.export.record import recipe_as_exported
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.run import play_all, playable
 from odqs_pipelines.jobs.run.counts import Counter
@@ -132,7 +132,7 @@ def _example(episode: Episode, comparisons: list[Pair]) -> Example:
 
 def _of_the_data(whole: Summary, recipe: Recipe) -> list[str]:
     """What the finished run would warn of, while a change is still cheap."""
-    if not (whole.pairs and whole.quality):
+    if not whole.pairs:
         return []
     finished = whole.model_copy(update={"complete": True})
     return list(map(str, findings(Evidence(finished, recipe))))

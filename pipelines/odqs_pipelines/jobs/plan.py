@@ -24,7 +24,7 @@ from odqs.recipe.access import access_here, address_of, check_cap, key_variable
 from odqs.sandbox import SandboxFault
 from odqs.tasks import Task
 from odqs_pipelines.inputs import RecipeSource, find_recipe, read_inputs
-from odqs_pipelines.jobs.export.row_filter import check_filter
+from odqs_pipelines.jobs.export.selection import check_filter
 from odqs_workers.placement import describe_gpus, gpus_here
 
 _QUESTION, _REPLY = "<the student's question>", "<the teacher's reply>"

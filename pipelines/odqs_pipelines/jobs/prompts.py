@@ -13,8 +13,8 @@ from odqs.storage.folder import Folder
 from odqs.storage.shards import CHAT, TEXT
 from odqs.tasks import Task, split_of
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
-from odqs_pipelines.jobs.export.schemas import KeptColumns
-from odqs_pipelines.jobs.export.writer import OBJECTS, DatasetWriter
+from odqs_pipelines.jobs.export.schemas import OBJECTS, KeptColumns
+from odqs_pipelines.jobs.export.writer import DatasetWriter
 
 _CONFIG, _CARD = "prompts", "README.md"
 _TITLE = "# Prompts for online RL"

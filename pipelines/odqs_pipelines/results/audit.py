@@ -8,7 +8,7 @@ from odqs.core.statistics import Estimate, share
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
-from odqs_pipelines.results.quality import SampleSize, Unit, counted, with_interval
+from odqs_pipelines.results.wording import Unit, counted, described_estimate, with_interval
 
 AUDIT_FILE = "audit.json"
 # The share of replays in which the order should hold.
@@ -71,7 +71,7 @@ class Audit(BaseModel, frozen=True):
 
     @property
     def held_in(self) -> str:
-        return f"{with_interval(self.holds, 'share')} of {counted(self.pairs, 'replay')}"
+        return f"{with_interval(self.holds, 'share')} of {counted(self.pairs, 'pair')} scored again"
 
     @property
     def found_noise(self) -> bool:
@@ -152,22 +152,24 @@ def audit_figures(audit: Audit) -> list[tuple[str, str]]:
 
     def described(estimate: Estimate, unit: Unit, count: int | None = None) -> str:
         size = count or audit.pairs
-        return SampleSize(count=size, counted="pairs", tasks=size).describe(estimate, unit)
+        return described_estimate(estimate, unit, f"{size:,} pairs", tasks=size)
 
     margins = {
-        "Margin as stored": audit.stored_margin,
-        "Margin as expected": audit.expected_margin,
-        "Margin on replay": audit.replayed_margin,
+        "Margin in the run": audit.stored_margin,
+        "Margin that the run predicted": audit.expected_margin,
+        "Margin when scored again": audit.replayed_margin,
     }
     gains = {
         "Gain of the chosen question": audit.gain,
         "Gain with the reply withheld": audit.gain_without_reply,
         "Gain owed to the reply": audit.teacher_gain,
     }
-    shares = [("Order held, with a tie as half", described(audit.holds, "share"))]
+    shares = [("Order held (a tie counts as half)", described(audit.holds, "share"))]
     if audit.reread:
         misread = share(audit.misread, audit.reread)
-        shares.append(("Misread, by a second reading", described(misread, "share", audit.reread)))
+        shares.append(
+            ("Misread, according to a second model", described(misread, "share", audit.reread))
+        )
     return [
         *shares,
         *((label, described(margin, "change")) for label, margin in margins.items() if margin),

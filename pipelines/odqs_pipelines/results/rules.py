@@ -4,28 +4,18 @@ A rule looks at a run and yields findings. Each finding is a warning, and its le
 follows from it. The verdict is that of the most severe finding.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from odqs.core.errors import InputError
-from odqs.curiosity.taxonomy import UNKNOWN
+from odqs.curiosity import UNKNOWN
 from odqs.recipe import Recipe
-from odqs.recipe.keys import AUTO
 from odqs.storage.folder import Folder
-from odqs_pipelines.results.advice import (
-    cause_of_no_pairs,
-    exports,
-    meaning,
-    remedy,
-    when_alike,
-    why_few_pairs,
-)
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
 from odqs_pipelines.results.luck import FEW_PAIRS, NOTABLE, is_saturated
-from odqs_pipelines.results.naming import public_name
-from odqs_pipelines.results.quality import counted, number, with_interval
-from odqs_pipelines.results.summary import NEAR_CHANCE, Reviewed, Summary, Verdict
+from odqs_pipelines.results.summary import NEAR_CHANCE, ROLE_OF_STEP, Remedy, Summary, Verdict
+from odqs_pipelines.results.wording import counted, meaning, number, with_interval
 
 # The share of pairs from which a weakness is one of the data as a whole.
 _SOME = 0.1
@@ -37,7 +27,37 @@ _LOW_YIELD = 0.1
 _ACCEPTED = 0.8
 # The flags of candidates that were dropped because a text could not be read with certainty.
 _UNSURE_READINGS = ("unread", "unmatched", "disputed", "unread_reply")
+# The reasons for no pair that come of candidates which score alike.
+_ALIKE = ("tie", "small_margin", "low_confidence", "unsure_gain")
 _AUDIT = "Run `odqs audit`, which scores some pairs again to see if the chosen side still wins."
+# What to change if a reason is common. `helper` is the teacher or, with none, the student.
+_ADVICE = {
+    "student_solves": "Use harder tasks, or set select.student_score_below to null.",
+    "student_fails": "Use easier tasks or a stronger student, or set attempt.style to reasoned.",
+    "teacher_fails": "Use a stronger teacher, or turn off select.teacher_solves.",
+    "empty_reference": "Add rows that the reference query finds, or correct the query.",
+    "no_reference": "Give the tasks a reference, or set score.measure to pass_at_k.",
+    "no_premise": "Use word problems in English.",
+    "judge_fails": "Use a stronger judge, or set tasks.options.verify to false.",
+    "filtered": "Loosen --where, or check the types of its values.",
+    "context_full": "Lower ask.max_tokens, reply.max_tokens or attempt.max_tokens.",
+    "unread": "Add a judge, or say in attempt.instruction what form the answer takes.",
+    "cut_off": "Raise ask.max_tokens.",
+    "leak": "Change the prompts, or set dialogue.leaks to keep.",
+    "no_reply": "Raise reply.max_tokens, or change ask.instruction.",
+    "no_gain": "Use a stronger {helper}.",
+    "poor_answer": "Use easier tasks, or a stronger {helper}.",
+    "no_real_answer": "Raise attempt.max_tokens.",
+    "over_answer_share": "Add tasks that need a question.",
+    "unlabelled": "Run `odqs label`.",
+    **dict.fromkeys(("reference_fails", "empty_program_passes"), "Check the tasks' tests."),
+    **dict.fromkeys(("solution_cut_off", "reply_cut_off"), "Raise reply.max_tokens."),
+    **dict.fromkeys(("unmatched", "disputed", "unread_reply"), "Name a stronger judge.model."),
+    **dict.fromkeys(("duplicate", "repeat"), "Raise ask.temperature or ask.resamples."),
+    **dict.fromkeys(
+        ("empty", "statement", "states_answer", "asks_answer"), "Change ask.instruction."
+    ),
+}
 
 Level: TypeAlias = Literal["do_not_train", "check", "warning"]
 
@@ -75,21 +95,16 @@ class Evidence:
 def _no_pairs(run: Evidence) -> Iterator[Finding]:
     summary = run.summary
     if not summary.pairs:
+        cause, advice = diagnosis(summary, run.recipe)
         sft = sum(summary.rows.get("sft", {}).values())
-        cause, change = cause_of_no_pairs(summary, run.recipe)
-        problem, advice = f"No pairs: {cause}.", f"{change}." if change else ""
-        if sft:
-            problem += f" The run has {counted(sft, 'sft row')} and no pairs."
-        yield Finding("check" if sft else "do_not_train", problem, advice)
+        made = f"{counted(sft, 'sft row')} and no pairs" if sft else "no pairs"
+        yield Finding("check" if sft else "do_not_train", f"The run has {made}. {cause}", advice)
     elif summary.answering_pairs == summary.pairs:
-        yield Finding(
-            "do_not_train",
-            "Every pair prefers answering, so on its own this data teaches never to ask.",
-            "Add tasks that need a question.",
-        )
+        problem = "Every pair prefers answering, so on its own this data teaches never to ask."
+        yield Finding("do_not_train", problem, _ADVICE["over_answer_share"])
 
 
-def _audit_faults(run: Evidence) -> Iterator[Finding]:
+def _audits(run: Evidence) -> Iterator[Finding]:
     """What an audit found holds under any later pair rules, until a passed audit outweighs it."""
     current = run.summary.audit
     if current and (fault := current.fault):
@@ -104,54 +119,69 @@ def _audit_faults(run: Evidence) -> Iterator[Finding]:
         yield Finding(
             "do_not_train" if found_noise else "check",
             f"An earlier audit of this run still counts. {problem}",
-            "Only a full audit that the present pairs pass can lift that finding.",
+            "That finding stands until the present pairs pass a full audit.",
         )
+    again = "Run `odqs audit` again."
+    if run.audits is None:
+        yield Finding("check", f"{AUDIT_FILE} is damaged, so what it found is unknown.", again)
+    elif run.audits and run.summary.pairs and not current:
+        problem = "The audit is stale and is not shown: the pairs or their rules have changed."
+        yield Finding("warning", problem, again)
+    elif current and not current.complete:
+        problem = f"The audit is incomplete: {counted(current.unscored, 'pair')} got no new score."
+        yield Finding("warning" if current.passed else "check", problem, again)
+    elif current and not (current.passed or current.fault):
+        size = counted(current.pairs, "pair")
+        problem = f"An audit of {size} is too small to tell the pairs from noise."
+        yield Finding("check", problem, "Play more tasks, or run `odqs audit` with more --pairs.")
 
 
-def _near_chance(run: Evidence) -> Iterator[Finding]:
-    weak, pairs = run.summary.near_chance_pairs, run.summary.pairs
-    if not weak:
-        return
-    advice = f"{when_alike(run.summary, run.recipe)}."
-    if pairs - weak > NOTABLE * pairs and _lucky_share(run.summary) <= _ALL_LUCK:
-        advice = (
-            f"Export with --set pairs.min_confidence={NEAR_CHANCE} to leave them out, or train "
-            "with --set train.weigh_by=confidence."
-        )
-    yield Finding(
-        _level(weak / pairs, check=_SOME, do_not_train=0.5),
-        f"Near chance: in {weak:,} of {counted(pairs, 'pair')} it is under {NEAR_CHANCE:.0%} sure "
-        "that the chosen side is the better one. A coin toss would be 50% sure.",
-        advice,
-    )
+def _reviews(run: Evidence) -> Iterator[Finding]:
+    """Rejected pairs are left out, but the pairs that nobody read are likely to be no better."""
+    summary = run.summary
+    unread = summary.pairs - sum(review.accepted for review in summary.reviews)
+    for review in summary.reviews:
+        if unread and (accepted := review.share_accepted) and accepted.high < _ACCEPTED:
+            yield Finding(
+                "check",
+                f"{review.reviewer} accepted only {with_interval(accepted, 'share')} of the "
+                f"sampled pairs, and {unread:,} more have not been reviewed.",
+                "Run `odqs review` on the rest, or `odqs export --accepted-only`.",
+            )
 
 
 def _luck(run: Evidence) -> Iterator[Finding]:
-    summary, lucky = run.summary, _lucky_share(run.summary)
-    if lucky > _MOSTLY_LUCK and summary.quality and not run.passed_audit:
-        yield Finding(
-            _level(lucky, check=_MOSTLY_LUCK, do_not_train=_ALL_LUCK),
-            f"Luck alone could explain {summary.quality.lucky_pairs:,} of the "
-            f"{counted(summary.pairs - summary.answering_pairs, 'pair')} that prefer a question. "
-            "If all questions were equally good, about as many would seem to win this clearly.",
-            f"{when_alike(summary, run.recipe)}." if summary.audit else _AUDIT,
+    """The order of many pairs may be luck: in the attempts, or in the teacher's reply."""
+    summary, pairs = run.summary, run.summary.pairs
+    asking, lucky = pairs - summary.answering_pairs, summary.quality.lucky_pairs
+    alike = _when_alike(summary, run.recipe)
+    if weak := summary.near_chance_pairs:
+        leave_out = (
+            f"Export with --set pairs.min_confidence={NEAR_CHANCE} to leave them out, or train "
+            "with --set train.weigh_by=confidence."
         )
-
-
-def _one_reply(run: Evidence) -> Iterator[Finding]:
-    count, pairs = run.summary.one_reply_pairs, run.summary.pairs
-    if not count:
-        return
-    options = f"--set reply.samples={AUTO}"
-    if not run.recipe.reply.temperature:
-        options += " --set reply.temperature=0.8"
-    yield Finding(
-        "check" if count > _SOME * pairs and not run.passed_audit else "warning",
-        f"One reply: {count:,} of {counted(pairs, 'pair')} may rest on one lucky reply of the "
-        "teacher, which their confidence does not allow for.",
-        f"{'Start' if run.summary.audit else 'Run `odqs audit`, or start'} a new run with "
-        f"{options}.",
-    )
+        yield Finding(
+            _level(weak / pairs, check=_SOME, do_not_train=0.5),
+            f"The confidence is under {NEAR_CHANCE:.0%} in {weak:,} of {counted(pairs, 'pair')}, "
+            "so their order is little better than a coin toss.",
+            leave_out if pairs - weak > NOTABLE * pairs and lucky <= _ALL_LUCK * asking else alike,
+        )
+    if lucky > _MOSTLY_LUCK * asking and not run.passed_audit:
+        yield Finding(
+            _level(lucky / asking, check=_MOSTLY_LUCK, do_not_train=_ALL_LUCK),
+            f"Luck alone could explain {lucky:,} of the {counted(asking, 'pair')} that prefer a "
+            "question. If all questions were equally good, about as many would win this clearly.",
+            alike if summary.audit else _AUDIT,
+        )
+    if single := summary.one_reply_pairs:
+        warmer = "" if run.recipe.reply.temperature else " --set reply.temperature=0.8"
+        yield Finding(
+            "check" if single > _SOME * pairs and not run.passed_audit else "warning",
+            f"In {single:,} of {counted(pairs, 'pair')}, each question got only one reply from the "
+            "teacher. The chosen one may have won by a lucky reply, whatever its confidence.",
+            f"{'Start' if summary.audit else 'Run `odqs audit`, or start'} a new run with "
+            f"--set reply.samples=auto{warmer}.",
+        )
 
 
 def _saturation(run: Evidence) -> Iterator[Finding]:
@@ -163,53 +193,34 @@ def _saturation(run: Evidence) -> Iterator[Finding]:
             f"{run.recipe.measure_name} is saturated: in {summary.saturated_turns} of "
             f"{summary.ranked_turns} turns, two or more candidates get nearly the full score, so "
             "the score cannot tell which is better.",
-            f"{exports(lower_k) or 'Use harder tasks'}.",
+            _exports(lower_k) or "Use harder tasks.",
         )
 
 
-def _reviews(run: Evidence) -> Iterator[Finding]:
-    """Rejected pairs are left out, but the pairs that nobody read are likely to be no better."""
+def _models(run: Evidence) -> Iterator[Finding]:
+    """The models did not do as the recipe asks, or wrote much that could not be read."""
     summary = run.summary
-    unread = summary.pairs - sum(review.accepted for review in summary.reviews)
-    for review in summary.reviews:
-        if unread and (accepted := review.share_accepted) and accepted.high < _ACCEPTED:
-            yield Finding(
-                "check",
-                f"{_reviewer(review)} accepted only {with_interval(accepted, 'share')} of the "
-                f"sampled pairs, and {unread:,} more have not been reviewed.",
-                "Run `odqs review` on the rest, or `odqs export --accepted-only`.",
-            )
-
-
-def _readings(run: Evidence) -> Iterator[Finding]:
-    """Many texts could not be read, so they got no label."""
-    summary = run.summary
-    for step in ("attempt", "solver"):
-        usage = summary.usage_by_step.get(step)
-        if usage and usage.unread > NOTABLE * usage.samples:
+    for step, key in [("reply", "reply"), ("attempt", "attempt"), ("solver", "attempt")]:
+        if not (usage := summary.usage_by_step.get(step)):
+            continue
+        noun = "replies" if step == "reply" else "attempts"
+        texts = f"the {ROLE_OF_STEP[step]}'s {usage.samples:,} {noun}"
+        if usage.unread > NOTABLE * usage.samples:
             yield Finding(
                 "check" if 2 * usage.unread > usage.samples else "warning",
-                f"{usage.unread:,} of {usage.samples:,} attempts had no answer that could be read, "
-                "so the scores rest on the others.",
-                f"{remedy('unread', run.recipe)}.",
+                f"No answer could be read in {usage.unread:,} of {texts}, so those got no score.",
+                _ADVICE["unread"],
             )
+        if usage.cut_off > NOTABLE * usage.samples:
+            problem = f"The token limit cut off {usage.cut_off:,} of {texts}."
+            yield Finding("warning", problem, f"Raise {key}.max_tokens.")
     for flag in _UNSURE_READINGS:
         if summary.flags[flag] > NOTABLE * summary.candidates:
             dropped = f"{summary.flags[flag]:,} of {summary.candidates:,} candidates were dropped"
-            yield Finding("warning", f"{dropped}: {meaning(flag)}.", f"{remedy(flag, run.recipe)}.")
-
-
-def _models(run: Evidence) -> Iterator[Finding]:
-    """The models did not do as the recipe asks."""
-    summary = run.summary
-    for step, name in [("reply", "reply"), ("attempt", "attempt"), ("attempt", "solver")]:
-        usage = summary.usage_by_step.get(name)
-        if usage and usage.cut_off > NOTABLE * usage.samples:
-            problem = f"{usage.cut_off} of {usage.samples} {step} samples were cut off."
-            yield Finding("warning", problem, f"Raise {step}.max_tokens.")
+            yield Finding("warning", f"{dropped} because {meaning(flag)}.", _ADVICE[flag])
     for role, settings in summary.refused.items():
         if lost := ", ".join(name for name in settings if name.startswith("temperature")):
-            yield Finding("warning", f"The {role}'s server refused {lost}, and sampled at its own.")
+            yield Finding("warning", f"The {role}'s server refused {lost}, and used its default.")
     if run.recipe.score.method == "exact" and (sampled := summary.methods["adaptive"]):
         why = run.recipe.why_not_exact() or "token probabilities cannot score their answers"
         problem = f"score.method is exact, but {sampled} episode(s) were sampled: {why}."
@@ -217,37 +228,26 @@ def _models(run: Evidence) -> Iterator[Finding]:
 
 
 def _incomplete(run: Evidence) -> Iterator[Finding]:
-    summary = run.summary
-    if not summary.complete and run.merged:
-        yield Finding(
-            "warning",
-            f"The merge is incomplete: {summary.why_incomplete}.",
-            "Finish the runs in it, and merge them again into a new folder.",
-        )
-    elif not summary.complete:
-        failed = f", and {summary.failed:,} task(s) failed" if summary.failed else ""
-        caps = [f"stop.{key}" for key in ("usd", "tokens") if getattr(run.recipe.stop, key)]
-        once = f", once there is room under {' and '.join(caps)}" if caps else ""
-        yield Finding(
-            "warning",
-            f"The run is incomplete: {summary.why_incomplete}{failed}.",
-            f"The command that started it goes on with what is left{once}.",
-        )
+    if (summary := run.summary).complete:
+        return
+    failed = f", and {counted(summary.failed, 'task')} failed" if summary.failed else ""
+    caps = " and ".join(f"stop.{key}" for key in ("usd", "tokens") if getattr(run.recipe.stop, key))
+    room = f", once there is room under {caps}" if caps else ""
+    advice = f"Run the same command again to finish it{room}."
+    if run.merged:
+        advice = "Finish the runs that were merged, and merge them again into a new folder."
+    yield Finding("warning", f"The run is incomplete: {summary.why_incomplete}{failed}.", advice)
 
 
 def _checks(run: Evidence) -> Iterator[Finding]:
-    """The report's checks that warn. The last sentence of each warning is its advice."""
-    for warning in run.summary.quality.warnings if run.summary.quality else ():
-        problem, _, advice = warning.rpartition(". ")
-        yield Finding("check", f"{problem}.", advice)
-
-
-def _question_types(run: Evidence) -> Iterator[Finding]:
-    if not (types := run.summary.quality and run.summary.quality.curiosity):
+    """The report's checks for bad data, and those of the judge's labels for types of question."""
+    quality = run.summary.quality
+    yield from (Finding("check", *check.fault) for check in quality.checks.values() if check.fault)
+    if not (types := quality.curiosity):
         return
     if types.unlabelled:
-        problem = f"{types.unlabelled:,} question(s) have no label yet, so no type counts them."
-        yield Finding("warning", problem, "`odqs label` goes on with them.")
+        problem = f"The types leave out {counted(types.unlabelled, 'unlabelled question')}."
+        yield Finding("warning", problem, "Run `odqs label` again.")
     unread = types.curiosity[UNKNOWN].questions + types.question_types[UNKNOWN].questions
     if unread > NOTABLE * (verdicts := 2 * types.questions):
         yield Finding(
@@ -257,42 +257,8 @@ def _question_types(run: Evidence) -> Iterator[Finding]:
         )
 
 
-def _audit_gaps(run: Evidence) -> Iterator[Finding]:
-    audit, again = run.summary.audit, "Run `odqs audit` again."
-    if run.audits is None:
-        yield Finding("check", f"{AUDIT_FILE} is damaged, so what it found is unknown.", again)
-    elif run.audits and run.summary.pairs and not audit:
-        problem = "The audit is stale and is not shown: the pairs or their rules have changed."
-        yield Finding("warning", problem, again)
-    elif audit and not audit.complete:
-        yield Finding(
-            "warning" if audit.passed else "check",
-            f"The audit is incomplete: {audit.unscored:,} of {audit.pairs + audit.unscored:,} "
-            "pairs could not be replayed.",
-            again,
-        )
-    elif audit and not (audit.passed or audit.fault):
-        replays = counted(audit.pairs, "replay")
-        problem = f"An audit of {replays} is too small to tell the pairs from noise."
-        yield Finding("check", problem, "Play more tasks, or run `odqs audit` with more --pairs.")
-
-
 # The order is that of the warnings.
-RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
-    _no_pairs,
-    _audit_faults,
-    _reviews,
-    _near_chance,
-    _luck,
-    _one_reply,
-    _saturation,
-    _readings,
-    _models,
-    _incomplete,
-    _checks,
-    _question_types,
-    _audit_gaps,
-)
+RULES = (_no_pairs, _audits, _reviews, _luck, _saturation, _models, _incomplete, _checks)
 
 
 def findings(run: Evidence) -> list[Finding]:
@@ -304,13 +270,12 @@ def verdict(run: Evidence) -> Verdict:
     summary, found = run.summary, findings(run)
     if 0 < summary.pairs < FEW_PAIRS:
         # This comes last, since more pairs are no help until the present ones can be trusted.
-        more = exports(summary.remedies[:1])
-        advice = f"{more}, or play more tasks." if more else "Play more tasks."
+        problem = f"The run has only {counted(summary.pairs, 'pair')}."
         found.append(
-            Finding("check", f"The run has only {counted(summary.pairs, 'pair')}.", advice)
+            Finding("check", problem, _exports(summary.remedies[:1]) or "Play more tasks.")
         )
     reviews = [
-        f"{_reviewer(review)} accepted {review.accepted:,} of "
+        f"{review.reviewer} accepted {review.accepted:,} of "
         f"{counted(review.accepted + review.rejected, 'reviewed pair')}."
         for review in summary.reviews
     ]
@@ -319,13 +284,13 @@ def verdict(run: Evidence) -> Verdict:
             why = " ".join([*(finding.problem for finding in worst), *reviews])
             advice = next((finding.advice for finding in worst if finding.advice), "")
             return Verdict(answer=level, why=why, advice=advice)
-    sure = number(summary.mean_confidence or 0, "share")
-    why = (
-        f"In its {summary.pairs:,} pairs, it is on average {sure} sure that the chosen side is the "
-        "better one, and no check warns."
-    )
+    mean = number(summary.mean_confidence or 0, "share")
+    why = f"Its {summary.pairs:,} pairs have a mean confidence of {mean}, and no check warns."
     if summary.audit:
-        audited, advice = f"Their order held in {summary.audit.held_in}.", "Run `odqs train`."
+        audited, advice = (
+            f"An audit found the same order in {summary.audit.held_in}.",
+            "Run `odqs train`.",
+        )
     else:
         audited, advice = "They have not been audited.", f"{_AUDIT} Then run `odqs train`."
     return Verdict(answer="train", why=" ".join([why, audited, *reviews]), advice=advice)
@@ -338,7 +303,7 @@ def check_verdict(summary: Summary, run: Folder, *, ignore: bool = False) -> Non
 
 
 def obstacles(summary: Summary, recipe: Recipe) -> list[str]:
-    """What in a pilot's sample speaks against going on, each with the key to change."""
+    """What speaks against going on after a pilot's sample, each with the key to change."""
     found, flags, tasks = [], summary.flags, summary.done + summary.skipped
     asked = summary.scored + flags["leak"] + flags["reply_cut_off"] + flags["no_reply"]
     if cut_off := summary.teacher_cut_off:
@@ -351,20 +316,68 @@ def obstacles(summary: Summary, recipe: Recipe) -> list[str]:
     if summary.failed > tasks:
         found.append(f"Most tasks failed: {summary.failed}. Mend the cause that the summary gives.")
     if not found and (not summary.pairs or summary.pairs < _LOW_YIELD * tasks):
-        cause = why_few_pairs(summary, recipe)
-        found.append(f"{counted(tasks, 'task')} gave {counted(summary.pairs, 'pair')}. {cause}.")
+        few = f"{counted(tasks, 'task')} gave {counted(summary.pairs, 'pair')}."
+        found.append(" ".join([few, *diagnosis(summary, recipe)]).strip())
     return found
 
 
-def _reviewer(review: Reviewed) -> str:
-    if review.imported:
-        return "An unknown reviewer, whose decisions were imported,"
-    return f"The model {public_name(review.model)}" if review.model else "People"
+def diagnosis(summary: Summary, recipe: Recipe) -> tuple[str, str]:
+    """The main cause of a run's having few pairs or none, and what to change."""
+    for step in ("attempt", "solver"):
+        if (tried := summary.usage_by_step.get(step)) and 2 * tried.cut_off > tried.samples:
+            cause = f"The {ROLE_OF_STEP[step]} is cut off by the token limit in most attempts."
+            return cause, "Raise attempt.max_tokens."
+    if summary.matched and not (summary.facts_told or summary.why_no_pair["over_answer_share"]):
+        cause = f"None of the {summary.matched:,} questions asked for one of its task's facts."
+        return (
+            cause,
+            "Read some in the report. Use a stronger student or judge, or add a peer.",
+        )
+    if not summary.turns or (summary.pairs and summary.skipped > summary.done):
+        what, counts = "tasks that got no question", summary.why_skipped
+        counts = counts if summary.turns else counts + summary.why_done
+    elif summary.ranked_turns:
+        what, counts = "comparisons that gave no pair", summary.why_no_pair
+    elif recipe.ask.candidates == 1:
+        return "A pair takes two candidates.", "Raise ask.candidates."
+    else:
+        what, counts = "candidates that were dropped", summary.flags
+    if not counts:
+        return "No task has finished yet." if not summary.done else "", ""
+    ((reason, count),) = counts.most_common(1)
+    cause = f"For {count:,} of the {counts.total():,} {what}, {meaning(reason)} ({reason})."
+    advice = _ADVICE.get(reason, "").format(helper="teacher" if recipe.teacher else "student")
+    is_extreme = 2 * max(summary.saturated_turns, summary.floored_turns) > summary.ranked_turns
+    if counts is summary.why_no_pair and summary.remedies:
+        advice = _exports(summary.remedies[:2])
+    if reason in _ALIKE and (is_extreme or not advice):
+        advice = f"{advice} {_when_alike(summary, recipe)}".strip()
+    return cause, advice
 
 
-def _lucky_share(summary: Summary) -> float:
-    lucky = summary.quality.lucky_pairs if summary.quality else 0
-    return lucky / max(1, summary.pairs - summary.answering_pairs)
+def _when_alike(summary: Summary, recipe: Recipe) -> str:
+    """What to change where a turn's candidates score alike, which depends on where they do."""
+    if 2 * summary.saturated_turns > summary.ranked_turns:
+        return (
+            "The tasks are too easy: the student solves most of them whatever it asks. Use harder "
+            "tasks (tasks.source) or a smaller student.model."
+        )
+    if not recipe.teacher:
+        return "Use a stronger student, or raise ask.candidates."
+    if 2 * summary.floored_turns > summary.ranked_turns:
+        return (
+            "The tasks are too hard: the student scores 0 in most turns whatever it asks. Use "
+            "easier tasks or a stronger teacher.model, or add a peer if the useful question is "
+            "never asked. On vLLM or transformers, you can also set score.measure to likelihood."
+        )
+    return (
+        "The student's questions are about equally good. Raise ask.temperature, add a peer, or "
+        "use tasks with facts, which `odqs prepare` writes."
+    )
+
+
+def _exports(remedies: Sequence[Remedy]) -> str:
+    return f"Export with {', or with '.join(map(str, remedies))}." if remedies else ""
 
 
 def _level(part: float, *, check: float, do_not_train: float) -> Level:

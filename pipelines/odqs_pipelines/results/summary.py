@@ -1,8 +1,9 @@
-"""A run's counts: what was made, what was dropped and why, and what it cost."""
+"""summary.json: what a run made, what it dropped and why, what it cost, and how good it is."""
 
 import json
+import math
 from collections import Counter
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
@@ -13,8 +14,8 @@ from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.run import Status
 from odqs_pipelines.results.audit import Audit
-from odqs_pipelines.results.quality import Quality, counted
 from odqs_pipelines.results.tables import Tables
+from odqs_pipelines.results.wording import Unit, counted, described_estimate, public_name
 
 ROLE_OF_STEP = {
     **dict.fromkeys(("ask", "attempt"), "student"),
@@ -32,10 +33,10 @@ _ENOUGH_TEXTS = 10
 
 _TOTALS = """
     from (
-        select count(*) as turns,
-            count_if(assessed) as assessed_turns,
-            count_if(mid_thought) as mid_thought_turns
-        from turns
+        select sum(turns) as turns,
+            sum(assessed_turns) as assessed_turns,
+            sum(mid_thought_turns) as mid_thought_turns
+        from episodes
     ), (
         select count(*) as ranked_turns,
             count_if(solved > 1) as saturated_turns,
@@ -132,6 +133,12 @@ class Reviewed(BaseModel, frozen=True):
     picked_rejected: int = 0
 
     @property
+    def reviewer(self) -> str:
+        if self.imported:
+            return "An unknown reviewer, whose decisions were imported,"
+        return f"The model {public_name(self.model)}" if self.model else "People"
+
+    @property
     def share_accepted(self) -> Estimate | None:
         accepted = self.accepted - self.picked_accepted
         sampled = accepted + self.rejected - self.picked_rejected
@@ -145,6 +152,96 @@ class Projection(BaseModel):
     tasks: int
     seconds: float
     usd: float
+
+    @classmethod
+    def of(cls, summary: "Summary", target: int | None) -> Self:
+        """The projection to `stop.pairs` or, once that is reached, to a round number."""
+        if not target or target <= summary.pairs:
+            target = max(10_000, 10 ** math.ceil(math.log10(summary.pairs + 1)))
+        scale = target / summary.pairs
+        tasks = math.ceil((summary.done + summary.skipped) * scale)
+        seconds, usd = summary.seconds * scale, summary.usd * scale
+        return cls(pairs=target, tasks=tasks, seconds=seconds, usd=usd)
+
+
+class Metric(BaseModel, frozen=True):
+    """An estimate and its sample size, which is `count` of `counted`, from so many `tasks`."""
+
+    label: str
+    estimate: Estimate
+    unit: Unit
+    count: int
+    counted: str
+    tasks: int
+
+    def __str__(self) -> str:
+        size = f"{self.count:,} {self.counted}"
+        return described_estimate(self.estimate, self.unit, size, tasks=self.tasks)
+
+
+class CheckResult(Metric, frozen=True):
+    """The result of a check for bad data. One that warns has a `fault`: a problem and advice."""
+
+    finding: Literal["warning", "unclear", "fine", "too_few"]
+    fault: tuple[str, str] | None = None
+
+
+class Point(BaseModel, frozen=True):
+    """The score after a turn, for the candidate that was followed and for the average one."""
+
+    turn: int
+    followed: Estimate
+    average: Estimate
+
+
+class OfType(BaseModel, frozen=True):
+    """The questions of one type. Their `share` is of all the questions whose type could be read.
+
+    `gain` is the mean gain in score of those that were scored, which come from so many `tasks`.
+    """
+
+    questions: int
+    tasks: int
+    share: Estimate | None
+    gain: Estimate | None
+
+
+class Curiosity(BaseModel, frozen=True):
+    """The student's labelled `questions`, by type. `curiosity` has the groups and their types.
+
+    `unlabelled` counts a peer's questions too, since `pairs.types` needs their labels.
+    `shares` repeats the shares that the card and the terminal show.
+    """
+
+    judge: str
+    usd: float
+    questions: int
+    tasks: int
+    unlabelled: int
+    curiosity: dict[str, OfType]
+    question_types: dict[str, OfType]
+    shares: list[Metric] = []
+
+
+class Quality(BaseModel, frozen=True):
+    """What the report measured. It holds no text that a model wrote.
+
+    `metrics` are the scores before and after the dialogue, and the environment's own figures.
+    `curve` has the score by turn. `lucky_pairs` is an upper bound on the pairs that prefer a
+    question by luck alone.
+    """
+
+    metrics: list[Metric] = []
+    checks: dict[str, CheckResult] = {}
+    curve: list[Point] = []
+    curiosity: Curiosity | None = None
+    lucky_pairs: int = 0
+
+    def figures(self) -> list[tuple[str, str]]:
+        """Labels and formatted values, for the card and the terminal."""
+        every = [*self.metrics, *self.checks.values()]
+        every += self.curiosity.shares if self.curiosity else []
+        return [(metric.label, str(metric)) for metric in every]
 
 
 class Summary(BaseModel):
@@ -203,7 +300,7 @@ class Summary(BaseModel):
     usd: float = 0.0
     refused: dict[str, list[str]] = {}
     audit: Audit | None = None
-    quality: Quality | None = None
+    quality: Quality = Quality()
     projection: Projection | None = None
     remedies: list[Remedy] = []
     warnings: list[str] = []
@@ -218,8 +315,8 @@ class Summary(BaseModel):
         ]:
             if count >= _ENOUGH_TEXTS and 2 * cut_off > count:
                 return (
-                    f"{cut_off} of its {count} {what} reached the limit, and none of those is "
-                    "scored. Raise reply.max_tokens, which any thinking counts towards."
+                    f"{cut_off} of its {count} {what} reached the token limit, and were not "
+                    "scored. Raise reply.max_tokens, which also has to hold any reasoning."
                 )
         return None
 
@@ -235,7 +332,7 @@ def why_incomplete(status: Status, stored: int) -> str | None:
     # A run that has reached `stop.pairs` is finished with tasks to spare.
     if status.state == "finished":
         lost = status.done + status.skipped - stored
-        return f"{lost:,} finished episode(s) are gone from episodes/" if lost > 0 else None
+        return f"episodes/ has lost {counted(lost, 'finished episode')}" if lost > 0 else None
     if status.tasks > stored:
         return f"{status.tasks - stored:,} of its {status.tasks:,} tasks are missing"
     # A job that was stopped just after it saved its last episode has lost nothing.

@@ -1,4 +1,4 @@
-"""A run as tables of episodes, turns, candidates and comparisons, which DuckDB queries.
+"""A run as tables of episodes, candidates and comparisons, which DuckDB queries.
 
 One pass flattens the stored episodes into Parquet files in a scratch folder. DuckDB reads those
 under a memory limit, so memory stays flat as a run grows. No text of a user's is ever put into SQL.

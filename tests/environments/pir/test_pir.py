@@ -19,7 +19,7 @@ from odqs.tasks import RowError, Task, facts_in
 from odqs_pipelines.inputs import environment_of, find_recipe, read_inputs
 from odqs_pipelines.jobs.export.rows import Rows
 from odqs_pipelines.jobs.plan import plan
-from odqs_pipelines.jobs.publish.answers import AnswerScreen
+from odqs_pipelines.jobs.publish.staging import AnswerScreen
 from odqs_workers.engines.sampled import up_to_stop
 from tests.examples import recipe_named
 from tests.stage import Scripted, agents_of, matching, played, recipe_with, stored_run

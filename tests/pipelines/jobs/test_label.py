@@ -15,8 +15,7 @@ from aiohttp import web
 
 from odqs.core.errors import BudgetSpent, InputError, OdqsError
 from odqs.core.records import Answer, Candidate, Flag, Usage
-from odqs.curiosity.labels import Labels
-from odqs.curiosity.taxonomy import Label
+from odqs.curiosity import Label, Labels
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe, write_recipe
 from odqs.storage.shards import EPISODES
@@ -109,7 +108,7 @@ def test_figures_by_type_are_shares_and_gains(tmp_path, group):
     assert request.gain.value == pytest.approx((scored(1).value - scored(2).value) / 2)
 
     page, card = (tmp_path / "report.html").read_text(), card_of(tmp_path)[1]
-    assert "48 of the student's questions, model-labelled by critic" in prose(page)
+    assert "48 of the student's questions were model-labelled by critic" in prose(page)
     assert "causalconceptual" in prose(sampled(page)[0])
     assert "are model-labelled, by `critic`" in card
     assert "| Curious questions, model-labelled | 25%" in card
@@ -148,7 +147,7 @@ def test_nothing_is_judged_twice_and_an_excluded_task_never(tmp_path, group, mon
     assert (len(group.judged), len(group.starts)) == (4, 1)
 
     EPISODES.write(Folder(run), [two_turns("new")])
-    assert "4 question(s) have no label yet" in str(report(run).warnings)
+    assert "leave out 4 unlabelled questions" in str(report(run).warnings)
     assert label(run).quality.curiosity.unlabelled == 0
     assert [task for task, _ in group.judged] == ["t"] * 4 + ["new"] * 4
 

@@ -87,7 +87,7 @@ def test_larger_sample_plays_only_what_the_smaller_lacked(tmp_path, in_process):
         ({}, {"leak_rate": 0.9}, "leaks", "reply.system"),
         ({"teacher.engine": f"{__name__}:Rambling"}, {}, "cut off", "reply.max_tokens"),
         (SLOW, {}, "student is cut off", "attempt.max_tokens"),
-        ({}, {"spread": 0, "level_sd": 0}, "questions tie", "ask.temperature"),
+        ({}, {"spread": 0, "level_sd": 0}, "about equally good", "ask.temperature"),
     ],
 )
 def test_pilot_that_fails_names_the_cause_and_the_key(
@@ -119,7 +119,7 @@ def test_prices_that_are_set_after_a_pilot_count_for_its_tasks(tmp_path, in_proc
 
 def test_pilot_warns_as_the_finished_run_would(tmp_path, in_process):
     found = pilot(recipe_file(tmp_path, QUICK, tasks=30), out=tmp_path / "out", tasks=10)
-    assert any(warning.startswith("One reply") for warning in found.warnings)
+    assert any("only one reply" in warning for warning in found.warnings)
     assert not any("incomplete" in warning for warning in found.warnings)
 
 

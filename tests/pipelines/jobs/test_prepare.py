@@ -16,10 +16,10 @@ from benchmarks.judge import reading
 from odqs import InputError
 from odqs.core.engine import Completion
 from odqs.core.records import Usage
-from odqs.preparing.preparer import prepare_task
+from odqs.preparing import prepare_task
 from odqs_pipelines import prepare
 from odqs_pipelines.inputs import SHIPPED, find_recipe, read_inputs
-from odqs_pipelines.jobs.prepare.output import sources
+from odqs_pipelines.jobs.prepare import sources
 from tests.jobs import odqs
 from tests.stage import MINIMAL, LocalGroup, agents_of
 

@@ -17,7 +17,7 @@ from odqs.core.messages import with_steps
 from odqs.core.records import AgentStep, ToolCall
 from odqs.storage.folder import Folder
 from odqs_pipelines import publish, review
-from odqs_pipelines.jobs.export.reviews import Review, add_reviews, read_reviews
+from odqs_pipelines.jobs.export.decisions import Review, add_reviews, read_reviews
 from odqs_workers.slots import outcome_of
 from tests.exported import asked, card_of, command, episode_of, rows_of, run_of, turn_of
 from tests.pipelines.reporting.test_report_browser import CHROMIUM, chromium
@@ -224,7 +224,7 @@ def test_the_share_accepted_rests_on_the_random_sample_alone(tmp_path, serve):
         while not {*sample, *ids[:6]} <= set(shown):
             shown.append(page.decide(lambda pair_id: "accept" if pair_id in sample else "reject"))
         assert shown[:2] == [ids[0], sample[0]]
-        assert f"sample of {len(sample)}, you accepted <b>100%" in page.send()[1]
+        assert f"sample of {len(sample)} pairs, you accepted <b>100%" in page.send()[1]
         # A decision counts before the review ends.
         left = 80 - len(shown) + len(sample)
         assert publish(run, "me/data", dry_run=True).rows["dpo"] == {"train": left}
@@ -269,7 +269,7 @@ def test_keys_accept_reject_and_undo_in_a_browser_and_texts_stay_text(tmp_path, 
         assert press("r") == [(first, False)]
         (second,) = tab.texts("#pair")
         assert press("A") == [(first, False), (second, True)]
-        assert "sample of 2, you accepted 50%" in tab.texts("#accepted")[0]
+        assert "sample of 2 pairs, you accepted 50%" in tab.texts("#accepted")[0]
         tab.click("#finish")
         assert "People accepted 1 of 2" in page.ending.result(timeout=100).verdict.why
     assert ids_in(run) == [second]

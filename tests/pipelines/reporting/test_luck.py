@@ -15,8 +15,8 @@ from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs_pipelines import train
 from odqs_pipelines.inputs import read_inputs, with_overrides
+from odqs_pipelines.jobs.export import stream
 from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.jobs.export.streaming import stream
 from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.results.luck import lucky_pairs
 from odqs_pipelines.results.summary import Summary

@@ -11,7 +11,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.jobs.export.flatten import tables_of
 from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.reporting import page
+from odqs_pipelines.results import metrics
 from odqs_pipelines.results.summary import summarize
 from tests.stage import recipe_with
 
@@ -42,7 +42,7 @@ def tabulated(episodes, overrides=None):
     with tempfile.TemporaryDirectory() as path:
         EPISODES.write(folder := Folder(path), episodes)
         with tables_of(Selection(folder, recipe)) as tables:
-            measured = {"quality": page.quality_of(tables, recipe, None), "complete": True}
+            measured = {"quality": metrics.quality_of(tables, recipe, None), "complete": True}
             yield tables, summarize(tables).model_copy(update=measured), recipe
 
 
@@ -55,12 +55,16 @@ def quality_of(episodes, overrides=None):
     return summarized(episodes, overrides).quality
 
 
+def warnings_of(quality):
+    return [" ".join(check.fault) for check in quality.checks.values() if check.fault]
+
+
 def word(n):
     return "".join(random.Random(n).choices("bcdfg", k=8))
 
 
 def sound(n):
-    """An episode with no bad sign. The chosen question is the longer on its first turn only."""
+    """An episode with no fault. The chosen question is the longer on its first turn only."""
     first = turn(0, candidate(f"Is {word(n)} a red box?", 0.5), candidate("Why?", 0.1))
     second = turn(
         0.5, candidate(f"Is {word(n)} wet?", 0.8), candidate("Who bought the pears first?", 0.4)
@@ -95,8 +99,8 @@ def run_of(make, tasks=100):
 
 def test_sound_run_gets_no_warning():
     quality = quality_of(run_of(sound, 200))
-    assert {sign.finding for sign in quality.signs.values()} == {"fine"}
-    assert quality.warnings == []
+    assert {check.finding for check in quality.checks.values()} == {"fine"}
+    assert warnings_of(quality) == []
 
 
 @pytest.mark.parametrize(
@@ -110,33 +114,33 @@ def test_sound_run_gets_no_warning():
 )
 def test_each_fault_raises_its_own_warning_and_no_other(make, name, value, key):
     quality = quality_of(run_of(make))
-    assert [n for n, sign in quality.signs.items() if sign.finding == "warning"] == [name]
-    assert quality.signs[name].estimate.value == pytest.approx(value)
-    (warning,) = quality.warnings
+    assert [n for n, check in quality.checks.items() if check.finding == "warning"] == [name]
+    assert quality.checks[name].estimate.value == pytest.approx(value)
+    (warning,) = warnings_of(quality)
     assert key in warning
 
 
 def test_shorter_chosen_questions_are_a_length_bias_too():
-    assert quality_of(run_of(lambda n: sound(n)[1:])).signs["length"].finding == "warning"
+    assert quality_of(run_of(lambda n: sound(n)[1:])).checks["length"].finding == "warning"
 
 
 def test_few_tasks_give_no_warning_however_often_they_are_played():
     plays = [episode(f"t{n}", *wordy(n), play=play) for n in range(9) for play in range(20)]
-    assert quality_of(plays).signs["length"].finding == "too_few"
+    assert quality_of(plays).checks["length"].finding == "too_few"
 
 
 def test_one_pair_won_by_a_kept_leak_warns():
     won = turn(0, candidate("Is it 18?", 1.0, flags=(Flag.LEAK,)), candidate("Why?", 0.1))
     keep = {"dialogue.leaks": "keep"}
-    assert quality_of(run_of(sound), keep).signs["kept_leaks"].finding == "fine"
-    (warning,) = quality_of([*run_of(sound), episode("won", won)], keep).warnings
+    assert quality_of(run_of(sound), keep).checks["kept_leaks"].finding == "fine"
+    (warning,) = warnings_of(quality_of([*run_of(sound), episode("won", won)], keep))
     assert "dialogue.leaks" in warning
 
 
 def test_leak_rate_counts_a_leak_that_the_second_try_mended():
     replies = Reply("18", leak="states it", scored=False), Reply("A hint.", again=True)
     mended = Candidate(Ask("Why?"), replies=replies, score=Score(0.5, 0.5))
-    assert quality_of([episode("t", turn(0, mended))]).signs["leaks"].estimate.value == 1
+    assert quality_of([episode("t", turn(0, mended))]).checks["leaks"].estimate.value == 1
 
 
 def test_followed_path_is_the_fresh_score_and_not_the_winners_own():
@@ -160,17 +164,17 @@ def test_episodes_solved_early_do_not_lower_the_curve():
 def test_adaptive_scores_do_not_reach_the_curve():
     biased = episode("biased", *sound(1), final=1.0, method="adaptive")
     quality = quality_of([biased, episode("t", turn(0, candidate("A?", 0.3)), final=0.3)])
-    assert (quality.curve_episodes, quality.curve[-1].followed.value) == (1, 0.3)
+    assert (quality.metrics[0].count, quality.curve[-1].followed.value) == (1, 0.3)
 
 
 def test_curve_is_at_the_exports_k():
     quality = quality_of([episode("t", *wordy(0), final=0.5)], {"pairs.k": 2})
-    assert dict(quality.figures())["Pass@2 after turn 1, as followed"].startswith("0.75")
+    assert dict(quality.figures())["Pass@2 after turn 1"][:4] == "0.75"
 
 
 def test_stored_quality_holds_no_model_text():
     quality = quality_of(run_of(templated))
-    assert quality.signs["template"].finding == "warning"
+    assert quality.checks["template"].finding == "warning"
     assert "what is" not in (quality.model_dump_json() + str(quality.figures())).lower()
 
 

@@ -7,14 +7,14 @@ import pytest
 
 from odqs.core.records import Flag, Usage
 from odqs.core.statistics import Estimate, share
-from odqs.curiosity.labels import Labels
+from odqs.curiosity import Labels
 from odqs.recipe import PairRules
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export
-from odqs_pipelines.reporting import sample
-from odqs_pipelines.reporting.page import funnel, page
+from odqs_pipelines.results import report
 from odqs_pipelines.results.audit import Audit
+from odqs_pipelines.results.report import funnel, page
 from odqs_pipelines.results.rules import Evidence, findings, verdict
 from tests.pipelines.reporting.test_quality import (
     candidate,
@@ -76,7 +76,7 @@ def test_funnel_accounts_for_everything(played, rule):
     assert (tasks.total, candidates.total) == (30, summary.candidates)
     assert (scored.total, comparisons.total) == (candidates.kept, scored.kept)
     with_best = sum(turn.best is not None for one in played for turn in one.turns)
-    assert scored.lost["the best of its turn"] == with_best
+    assert scored.lost["it is the best of its turn"] == with_best
 
 
 def test_candidate_with_two_flags_is_lost_once():
@@ -88,7 +88,7 @@ def test_candidate_with_two_flags_is_lost_once():
 def test_run_with_no_episode_still_has_a_page():
     text = prose(page_of([]))
     assert "0 preference pairs" in text
-    assert "All 0 episodes" in text
+    assert "all 0 episodes" in text
 
 
 def test_adaptive_run_has_no_curve():
@@ -98,7 +98,7 @@ def test_adaptive_run_has_no_curve():
 
 def test_warning_is_on_the_page_once():
     text = prose(page_of(run_of(wordy), complete=False))
-    for words in ("Length gives the label away", "Ask for one length", "The run is incomplete"):
+    for words in ("have a length bias", "Ask for one length", "The run is incomplete"):
         assert text.count(words) == 1
 
 
@@ -112,15 +112,15 @@ def test_cost_a_pair_is_shown_where_the_recipe_has_prices():
         replace(e, usage={"reply": Usage(1, 900, 0, 100, usd=0.003)}) for e in run_of(sound, 2)
     ]
     priced = prose(page_of(spent, {"teacher.prices": {"input": 1, "output": 2}}, usd=0.006))
-    assert "Cost a pair$0.0015" in priced
+    assert "Cost per pair$0.0015" in priced
     assert "$" not in prose(page_of(spent))
 
 
-@pytest.mark.parametrize(("replays", "said"), [(100, "better"), (10, "not shown to be better")])
+@pytest.mark.parametrize(("replays", "said"), [(100, "better"), (10, "not clearly better")])
 def test_audit_is_set_against_noise_and_its_control(replays, said):
     audit = audit_of(4, 7 * replays // 10, replays)
     text = prose(page_of(run_of(sound, 2), audit=audit))
-    assert re.search(rf"held in 70% of replays \(.{{10}}\), which is {said} than noise", text)
+    assert re.search(rf"still won in 70% \(.{{10}}\). That is {said} than the 50%", text)
     assert "reply withheld+0.03 (95% interval -0.01 to +0.07)" in text
 
 
@@ -131,7 +131,7 @@ def test_missing_or_stale_audit_says_what_to_run(tmp_path):
     for rules, is_stale in [({}, False), ({"pairs.k": 1}, True)]:
         export(run, overrides=rules)
         text = prose((run / "report.html").read_text())
-        assert ("The audit is stale" in text, "95% of replays" not in text) == (is_stale, is_stale)
+        assert ("The audit is stale" in text, "won in 95%" not in text) == (is_stale, is_stale)
 
 
 def test_page_names_no_location_notes_or_answer():
@@ -151,13 +151,13 @@ def test_page_names_no_location_notes_or_answer():
 def test_large_run_shows_a_stated_sample_whatever_its_order():
     episodes = run_of(sound, 120)
     page = page_of(episodes)
-    assert "A sample of 100 of the 120 episodes" in prose(page)
+    assert "a sample of 100 of the 120 episodes" in prose(page)
     assert len(sampled(page)) == 100
     assert sampled(page) == sampled(page_of(episodes[::-1]))
 
 
 def test_long_texts_are_clipped_and_the_sample_keeps_to_its_size(monkeypatch):
-    monkeypatch.setattr(sample, "MAX_CHARACTERS", 30_000)
+    monkeypatch.setattr(report, "MAX_CHARACTERS", 30_000)
     episodes = run_of(lambda n: [turn(0, candidate("Why?", 0.5, reply="x" * 60 * n))])
     giant = episode("giant", *[turn(0, candidate("y" * 2_000, 0.5))] * 15)
     shown = sampled(page_of([giant, *episodes]))

@@ -14,8 +14,9 @@ import pytest
 from odqs.core.records import AgentStep, Answer, Ask, Exchange, Flag, Reply, ToolCall, Usage, Work
 from odqs.core.scores import Score
 from odqs.core.statistics import Estimate
-from odqs.curiosity.taxonomy import CURIOSITY, GROUPS, QUESTION_TYPES, UNKNOWN
-from odqs_pipelines.results.quality import Curiosity, OfType
+from odqs.curiosity import CURIOSITY, GROUPS, QUESTION_TYPES, UNKNOWN
+from odqs_pipelines.results.summary import Curiosity, OfType
+from odqs_pipelines.results.wording import meaning
 from tests.pipelines.reporting.test_quality import (
     candidate,
     episode,
@@ -161,7 +162,7 @@ def test_a_turn_shows_its_assessment_its_lead_in_and_whose_question_won(tab, sho
     )
     show([episode("t", replace(turn(0, peers), assessment=Exchange("I tried 9.", "Recount.")))])
     assert tab.texts(".before .text") == ["I tried 9.", "Recount.", "First, the layers"]
-    assert tab.texts(".tags .tag") == ["followed", "the peer's"]
+    assert tab.texts(".tags .tag") == ["followed", "from the peer"]
 
 
 def test_an_agents_steps_are_shown_as_text(tab, show):
@@ -182,7 +183,13 @@ def test_logged_answer_is_marked_and_kept_columns_are_shown(tab, show):
     kept = replace(played, kept={"product": '"<b>router</b>"'})
     show([kept], {"tasks.keep": ["product"]})
     assert tab.texts(".cell") == ["product: <b>router</b>"]
-    assert tab.texts(".tags .tag") == ["chosen", "logged", "rejected", "followed", "always offered"]
+    assert tab.texts(".tags .tag") == [
+        "chosen",
+        "from your logs",
+        "rejected",
+        "followed",
+        "offered in every turn",
+    ]
 
 
 def test_candidates_stand_side_by_side_with_reply_score_and_flags(tab, show):
@@ -233,7 +240,7 @@ def test_policy_stops_any_script(tab, show):
 def test_the_verdict_is_the_first_line(tab, show):
     show(leads(19, confidence=0.53), {"pairs.min_confidence": 0.5})
     first = tab.run("document.body.innerText").splitlines()[0]
-    assert first.startswith("Do not train on this data. Near chance: in 19 of 19 pairs")
+    assert first.startswith("Do not train on this data. The confidence is under 70% in 19 of 19")
 
 
 def test_the_first_screen_has_the_next_step_and_three_pairs(tab, show):
@@ -255,7 +262,7 @@ def test_a_tie_beside_a_higher_score_is_not_called_the_same_score(tab, show):
     show([episode("t", turn(0, many, few))])
     best, other = map(float, tab.texts(".score b"))
     assert best < other
-    assert "right just as often" in tab.texts(".why")[1]
+    assert "did equally well" in tab.texts(".why")[1]
     assert "same score" not in tab.texts("#episodes")[0]
 
 
@@ -273,36 +280,44 @@ def test_every_candidate_says_why_it_is_in_a_pair_or_not(tab, show):
     )
     no_gain = turn(0.9, candidate("Why?", 0.6), rival("Who?", 0.1, 0.99))
     show([episode("t", mixed, no_gain, turn(0, candidate("Alone?", 0.5)))])
+    close, unsure = meaning("small_margin"), meaning("low_confidence")
+
+    def best(pairs):
+        return f"This is the turn's best candidate. It is chosen in {pairs}."
+
+    def behind(margin, confidence, why=None):
+        figures = f"The margin is {margin}, and the confidence is {confidence}%."
+        return f"{figures} There is no pair: {why}." if why else figures
+
     assert list(zip(tab.texts(".question"), tab.texts(".why"), strict=True)) == [
-        ("Best?", "The turn's best, chosen in 1 pair."),
-        ("Same?", "No pair: it has the same score as the best."),
-        (
-            "Both?",
-            "No pair: it trails by 0.05, and a pair needs 0.1; "
-            "it is 60% sure that the best is better, and a pair needs 95%.",
-        ),
-        ("Close?", "No pair: it trails by 0.0996, and a pair needs 0.1."),
-        ("Unsure?", "No pair: it is 94.96% sure that the best is better, and a pair needs 95%."),
-        ("Worse?", "Trails the best by 0.70. The order is 99.5% sure."),
-        ("Peer?", "No pair: a peer's question is never the rejected side."),
-        ("Again?", "No pair: dropped before it was ranked."),
-        ("Why?", "No pair: the turn's best, but no comparison passed the rules."),
-        ("Who?", "No pair: the best scores no higher than before the question."),
-        ("Alone?", "No pair: the turn's best, with nothing to compare it with."),
+        ("Best?", best("1 pair")),
+        ("Same?", behind("0.00", 100, "the two candidates did equally well")),
+        ("Both?", behind("0.05", 60, f"{close}; {unsure}")),
+        ("Close?", behind("0.10", 99, close)),
+        ("Unsure?", behind("0.40", 95, unsure)),
+        ("Worse?", behind("0.70", 99.5)),
+        ("Peer?", behind("0.80", 100, "a peer's question is never the rejected side")),
+        ("Again?", "This candidate was dropped before it was ranked."),
+        ("Why?", best("0 pairs")),
+        ("Who?", behind("0.50", 99, "the best question does not raise the score")),
+        ("Alone?", best("0 pairs")),
     ]
 
 
 @pytest.mark.parametrize(
     ("rules", "why"),
     [
-        ({"pairs.max_per_task": 1}, "over pairs.max_per_task"),
-        ({"pairs.rule": "best_vs_worst"}, "pairs.rule compares the best with the worst alone"),
+        ({"pairs.max_per_task": 1}, "as pairs.max_per_task allows"),
+        (
+            {"pairs.rule": "best_vs_worst"},
+            "pairs.rule pairs the best candidate only with the worst",
+        ),
     ],
 )
 def test_a_sure_lead_that_a_rule_leaves_out_names_the_rule(tab, show, rules, why):
     three = turn(0, candidate("Why?", 0.9), candidate("Who?", 0.5), candidate("When?", 0.1))
     show([episode("t", three)], rules)
-    assert tab.texts(".why")[1] == f"No pair: {why}."
+    assert tab.texts(".why")[1].endswith(f"{why}.")
 
 
 def test_the_best_stands_first_and_a_random_follow_says_so(tab, show):
@@ -310,7 +325,8 @@ def test_the_best_stands_first_and_a_random_follow_says_so(tab, show):
     show([episode("t", replace(luckier, best=1))], {"dialogue.explore": 0.5})
     assert tab.texts(".question") == ["Steady?", "Lucky?"]
     assert [tags.strip() for tags in tab.texts(".tags")] == ["", "followed"]
-    assert "it scored higher, but" in tab.texts(".why")[1]
+    assert "The margin is -0.10" in tab.texts(".why")[1]
+    assert "need not have the highest score" in tab.texts("#episodes")[0]
     assert "at times picked at random" in tab.texts("#episodes")[0]
 
 
@@ -373,7 +389,7 @@ def test_nothing_is_cut_off_and_labels_can_be_read(tab, show, width):
 def test_a_share_short_of_all_is_not_shown_as_all(tab, show):
     audit = audit_of(1, 199, 200)
     show(leads(1, 0.998, 0.002, confidence=0.9995), audit=audit)
-    assert "99.5% of replays (97% to >99.9%)" in tab.texts("#audit")[0]
+    assert "99.5% (97% to >99.9%)" in tab.texts("#audit")[0]
     assert tab.texts(".score b") == ["0.998", "0.002"]
     assert "100%" not in str(tab.texts("header, .episode"))
 

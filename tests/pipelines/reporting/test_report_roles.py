@@ -17,6 +17,7 @@ from tests.pipelines.reporting.test_quality import (
     run_of,
     sound,
     turn,
+    warnings_of,
 )
 from tests.pipelines.reporting.test_report import prose, sampled
 from tests.stage import recipe_with, stored_run
@@ -43,7 +44,7 @@ def test_an_own_measure_with_no_teacher_speaks_of_neither_pass_at_k_nor_a_teache
         assert "Information" in text
         assert "Pass@" not in text
         assert "teacher" not in text.replace("No teacher model replied", "").lower()
-    assert "leaks" not in summary.quality.signs
+    assert "leaks" not in summary.quality.checks
 
 
 @pytest.mark.parametrize(("baseline", "best", "confidence"), [(0, 0, 1), (0.7, 0.6, 0.54)])
@@ -58,26 +59,17 @@ def test_advice_for_a_run_with_no_teacher_does_not_ask_for_a_stronger_one(
     assert "teacher" not in no_pairs
 
 
-def test_the_gain_of_each_turn_shows_a_plateau_that_won_games_do_not_deepen(tmp_path):
-    steps = [turn(a, candidate("1234", b)) for a, b in [(0, 0.4), (0.4, 0.5), (0.5, 0.52)]]
-    won = episode("won", steps[0], final=0.4, reason="game_over")
-    summary, _, _ = game(tmp_path, [won, episode("slow", *steps, final=0.5)])
-    assert [p.followed.value for p in summary.quality.gains] == pytest.approx([0.4, 0.1, 0])
-    assert [p.average.value for p in summary.quality.gains] == pytest.approx([0.4, 0.1, 0.02])
-    assert quality_of(run_of(sound, 2)).gains == []
-
-
-def test_answering_at_once_counts_towards_no_sign_and_no_average():
+def test_answering_at_once_counts_towards_no_check_and_no_average():
     def holding_back(n):
         again = replace(answer_now(0), origin="student", score=None, flags=(Flag.DUPLICATE,))
         last = turn(0.8, answer_now(0.8), candidate("Who owns this basket of pears?", 0.6), again)
         return [*sound(n), last]
 
     quality = quality_of(run_of(holding_back, 200))
-    assert quality.warnings == []
-    counts = {name: quality.signs[name].count for name in ("length", "repeats")}
+    assert warnings_of(quality) == []
+    counts = {name: quality.checks[name].count for name in ("length", "repeats")}
     assert counts == {"length": 400, "repeats": 600}
-    assert quality.signs["template"].estimate.value < 0.05
+    assert quality.checks["template"].estimate.value < 0.05
     assert quality.curve[3].average.value == pytest.approx(0.6)
 
 
@@ -88,12 +80,17 @@ def test_card_and_page_tell_of_holding_back_its_cost_a_peer_and_a_judge(tmp_path
     judge = recipe_with().student.model_copy(update={"model": "critic"})
     played = [episode("t", turn(0.9, answer_now(0.9), costly, peers))]
     _, page, card = exported(tmp_path, played, keys, judge=judge)
-    for fact in ("A peer, `friend`", "The judge was `critic`", "costs 0.2", "side of 1 pair(s)"):
+    for fact in (
+        "(the peer), `friend`",
+        "The judge was `critic`",
+        "0.2 is taken off",
+        "side of 1 pair",
+    ):
         assert fact in card
     for fact in ("peer friend, judge critic", "Scores are Pass@1, less 0.2 for a question"):
         assert fact in prose(page)
     assert [row["origin"] for row in rows_of(tmp_path, "candidates")] == ["rule", "student", "peer"]
-    assert re.search("always offered.*Why.*the peer's.*Who", prose(sampled(page)[0]))
+    assert re.search("offered in every turn.*Why.*from the peer.*Who", prose(sampled(page)[0]))
 
 
 def test_an_assessment_and_a_lead_in_are_shown_before_their_turn(tmp_path):
@@ -108,10 +105,10 @@ def test_an_assessment_and_a_lead_in_are_shown_before_their_turn(tmp_path):
     played = [replace(episode("t", asking), static=Score(0.1, 0.1))]
     _, page, card = exported(tmp_path, played, {"dialogue.assess_after": 0})
     (shown,) = sampled(page)
-    for text in ("score before it 0.30", "My attempt: 9Count again.", "First, the layers"):
+    for text in ("before this turn is 0.30", "My attempt: 9Count again.", "First, the layers"):
         assert text in prose(shown)
     assert "may hold an assessment" in card
-    assert "In 1 turn(s) the student asked in mid-thought" in card
+    assert "In 1 turn the student asked in the middle of its reasoning" in card
 
 
 def test_outcomes_have_their_size_may_be_negative_and_stay_text(tmp_path):
@@ -120,10 +117,11 @@ def test_outcomes_have_their_size_may_be_negative_and_stay_text(tmp_path):
         for n, one in enumerate(run_of(sound, 12))
     ]
     summary, page, card = exported(tmp_path, played)
-    assert summary.quality.outcomes["Reward"].low < -0.55 < summary.quality.outcomes["Reward"].high
-    assert r"| Found \| \<b\>, as followed | 0.25 (95% interval" in card
-    assert dict(summary.quality.figures())["Reward, as followed"].endswith("n = 12 episodes")
-    assert "Found | <b>, as followed0.25" in prose(page)
+    reward = summary.quality.metrics[-1]
+    assert reward.estimate.low < -0.55 < reward.estimate.high
+    assert str(reward).endswith("n = 12 episodes")
+    assert r"| Found \| \<b\> | 0.25 (95% interval" in card
+    assert "Found | <b>0.25" in prose(page)
 
 
 def test_the_card_gives_no_interval_from_too_few_tasks(tmp_path):

@@ -10,9 +10,9 @@ import pytest
 from odqs.core.records import Usage
 from odqs.core.scores import Score
 from odqs_pipelines import export
-from odqs_pipelines.results.quality import number
 from odqs_pipelines.results.rules import Evidence, findings, verdict
 from odqs_pipelines.results.summary import Reviewed, Summary
+from odqs_pipelines.results.wording import number
 from tests import exported
 from tests.jobs import ROOT
 from tests.pipelines.reporting.test_quality import (
@@ -43,12 +43,13 @@ def from_one_reply(episodes):
 
 
 def summary_of(path, episodes, overrides=None):
-    return export(exported.run_of(path, episodes, overrides))
+    run = exported.run_of(path, episodes, overrides)
+    return Summary.model_validate_json((run / "summary.json").read_text())
 
 
 def test_the_verdict_opens_the_page_the_terminal_and_the_summary(tmp_path, capsys):
     said = str(summary_of(tmp_path, run_of(sound)).verdict)
-    assert said.startswith("Train on this data. In its 200 pairs")
+    assert said.startswith("Train on this data. Its 200 pairs")
     assert "They have not been audited. Run `odqs audit`" in said
     page = prose((tmp_path / "report.html").read_text().partition("<body>")[2])
     assert page.replace("Next: ", "").startswith(said.replace("`", ""))
@@ -65,12 +66,12 @@ def test_a_summary_from_before_verdicts_opens():
 @pytest.mark.parametrize(
     ("episodes", "answer", "why"),
     [
-        (leads(5, other=0.6), "do_not_train", "No pairs"),
-        (leads(19, confidence=0.53), "do_not_train", "Near chance: in 19 of 19 pairs"),
+        (leads(5, other=0.6), "do_not_train", "no pairs"),
+        (leads(19, confidence=0.53), "do_not_train", "under 70% in 19 of 19 pairs"),
         (leads(5), "check", "The run has only 5 pairs. Play more tasks."),
-        (run_of(sound) + leads(30, confidence=0.6, name="u"), "check", "Near chance: in 30 of 230"),
-        (from_one_reply(run_of(sound)), "check", "200 of 200 pairs may rest on one lucky reply"),
-        (run_of(wordy), "check", "Length gives the label away"),
+        (run_of(sound) + leads(30, confidence=0.6, name="u"), "check", "under 70% in 30 of 230"),
+        (from_one_reply(run_of(sound)), "check", "200 of 200 pairs, each question got only one"),
+        (run_of(wordy), "check", "have a length bias"),
     ],
 )
 def test_the_verdict_names_what_is_wrong(episodes, answer, why):
@@ -155,11 +156,11 @@ def test_equally_good_questions_get_no_looser_rule_and_a_warning_under_one(tmp_p
     run = simulated_run(tmp_path, keys, tasks=12, spread=0, level=-3, level_sd=0)
     strict = export(run, overrides={"pairs.min_confidence": 0.99})
     assert (strict.pairs, strict.remedies) == (0, [])
-    assert "min_confidence" not in strict.warnings[0]
+    assert "--set" not in strict.warnings[0]
 
     loose = export(run, overrides={"pairs.min_confidence": 0.5})
     assert loose.verdict.answer == "do_not_train"
-    assert f"Near chance: in {loose.near_chance_pairs} of {loose.pairs}" in loose.warnings[0]
+    assert f"under 70% in {loose.near_chance_pairs} of {loose.pairs}" in loose.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +195,7 @@ def test_a_remedy_brings_the_pairs_that_it_promises(tmp_path, capsys, episodes, 
         (leads(9, confidence=0.54), "about equally good"),
         (leads(9, other=0.58, confidence=0.54), "about equally good"),
         (leads(9, baseline=0.7, confidence=0.54), "stronger teacher"),
-        (leads(9, 0.0, 0.0), "within reach"),
+        (leads(9, 0.0, 0.0), "too hard"),
         (leads(9, 1.0, 1.0), "harder tasks"),
     ],
 )

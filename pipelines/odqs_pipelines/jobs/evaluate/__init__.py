@@ -7,7 +7,7 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.seeds import stable_hash
-from odqs.curiosity.labels import Labels
+from odqs.curiosity import Labels
 from odqs.recipe import Recipe, Role
 from odqs.recipe.keys import AUTO
 from odqs.storage.adapters import trained_on
@@ -36,7 +36,7 @@ from odqs_pipelines.jobs.evaluate.result import (
     evaluation_of,
     plot,
 )
-from odqs_pipelines.jobs.export.record import recipe_as_exported
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.run import play_all
 

@@ -24,7 +24,7 @@ from odqs.storage.run import read_recipe, read_status
 from odqs.storage.shards import EPISODES, FAILURES
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.reporting.page import templates
+from odqs_pipelines.results.report import templates
 from odqs_pipelines.terminal import printable
 
 EVAL_FILE, PLOT_FILE = "eval.json", "eval.svg"

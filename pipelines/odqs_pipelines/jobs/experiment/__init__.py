@@ -16,8 +16,7 @@ from odqs_pipelines.inputs import Location, find_recipe, with_overrides
 from odqs_pipelines.jobs.evaluate import check_unseen, evaluate_on, held_out, recipe_to_evaluate
 from odqs_pipelines.jobs.evaluate.result import Evaluation, Student, evaluation_of, plot
 from odqs_pipelines.jobs.experiment.plan import Arm, Folders, Plan, Step, of_a_run, read_plan
-from odqs_pipelines.jobs.prepare import prepare
-from odqs_pipelines.jobs.prepare.output import TASKS_FILE
+from odqs_pipelines.jobs.prepare import TASKS_FILE, prepare
 from odqs_pipelines.jobs.run import generate
 from odqs_pipelines.jobs.train import train
 from odqs_pipelines.jobs.train.data import NoRows

@@ -1,40 +1,56 @@
 """`odqs export`: everything that is derived from episodes/, streamed, with no model loaded."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, get_args
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, get_args
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
+from odqs.core.records import Episode
+from odqs.curiosity import read_labeller
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
 from odqs.storage.lease import EXPORT, awaited
-from odqs.storage.run import read_recipe
-from odqs.storage.shards import EPISODES
+from odqs.storage.run import is_run, read_recipe, read_status
+from odqs.storage.shards import EPISODES, FAILURES
+from odqs.tasks import split_of
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.export.card import CARD_FILE, card
-from odqs_pipelines.jobs.export.formats import Format, remove_stale_formats, write_format
-from odqs_pipelines.jobs.export.origins import read_origins
-from odqs_pipelines.jobs.export.record import (
+from odqs_pipelines.jobs.export.decisions import (
     DECISIONS_FILE,
     LASTING_KEYS,
     SUMMARY_FILE,
     Decisions,
     changed_rules,
+    is_merged,
     read_decisions,
     rules_of,
     standing_decisions,
     with_rules,
     write_decisions,
 )
-from odqs_pipelines.jobs.export.row_filter import with_filter
-from odqs_pipelines.jobs.export.rows import SCHEMAS
-from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.jobs.export.streaming import stream_all
-from odqs_pipelines.jobs.export.writer import DatasetWriter
-from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.jobs.export.flatten import tables_of
+from odqs_pipelines.jobs.export.schemas import SCHEMAS
+from odqs_pipelines.jobs.export.selection import Selection, with_filter
+from odqs_pipelines.jobs.export.writer import (
+    DatasetWriter,
+    Format,
+    remove_stale_formats,
+    write_format,
+)
+from odqs_pipelines.results.audit import read_audits
+from odqs_pipelines.results.luck import remedies
+from odqs_pipelines.results.metrics import quality_of
+from odqs_pipelines.results.report import page
+from odqs_pipelines.results.rules import Evidence, findings, verdict
+from odqs_pipelines.results.summary import Projection, Summary, summarize, why_incomplete
+from odqs_pipelines.results.tables import NamedRow, Tables
+from odqs_pipelines.results.wording import counted
 
 REPORT_FILE = "report.html"
+# A filter that takes an episode and its rows, and gives the rows to write.
+Screen: TypeAlias = Callable[[Episode, Iterable[NamedRow]], Iterable[NamedRow]]
 
 
 def export(
@@ -48,7 +64,7 @@ def export(
     clear_filters: bool = False,
     accepted_only: bool | None = None,
 ) -> Summary:
-    """Derive the datasets again.
+    """Write the datasets, the report, the summary and the card again.
 
     `exclude_tasks` lists the ids of tasks to leave out, and `where` is an expression that rows must
     meet. Both are stored with the run, and add to the earlier ones unless those are cleared.
@@ -60,76 +76,35 @@ def export(
     if format not in get_args(Format):
         known = ", ".join(get_args(Format))
         raise InputError(f'There is no format "{format}". Use one of {known}.')
-    folder = Folder(run)
-    # Before the lease is taken, which would create a folder that was misspelt.
-    with_filter(read_recipe(folder), where)
-    ids = (exclude_tasks,) if isinstance(exclude_tasks, str) else tuple(exclude_tasks)
-    options = Decisions(overrides=dict(overrides or {}), format=format).adding(ids, where)
-    return derive(
-        folder,
-        options,
-        clear_exclusions=clear_exclusions,
-        clear_filters=clear_filters,
-        accepted_only=accepted_only,
-    )
-
-
-def report(run: Location) -> Summary:
-    """Write report.html again, with all else that is derived, under the last export's rules."""
-    return refresh(Folder(run))
-
-
-def refresh(folder: Folder) -> Summary:
-    """Derive under the last export's rules, splits and format."""
-    return derive(folder, standing_decisions(folder))
-
-
-def keep_decisions(folder: Folder) -> None:
-    """Store the recipe's exclusions and filter, before a resumed run replaces the recipe."""
-    if standing_decisions(folder) != read_decisions(folder):
-        with awaited(folder, EXPORT):
-            write_decisions(folder, standing_decisions(folder))
-
-
-def derive(
-    folder: Folder,
-    options: Decisions | None = None,
-    *,
-    clear_exclusions: bool = False,
-    clear_filters: bool = False,
-    accepted_only: bool | None = None,
-) -> Summary:
-    """Write the datasets, report, summary and card. A job may be playing meanwhile.
-
-    `options` are added to the stored decisions. Until the card is replaced, the last export stays
-    whole.
-    """
-    options = options or Decisions()
+    if not is_run(folder := Folder(run)):  # Taking the lease would create a misspelt folder.
+        raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
+    ids = [exclude_tasks] if isinstance(exclude_tasks, str) else exclude_tasks
+    overrides = overrides or {}
     with awaited(folder, EXPORT) as check_lease:
         own, last = read_recipe(folder), read_decisions(folder)
-        overridden_recipe = with_rules(own, options.overrides)
+        ruled = with_rules(own, overrides)
+        with_filter(own, where)  # This refuses an expression that cannot be read on its own.
         decisions = Decisions(
             exclude_tasks=() if clear_exclusions else last.exclude_tasks,
             filters=() if clear_filters else last.filters,
             accepted_only=last.accepted_only if accepted_only is None else accepted_only,
-            overrides=changed_rules(own, overridden_recipe),
-            format=options.format,
+            overrides=changed_rules(own, ruled),
+            format=format,
         )
-        decisions = decisions.including(overridden_recipe.pairs)
-        decisions = decisions.adding(options.exclude_tasks, *options.filters)
-        recipe, format = decisions.applied_to(own), decisions.format
-        # Every pass must see the same episodes.
-        folder = folder.snapshot(EPISODES.name, ".parquet")
+        decisions = decisions.including(ruled.pairs).adding(tuple(ids), where)
+        # Every pass must see the same episodes, and a job may be adding some.
+        folder, recipe = folder.snapshot(EPISODES.name, ".parquet"), decisions.applied_to(own)
         selection = Selection.of(folder, recipe, decisions)
-        with DatasetWriter(folder, selection.schemas) as writer:
-            summary, page = stream_all(selection, writer)
-            shards = writer.finish()
+        with tables_of(selection) as tables, DatasetWriter(folder, selection.schemas) as writer:
+            summary = _written(selection, tables, writer, lambda _, rows: rows)
+            shards, html = writer.finish(), page(tables, summary, recipe, selection.labels)
         summary.format, summary.overrides = format, changed_rules(own, recipe)
         summary.overrides.pop("pairs.exclude_tasks", None)
+        # Until the card is replaced, the last export stays whole.
         texts = {
-            REPORT_FILE: page,
+            REPORT_FILE: html,
             SUMMARY_FILE: summary.model_dump_json(indent=2),
-            CARD_FILE: card(recipe, read_origins(folder, recipe), summary, shards, folder),
+            CARD_FILE: card(selection, summary, shards, folder),
         }
         copies = write_format(folder, shards, format)
         check_lease()
@@ -141,8 +116,31 @@ def derive(
         remove_stale_formats(folder, copies)
     _log_left_out(folder, decisions)
     # This is news of one command and no fact about the data, so no file holds it.
-    summary.warnings += _dropped_overrides(last, options, recipe)
+    summary.warnings += _dropped_overrides(last, overrides, recipe)
     return summary
+
+
+def report(run: Location) -> Summary:
+    """Write report.html again, with all else that is derived, under the last export's rules."""
+    return refresh(Folder(run))
+
+
+def derive(folder: Folder) -> Summary:
+    """Export under the recipe's own rules and splits."""
+    return export(folder.url)
+
+
+def refresh(folder: Folder) -> Summary:
+    """Export under the last export's rules, splits and format."""
+    last = read_decisions(folder)
+    return export(folder.url, overrides=last.overrides, format=last.format)
+
+
+def keep_decisions(folder: Folder) -> None:
+    """Store the recipe's exclusions and filter, before a resumed run replaces the recipe."""
+    if standing_decisions(folder) != read_decisions(folder):
+        with awaited(folder, EXPORT):
+            write_decisions(folder, standing_decisions(folder))
 
 
 def _log_left_out(folder: Folder, decisions: Decisions) -> None:
@@ -155,9 +153,11 @@ def _log_left_out(folder: Folder, decisions: Decisions) -> None:
         log.info("This filter holds until `odqs export --clear-filters`: %s", text)
 
 
-def _dropped_overrides(last: Decisions, options: Decisions, recipe: Recipe) -> Iterator[str]:
+def _dropped_overrides(
+    last: Decisions, overrides: Mapping[str, Any], recipe: Recipe
+) -> Iterator[str]:
     """Warn of the last export's overrides that no longer apply, except those just given."""
-    tree, now = overridden({}, options.overrides), rules_of(recipe)
+    tree, now = overridden({}, overrides), rules_of(recipe)
     given = {*tree, *(f"pairs.{key}" for key in tree.get("pairs") or ()), *LASTING_KEYS}
     lost = [
         f"{key} (was {value!r:.120})"
@@ -166,6 +166,58 @@ def _dropped_overrides(last: Decisions, options: Decisions, recipe: Recipe) -> I
     ]
     if lost:
         yield (
-            f"The last export's rules no longer hold, and the recipe's do: {', '.join(lost)}. "
+            f"The last export's settings are back at the recipe's values: {', '.join(lost)}. "
             "To keep them, export with --set again, or put them in the recipe."
         )
+
+
+def stream(selection: Selection, writer: DatasetWriter, screen: Screen) -> Summary:
+    """Give `writer` the run's rows that pass a screen. This only reads the run's folder."""
+    with tables_of(selection) as tables:
+        return _written(selection, tables, writer, screen)
+
+
+def _written(
+    selection: Selection, tables: Tables, writer: DatasetWriter, screen: Screen
+) -> Summary:
+    """Write the rows, and return their counts, quality figures, warnings and verdict."""
+    folder, recipe, summary = selection.folder, selection.recipe, summarize(tables)
+    for episode, compared in tables.episodes():
+        split = split_of(episode.family, recipe.splits)
+        for config, row in screen(episode, selection.rows(episode, compared)):
+            writer.add(config, split, row)
+    summary.splits, summary.rows = recipe.splits, writer.rows
+    _add_progress(summary, folder, tables)
+    summary.projection = Projection.of(summary, recipe.stop.pairs) if summary.pairs else None
+    summary.quality = quality_of(tables, recipe, read_labeller(folder))
+    summary.remedies = remedies(summary, recipe, tables)
+    audits = read_audits(folder)
+    if audits and audits[0].covers(summary.pair_rules, summary.pairs):
+        summary.audit = audits[0]
+    evidence = Evidence(summary, recipe, audits, merged=is_merged(folder))
+    summary.warnings = [*map(str, findings(evidence)), *_unmatched_exclusions(tables)]
+    summary.verdict = verdict(evidence)
+    return summary
+
+
+def _add_progress(summary: Summary, folder: Folder, tables: Tables) -> None:
+    """Add what the job's own files say of the episodes that the tables lack."""
+    status = read_status(folder)
+    errors = {(f.task_id, f.play): f.error for f in FAILURES.read(folder)}
+    retried = "select task_id, play from episodes where task_id in (select unnest(?::text[]))"
+    for row in tables.query(retried, [task_id for task_id, _ in errors]):
+        errors.pop((row["task_id"], row["play"]), None)
+    stored = summary.done + summary.skipped
+    summary.failed, summary.why_failed = len(errors), Counter(errors.values())
+    summary.tasks = max(status.tasks, stored + summary.failed)
+    summary.pending = summary.tasks - stored - summary.failed
+    summary.why_incomplete = why_incomplete(status, stored)
+    summary.complete = summary.why_incomplete is None
+    summary.seconds, summary.usd, summary.refused = status.seconds, status.usd, status.refused
+
+
+def _unmatched_exclusions(tables: Tables) -> Iterator[str]:
+    sql = "select unnest(?::text[]) as id except select task_id from episodes order by id"
+    if ids := [row["id"] for row in tables.query(sql, list(tables.rules.exclude_tasks))]:
+        examples = ", ".join(f'"{each:.40}"' for each in ids[:3])
+        yield f"No finished task matches {counted(len(ids), 'excluded id')}, such as {examples}."

@@ -1,33 +1,29 @@
-"""The dataset card. Text from a recipe or an environment is escaped, so it is never markup."""
+"""The dataset card. It shows no key, host or path, and escapes all text from elsewhere."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import jinja2
-import pyarrow.parquet as pq
 import yaml
 
 from odqs.core.messages import text_of
 from odqs.recipe import Recipe
-from odqs.recipe.keys import PASS_AT_K
 from odqs.storage.folder import Folder
 from odqs.tasks import is_hub_id
-from odqs_pipelines.jobs.export.anonymous import shown_recipe
-from odqs_pipelines.jobs.export.origins import Origin
-from odqs_pipelines.jobs.export.rows import ORIGINS, SIDES, Row
-from odqs_pipelines.jobs.export.selection import EXCLUDED, FILTERED
+from odqs_pipelines.jobs.export.decisions import Origin, read_origins
+from odqs_pipelines.jobs.export.rows import SIDES
+from odqs_pipelines.jobs.export.schemas import COLUMNS
+from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.writer import Shards, rows_in
-from odqs_pipelines.reporting.page import templates
-from odqs_pipelines.results.advice import meaning
-from odqs_pipelines.results.audit import audit_figures
-from odqs_pipelines.results.naming import public_name
-from odqs_pipelines.results.quality import number
+from odqs_pipelines.results.report import templates
 from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.tables import Row
+from odqs_pipelines.results.wording import HIDDEN, public_name
 from odqs_pipelines.terminal import printable
 
 CARD_FILE = "README.md"
@@ -42,51 +38,15 @@ _CREDITS = {
     "google-research-datasets/mbpp": "Austin et al. 2021",
     "HuggingFaceH4/MATH-500": "Hendrycks et al. 2021, and Lightman et al. 2023",
 }
-# What the card says of each column, for a reader who has not seen the manual.
-_ORIGINS = "the `student`, a `peer`, the source (`logged`), or a `rule`, such as to answer at once."
-MEANINGS = {
-    "prompt": "The chat so far, as a list of `{role, content}`.",
-    "chosen": "The better next message, as a chat of one.",
-    "rejected": "The worse one.",
-    "completion": "The next message. In `sft` it is one to imitate.",
-    "tools": "The tools that the student could call, as JSON schemas.",
-    "label": "Whether the completion is the chosen side of a pair.",
-    "pair_id": "A hash of the pair's texts, which is the same in every export.",
-    "task_id": "The task's id in its source or, if it had none, a hash of its text.",
-    "play": "Which of the task's dialogues this is, from 0.",
-    "turn": "The turn of that dialogue, from 0.",
-    "baseline": "The score before this turn.",
-    "score_chosen": "The score that the chosen side led to.",
-    "score_rejected": "The score that the rejected side led to.",
-    "confidence": "The chance that the chosen side is the better one.",
-    "expected_margin": "The difference in score that is expected on a fresh measurement.",
-    "covers_reply": "Whether those two allow for luck in the reply.",
-    "origin_chosen": f"Who proposed the chosen side: {_ORIGINS}",
-    "origin_rejected": "Who proposed the rejected side.",
-    "reply_chosen": "The reply to the chosen side. Null if there was none, or it gave the answer.",
-    "reply_rejected": "The reply to the rejected side, likewise.",
-    "origin": f"Who proposed it: {_ORIGINS}",
-    "candidate": "The question's place in its turn, from 0.",
-    "question": "What was asked.",
-    "reply": "The reply that it got.",
-    "replies": "How many replies its score rests on.",
-    "flags": "Its faults, such as `duplicate` or `leak`.",
-    "followed": "Whether the dialogue went on from it.",
-    "facts": "The indices of the task's facts that it got.",
-    "fact": "The first of those, or null.",
-    "curiosity": "Its type, such as `causal`, by a judge model. Null if it was not labelled.",
-    "question_type": "Its type in the paper's terms, such as `hypothesis`, likewise.",
-    "measure": "What its scores measure.",
-    "method": "How they were found: from `fixed` or `adaptive` samples, or `exact`.",
-    "k": "How many attempts `pass_at_k` allows.",
-    "score": "The score after its reply. Null if it was not scored.",
-    "delta": "`score` less `baseline`.",
-    "pass_at_k": "The chance that one of `k` attempts is right, before any cost of asking.",
-    "rate": "The chance that one attempt is right.",
-    "samples": "The attempts that were sampled.",
-    "correct": "How many of them were right.",
-}
 _KEPT = "A column of the source, kept as it was."
+# Listed and not filtered: the other keys say how and where the job ran, and may hold anything.
+_OF_AN_ENGINE = ("revision", "dtype", "quantization")
+_UNRELATED = {"cluster", "publish", "train", "prepare"}
+_QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1""", re.DOTALL)
+_LONG_NUMBER = re.compile(r"(?<![\w.])\d[\d_]{3,}(?:\.\d+)?")
+_URL = re.compile(r"(?<![\w+.:-])[\w+.:-]*\w://\S+")
+_PATH = re.compile(r"(?<![\w/<)\]}])(?:~|\.\.?)?(?:/[\w.@+-]+){2,}")
+_WHOLE_PATH = re.compile(r"(?:~|\.\.?)?/[^\n]*/[^\n]*")
 
 
 @dataclass(frozen=True)
@@ -101,31 +61,28 @@ class Release:
 
 
 def card(
-    recipe: Recipe,
-    origins: Sequence[Origin],
+    selection: Selection,
     summary: Summary,
     shards: Shards,
-    folder: Folder,
+    into: Folder,
     release: Release | None = None,
 ) -> str:
-    """The card of the shards in `folder`, from which it takes their columns and an example."""
+    """The card of the shards that were written `into` a folder."""
+    recipe, origins = selection.recipe, read_origins(selection.folder, selection.recipe)
+    columns = {config: selection.schemas[config].names for config in shards}
     # The first dataset is the default one, and a reader wants its training split.
-    firsts = {config: s.get("train", s[min(s)])[0] for config, s in shards.items()}
-    columns = {c: _columns(folder, n) for c, n in firsts.items()}
+    firsts = [splits.get("train", splits[min(splits)])[0] for splits in shards.values()]
     text = _template().render(
         metadata=_metadata(recipe, origins, summary, shards, release),
         recipe=shown_recipe(recipe, origins),
         measure=recipe.measure_name,
-        own_measure=recipe.score.measure != PASS_AT_K,
         origins=origins,
         summary=summary,
-        excluded=summary.why_skipped[EXCLUDED],
-        filtered={"tasks": summary.why_skipped[FILTERED], "pairs": summary.why_no_pair[FILTERED]},
         configs=list(shards),
         columns=list(_described(columns)),
         # Only a run with logged replies gives its training rows an origin.
-        has_logs=any(name in columns.get(c, ()) for c, names in ORIGINS.items() for name in names),
-        example=_example(folder, [*firsts.values()][:1]),
+        has_logs="origin" in selection.schemas["sft"].names,
+        example=_example(into, firsts[:1]),
         credits=_CREDITS,
         release=release,
     )
@@ -135,24 +92,15 @@ def card(
 @cache
 def _template() -> jinja2.Template:
     pages = templates(keep_trailing_newline=True)
-    pages.filters |= {"code": _code, "cell": _cell, "plain": _plain, "block": _block}
-    pages.filters |= {"yaml": _yaml, "meaning": meaning, "name": public_name, "number": number}
-    pages.filters |= {"figures": audit_figures, "n": "{:,}".format}
+    pages.filters |= {"code": _code, "cell": _cell, "plain": _plain, "block": _block, "yaml": _yaml}
     return pages.get_template("card.md.jinja")
-
-
-def _columns(folder: Folder, shard: str) -> list[str]:
-    with folder.open(shard) as file:
-        return list(pq.read_schema(file).names)
 
 
 def _described(columns: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, list[str], str]]:
     """Each column, with the datasets that have it and its meaning. Ours come first."""
-    present = {name: None for names in columns.values() for name in names}
-    for name in dict.fromkeys(MEANINGS) | present:
-        if name in present:
-            datasets = [dataset for dataset, names in columns.items() if name in names]
-            yield name, datasets, MEANINGS.get(name, _KEPT)
+    for name in dict.fromkeys(chain(COLUMNS, *columns.values())):
+        if datasets := [dataset for dataset, names in columns.items() if name in names]:
+            yield name, datasets, COLUMNS[name][1] if name in COLUMNS else _KEPT
 
 
 def _example(folder: Folder, shards: Sequence[str]) -> Any:
@@ -252,3 +200,36 @@ def _plain(text: str) -> str:
 
 def _block(text: str, language: str) -> str:
     return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
+
+
+def shown_recipe(recipe: Recipe, origins: Sequence[Origin]) -> dict[str, Any]:
+    """The recipe as a card may show it: with no key, address or path."""
+    tree = recipe.model_dump(mode="json", exclude=_UNRELATED)
+    # The card gives their number. The ids may run to thousands, and were meant to stay out.
+    del tree["pairs"]["exclude_tasks"]
+    if recipe.pairs.where:
+        # Likewise a filter may name what it keeps out, such as a customer or an account.
+        tree["pairs"]["where"] = _LONG_NUMBER.sub("...", _QUOTED.sub("'...'", recipe.pairs.where))
+    for name, role in recipe.roles.items():
+        args = {key: role.engine_args[key] for key in _OF_AN_ENGINE if key in role.engine_args}
+        tree[name] = {"model": public_name(role.model), "engine": role.engine, "engine_args": args}
+        if role.adapter:
+            tree[name] |= {"adapter": public_name(role.adapter), "adapter_hash": role.adapter_hash}
+    tree["tasks"]["source"] = public_name(recipe.tasks.source)
+    if len(origins) > 1:
+        del tree["seed"]
+        tree["tasks"] = {key: tree["tasks"][key] for key in ("kind", "options")}
+    shown: dict[str, Any] = _without_locations(tree)
+    return shown
+
+
+def _without_locations(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without_locations(key): _without_locations(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_locations(inner) for inner in value]
+    if not isinstance(value, str):
+        return value
+    if _WHOLE_PATH.fullmatch(value):
+        return public_name(value)
+    return _PATH.sub(lambda found: public_name(found[0]), _URL.sub(HIDDEN, value))

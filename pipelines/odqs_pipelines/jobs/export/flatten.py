@@ -13,13 +13,12 @@ import pyarrow as pa
 
 from odqs.core.records import Candidate, Episode, Flag
 from odqs.core.seeds import stable_hash
-from odqs.curiosity.labels import check_types, got_reply
+from odqs.curiosity import check_types, got_reply
 from odqs.scoring.pairs import Pair, Pairing
 from odqs.storage.shards import BOOL, FLOAT, INT, TEXT, USAGE
-from odqs_pipelines.jobs.export.reviews import Review
+from odqs_pipelines.jobs.export.decisions import Review
 from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.reporting.checks import opening
-from odqs_pipelines.reporting.metrics import kept_values
+from odqs_pipelines.results.metrics import kept_values, opening
 from odqs_pipelines.results.tables import Columns, NamedRow, Row, Tables
 
 _FIGURE = pa.struct({"label": TEXT, "total": FLOAT, "count": FLOAT, "amount": BOOL})
@@ -27,13 +26,12 @@ TABLES: dict[str, Columns] = {
     "episodes": {
         **dict.fromkeys(("status", "reason", "method", "opening"), TEXT),
         **dict.fromkeys(("left_out", "has_final"), BOOL),
-        "turns": INT,
+        **dict.fromkeys(("turns", "assessed_turns", "mid_thought_turns"), INT),
         "path": pa.list_(FLOAT),
         "kept": pa.list_(pa.struct({"name": TEXT, "value": TEXT})),
         "figures": pa.list_(_FIGURE),
         "usage": pa.list_(pa.struct([("step", TEXT), *USAGE])),
     },
-    "turns": {"turn": INT, "baseline": FLOAT, "assessed": BOOL, "mid_thought": BOOL},
     "candidates": {
         **dict.fromkeys(("turn", "candidate", "length"), INT),
         **dict.fromkeys(("origin", "curiosity", "curiosity_group", "question_type"), TEXT),
@@ -87,6 +85,10 @@ def _rows(selection: Selection, episode: Episode) -> Iterator[NamedRow]:
         "left_out": False,
         "has_final": episode.final is not None,
         "turns": len(episode.turns),
+        "assessed_turns": sum(turn.assessment is not None for turn in episode.turns),
+        "mid_thought_turns": sum(
+            message["role"] == "assistant" for turn in episode.turns for message in turn.prompt[-1:]
+        ),
         "path": [value(score) for score in episode.path],
         "opening": opening(episode),
         "kept": [
@@ -99,8 +101,6 @@ def _rows(selection: Selection, episode: Episode) -> Iterator[NamedRow]:
     yield "episodes", row
     for index, turn in enumerate(episode.turns):
         place = {"turn": index, "baseline": value(turn.baseline)}
-        mid_thought = any(message["role"] == "assistant" for message in turn.prompt[-1:])
-        yield "turns", place | {"assessed": turn.assessment is not None, "mid_thought": mid_thought}
         has_asked = any(earlier.taken for earlier in episode.turns[:index])
         for number, candidate in enumerate(turn.candidates):
             row = place | _candidate(episode, candidate) | {"candidate": number}

@@ -7,63 +7,19 @@ Then a prompt ends in the student's unfinished message, which the completion con
 import json
 from collections.abc import Iterator, Sequence
 
-import pyarrow as pa
-
 from odqs.core.markdown import split_reasoning
 from odqs.core.messages import calls_in, calls_message
 from odqs.core.records import ANSWER_NOW, Answer, Candidate, Episode, Message, Reply, Turn
 from odqs.core.scores import GOOD_ANSWER
-from odqs.curiosity.labels import Labels, TypedPairing
+from odqs.curiosity import Labels
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
-from odqs.scoring.pairs import Pair
-from odqs.storage.shards import BOOL, CHAT, FLOAT, INT, TEXT
-from odqs_pipelines.results.tables import NamedRow as NamedRow
-from odqs_pipelines.results.tables import Row as Row
+from odqs.scoring.pairs import Pair, Pairing
+from odqs_pipelines.jobs.export.schemas import OF_A_PAIR
+from odqs_pipelines.results.tables import NamedRow, Row
 
 # The columns that can hold what the student is trained to write, or not to.
 SIDES = ("completion", "chosen", "rejected")
-_PLACE = {"task_id": TEXT, "play": INT, "turn": INT}
-_LABELS = {
-    **dict.fromkeys(("baseline", "score_chosen", "score_rejected", "confidence"), FLOAT),
-    "expected_margin": FLOAT,
-    "covers_reply": BOOL,
-    "pair_id": TEXT,
-}
-# The columns that only a run with logged replies has, and those that `pairs.replies` adds.
-ORIGINS = {"dpo": ("origin_chosen", "origin_rejected"), "sft": ("origin",), "kto": ("origin",)}
-REPLIES = ("reply_chosen", "reply_rejected")
-SCHEMAS = {
-    "dpo": pa.schema({"prompt": CHAT, "chosen": CHAT, "rejected": CHAT, **_PLACE, **_LABELS}),
-    "sft": pa.schema({"prompt": CHAT, "completion": CHAT, **_PLACE}),
-    "kto": pa.schema({"prompt": CHAT, "completion": CHAT, "label": BOOL, **_PLACE}),
-    "candidates": pa.schema(
-        {
-            **_PLACE,
-            "candidate": INT,
-            "question": TEXT,
-            "reply": TEXT,
-            "flags": pa.list_(TEXT),
-            "followed": BOOL,
-            "origin": TEXT,
-            "curiosity": TEXT,
-            "question_type": TEXT,
-            "measure": TEXT,
-            "method": TEXT,
-            "k": INT,
-            "baseline": FLOAT,
-            "score": FLOAT,
-            "delta": FLOAT,
-            "pass_at_k": FLOAT,
-            "rate": FLOAT,
-            "samples": INT,
-            "correct": INT,
-            "fact": INT,
-            "facts": pa.list_(INT),
-            "replies": INT,
-        }
-    ),
-}
 
 
 def shown_reply(candidate: Candidate) -> Reply | None:
@@ -77,8 +33,7 @@ class Rows:
 
     def __init__(self, recipe: Recipe, labels: Labels | None = None) -> None:
         self._recipe, self._rules, self._labels = recipe, recipe.pairs, labels or Labels()
-        self._pairing = TypedPairing(recipe.pairs, self._labels)
-        self._value = self._pairing.value
+        self._value = Pairing(recipe.pairs).value
 
     def of(self, episode: Episode, pairs: Sequence[Pair]) -> Iterator[NamedRow]:
         traced = self._imitates_whole_trace(episode)
@@ -98,7 +53,7 @@ class Rows:
             yield "sft", _place(episode, len(episode.turns)) | self._closing(episode)
 
     def of_pair(self, episode: Episode, pair: Pair) -> Row:
-        row = _place(episode, pair.turn) | {name: getattr(pair, name) for name in _LABELS}
+        row = _place(episode, pair.turn) | {name: getattr(pair, name) for name in OF_A_PAIR}
         turn = episode.turns[pair.turn]
         row |= {"prompt": self._prompt(turn.prompt), **_tools(episode)}
         for side, candidate in (("chosen", pair.chosen), ("rejected", pair.rejected)):
@@ -140,7 +95,7 @@ class Rows:
             # In mid-message, "I can answer now." stands for the closing, and is never written.
             if candidate.answers and turn.prompt[-1]["role"] == "assistant":
                 continue
-            if self._pairing.unwanted(episode, candidate):
+            if self._labels.why_unwanted(episode, candidate, self._rules):
                 continue
             if (good and index == turn.best) or (traced and index == turn.followed):
                 # The lead-in moves to the completion, so that the student learns where to ask.

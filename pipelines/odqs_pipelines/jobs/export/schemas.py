@@ -1,18 +1,85 @@
-"""The columns of one run's datasets: those of every run, and those that it has a use for."""
+"""The datasets' columns: those of every run, and those that only some runs have a use for."""
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
 from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.shards import BOOL, CHAT, EPISODES, FLOAT, INT, TEXT
-from odqs_pipelines.jobs.export.rows import ORIGINS, REPLIES, SCHEMAS
-from odqs_pipelines.jobs.export.writer import OBJECTS
 
+# Lists of JSON objects, which is how `datasets` holds tool calls. A struct would give every call
+# the arguments of all the others, as nulls.
+OBJECTS = pa.list_(pa.json_())
 _TEXTS = pa.list_(TEXT)
+_WHO = "the `student`, a `peer`, the source (`logged`), or a `rule`, such as to answer at once."
+# Each column's type, and what the card says of it to a reader who has not seen the manual.
+COLUMNS = {
+    "prompt": (CHAT, "The chat so far, as a list of `{role, content}`."),
+    "chosen": (CHAT, "The better next message, as a list of one message."),
+    "rejected": (CHAT, "The worse next message."),
+    "completion": (CHAT, "The next message. In `sft`, it is a good one to imitate."),
+    "tools": (OBJECTS, "The tools that the student could call, as JSON schemas."),
+    "label": (BOOL, "Whether the completion is the chosen side of a pair."),
+    "pair_id": (TEXT, "A hash of the pair's texts, which is the same in every export."),
+    "task_id": (TEXT, "The task's id in its source or, if it had none, a hash of its text."),
+    "play": (INT, "Which of the task's dialogues this is, counting from 0."),
+    "turn": (INT, "The turn of that dialogue, counting from 0."),
+    "baseline": (FLOAT, "The score before this turn."),
+    "score_chosen": (FLOAT, "The score that the chosen side led to."),
+    "score_rejected": (FLOAT, "The score that the rejected side led to."),
+    "confidence": (FLOAT, "The probability that the chosen side is really the better one."),
+    "expected_margin": (FLOAT, "The gap in score to expect if both sides were scored again."),
+    "covers_reply": (BOOL, "Whether `confidence` and `expected_margin` allow for a lucky reply."),
+    "origin_chosen": (TEXT, f"Who proposed the chosen side: {_WHO}"),
+    "origin_rejected": (TEXT, "Who proposed the rejected side."),
+    "reply_chosen": (TEXT, "The reply to the chosen side. Null if it is missing or leaks."),
+    "reply_rejected": (TEXT, "The reply to the rejected side. Null if it is missing or leaks."),
+    "origin": (TEXT, f"Who proposed the message: {_WHO}"),
+    "candidate": (INT, "The question's place in its turn, counting from 0."),
+    "question": (TEXT, "What was asked."),
+    "reply": (TEXT, "The reply that the question got."),
+    "replies": (INT, "How many replies the question's score rests on."),
+    "flags": (_TEXTS, "The question's faults, such as `duplicate` or `leak`."),
+    "followed": (BOOL, "Whether the dialogue went on from this question."),
+    "facts": (pa.list_(INT), "The indices of the task's facts that the reply told."),
+    "fact": (INT, "The first of `facts`, or null."),
+    "curiosity": (TEXT, "The question's model-labelled type, such as `causal`, or null."),
+    "question_type": (TEXT, "Its model-labelled type in the paper's terms, such as `hypothesis`."),
+    "measure": (TEXT, "What the scores measure, such as `pass_at_k`."),
+    "method": (TEXT, "How the scores were found: from `fixed` or `adaptive` samples, or `exact`."),
+    "k": (INT, "How many attempts at the task `pass_at_k` allows."),
+    "score": (FLOAT, "The score after the reply. Null if the question was not scored."),
+    "delta": (FLOAT, "`score` minus `baseline`."),
+    "pass_at_k": (FLOAT, "The chance that one of `k` attempts is right, with no cost of asking."),
+    "rate": (FLOAT, "The chance that a single attempt is right."),
+    "samples": (INT, "How many attempts at the task were sampled."),
+    "correct": (INT, "How many of those attempts were right."),
+}
+_PLACE = ("task_id", "play", "turn")
+OF_A_PAIR = (
+    *("baseline", "score_chosen", "score_rejected"),
+    *("confidence", "expected_margin", "covers_reply", "pair_id"),
+)
+_OF_A_CANDIDATE = (
+    *("candidate", "question", "reply", "flags", "followed", "origin", "curiosity"),
+    *("question_type", "measure", "method", "k", "baseline", "score", "delta", "pass_at_k"),
+    *("rate", "samples", "correct", "fact", "facts", "replies"),
+)
+SCHEMAS = {
+    config: pa.schema((name, COLUMNS[name][0]) for name in names)
+    for config, names in {
+        "dpo": ("prompt", "chosen", "rejected", *_PLACE, *OF_A_PAIR),
+        "sft": ("prompt", "completion", *_PLACE),
+        "kto": ("prompt", "completion", "label", *_PLACE),
+        "candidates": (*_PLACE, *_OF_A_CANDIDATE),
+    }.items()
+}
+# The columns that only a run with logged replies has, and those that `pairs.replies` adds.
+ORIGINS = {"dpo": ("origin_chosen", "origin_rejected"), "sft": ("origin",), "kto": ("origin",)}
+REPLIES = ("reply_chosen", "reply_rejected")
 
 
 class KeptColumns:
@@ -28,10 +95,6 @@ class KeptColumns:
                 if (value := json.loads(cells.get(name, "null"))) is not None:
                     types.add(_type_of(value))
         self.types = {name: _joint(types) for name, types in seen.items()}
-
-    @classmethod
-    def of_run(cls, folder: Folder, recipe: Recipe) -> Self:
-        return cls(recipe.tasks.keep or (), map(dict, EPISODES.column(folder, "kept")))
 
     def values(self, cells: Mapping[str, str]) -> dict[str, Any]:
         return {name: _value(cells.get(name, "null"), kind) for name, kind in self.types.items()}

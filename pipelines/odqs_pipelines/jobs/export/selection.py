@@ -1,28 +1,144 @@
-"""Which episodes, pairs and rows of a run its pair rules and the user's decisions let through."""
+"""Which episodes, pairs and rows of a run its pair rules and the user's decisions let through.
 
-from collections.abc import Iterator, Mapping, Sequence
+`--where` is an expression in Jinja's language, and runs in Jinja's sandbox. The datasets have
+different columns, so each clause that `and` joins holds for the datasets that have all of its own.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
+from jinja2 import ChainableUndefined, StrictUndefined, TemplateError, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from odqs.core.errors import InputError
 from odqs.core.records import Episode
-from odqs.curiosity.labels import Labels, TypedPairing
-from odqs.curiosity.store import read_labeller, read_labels
+from odqs.curiosity import Labels, read_labeller, read_labels
 from odqs.recipe import Recipe
-from odqs.scoring.pairs import Pair
+from odqs.recipe.checks import OURS
+from odqs.scoring.pairs import Pair, Pairing
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
-from odqs_pipelines.jobs.export.record import Decisions, read_decisions
-from odqs_pipelines.jobs.export.reviews import Review, standing_reviews
-from odqs_pipelines.jobs.export.row_filter import RowFilter
+from odqs_pipelines.inputs import with_overrides
+from odqs_pipelines.jobs.export.decisions import Decisions, Review, read_decisions, standing_reviews
 from odqs_pipelines.jobs.export.rows import Rows
 from odqs_pipelines.jobs.export.schemas import KeptColumns, schemas_of
 from odqs_pipelines.results.tables import NamedRow, Row
 
 # The reasons for which the user leaves an episode or a pair out.
 EXCLUDED, FILTERED = "excluded", "filtered"
+_MAX_CHARACTERS = 10_000
+_EXAMPLE = "language == 'de' and confidence > 0.99"
+
+
+class _Null(ChainableUndefined):
+    """An empty cell. It equals `none`, and is neither more nor less than anything."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or other is self
+
+    def _false(self, other: object) -> bool:
+        return False
+
+    def _null(self, *others: object) -> Self:
+        return self
+
+    __lt__ = __le__ = __gt__ = __ge__ = _false  # type: ignore[assignment]
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _null  # type: ignore[assignment]
+    __truediv__ = __rtruediv__ = __mod__ = __neg__ = __call__ = _null  # type: ignore[assignment]
+
+
+_NULL = _Null()
+_JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
+_JINJA.tests["none"] = lambda value: value is None or value is _NULL
+
+
+def with_filter(recipe: Recipe, where: str | None) -> Recipe:
+    """The recipe, with `where` added to any filter that it has."""
+    if where is None:
+        return recipe
+    _parsed(where)
+    both = f"({recipe.pairs.where}) and ({where})" if recipe.pairs.where else where
+    return with_overrides(recipe, {"pairs.where": both})
+
+
+def check_filter(recipe: Recipe) -> None:
+    """Refuse a recipe's own filter before a run is paid for, and not at its export."""
+    RowFilter(recipe.pairs.where, {"": {*OURS, *(recipe.tasks.keep or ())}})
+
+
+class RowFilter:
+    """`columns` has the names in each dataset. With no expression, every row passes."""
+
+    def __init__(self, expression: str | None, columns: Mapping[str, Collection[str]]) -> None:
+        parts = _conjuncts(_parsed(expression)) if expression else ()
+        self._clauses = [_Clause(part) for part in parts]
+        known = dict.fromkeys(name for names in columns.values() for name in names)
+        for clause in self._clauses:
+            for name in sorted(clause.columns - known.keys()):
+                if close := get_close_matches(name, [*known], n=1, cutoff=0.8):
+                    raise InputError(f"--where: there is no column {name}. Is it {close[0]}?")
+                raise InputError(
+                    f"--where: there is no column {name}. If it is text, write '{name}'. If it is "
+                    f"a column of your tasks, a run must list it in tasks.keep. "
+                    f"The columns are {', '.join(known)}."
+                )
+            if not any(clause.columns <= {*names} for names in columns.values()):
+                raise InputError(
+                    f"--where: no dataset has all of {', '.join(sorted(clause.columns))}. "
+                    "Give each dataset's columns a clause of their own, joined by `and`."
+                )
+
+    def admits(self, row: Mapping[str, Any]) -> bool:
+        """Whether the row meets every clause that it has the columns for."""
+        return all(clause.holds(row) for clause in self._clauses if clause.columns <= row.keys())
+
+
+class _Clause:
+    def __init__(self, test: nodes.Expr) -> None:
+        branch = nodes.If(test, [nodes.Output([nodes.TemplateData("true")])], [], [])
+        tree = nodes.Template([branch]).set_lineno(1).set_environment(_JINJA)
+        self.columns = {name.name for name in tree.find_all(nodes.Name)}
+        try:
+            self._template = _JINJA.from_string(tree)  # type: ignore[arg-type]
+        except (TemplateError, RecursionError) as error:
+            raise InputError(f"--where: {error}") from None
+
+    def holds(self, row: Mapping[str, Any]) -> bool:
+        cells = {name: _NULL if row[name] is None else row[name] for name in self.columns}
+        try:
+            return bool(self._template.render(cells))
+        except Exception as error:  # An expression can raise whatever its operators and methods do.
+            raise InputError(
+                f"--where: the clause on {', '.join(sorted(self.columns))} fails for task "
+                f'"{row["task_id"]}" ({error}). Check it against the types of those columns.'
+            ) from None
+
+
+def _parsed(expression: str) -> nodes.Expr:
+    why = f"it is over {_MAX_CHARACTERS:,} characters"
+    try:
+        if len(expression) <= _MAX_CHARACTERS:
+            match _JINJA.parse(f"{{{{ {expression} }}}}").body:
+                case [nodes.Output(nodes=[parsed])] if not isinstance(parsed, nodes.Tuple):
+                    return parsed
+            why = "it is not one expression"
+    except (TemplateError, RecursionError) as error:
+        why = str(error).replace("print statement", "expression").splitlines()[0]
+    raise InputError(
+        f"--where: cannot read {expression[:200]!r} ({why}). Write it as in Python: {_EXAMPLE}"
+    )
+
+
+def _conjuncts(test: nodes.Expr) -> Iterator[nodes.Expr]:
+    if isinstance(test, nodes.And):
+        yield from _conjuncts(test.left)
+        yield from _conjuncts(test.right)
+    else:
+        yield test
 
 
 @dataclass(frozen=True)
@@ -48,7 +164,9 @@ class Selection:
 
     @cached_property
     def kept(self) -> KeptColumns:
-        return KeptColumns.of_run(self.folder, self.recipe)
+        return KeptColumns(
+            self.recipe.tasks.keep or (), map(dict, EPISODES.column(self.folder, "kept"))
+        )
 
     @cached_property
     def schemas(self) -> dict[str, pa.Schema]:
@@ -63,10 +181,6 @@ class Selection:
     def _excluded(self) -> frozenset[str]:
         return frozenset(self.recipe.pairs.exclude_tasks)
 
-    @cached_property
-    def _rejected(self) -> frozenset[str]:
-        return frozenset(pair_id for pair_id, review in self.reviews.items() if not review.accept)
-
     def why_left_out(self, episode: Episode) -> str | None:
         if episode.task_id in self._excluded:
             return EXCLUDED
@@ -79,8 +193,10 @@ class Selection:
     def compare(self, episode: Episode) -> Iterator[Pair]:
         """The episode's comparisons, before any cap or review."""
         rules, rows = self.recipe.pairs, Rows(self.recipe, self.labels)
-        for pair in TypedPairing(rules, self.labels).comparisons(episode):
-            if rules.where and not pair.reasons:
+        for pair in Pairing(rules).comparisons(episode):
+            if pair.is_rival and (reason := self.labels.why_unwanted(episode, pair.chosen, rules)):
+                yield replace(pair, reasons=(*pair.reasons, reason))
+            elif rules.where and not pair.reasons:
                 row = rows.of_pair(episode, pair) | self.kept.values(episode.kept)
                 yield pair if self._admits("dpo", row) else replace(pair, reasons=(FILTERED,))
             else:
@@ -94,7 +210,8 @@ class Selection:
         """
         written = [pair for pair in pairs if not pair.reasons]
         paired = {pair.turn for pair in written}
-        rejected = {pair.turn for pair in pairs if pair.pair_id in self._rejected}
+        reviewed = ((pair.turn, self.reviews.get(pair.pair_id)) for pair in pairs)
+        rejected = {turn for turn, review in reviewed if review and not review.accept}
         kept = self.kept.values(episode.kept)
         for config, row in Rows(self.recipe, self.labels).of(episode, written):
             is_unpaired_sft = config == "sft" and row["turn"] not in paired

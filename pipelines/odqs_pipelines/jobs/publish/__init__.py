@@ -15,12 +15,10 @@ from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.jobs.export.origins import is_merged
-from odqs_pipelines.jobs.export.record import recipe_as_exported
-from odqs_pipelines.jobs.export.row_filter import with_filter
-from odqs_pipelines.jobs.export.rows import SCHEMAS
-from odqs_pipelines.results.advice import why_no_pairs
-from odqs_pipelines.results.rules import check_verdict
+from odqs_pipelines.jobs.export.decisions import is_merged, recipe_as_exported
+from odqs_pipelines.jobs.export.schemas import SCHEMAS
+from odqs_pipelines.jobs.export.selection import with_filter
+from odqs_pipelines.results.rules import check_verdict, diagnosis
 from odqs_pipelines.results.summary import Summary
 
 # The Hub's client and the scan's libraries are slow to import, which other commands should not pay.
@@ -99,7 +97,7 @@ def publish(
             )
         rows = {name: summary.rows[name] for name in datasets}
         if not any(rows.values()):
-            raise InputError(f"{folder} has no pairs to publish: {_why_empty(summary, recipe)}.")
+            raise InputError(f"{folder} has no pairs to publish. {_why_empty(summary, recipe)}")
         check_verdict(summary, folder, ignore=ignore_verdict)
         findings = list(described(staged.findings))
         # All the reasons are given at once, since one --allow-private overrules them all.
@@ -185,7 +183,7 @@ def _recipe_allows(recipe: Recipe, repo_id: str, public: bool) -> bool:
 
 def _why_empty(summary: Summary, recipe: Recipe) -> str:
     if recipe.pairs.where:
-        return "the filter (--where or pairs.where) may be too narrow. Try a wider one"
+        return "The filter (--where or pairs.where) may be too narrow. Try a wider one."
     if summary.pairs:
-        return "each one holds the gold answer. Train from the folder itself"
-    return why_no_pairs(summary, recipe)
+        return "Every pair holds the right answer. Train from the folder itself."
+    return " ".join(diagnosis(summary, recipe))

@@ -15,7 +15,6 @@ import ahocorasick
 
 from odqs.core.messages import text_of
 from odqs.core.records import Episode
-from odqs_pipelines.jobs.export.rows import NamedRow, Row
 from odqs_pipelines.jobs.publish.detectors import (
     Kind,
     Value,
@@ -24,6 +23,7 @@ from odqs_pipelines.jobs.publish.detectors import (
     in_ascii,
     labelled_by,
 )
+from odqs_pipelines.results.tables import NamedRow, Row
 
 # A smaller whole number is a count or an index, and no rule could match it.
 _LEAST_NUMBER = 100_000

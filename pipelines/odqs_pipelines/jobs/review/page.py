@@ -15,10 +15,9 @@ from odqs.core.concurrency import run_interruptibly
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.statistics import share
 from odqs.storage.folder import Folder
-from odqs_pipelines.jobs.export.reviews import Review, add_reviews, read_reviews, remove_review
-from odqs_pipelines.jobs.review.pairs import ReviewablePairs
-from odqs_pipelines.reporting.page import templates
-from odqs_pipelines.results.quality import number, with_interval
+from odqs_pipelines.jobs.export.decisions import Review, add_reviews, read_reviews, remove_review
+from odqs_pipelines.jobs.review import ReviewablePairs
+from odqs_pipelines.results.report import templates
 from odqs_pipelines.terminal import console
 
 # So many of the least sure pairs alternate with the first pairs of the random sample.
@@ -34,9 +33,7 @@ class ReviewPage:
         self._least_sure = pairs.least_sure(_LEAST_SURE)
         self._opening = [*chain(*zip(self._least_sure, pairs.ids, strict=False))]
         self._path, self._finished = f"/{secrets.token_urlsafe()}", asyncio.Event()
-        pages = templates(autoescape=True)
-        pages.filters |= {"number": number, "with_interval": with_interval}
-        self._template = pages.get_template("review.html.jinja")
+        self._template = templates(autoescape=True).get_template("review.html.jinja")
 
     def serve(self, port: int) -> None:
         """Serve until the reviewer finishes. Port 0 is any free one."""

@@ -12,8 +12,8 @@ from odqs.storage.run import check_usable, holds_turns, write_recipe
 from odqs_pipelines.inputs import Inputs, Location, RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive, keep_decisions
-from odqs_pipelines.jobs.export.origins import is_merged
-from odqs_pipelines.jobs.export.row_filter import check_filter
+from odqs_pipelines.jobs.export.decisions import is_merged
+from odqs_pipelines.jobs.export.selection import check_filter
 from odqs_pipelines.jobs.publish import check_publishing, publish_if_complete
 from odqs_pipelines.jobs.run.backlog import Backlog
 from odqs_pipelines.jobs.run.dependencies import check_dependencies, record_code

@@ -13,8 +13,8 @@ from odqs.storage.adapters import TRAINING_FILE
 from odqs.storage.folder import Folder
 from odqs_pipelines.inputs import SHIPPED, Location, find_recipe, with_overrides
 from odqs_pipelines.interrupts import sigterm_interrupts
-from odqs_pipelines.jobs.export.record import recipe_as_exported
-from odqs_pipelines.jobs.export.row_filter import with_filter
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported
+from odqs_pipelines.jobs.export.selection import with_filter
 from odqs_pipelines.jobs.train.data import write_data
 from odqs_pipelines.jobs.train.record import WORK, Training
 

@@ -12,7 +12,7 @@ from odqs.core.records import Answer, Candidate, Episode, Message, Turn
 from odqs.core.scores import Score
 from odqs.core.seeds import stable_hash
 from odqs.core.tool_calls import split_calls
-from odqs.curiosity.labels import Labels
+from odqs.curiosity import Labels
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe, Step
 from odqs.recipe.keys import Train
@@ -22,15 +22,16 @@ from odqs.storage.folder import Folder
 from odqs.storage.shards import FLOAT, TEXT
 from odqs.tasks import split_of
 from odqs_pipelines.inputs import environment_of, read_inputs
-from odqs_pipelines.jobs.export.rows import SCHEMAS, SIDES, NamedRow, Row, completion_of
-from odqs_pipelines.jobs.export.schemas import with_tools
+from odqs_pipelines.jobs.export import stream
+from odqs_pipelines.jobs.export.rows import SIDES, completion_of
+from odqs_pipelines.jobs.export.schemas import OBJECTS, SCHEMAS, with_tools
 from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.jobs.export.streaming import stream
-from odqs_pipelines.jobs.export.writer import OBJECTS, DatasetWriter, Shards
+from odqs_pipelines.jobs.export.writer import DatasetWriter, Shards
 from odqs_pipelines.jobs.prompts import columns_of
 from odqs_pipelines.jobs.train.record import SPLITS, WEIGHT, Online, Training, respondents_of
 from odqs_pipelines.results.rules import check_verdict
 from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.tables import NamedRow, Row
 
 
 class NoRows(InputError):

@@ -14,7 +14,7 @@ from odqs_pipelines import export
 from odqs_pipelines.cli import messages as telling
 from odqs_pipelines.cli.messages import example_pair
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
-from odqs_pipelines.results.naming import public_name
+from odqs_pipelines.results.wording import public_name
 from odqs_pipelines.terminal import printable
 from tests.exported import (
     asked,
@@ -132,8 +132,9 @@ def test_quality_warnings_reach_the_summary_and_the_card(tmp_path):
     summary = export(run_of(tmp_path, [episode_of(f"t{n}", turn) for n in range(40)]))
     text = card_of(tmp_path)[1]
     assert "| Leaking replies | 75%" in text
-    assert summary.quality.warnings
-    assert all(w in text and w in summary.warnings for w in summary.quality.warnings)
+    warning = " ".join(summary.quality.checks["leaks"].fault)
+    assert warning in text
+    assert warning in summary.warnings
 
 
 @pytest.mark.parametrize(("held", "doubted"), [(19, False), (13, True)])
@@ -154,8 +155,8 @@ def test_an_audit_of_other_pairs_is_left_off_with_a_warning(tmp_path, change):
         (run / AUDIT_FILE).write_text("{}")
     summary = export(run, overrides={"pairs.min_margin": 0.11} if change == "rules" else {})
     assert summary.audit is None
-    assert "Run `odqs audit` again" in summary.warnings[-1]
-    assert "have not been replayed" in card_of(run)[1]
+    assert "Run `odqs audit` again" in summary.warnings[0]
+    assert "have not been scored again" in card_of(run)[1]
 
 
 @pytest.mark.parametrize("teacher", [None, {"model": "idle"}])

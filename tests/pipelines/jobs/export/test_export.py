@@ -14,7 +14,7 @@ from odqs.storage.lease import EXPORT, leased
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export, report
 from odqs_pipelines.jobs.export import refresh, writer
-from odqs_pipelines.jobs.export.rows import SCHEMAS
+from odqs_pipelines.jobs.export.schemas import SCHEMAS
 from tests.exported import (
     CONFIGS,
     asked,

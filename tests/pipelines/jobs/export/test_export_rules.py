@@ -11,7 +11,7 @@ from odqs.storage.run import read_recipe, write_recipe
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export, report
 from odqs_pipelines.jobs.export import derive
-from odqs_pipelines.jobs.export.record import read_ids, with_rules
+from odqs_pipelines.jobs.export.decisions import read_ids, with_rules
 from tests.exported import (
     ASK,
     CONFIGS,
@@ -45,7 +45,7 @@ def test_best_is_paired_with_every_worse_candidate_or_only_the_worst(tmp_path):
 def test_a_saturated_run_says_so_and_gives_pairs_at_a_lower_k(tmp_path):
     run = run_of(tmp_path, [episode_of("t", ranked(25, 15))])
     no_pairs, saturated, *_ = export(run).warnings
-    assert no_pairs.startswith("No pairs")
+    assert no_pairs.startswith("The run has no pairs")
     assert "small_margin" in no_pairs
     assert "Pass@5 is saturated" in saturated
 
@@ -60,7 +60,7 @@ def test_a_run_of_skipped_tasks_says_why_it_has_no_pairs(tmp_path, capsys):
     easy = replace(episode_of("t"), status="skipped", reason="student_solves", turns=())
     code, out = command(capsys, "export", run_of(tmp_path, [easy]))
     assert code == 0
-    assert "No pairs" in out
+    assert "no pairs" in out
     assert "set select.student_score_below to null" in out
 
 
@@ -125,8 +125,8 @@ def test_excluded_tasks_are_in_no_dataset_and_are_counted(tmp_path, capsys):
     assert [tasks_in(run, config) for config in CONFIGS] == [{"t3"}] * 4
     assert not any('"t1"' in path.read_text() for path in run.glob("jsonl/*"))
     assert "4: 1 played, 3 skipped" in out
-    assert '1 id(s) ("misspelt") to exclude match no' in out
-    assert "3 episode(s) of listed tasks were left out" in card_of(run)[1]
+    assert 'matches 1 excluded id, such as "misspelt"' in out
+    assert "which left 3 episodes out" in card_of(run)[1]
     assert "misspelt" not in card_of(run)[1]
     assert len(list(EPISODES.read(Folder(run)))) == 4
 
@@ -136,7 +136,7 @@ def test_an_export_that_drops_the_last_ones_rules_names_them_once(tmp_path):
     rules = {"pairs.system": "Be brief.", "pairs.k": 1, "pairs.min_margin": 0, "splits": {"a": 1}}
     assert export(run, overrides=rules).warnings == report(run).warnings == []
     (warning,) = export(run, overrides={"pairs.k": None, "pairs.min_margin": 0.2}).warnings
-    assert "do: pairs.system (was 'Be brief.'), splits (was {'a': 1.0}). To keep" in warning
+    assert "values: pairs.system (was 'Be brief.'), splits (was {'a': 1.0}). To keep" in warning
     assert "pairs.min_margin (was 0.2)" in export(run).warnings[0]
     assert export(run).warnings == []
 
@@ -146,7 +146,7 @@ def test_a_resumed_run_warns_of_dropped_options_but_not_of_its_recipes_own_chang
     export(tmp_path, overrides={"pairs.instruction": "", "pairs.k": 1})
     write_recipe(folder, with_rules(read_recipe(folder), {"pairs.k": 1, "pairs.min_margin": 0}))
     (warning,) = derive(folder).warnings
-    assert "do: pairs.instruction (was ''). To keep" in warning
+    assert "values: pairs.instruction (was ''). To keep" in warning
 
 
 def test_an_unreadable_list_of_ids_is_bad_input(tmp_path):

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from odqs.storage.folder import Folder
-from odqs_pipelines.jobs.export.formats import remove_stale_formats, write_format
+from odqs_pipelines.jobs.export.writer import remove_stale_formats, write_format
 from tests.exported import CONFIGS, asked, card_of, episode_of, rows_of, run_of, turn_of
 
 

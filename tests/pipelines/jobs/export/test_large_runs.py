@@ -9,9 +9,7 @@ import pytest
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.records import Answer, Candidate, Figure, Flag, Usage
-from odqs.curiosity.labels import key_of, replied_to
-from odqs.curiosity.store import Labeller, write_labels
-from odqs.curiosity.taxonomy import Label
+from odqs.curiosity import Label, Labeller, key_of, replied_to, write_labels
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export

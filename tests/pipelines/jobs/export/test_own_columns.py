@@ -14,11 +14,11 @@ from odqs.recipe.checks import OURS
 from odqs.storage.folder import Folder
 from odqs_pipelines import export, merge, prepare, prompts, report, train
 from odqs_pipelines.inputs import find_recipe, read_inputs
-from odqs_pipelines.jobs.export.record import recipe_as_exported
-from odqs_pipelines.jobs.export.row_filter import with_filter
-from odqs_pipelines.jobs.export.rows import ORIGINS, REPLIES, SCHEMAS
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported
+from odqs_pipelines.jobs.export.schemas import ORIGINS, REPLIES, SCHEMAS
+from odqs_pipelines.jobs.export.selection import with_filter
 from odqs_pipelines.jobs.train.data import write_data
-from odqs_pipelines.reporting.metrics import MAX_VALUES
+from odqs_pipelines.results.metrics import MAX_VALUES
 from tests.exported import (
     CONFIGS,
     asked,
@@ -31,6 +31,7 @@ from tests.exported import (
     tasks_in,
     turn_of,
 )
+from tests.pipelines.jobs.test_prepare import in_process  # noqa: F401
 from tests.stage import MINIMAL
 
 TICKETS = {
@@ -203,6 +204,7 @@ def test_prompts_get_the_kept_columns(sheet, tmp_path):
     assert pq.read_table(tmp_path / "out/prompts")["csat"].to_pylist() == [5]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_prepared_task_has_its_kept_columns_and_no_reply_to_the_old_request(sheet, tmp_path):
     assert prepare({"tasks": sheet["tasks"]}, out=tmp_path / "out").kept_vague == 1
     (task,) = read_inputs(find_recipe(sheet, {"tasks.source": f"{tmp_path}/out/tasks.jsonl"})).tasks

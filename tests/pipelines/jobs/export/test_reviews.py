@@ -7,7 +7,12 @@ import pytest
 from odqs.core.errors import InputError
 from odqs.storage.folder import Folder
 from odqs_pipelines import export, merge, publish
-from odqs_pipelines.jobs.export.reviews import Review, add_reviews, remove_review, standing_reviews
+from odqs_pipelines.jobs.export.decisions import (
+    Review,
+    add_reviews,
+    remove_review,
+    standing_reviews,
+)
 from tests.exported import (
     card_of,
     command,
@@ -74,8 +79,8 @@ def test_accepted_pairs_alone_are_exported_until_that_is_lifted(tmp_path, capsys
         ("org/judge", 1, 0),
     ]
     text = card_of(run)[1]
-    assert "People reviewed 1 pair(s): 0 were accepted, and 1 were rejected" in text
-    assert "The model `org/judge` reviewed 1 pair(s)" in text
+    assert "People reviewed 1 pair: 0 were accepted, and 1 were rejected" in text
+    assert "The model `org/judge` reviewed 1 pair" in text
     assert "No person has checked them" not in text
     command(capsys, "export", run, "--no-accepted-only")
     assert len(ids_in(run)) == 3

@@ -140,7 +140,7 @@ def test_kept_columns_and_replies_go_up_filtered_scanned_and_described(hub, tmp_
     ]
     assert not [word for word in (*VALUES, "4155550132", "Acme") if word in arrived(hub)]
     text = card_of(hub.root / REPO)[1]
-    for line in ("| `shop` | all | A column", "| `reply_chosen` | dpo |", "left out 1 episode(s)"):
+    for line in ("| `shop` | all | A column", "| `reply_chosen` | dpo |", "left out 1 episode,"):
         assert line in text
     with pytest.raises(InputError, match="may be too narrow"):
         publish(run, REPO, where="shop == 'None'")

@@ -136,7 +136,7 @@ def test_kept_leaks_take_the_prompts_and_pairs_that_hold_them_along(hub, tmp_pat
     assert "6 training row(s) are withheld" in str(published.warnings)
     text = card_of(hub.root / REPO)[1]
     assert "\n1 preference pair" in text
-    assert "6 training row(s) were not published" in text
+    assert "leaves out 6 training rows" in text
 
 
 def test_episodes_newer_than_the_export_go_up_under_its_rules(hub, run):
@@ -187,7 +187,7 @@ def test_a_run_that_is_not_to_be_trained_on_needs_the_flag(hub, tmp_path, capsys
 
 def test_a_run_without_pairs_is_refused_with_the_reason(hub, tmp_path):
     run = run_of(tmp_path / "run", [episode_of("t", ranked(3, 3))])
-    with pytest.raises(InputError, match=r"no pairs to publish.*a tie with the best") as refusal:
+    with pytest.raises(InputError, match=r"no pairs to publish.*did equally well") as refusal:
         publish(run, REPO, license="mit")
     assert "tasks.license" not in str(refusal.value)
     assert not hub.private

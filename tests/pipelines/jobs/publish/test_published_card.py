@@ -9,7 +9,8 @@ from markdown_it import MarkdownIt
 
 from odqs.recipe.checks import OURS
 from odqs_pipelines import publish
-from odqs_pipelines.jobs.export.card import MEANINGS, _size_category
+from odqs_pipelines.jobs.export.card import _size_category
+from odqs_pipelines.jobs.export.schemas import COLUMNS
 from tests.exported import asked, card_of, episode_of, episodes_of, rows_of, run_of, turn_of
 
 GERMAN = "Mein Drucker druckt seit gestern nur noch leere Seiten."
@@ -58,7 +59,7 @@ def test_it_has_a_line_for_each_column_that_went_up_and_for_no_other(published, 
 
 
 def test_every_column_of_ours_has_a_meaning():
-    assert MEANINGS.keys() == OURS | {"tools"}
+    assert COLUMNS.keys() == OURS | {"tools"}
 
 
 def test_metadata_has_the_languages_size_and_licence(published):

@@ -1,27 +1,33 @@
-"""decisions.json: what the user has decided about a run's data.
+"""What the user has decided about a run's data, in decisions.json, reviews.jsonl and merged.json.
 
-It is stored with the run, as episodes are, and is never derived. Exclusions and filters hold until
-the user clears them, wherever they were given: on the command line, or in an earlier recipe.
+These files are stored with the run, as episodes are, and are never derived. Exclusions and filters
+hold until the user clears them, wherever they were given: on the command line, or in an earlier
+recipe. Reviews apply to every later export.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, StrictBool, TypeAdapter, ValidationError
 
 from odqs.core.errors import InputError
 from odqs.recipe import PairRules, Recipe
+from odqs.recipe.keys import Tasks
 from odqs.recipe.parsing import read_text
 from odqs.storage import FORMAT_VERSION, require_known_format
 from odqs.storage.folder import Folder
-from odqs.storage.run import read_recipe
+from odqs.storage.lease import awaited
+from odqs.storage.run import MERGE_FILE, read_recipe
 from odqs_pipelines.inputs import with_overrides
-from odqs_pipelines.jobs.export.formats import Format
+from odqs_pipelines.jobs.export.writer import Format
 
 DECISIONS_FILE, SUMMARY_FILE = "decisions.json", "summary.json"
 # The keys of a recipe whose values are kept until the user clears them.
 LASTING_KEYS = ("pairs.exclude_tasks", "pairs.where")
+REVIEWS_FILE = "reviews.jsonl"
+# A lease of its own, so that a reviewer need not wait for an export.
+_REVIEW_LEASE = ".lease-review"
 
 
 class Decisions(BaseModel, frozen=True, extra="forbid"):
@@ -129,3 +135,92 @@ def changed_rules(before: Recipe, after: Recipe) -> dict[str, Any]:
 def read_ids(path: Path) -> list[str]:
     """Read a file with one task id on each line."""
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+class Review(BaseModel, frozen=True, extra="forbid"):
+    """A decision about a pair. `model` names the model that made it, if one did.
+
+    Nobody knows who made an `imported` decision. People made the others, on the review page.
+    """
+
+    pair_id: str
+    accept: StrictBool
+    model: str | None = None
+    imported: bool = False
+
+    @property
+    def is_by_people(self) -> bool:
+        return self.model is None and not self.imported
+
+
+def read_reviews(folder: Folder) -> list[Review]:
+    """Every stored review, the oldest first."""
+    reviews = []
+    content = (folder.read(REVIEWS_FILE) or b"").decode("utf-8-sig", errors="replace")
+    for number, line in enumerate(content.split("\n"), 1):
+        try:
+            if line.strip():
+                reviews.append(Review.model_validate_json(line))
+        except ValidationError:
+            # To skip the line might bring a rejected pair back.
+            raise InputError(
+                f"{folder}/{REVIEWS_FILE}, line {number}: this is no review. Restore the file, or "
+                'write the line as {"pair_id": "...", "accept": false}.'
+            ) from None
+    return reviews
+
+
+def standing_reviews(folder: Folder) -> dict[str, Review]:
+    """The review that counts for each pair: people's, an imported one, or the latest model's."""
+    by_rank = sorted(read_reviews(folder), key=lambda r: (r.is_by_people, r.imported))
+    return {review.pair_id: review for review in by_rank}
+
+
+def add_reviews(folder: Folder, reviews: Iterable[Review]) -> None:
+    """Store reviews. Each replaces the same reviewer's earlier one of that pair."""
+    with awaited(folder, _REVIEW_LEASE):
+        latest: dict[tuple[str, str | None, bool], Review] = {}
+        for review in (*read_reviews(folder), *reviews):
+            latest.pop(key := (review.pair_id, review.model, review.imported), None)
+            latest[key] = review
+        _write_reviews(folder, latest.values())
+
+
+def remove_review(folder: Folder, pair_id: str) -> None:
+    """Undo people's decision about a pair."""
+    with awaited(folder, _REVIEW_LEASE):
+        others = (r for r in read_reviews(folder) if r.pair_id != pair_id or not r.is_by_people)
+        _write_reviews(folder, others)
+
+
+def _write_reviews(folder: Folder, reviews: Iterable[Review]) -> None:
+    folder.write(REVIEWS_FILE, "".join(f"{r.model_dump_json()}\n" for r in reviews).encode())
+
+
+class Origin(BaseModel, frozen=True):
+    """Where a run's episodes came from: the parts of a recipe in which merged runs may differ."""
+
+    seed: int
+    tasks: Tasks
+    adapter_hash: str | None = None
+
+
+_ORIGINS = TypeAdapter(list[Origin])
+
+
+def is_merged(folder: Folder) -> bool:
+    return folder.exists(MERGE_FILE)
+
+
+def read_origins(folder: Folder, recipe: Recipe) -> list[Origin]:
+    if (content := folder.read(MERGE_FILE)) is None:
+        adapter = recipe.student.adapter_hash
+        return [Origin(seed=recipe.seed, tasks=recipe.tasks, adapter_hash=adapter)]
+    try:
+        return _ORIGINS.validate_json(content)
+    except ValidationError:
+        raise InputError(f"{folder}/{MERGE_FILE} is damaged. Merge the runs again.") from None
+
+
+def write_origins(folder: Folder, origins: Sequence[Origin]) -> None:
+    folder.write(MERGE_FILE, _ORIGINS.dump_json(list(origins), indent=2))
