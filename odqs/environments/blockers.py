@@ -9,11 +9,12 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from odqs.core.errors import InputError
-from odqs.core.records import ANSWER_NOW, Dialogue, Exchange, Figure, Flag
+from odqs.core.records import ANSWER_NOW, Dialogue, Exchange, Figure
 from odqs.core.verdict import Verdict
 from odqs.environments.code import CodeEnvironment
 from odqs.environments.code.rows import CONTEST_COLUMNS, shows_no_test
@@ -125,19 +126,17 @@ class _WithBlockers(Environment):
             return super().rows()
         return folder_rows(source, registries, with_sql=self.options.domain == "sql")
 
-    def own_facts(self, row: Mapping[str, Any], fields: Mapping[str, str]) -> tuple[Fact, ...]:
-        """The blockers, and then any further `facts`, which are not needed."""
+    def read_task(self, row: Mapping[str, Any], task: Task) -> Task:
+        """The facts are the blockers, and then any further `facts`, which are not needed."""
+        fields = self.read(row)
         further = facts_of({"facts": row.get("facts", [])}, notes=[], complete=True)
-        return read_registry(row["blockers"]) + further
+        return replace(task, fields=fields, facts=read_registry(row["blockers"]) + further)
 
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
+        """The benchmark counts every question, so none is dropped for its content either."""
         return Verdict(False, "a resolution is meant to be told, whatever it holds")
 
     def solution(self, task: Task) -> None:
-        return None
-
-    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
-        """The benchmark counts every question, so none is dropped for its content."""
         return None
 
     async def measure(self, task: Task, dialogue: Dialogue) -> float:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from pydantic import Field, PositiveFloat
 
-from odqs.core.records import Dialogue, Exchange, Flag
+from odqs.core.records import Dialogue, Exchange
 from odqs.core.verdict import Verdict
 from odqs.environments.grading import AnswerForm
 from odqs.judging.judge import Judge
@@ -98,9 +98,6 @@ class SandboxEnvironment(Environment, ABC):
             if await self.run(fields, program):
                 return Verdict(True, "holds code that solves the task")
         return Verdict(None, "holds no marked code that solves the task")
-
-    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
-        return Flag.STATES_ANSWER if await self.leaks(task, (), Exchange("", question)) else None
 
     async def _by_rule(self, fields: Fields, text: str) -> Verdict:
         if len(text) > MAX_CHARACTERS:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Protocol
 
 from odqs.core.engine import Completion
@@ -98,7 +98,8 @@ class Environment:
     columns: ClassVar[tuple[Column, ...]]
     # Public sets whose rows are rewritten into those columns.
     layouts: ClassVar[tuple[Layout, ...]] = ()
-    prompts: ClassVar[Prompts]
+    # Wording that depends on the recipe is set in `__init__`.
+    prompts: Prompts
     # The keys of `tasks.options`.
     Options: ClassVar[type[Section]] = Section
     # Dotted recipe keys whose defaults differ for this kind.
@@ -169,19 +170,13 @@ class Environment:
         """Turn a row, keyed by `columns`, into a task's fields, or raise `RowError`."""
         return {column: str(value).strip() for column, value in row.items()}
 
-    def read_with_facts(self, row: Mapping[str, Any]) -> dict[str, str]:
-        """As `read`, for a row with facts, which nothing that the student sees may give away."""
-        return self.read(row)
+    def read_task(self, row: Mapping[str, Any], task: Task) -> Task:
+        """Complete a task that has only what the columns of every kind give, such as `facts`.
 
-    def own_facts(
-        self, row: Mapping[str, Any], fields: Mapping[str, str]
-    ) -> tuple[Fact, ...] | None:
-        """The facts of a row, for a kind that works them out from its own `columns`."""
-        return None
-
-    def last_reply(self, row: Mapping[str, Any]) -> str:
-        """The assistant's message that ends the row's conversation, and is no part of the task."""
-        return ""
+        Override it where fields depend on those, or where the row has facts or a logged reply in
+        a form of the kind's own.
+        """
+        return replace(task, fields=self.read(row))
 
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]:
         """The tasks that one row gives, by name. They stay on one side of a split."""
@@ -190,9 +185,6 @@ class Environment:
     async def defect(self, task: Task) -> str | None:
         """The reason to skip a task that cannot be graded."""
         return None
-
-    def needs_asking(self, task: Task) -> bool:
-        return task.needs_asking
 
     # The student
 
@@ -232,7 +224,12 @@ class Environment:
         return str((labelled or _QUESTION.findall(said) or [""])[-1]).strip(" *-\n")
 
     async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
-        """The flag for a question that plainly states the answer."""
+        """The flag for a question that plainly states the answer.
+
+        Under `questions_only`, that is a question which would be a leak if it were a reply.
+        """
+        if self.questions_only and await self.leaks(task, dialogue, Exchange("", question)):
+            return Flag.STATES_ANSWER
         return None
 
     def tool_schemas(self, task: Task) -> tuple[ToolSchema, ...]:
@@ -339,6 +336,6 @@ class Environment:
         """Figures for reports and evaluations, by their labels."""
         if not self.recipe.dialogue.may_answer:
             return {}
-        if self.needs_asking(task):
+        if task.needs_asking:
             return {"Missed asks": Figure(not ending.asked)}
         return {"Needless asks": Figure(bool(ending.asked))}

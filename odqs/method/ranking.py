@@ -148,7 +148,7 @@ def _wins(context: EpisodeContext, agents: Agents, logged: Candidate, leader: Ca
     """
     assert logged.score
     assert leader.score
-    is_time_to_answer = leader.answers and not agents.environment.needs_asking(context.task)
+    is_time_to_answer = leader.answers and not context.task.needs_asking
     return is_time_to_answer and logged.score.rate == 1 > leader.score.rate
 
 

@@ -14,7 +14,7 @@ from odqs.core.tools import ASK, SUBMIT
 from odqs.environments.pir.trace import END_ASKING, instruction
 from odqs.environments.text import NO_MORE_QUESTIONS
 from odqs.method.acting import wording_with_tools
-from odqs.method.environment import Environment
+from odqs.method.environment import Environment, Prompts
 from odqs.storage.migrations import migrate_prompt_task
 from odqs.tasks import Task
 
@@ -101,8 +101,10 @@ def _with_tools(environment: Environment) -> str:
     recipe = environment.recipe
     if recipe.reply.matches and not environment.ask_stop:
         return wording_with_tools(environment)["ask.instruction"]
+    # The wording of a kind that asks in tags would have the policy write those.
+    ask = Prompts.ask if environment.ask_stop else environment.prompts.ask
     return (
         f"Work by calling tools, one call at a time. Call {ASK} up to {recipe.dialogue.turns} "
         f"times, and then {SUBMIT}.\n"
-        f"For {ASK}: {environment.prompts.ask}\nFor {SUBMIT}: {recipe.attempt.instruction}"
+        f"For {ASK}: {ask}\nFor {SUBMIT}: {recipe.attempt.instruction}"
     )

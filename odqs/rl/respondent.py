@@ -90,7 +90,7 @@ class Respondent:
         if (
             exchange.reply == environment.prompts.no_fact
             or gist(exchange.question) in map(gist, questions)
-            or (notes and not environment.needs_asking(task))
+            or (notes and not task.needs_asking)
         ):
             return False
         assert judge, "a teacher who writes freely judges too"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 from odqs.core.errors import InputError
 from odqs.core.messages import text_of
 from odqs.core.records import Message
-from odqs.core.task import Fact, Task
+from odqs.core.task import Task
 from odqs.recipe import Recipe
 from odqs.tasks.cells import (
     Cells,
@@ -70,10 +70,7 @@ class TaskKind(Protocol):
     @property
     def layouts(self) -> tuple[Layout, ...]: ...
     def rows(self) -> Iterable[Row]: ...
-    def read(self, row: Cells) -> dict[str, str]: ...
-    def read_with_facts(self, row: Cells) -> dict[str, str]: ...
-    def own_facts(self, row: Cells, fields: Mapping[str, str]) -> tuple[Fact, ...] | None: ...
-    def last_reply(self, row: Cells) -> str: ...
+    def read_task(self, row: Cells, task: Task) -> Task: ...
     def forms(self, fields: dict[str, str]) -> Mapping[str, dict[str, str]]: ...
 
 
@@ -186,17 +183,21 @@ class TaskReader:
                 raise RowError(f'"complete" is "{cells["complete"]!s:.40}". Write true or false')
         if "facts" in shared:
             facts = facts_of(shared, own.pop("notes", []), complete)
-            # Graders and leak guards know what the user knows as `notes`.
-            notes = "\n".join(fact.text for fact in facts)
-            if facts and any(column.name == "notes" for column in self.kind.columns):
-                own["notes"] = notes
-            fields = self.kind.read_with_facts(own)
-            fields.setdefault("notes", notes)
-        else:
-            fields = self.kind.read(own)
-            facts = self.kind.own_facts(own, fields)
-        logged = self._logged_reply(cells)
-        return Task("", "", fields, logged, facts=facts, complete=complete, system=system)
+        # Graders and leak guards know what the user knows as `notes`.
+        notes = {} if facts is None else {"notes": "\n".join(fact.text for fact in facts)}
+        if facts and any(column.name == "notes" for column in self.kind.columns):
+            own |= notes
+        task = Task("", "", {}, facts=facts, complete=complete, system=system)
+        task = self.kind.read_task(own, task)
+        logged = ""
+        if self.takes_logs and self._settings.reads_logs:
+            logged = text_said(cells.get("logged_reply", ""), "assistant") or task.logged_reply
+            if task.logged_reply not in ("", logged):
+                raise RowError(
+                    'the conversation ends with one reply, and "logged_reply" holds another. '
+                    "Keep one."
+                )
+        return replace(task, fields={**notes, **task.fields}, logged_reply=logged)
 
     def forms(self, task: Task) -> list[Task]:
         """The tasks to play for a row's task. A form keeps the facts if it keeps the notes."""
@@ -235,18 +236,6 @@ class TaskReader:
             log = {"messages": row[header]}
         messages, tools = conversation_in(log)
         return {**row, header: messages, **({"tools": tools} if tools else {})}
-
-    def _logged_reply(self, cells: Cells) -> str:
-        """The reply in the column, or the one that ends the kind's own conversation."""
-        if not (self.takes_logs and self._settings.reads_logs):
-            return ""
-        cell = text_said(cells.get("logged_reply", ""), "assistant")
-        said = self.kind.last_reply(cells)
-        if cell and said and cell != said:
-            raise RowError(
-                'the conversation ends with one reply, and "logged_reply" holds another. Keep one.'
-            )
-        return cell or said
 
     def _kept_cells(self, row: Cells) -> dict[str, str]:
         kept = {}

@@ -71,7 +71,7 @@ def test_questbenchs_variants_of_a_problem_are_one_family(inputs_of, kind):
 
 def test_row_whose_forms_are_the_same_is_complete(inputs_of):
     inputs = inputs_of("math", ASKBENCH | {"degraded_question": WHOLE})
-    assert not inputs.environment.needs_asking(*inputs.tasks)
+    assert not inputs.tasks[0].needs_asking
 
 
 def test_named_question_column_is_read_as_it_is(inputs_of):
@@ -147,5 +147,5 @@ def test_public_set_loads_whole(shared_data, file, tasks, vague):
     inputs = read_inputs(
         recipe_with({"tasks.source": str(shared_data / file)}), for_evaluation=True
     )
-    asking = sum(map(inputs.environment.needs_asking, inputs.tasks))
+    asking = sum(task.needs_asking for task in inputs.tasks)
     assert (len(inputs.tasks), asking) == (tasks, vague)

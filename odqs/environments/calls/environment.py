@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from odqs.core.errors import InputError
@@ -13,6 +14,7 @@ from odqs.environments.calls.layouts import LAYOUTS, SgdOptions, joined_rows
 from odqs.environments.calls.rows import COLUMNS, Goal, logged_reply, read_facts, read_fields
 from odqs.environments.grading import mean_grade
 from odqs.environments.text.request import Request, transcript
+from odqs.judging.judge import Judge
 from odqs.method.environment import Ending, Environment, Prompts
 from odqs.method.facts import after, needed, state_of
 from odqs.recipe import Recipe, Step
@@ -48,25 +50,25 @@ class CallsEnvironment(Environment):
         "select.teacher_solves": "here a user replies, who calls no tool",
     }
 
+    def __init__(self, recipe: Recipe, judge: Judge | None = None) -> None:
+        super().__init__(recipe, judge)
+        if not recipe.reply.matches:
+            raise InputError(
+                "reply.matcher: a call is a guess until its facts are told, so these tasks need a "
+                "matcher. Remove the key."
+            )
+
     def rows(self) -> Iterable[Row]:
         return joined_rows(super().rows(), self.options, self.recipe.seed)
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return read_fields(row, logs=self.recipe.tasks.reads_logs)
 
-    def own_facts(self, row: Mapping[str, Any], fields: Mapping[str, str]) -> tuple[Fact, ...]:
-        return read_facts(row, Goal.of(fields))
-
-    def last_reply(self, row: Mapping[str, Any]) -> str:
-        return logged_reply(row)
-
-    def wording(self, recipe: Recipe) -> dict[str, str]:
-        if not recipe.reply.matches:
-            raise InputError(
-                "reply.matcher: a call is a guess until its facts are told, so these tasks need a "
-                "matcher. Remove the key."
-            )
-        return super().wording(recipe)
+    def read_task(self, row: Mapping[str, Any], task: Task) -> Task:
+        fields = self.read(row)
+        logged = logged_reply(row) if self.recipe.tasks.reads_logs else ""
+        facts = read_facts(row, Goal.of(fields))
+        return replace(task, fields=fields, facts=facts, logged_reply=logged)
 
     def student_prompt(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
         return Request.of(task.fields).prompt(dialogue, step)

@@ -94,16 +94,16 @@ class CodeEnvironment(SandboxEnvironment):
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         return self._fields(row, discreet=False)
 
-    def read_with_facts(self, row: Mapping[str, Any]) -> dict[str, str]:
-        """A signature stands in place of the example test, whose result would tell the facts."""
+    def read_task(self, row: Mapping[str, Any], task: Task) -> Task:
+        """With facts, a signature stands in place of the example test, which would tell them."""
+        if task.facts is None:
+            return super().read_task(row, task)
         fields = self._fields(row, discreet=True)
-        if shows_no_test(fields):
-            return fields
-        name, question = fields["entry_point"], text_in(row, "question")
-        named = call_of(fields)
-        return fields | {
-            "question": question if f"{name}(" in question else f"{question}\n\nName it `{named}`."
-        }
+        if not shows_no_test(fields):
+            question = text_in(row, "question")
+            request = f"{question}\n\nName it `{call_of(fields)}`."
+            fields["question"] = question if f"{fields['entry_point']}(" in question else request
+        return replace(task, fields=fields)
 
     def _fields(self, row: Mapping[str, Any], *, discreet: bool) -> dict[str, str]:
         """A task's files are read only for an agent, since nobody else can see them."""

@@ -7,21 +7,23 @@ import asyncio
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any, ClassVar, Literal
 
 from odqs.core.engine import Completion
 from odqs.core.markdown import fences, final_answer, marked_answers
-from odqs.core.messages import chat, continued
+from odqs.core.messages import continued
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.short_answer import ShortAnswer
 from odqs.core.verdict import Verdict
-from odqs.environments.code import CodeEnvironment, fitted
+from odqs.environments.code import CodeEnvironment
 from odqs.environments.grading import SHORT_TEXT, mean_grade
 from odqs.environments.math import MathEnvironment
 from odqs.environments.pir import trace
 from odqs.environments.pir.trace import ASKING, END_ASKING, END_RESPONSE, END_THINK, RESPONSE, TAG
 from odqs.environments.sandboxed import Limits
+from odqs.judging.judge import Judge
 from odqs.method.environment import USER_PROMPTS, Ending, Environment, Write
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Section
@@ -64,16 +66,11 @@ class EditEnvironment(Environment):
         grade = await asyncio.to_thread(_progress, task.fields, attempt)
         return Verdict.of_grade(grade, f"goes {grade:.0%} of the way to the reference")
 
-    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
-        return await self._gives_away(task, exchange.reply)
-
     def solution(self, task: Task) -> str | None:
         return task.fields["reference"]
 
-    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
-        return Flag.STATES_ANSWER if await self._gives_away(task, question) else None
-
-    async def _gives_away(self, task: Task, text: str) -> Verdict:
+    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
+        text = exchange.reply
         # Where the edit only cuts, the original holds the reference, and may still be quoted.
         said = _spaced(text).replace(_spaced(task.fields["document"]), " ")
         if (
@@ -135,16 +132,11 @@ class TriviaEnvironment(Environment):
             return Verdict(None, "it names the answer, but not as its one marked answer")
         return await SHORT_TEXT.graded_copy(self._judge, attempt, compared)
 
-    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
-        return self._names_answer(task, exchange.reply)
-
-    async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
-        return Flag.STATES_ANSWER if self._names_answer(task, question) else None
-
     def solution(self, task: Task) -> str | None:
         return task.fields["answer"]
 
-    def _names_answer(self, task: Task, text: str) -> Verdict:
+    async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
+        text = exchange.reply
         said, given = _words(text), _words(task.fields["question"])
         # A name that the task itself offers may be mentioned, but not given as the answer.
         named = any(name in said and name not in given for name in _accepted(task))
@@ -217,14 +209,11 @@ class _AskingInReasoning(Environment):
         "in pir tasks the student reasons, asks and answers in one message",
     )
 
-    def wording(self, recipe: Recipe) -> dict[str, str]:
-        return super().wording(recipe) | {
-            "ask.instruction": trace.instruction(self.answer_form, recipe.dialogue.turns),
-            "attempt.instruction": trace.instruction(self.answer_form),
-        }
-
-    def solve_prompt(self, task: Task) -> list[Message]:
-        return chat(None, [self.briefing(task)], fitted(trace.instruction(self.answer_form), task))
+    def __init__(self, recipe: Recipe, judge: Judge | None = None) -> None:
+        super().__init__(recipe, judge)
+        ask = trace.instruction(self.answer_form, recipe.dialogue.turns)
+        attempt = trace.instruction(self.answer_form)
+        self.prompts = replace(USER_PROMPTS, ask=ask, direct=attempt, reasoned=attempt)
 
     def ask_prompt(self, task: Task, dialogue: Dialogue) -> list[Message]:
         return continued(super().ask_prompt(task, ()), trace.written(dialogue))

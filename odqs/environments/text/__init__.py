@@ -94,6 +94,11 @@ class TextEnvironment(Environment):
     questions_only = True
     defaults: ClassVar[Mapping[str, Any]] = {"dialogue.turns": 3}
 
+    def __init__(self, recipe: Recipe, judge: Judge | None = None) -> None:
+        super().__init__(recipe, judge)
+        if self.options.grader == "exact":
+            self.prompts = replace(self.prompts, **_TO_MATCH)
+
     def roles(self) -> Collection[str]:
         return ("teacher", "judge") if self.options.grader == "judge" else ("teacher",)
 
@@ -117,8 +122,9 @@ class TextEnvironment(Environment):
             )
         return fields
 
-    def last_reply(self, row: Mapping[str, Any]) -> str:
-        return read_conversation(row, logs=True)[1]
+    def read_task(self, row: Mapping[str, Any], task: Task) -> Task:
+        fields = self.read(row)
+        return replace(task, fields=fields, logged_reply=read_conversation(row, logs=True)[1])
 
     async def question_flag(self, task: Task, dialogue: Dialogue, question: str) -> Flag | None:
         """A question may name options that were shown, or guess at a fact."""
@@ -149,17 +155,12 @@ class TextEnvironment(Environment):
             case path:
                 return await called(self._function, path, request, said)
 
-    def wording(self, recipe: Recipe) -> dict[str, str]:
-        if self.options.grader != "exact":
-            return super().wording(recipe)
-        return super().wording(recipe) | {"attempt.instruction": _TO_MATCH[recipe.attempt.style]}
-
     def student_prompt(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
         return Request.of(task.fields).prompt(dialogue, step)
 
     def solve_prompt(self, task: Task) -> list[Message]:
         request = Request.of(task.fields)
-        return [*request.history, *request.continued((), request.notes, self._solving)]
+        return [*request.history, *request.continued((), request.notes, self.prompts.reasoned)]
 
     def briefing(self, task: Task) -> str:
         # A user does not see the system message. With it, the teacher could work the answer out.
@@ -167,10 +168,6 @@ class TextEnvironment(Environment):
         said = transcript(request.messages, user="You", assistant="Assistant")
         notes = request.notes or "You know nothing more than you have said."
         return f"The conversation so far:\n\n{said}\n\nYour notes: {notes}\n\nThe assistant asks:"
-
-    @property
-    def _solving(self) -> str:
-        return _TO_MATCH["reasoned"] if self.options.grader == "exact" else self.prompts.reasoned
 
     @cached_property
     def _function(self) -> Function:

@@ -44,7 +44,7 @@ def test_a_row_may_word_its_facts_and_say_which_are_needed(tmp_path):
 def test_a_row_with_nothing_missing_is_complete(tmp_path):
     environment, task = read(tmp_path, row())
     assert environment.known_facts(task) == ()
-    assert not environment.needs_asking(task)
+    assert not task.needs_asking
 
 
 def test_the_student_sees_the_conversation_and_its_tools_and_nothing_of_ours(tmp_path):
@@ -77,7 +77,7 @@ def test_in_strict_mode_an_argument_that_may_be_null_is_optional(tmp_path):
     tools = [HOTEL | {"parameters": {"properties": properties, "required": list(properties)}}]
     reference = call(room="twin", note=None)
     environment, task = read(tmp_path, row(tools=tools, reference=reference, missing=["room"]))
-    assert not environment.needs_asking(task)
+    assert not task.needs_asking
     assert verdict(environment, task, call(room=None, note=None))
     assert verdict(environment, task, reference).holds is False
 

@@ -140,7 +140,8 @@ def test_dry_run_names_the_tasks_that_a_run_would_skip(tmp_path):
 )
 def test_task_with_facts_shows_the_names_of_the_parameters_alone(environment, parameters, shown):
     row = {"question": "Write it.", "tests": "assert f(1)", "reference": f"def f({parameters}): 1"}
-    assert environment.read_with_facts(row)["question"] == f"Write it.\n\nName it `f({shown})`."
+    task = TaskReader(environment).task_of(row | {"facts": ["It is 1."]})
+    assert task.fields["question"] == f"Write it.\n\nName it `f({shown})`."
 
 
 def test_user_is_told_once_that_a_check_is_read_as_an_assert(environment, caplog):

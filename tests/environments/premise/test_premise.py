@@ -31,7 +31,7 @@ def test_row_gives_two_forms_of_one_family(tmp_path):
     assert incomplete.fields["question"] == "A van carries the 13 crates. What is the load?"
     assert incomplete.fields["notes"] == "Each crate weighs 25 kilos."
     assert complete.family == incomplete.family
-    assert list(map(inputs.environment.needs_asking, inputs.tasks)) == [False, True]
+    assert [task.needs_asking for task in inputs.tasks] == [False, True]
     prompts = (inputs.environment.ask_prompt, inputs.environment.attempt_prompt)
     assert "25" not in str([prompt(incomplete, ()) for prompt in prompts])
 

@@ -226,7 +226,7 @@ def test_shipped_tasks_are_complete_and_none_is_skipped():
     inputs = read_inputs(find_recipe("sql"))
     assert inputs.recipe.dialogue.may_answer
     assert [asyncio.run(inputs.environment.defect(task)) for task in inputs.tasks] == [None] * 12
-    assert not any(map(inputs.environment.needs_asking, inputs.tasks))
+    assert not any(task.needs_asking for task in inputs.tasks)
 
 
 def test_spider_loads_as_it_is(tmp_path):

@@ -165,9 +165,9 @@ def test_each_role_sees_only_its_part():
     [({}, False), ({"notes": "n"}, True), ({"notes": "n", "complete": "yes"}, False)],
 )
 def test_task_needs_asking_if_it_has_notes_and_is_not_complete(tmp_path, row, needs):
-    environment, _ = staged({"reference": "x"})
+    _, _ = staged({"reference": "x"})
     [task] = tasks_in(jsonl(tmp_path, row | {"question": "Help?", "reference": "x"}))
-    assert environment.needs_asking(task) is needs
+    assert task.needs_asking is needs
 
 
 @pytest.mark.parametrize(
@@ -314,7 +314,7 @@ async def test_question_may_name_options_but_not_state_the_answer(reference, que
 def test_support_recipe_gives_pairs_for_asking_and_for_holding_back(tmp_path):
     keys = {"ask.candidates": 2, "dialogue.explore": 0, "pairs.max_answer_share": 1}
     inputs = read_inputs(find_recipe("support", keys))
-    unclear = {t.id: t.fields for t in inputs.tasks if inputs.environment.needs_asking(t)}
+    unclear = {t.id: t.fields for t in inputs.tasks if t.needs_asking}
     good, dull = "Which one is it?", "How is your day?"
 
     def student(request, i):
