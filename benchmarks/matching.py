@@ -17,7 +17,7 @@ from typing import Any
 from odqs.core.concurrency import together
 from odqs.core.engine import Engine
 from odqs.core.records import Ask, Candidate, Usage
-from odqs.core.sentences import sentences
+from odqs.core.words import sentences
 from odqs.environments import find_environment
 from odqs.loading import load_recipe
 from odqs.method.agents import Agents

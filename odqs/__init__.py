@@ -9,7 +9,7 @@ from odqs.core.scores import pass_at_k
 if TYPE_CHECKING:
     from odqs.core.records import Dialogue, Exchange, Figure, Flag
     from odqs.core.short_answer import ShortAnswer
-    from odqs.core.verdict import Verdict
+    from odqs.core.task import Verdict
     from odqs.method.environment import Ending, Environment, Prompts
     from odqs.recipe.keys import Section
     from odqs.tasks import Column, Row, RowError, Task

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal
 
 from odqs.core.errors import InputError
 from odqs.core.records import ANSWER_NOW, Dialogue, Exchange, Figure
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.environments.code import CodeEnvironment
 from odqs.environments.code.rows import CONTEST_COLUMNS, shows_no_test
 from odqs.environments.code.workspace import FILES
@@ -38,7 +38,7 @@ from odqs.tasks import (
     text_in,
     unpacked,
 )
-from odqs.tasks.facts import facts_of
+from odqs.tasks.cells import facts_of
 
 _NO_GRADER = (
     "ungraded tasks, as task folders are by default, are scored by ask_f1 alone. If the rows have "

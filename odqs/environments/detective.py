@@ -12,7 +12,7 @@ from typing import Any
 from odqs.core.markdown import final_answer
 from odqs.core.messages import chat
 from odqs.core.records import Dialogue, Exchange, Figure, Message
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.environments.grading import confirmed, mean_grade
 from odqs.environments.mystery import KEY_COLUMN, MysteryEnvironment
 from odqs.judging.judge import UnreadableVerdict

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from odqs.core.markdown import marked_answers, split_reasoning
 from odqs.core.records import Figure
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.judging.judge import Judge, UnreadableVerdict
 
 Rules = Callable[[str], Awaitable[Verdict]]

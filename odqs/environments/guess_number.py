@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from odqs.core.records import Dialogue, Figure
 from odqs.core.seeds import stable_hash
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.method.environment import Ending, Environment, Prompts
 from odqs.recipe.keys import PASS_AT_K, Section
 from odqs.tasks import Column, Row, RowError, Task

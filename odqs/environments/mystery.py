@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from odqs.core.cache import Cache
 from odqs.core.records import Dialogue, Exchange, Figure, Message
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.judging.judge import Judge, UnreadableVerdict
 from odqs.judging.matchers import quoted
 from odqs.method.environment import Ending, Environment, Prompts

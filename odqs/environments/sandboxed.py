@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 from pydantic import Field, PositiveFloat
 
 from odqs.core.records import Dialogue, Exchange
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.environments.grading import AnswerForm
 from odqs.judging.judge import Judge
 from odqs.method.environment import Environment

@@ -17,8 +17,7 @@ from typing import Any, Protocol, Self
 
 from odqs.core.concurrency import together
 from odqs.core.records import Message
-from odqs.core.sentences import sentences
-from odqs.core.words import topics_of
+from odqs.core.words import sentences, topics_of
 from odqs.judging.encoder import Encoder
 from odqs.judging.judge import USUALLY_RIGHT, FewShot, Judge
 

@@ -11,8 +11,8 @@ from odqs.core.imports import import_function
 from odqs.core.messages import chat, spoken
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message, Reply, ToolSchema
 from odqs.core.short_answer import ShortAnswer
+from odqs.core.task import Verdict
 from odqs.core.tools import Tool, ToolState
-from odqs.core.verdict import Verdict
 from odqs.judging.judge import Judge
 from odqs.method.facts import noted_facts, recall
 from odqs.recipe import Recipe, Step

@@ -11,8 +11,8 @@ from odqs.core.cache import Cache
 from odqs.core.markdown import boxed_answers, fences
 from odqs.core.messages import text_of
 from odqs.core.records import ANSWER_NOW, Candidate, Dialogue, Exchange
-from odqs.core.sentences import sentences
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
+from odqs.core.words import sentences
 from odqs.judging.encoder import shared_encoder
 from odqs.judging.judge import FewShot, Judge
 from odqs.judging.matchers import (

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from odqs.core.concurrency import together
 from odqs.core.records import Message, ToolSchema
-from odqs.core.sentences import sentences
-from odqs.core.words import topics_of
+from odqs.core.words import sentences, topics_of
 from odqs.environments.calls.grader import ANY
 from odqs.environments.calls.rows import Goal, calls_in, in_words, logged_reply, read_fields
 from odqs.environments.text.request import conversation_of

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from odqs.core.records import Message
 from odqs.core.seeds import stable_hash
-from odqs.core.sentences import sentence_spans
+from odqs.core.words import sentence_spans
 from odqs.environments.premise.removal import is_worked, mentions, removed, without_statement
 from odqs.judging.judge import FewShot
 from odqs.method.environment import Environment

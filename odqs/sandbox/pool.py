@@ -19,7 +19,7 @@ from pathlib import Path
 
 from odqs.core.cache import Cache
 from odqs.core.errors import OdqsError
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.sandbox.confinement import compile_filter
 from odqs.sandbox.messages import OVER_LIMIT, Channel, ChannelBroken, Job, Settings
 

@@ -12,6 +12,7 @@ from odqs.tasks.cells import (
     RowError,
     SignOfMisreading,
     array_items,
+    facts_in,
     is_empty,
     list_in,
     plain,
@@ -31,7 +32,6 @@ from odqs.tasks.columns import (
     layout_of,
     sharded,
 )
-from odqs.tasks.facts import facts_in
 from odqs.tasks.formats import MAX_ROW_CHARS
 from odqs.tasks.load import SkippedRows, TaskList, load_tasks
 from odqs.tasks.reader import Identity, TaskReader

@@ -23,6 +23,7 @@ from odqs.tasks.cells import (
     RowError,
     as_json,
     canonical,
+    facts_of,
     is_empty,
     text_in,
     truth_of,
@@ -30,7 +31,6 @@ from odqs.tasks.cells import (
 )
 from odqs.tasks.chats import LOG_KEYS, conversation_in, holds_messages, messages_in, text_said
 from odqs.tasks.columns import Column, ColumnMapper, Layout, layout_of
-from odqs.tasks.facts import facts_of
 from odqs.tasks.formats import quoted
 
 MAX_TASK_CHARS = 250_000

@@ -9,11 +9,10 @@ from odqs_pipelines.jobs.export import export, report
 from odqs_pipelines.jobs.grade import grade
 from odqs_pipelines.jobs.label import label
 from odqs_pipelines.jobs.merge import merge
-from odqs_pipelines.jobs.online_rl import OnlineRL
+from odqs_pipelines.jobs.online_rl import OnlineRL, prompts
 from odqs_pipelines.jobs.pilot import Pilot, pilot
 from odqs_pipelines.jobs.plan import Plan, plan
 from odqs_pipelines.jobs.prepare import Preparation, prepare
-from odqs_pipelines.jobs.prompts import prompts
 from odqs_pipelines.jobs.publish import Publication, publish
 from odqs_pipelines.jobs.review import review
 from odqs_pipelines.jobs.run import generate

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from odqs.core.sentences import sentence_spans, sentences
+from odqs.core.words import sentence_spans, sentences
 
 
 @pytest.mark.parametrize(

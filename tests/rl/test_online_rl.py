@@ -13,8 +13,7 @@ from odqs.rl.columns import prompt_row, task_from
 from odqs.rl.rollouts import Policy, roll_out
 from odqs.tasks import split_of
 from odqs_pipelines.inputs import read_inputs
-from odqs_pipelines.jobs.online_rl import OnlineRL
-from odqs_pipelines.jobs.prompts import prompts
+from odqs_pipelines.jobs.online_rl import OnlineRL, prompts
 from tests.examples import recipe_named
 from tests.stage import PEARS, by_words
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from odqs.core.errors import InputError
 from odqs.core.records import Dialogue, Exchange, Figure, Message, ToolSchema
+from odqs.core.task import Verdict
 from odqs.core.tool_calls import split_calls
-from odqs.core.verdict import Verdict
 from odqs.environments.calls.grader import Call, compared, right_values
 from odqs.environments.calls.layouts import LAYOUTS, SgdOptions, joined_rows
 from odqs.environments.calls.rows import COLUMNS, Goal, logged_reply, read_facts, read_fields

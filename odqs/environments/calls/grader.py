@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from odqs.core.concurrency import together
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.environments.grading import confirmed
 from odqs.judging.judge import Judge
 

@@ -27,7 +27,7 @@ from odqs.tasks import (
     truth_of,
     unpacked,
 )
-from odqs.tasks.facts import facts_of
+from odqs.tasks.cells import facts_of
 
 COLUMNS = (
     Column("question", ("request", "prompt"), required=False),

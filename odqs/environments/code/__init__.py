@@ -12,8 +12,8 @@ from odqs.core.log import log
 from odqs.core.markdown import code_spans, fences
 from odqs.core.messages import chat
 from odqs.core.records import Dialogue, Message
+from odqs.core.task import Verdict
 from odqs.core.tools import Tool, ToolState
-from odqs.core.verdict import Verdict
 from odqs.environments.code.cases import LAYOUTS
 from odqs.environments.code.checks import mend_checks
 from odqs.environments.code.extraction import Program, programs_in

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from odqs.core.markdown import marked_answers, with_plain_boxes
 from odqs.core.records import Dialogue, Exchange, Flag
 from odqs.core.short_answer import ShortAnswer
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.environments.math.choices import read_choice
 from odqs.environments.math.gold import Gold, plain_number, read_gold
 from odqs.environments.math.grader import grade, units_asked_for

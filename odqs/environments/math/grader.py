@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from odqs.core.markdown import final_answer, split_reasoning
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.environments.grading import AnswerForm
 from odqs.environments.math.choices import Choice, read_choice
 from odqs.environments.math.comparison import is_gold

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from string import ascii_uppercase
 from typing import Any
 
-from odqs.core.sentences import sentence_spans
+from odqs.core.words import sentence_spans
 from odqs.environments.math.choices import lists_options, split_options
 from odqs.environments.math.gold import NoAnswer, gold_answer, listed_answer
 from odqs.tasks import (

@@ -16,7 +16,7 @@ from odqs.core.markdown import fences, final_answer, marked_answers
 from odqs.core.messages import continued
 from odqs.core.records import Dialogue, Exchange, Figure, Flag, Message
 from odqs.core.short_answer import ShortAnswer
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.environments.code import CodeEnvironment
 from odqs.environments.grading import SHORT_TEXT, mean_grade
 from odqs.environments.math import MathEnvironment

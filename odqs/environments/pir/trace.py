@@ -12,7 +12,7 @@ from statistics import fmean
 from odqs.core.engine import Entropy
 from odqs.core.markdown import split_reasoning
 from odqs.core.records import Dialogue
-from odqs.core.sentences import sentence_spans
+from odqs.core.words import sentence_spans
 
 THINK, END_THINK = "<think>", "</think>"
 ASKING, END_ASKING = "<asking>", "</asking>"

@@ -16,8 +16,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from odqs.core.seeds import stable_hash
-from odqs.core.sentences import sentence_spans, sentences
-from odqs.core.words import topics_of
+from odqs.core.words import sentence_spans, sentences, topics_of
 from odqs.environments.math.gold import plain_number
 from odqs.environments.math.notation import DECIMAL, MAX_DIGITS
 

@@ -12,8 +12,8 @@ import odqs.environments.sql.query as querying
 import odqs.environments.sql.results as results
 from odqs.core.errors import InputError
 from odqs.core.markdown import code_spans
+from odqs.core.task import Verdict
 from odqs.core.tools import BadCall, Tool, ToolState
-from odqs.core.verdict import Verdict
 from odqs.core.words import topics_of
 from odqs.environments.grading import AnswerForm
 from odqs.environments.sandboxed import Fields, Limits, NoProgram, SandboxEnvironment

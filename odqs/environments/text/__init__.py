@@ -20,7 +20,7 @@ from odqs.core.concurrency import together
 from odqs.core.imports import import_function
 from odqs.core.markdown import fences, final_answer, marked_answers, split_reasoning
 from odqs.core.records import Dialogue, Exchange, Flag, Message
-from odqs.core.verdict import Verdict
+from odqs.core.task import Verdict
 from odqs.core.words import topic_stems
 from odqs.environments.grading import SHORT_TEXT
 from odqs.environments.text.request import (

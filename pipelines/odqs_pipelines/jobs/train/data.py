@@ -27,7 +27,7 @@ from odqs_pipelines.jobs.export.rows import SIDES, completion_of
 from odqs_pipelines.jobs.export.schemas import OBJECTS, SCHEMAS, with_tools
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.export.writer import DatasetWriter, Shards
-from odqs_pipelines.jobs.prompts import columns_of
+from odqs_pipelines.jobs.online_rl import columns_of
 from odqs_pipelines.jobs.train.record import SPLITS, WEIGHT, Online, Training, respondents_of
 from odqs_pipelines.results.rules import check_verdict
 from odqs_pipelines.results.summary import Summary
