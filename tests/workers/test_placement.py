@@ -164,3 +164,11 @@ def test_three_models_on_two_gpus_get_halves():
     groups = plan(recipe_with(keys).roles, builds, 2)
     assert [group.resources for group in groups] == [{"GPU": 0.5}] * 3
     assert shortfall(groups, [{"GPU": 2}]) is None
+
+
+def test_provider_gets_more_requests_at_once_than_a_server_that_would_queue_them():
+    def concurrency(**keys):
+        return Deployment(("teacher",), Role(model="m", engine="openai", **keys), {}).concurrency
+
+    assert concurrency() == concurrency(prices={"input": 0, "output": 0}) == 64
+    assert concurrency(prices={"input": 1, "output": 2}) == 256

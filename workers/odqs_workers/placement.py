@@ -90,6 +90,9 @@ class Deployment:
         if self.role.engine == "vllm":
             # On a CPU too, a step costs so much that a token is far cheaper in a full batch.
             return 256 if self.resources.get("GPU") else 128
+        if self.role.engine == "openai" and self.role.prices and not self.role.prices.is_free:
+            # A provider refuses what it has no room for, whereas one's own server would queue it.
+            return 256
         return 8 if self.role.engine == "transformers" else 64
 
 

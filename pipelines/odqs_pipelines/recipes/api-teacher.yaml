@@ -12,7 +12,6 @@ student:
 teacher:
   model: gpt-6-luna
   engine: openai
-  requests_per_minute: 500
   # Known models have listed prices, which the dry run shows. For another, or to override them,
   # give dollars for a million tokens: prices: {input: 0.1, output: 0.5}
 stop:

@@ -1,4 +1,4 @@
-"""Getting one request through to an API: pacing, retries, outages, and errors that hold no key."""
+"""Getting one request through to an API: retries, outages, and errors that hold no key."""
 
 import asyncio
 import json
@@ -23,6 +23,7 @@ from odqs_workers.budget import priced, worst_cost
 from odqs_workers.engines import Setup
 from odqs_workers.engines.chat_request import Body, token_limit
 from odqs_workers.engines.chat_response import ChatResponse, Counts
+from odqs_workers.engines.pacing import Pacer
 
 # After this many tries, a request that fails while the server serves others is given up.
 _TRIES = 6
@@ -80,10 +81,8 @@ class Endpoint:
         self._proxy = None if proxy_bypass(base.host or "") else getproxies().get(base.scheme)
         self._place = f"{setup.name}: {role.model} at {base.with_user(None).with_query(None)}"
         # Each replica keeps to its share, so the limit holds for all with no traffic between them.
-        self._spacing = 60 * role.replicas / (role.requests_per_minute or float("inf"))
-        self._next_slot = self._paused_until = 0.0
+        self._pacer = Pacer(60 * role.replicas / (role.requests_per_minute or float("inf")))
         self._served_at = time.monotonic()
-        self._queue = asyncio.Lock()
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -143,14 +142,17 @@ class Endpoint:
 
     async def _try(self, body: Body, capped: bool = True) -> tuple[ChatResponse, Usage] | _Retry:
         """Send a request once. The greeting at the start is counted, but `stop.usd` lets it by."""
-        await self._pace()
+        gap = await self._pacer.wait()
         prompt = body["messages"], body.get("tools")
         worst = worst_cost(self._role.prices, prompt, token_limit(body), body.get("n", 1))
         outcome, usage = await self._meter.run(partial(self._send, body), worst if capped else 0)
         if isinstance(outcome, _HttpError):
-            return self._classify(outcome.status, outcome.text, outcome.retry_after)
+            outcome = self._classify(outcome.status, outcome.text, outcome.retry_after)
         if isinstance(outcome, _Retry):
+            if outcome.throttled:
+                self._pacer.throttled(gap)
             return outcome
+        self._pacer.answered()
         self._served_at = time.monotonic()
         return outcome, usage
 
@@ -233,8 +235,7 @@ class Endpoint:
             )
         if status < 500 and status not in (402, 408, 409, 429):
             raise Refused(f"{self._place} refused the request ({cause}).", detail)
-        pause = min(_retry_after(retry_after), self._wait_seconds)
-        self._paused_until = max(self._paused_until, time.monotonic() + pause)
+        self._pacer.pause(min(_retry_after(retry_after), self._wait_seconds))
         return _Retry(cause, throttled=status in (402, 429))
 
     def _key_refusal(self, cause: str) -> str:
@@ -247,12 +248,6 @@ class Endpoint:
             f"{self._place} asks for a key ({cause}), and got none: {KEY_VARIABLE} goes only to "
             f"OpenAI. Name the variable that holds this server's key in {self._name}.api_key_env."
         )
-
-    async def _pace(self) -> None:
-        async with self._queue:
-            while (wait := max(self._next_slot, self._paused_until) - time.monotonic()) > 0:
-                await asyncio.sleep(wait)
-            self._next_slot = time.monotonic() + self._spacing
 
     def _scrubbed(self, text: str) -> str:
         """Remove the key from a server's text, also where its middle is starred out."""
