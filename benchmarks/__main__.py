@@ -4,7 +4,7 @@ import argparse
 import itertools
 from functools import partial
 
-from benchmarks import api_rate, facts, faults, scale, speed, trust
+from benchmarks import facts, faults, scale, speed, trust
 from benchmarks.table import show
 
 if __name__ == "__main__":
@@ -12,7 +12,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "parts",
         nargs="*",
-        help="noise, trust, luck, facts, speed, api_rate, scale or faults",
+        help="noise, trust, luck, facts, speed, scale or faults",
     )
     parser.add_argument("--model", help="for speed; by default one that suits the machine")
     arguments = parser.parse_args()
@@ -22,11 +22,10 @@ if __name__ == "__main__":
         "luck": trust.measure_luck,
         "facts": facts.measure,
         "speed": partial(speed.measure, speed.Settings(arguments.model or speed.MODEL)),
-        "api_rate": api_rate.measure,
         "scale": scale.measure,
         "faults": faults.measure,
     }
     if unknown := set(arguments.parts) - parts.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
-    chosen = arguments.parts or ["noise", "trust", "luck", "facts", "speed", "api_rate"]
+    chosen = arguments.parts or ["noise", "trust", "luck", "facts", "speed"]
     show(itertools.chain.from_iterable(parts[name]() for name in chosen))  # type: ignore[operator]

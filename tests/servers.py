@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from benchmarks.server import Server
+from tests.simulated_server import Server
 
 
 def error(status, message, **headers):

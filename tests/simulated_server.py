@@ -1,11 +1,7 @@
-"""A quick OpenAI-compatible server on loopback, over the simulated world.
-
-python -m benchmarks.server    prints its URL, and serves until its standard input closes
-"""
+"""A quick OpenAI-compatible server on loopback, over the simulated world."""
 
 import asyncio
 import random
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -18,7 +14,7 @@ from benchmarks.simulated import World
 
 
 class Server:
-    """Tests override `respond` to misbehave. GET /v1/stats takes the arrival times so far."""
+    """Tests override `respond` to misbehave."""
 
     def __init__(self, world: World | None = None) -> None:
         self.world = world or World()
@@ -62,12 +58,8 @@ class Server:
                 return web.json_response({"error": {"message": "no messages"}}, status=400)
             return await self.respond(request, body)
 
-        async def stats(_: web.Request) -> web.Response:
-            arrivals, self.arrivals = self.arrivals, []
-            return web.json_response(arrivals)
-
         app = web.Application()
-        app.add_routes([web.post("/v1/chat/completions", chat), web.get("/v1/stats", stats)])
+        app.add_routes([web.post("/v1/chat/completions", chat)])
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True
         )
@@ -87,9 +79,3 @@ class Server:
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
             loop.close()
-
-
-if __name__ == "__main__":
-    with Server().running() as url:
-        print(url, flush=True)
-        sys.stdin.read()
