@@ -117,8 +117,7 @@ def kills(count: int = 200) -> Iterator[Figure]:
 
 
 def _faults(run: Folder, calm: Folder, tasks: int) -> tuple[int, int, int]:
-    shards = EPISODES.outlines(run, ["task_id"])
-    stored = Counter(task_id for shard in shards for task_id in shard.table[0].to_pylist())
+    stored = Counter(EPISODES.column(run, "task_id"))
     right = {e.task_id: (e.turns, e.final) for e in EPISODES.read(calm)}
     differ = sum((e.turns, e.final) != right[e.task_id] for e in EPISODES.read(run))
     return tasks - len(stored), stored.total() - len(stored), differ

@@ -23,6 +23,7 @@ from odqs_pipelines import export
 from odqs_pipelines.inputs import read_inputs
 from odqs_workers.engines import Setup, engine_class
 from odqs_workers.slots import map_in_slots
+from odqs_workers.stints import Played
 
 MINIMAL = {
     "tasks": {"kind": "math", "source": "tasks.jsonl"},
@@ -134,10 +135,11 @@ class SimulatedGroup(LocalGroup):
         self.agents = agents_of(recipe, **engines)
 
     async def apply(self, function, item, slot):
-        episode = await function(item, self.agents)
+        result = await function(item, self.agents)
+        episode = EPISODES.of_row(result.row) if isinstance(result, Played) else result
         if episode.status != "unfinished":
             self.used = sum(episode.usage.values(), self.used)
-        return episode
+        return result
 
 
 def matching(choose, say=lambda request, i: "Hm."):

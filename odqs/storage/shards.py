@@ -4,11 +4,11 @@ import io
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,7 +21,6 @@ from odqs.storage.folder import Folder
 from odqs.storage.migrations import Stored, migrate_episode
 
 Record = TypeVar("Record")
-T = TypeVar("T")
 
 TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
@@ -123,17 +122,11 @@ _EPISODE = {
     "complete": BOOL,
     "system": TEXT,
     "family": TEXT,
+    # No part of the record: what a run counts of the episode, so that resuming reads only this.
+    "tally": TEXT,
 }
 _FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
-# In a shard of episodes, the note is the number of pairs that they added to the run.
-_NOTE = b"pairs"
 _REQUESTS_AT_ONCE = 32
-
-
-class Outline(NamedTuple):
-    name: str
-    table: pa.Table
-    note: bytes
 
 
 class Shards(Generic[Record]):
@@ -149,41 +142,24 @@ class Shards(Generic[Record]):
         self._records: TypeAdapter[list[Record]] = TypeAdapter(list[kind])  # type: ignore[valid-type]
         self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
-    def encoded(self, records: list[Record], note: str = "") -> bytes:
-        noted = self._schema.with_metadata(self._schema.metadata | {_NOTE: note})
-        rows = _with_calls(json.dumps, self._records.dump_python(records))
-        content, table = io.BytesIO(), pa.Table.from_pylist(rows, noted)
-        pq.write_table(table, content, compression="zstd", write_page_checksum=True)
-        return content.getvalue()
+    def encoded(self, records: list[Record]) -> bytes:
+        return _as_parquet([self._batch(records)])
 
-    def write(self, folder: Folder, records: list[Record], note: str = "") -> str:
-        """Write a shard, with `note` in its footer, and give its name."""
-        folder.write(name := f"{self.name}/{new_shard_stem()}.parquet", self.encoded(records, note))
+    def write(self, folder: Folder, records: list[Record]) -> None:
+        self.write_rows(folder, [self._batch(records).serialize()])
+
+    def row(self, record: Record, **cells: object) -> bytes:
+        """A record, with further cells, in Arrow's form. A shard is quickly written from those."""
+        return bytes(self._batch([record], **cells).serialize())
+
+    def of_row(self, row: bytes) -> Record:
+        return self._records_in(pa.ipc.read_record_batch(row, self._schema), FORMAT_VERSION)[0]
+
+    def write_rows(self, folder: Folder, rows: Iterable[bytes]) -> str:
+        """Write a shard, and give its name."""
+        content = _as_parquet([pa.ipc.read_record_batch(row, self._schema) for row in rows])
+        folder.write(name := f"{self.name}/{new_shard_stem()}.parquet", content)
         return name
-
-    def outlines(self, folder: Folder, columns: Sequence[str]) -> Iterator[Outline]:
-        """Some columns of each shard, and its note. No more of the files is fetched."""
-
-        def outline(name: str, shard: pq.ParquetFile) -> Outline:
-            require_known_format(folder, _format_of(shard))
-            read = shard.read(columns, use_threads=False)
-            absent = pa.nulls(read.num_rows)
-            table = pa.table({c: read[c] if c in read.column_names else absent for c in columns})
-            return Outline(name, table, (shard.schema_arrow.metadata or {}).get(_NOTE, b""))
-
-        return self._parts(folder, outline)
-
-    def _parts(self, folder: Folder, part_of: Callable[[str, pq.ParquetFile], T]) -> Iterator[T]:
-        """A part of each shard, in order. Those in a store are fetched side by side."""
-
-        def fetch(name: str) -> T:
-            with _opened(folder, name, whole=False) as shard:
-                return part_of(name, shard)
-
-        names = folder.names(self.name, ".parquet")
-        with ThreadPoolExecutor(1 if folder.is_local else _REQUESTS_AT_ONCE) as threads:
-            for start in range(0, len(names), _REQUESTS_AT_ONCE):
-                yield from threads.map(fetch, names[start : start + _REQUESTS_AT_ONCE])
 
     def read(self, folder: Folder) -> Iterator[Record]:
         """Each key's first record. A second exists only if two jobs overlapped in a takeover."""
@@ -196,8 +172,21 @@ class Shards(Generic[Record]):
 
     def column(self, folder: Folder, path: str) -> Iterator[Any]:
         """The cells under one dotted path, in the shards that have it. No record is built."""
-        for table in self._parts(folder, lambda _, shard: shard.read([path], use_threads=False)):
-            yield from (cell for cells in table.columns for cell in cells.to_pylist())
+        return (cell for _, cells in self.column_by_shard(folder, path) for cell in cells)
+
+    def column_by_shard(self, folder: Folder, path: str) -> Iterator[tuple[str, list[Any]]]:
+        """Each shard's name and cells, in order. Those in a store are fetched side by side."""
+
+        def fetch(name: str) -> tuple[str, list[Any]]:
+            with _opened(folder, name, whole=False) as shard:
+                require_known_format(folder, _format_of(shard))
+                columns = shard.read([path], use_threads=False).columns
+                return name, columns[0].to_pylist() if columns else []
+
+        names = folder.names(self.name, ".parquet")
+        with ThreadPoolExecutor(1 if folder.is_local else _REQUESTS_AT_ONCE) as threads:
+            for start in range(0, len(names), _REQUESTS_AT_ONCE):
+                yield from threads.map(fetch, names[start : start + _REQUESTS_AT_ONCE])
 
     def first_format(self, folder: Folder) -> int:
         """The format that the folder was begun in."""
@@ -210,8 +199,21 @@ class Shards(Generic[Record]):
         with _opened(folder, name) as shard:
             require_known_format(folder, version := _format_of(shard))
             for batch in shard.iter_batches(batch_size=64, use_threads=False):
-                rows = [self._migrate(row, version) for row in rows_of(batch)]
-                yield from self._records.validate_python(_with_calls(json.loads, rows))
+                yield from self._records_in(batch, version)
+
+    def _records_in(self, batch: pa.RecordBatch, version: int) -> list[Record]:
+        rows = [self._migrate(row, version) for row in rows_of(batch)]
+        return self._records.validate_python(_with_calls(json.loads, rows))
+
+    def _batch(self, records: list[Record], **cells: object) -> pa.RecordBatch:
+        rows = _with_calls(json.dumps, self._records.dump_python(records))
+        return pa.RecordBatch.from_pylist([row | cells for row in rows], self._schema)
+
+
+def _as_parquet(batches: list[pa.RecordBatch]) -> bytes:
+    content, table = io.BytesIO(), pa.Table.from_batches(batches).combine_chunks()
+    pq.write_table(table, content, compression="zstd", write_page_checksum=True)
+    return content.getvalue()
 
 
 def rows_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:

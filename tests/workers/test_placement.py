@@ -4,7 +4,14 @@ from odqs import InputError
 from odqs.recipe import Role
 from odqs_workers.engines import Setup, hardware
 from odqs_workers.engines.vllm import engine_arguments
-from odqs_workers.placement import Installed, choose_engine, describe_gpus, plan, shortfall
+from odqs_workers.placement import (
+    Deployment,
+    Installed,
+    choose_engine,
+    describe_gpus,
+    plan,
+    shortfall,
+)
 from tests.stage import recipe_with
 
 CUDA = dict.fromkeys(("student", "teacher"), Installed("gpu", True))

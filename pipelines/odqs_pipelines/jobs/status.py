@@ -6,11 +6,11 @@ from odqs.storage.lease import is_free
 from odqs.storage.run import Status, is_run, read_recipe, read_status
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.jobs.run.counts import Counter
+from odqs_pipelines.jobs.run.counts import Counter, stored_tallies
 
 
 def status(run: Location) -> Status:
-    """The counts are of what is stored, which in a running job is some seconds behind."""
+    """A running job gives its own counts. Those of any other are of what is stored."""
     folder = Folder(run)
     if not is_run(folder):
         raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
@@ -19,16 +19,15 @@ def status(run: Location) -> Status:
     if now.state == "running" and is_free(folder) and read_status(folder).updated == now.updated:
         now.state, now.seconds_left = "killed", None
         now.reason = "The job ended without a word, as after a kill or on a full disk."
-    shards = list(EPISODES.outlines(folder, ["status"]))
-    stored = [status for shard in shards for status in shard.table[0].to_pylist()]
-    lost = now.done + now.skipped - len(stored)
+    if now.state == "running":
+        return now
+    lost = now.done + now.skipped - sum(1 for _ in EPISODES.column(folder, "status"))
     # A finished run has more only where two jobs overlapped, and each episode counts once.
     if lost > 0 or (lost and now.state != "finished"):
-        now.done, now.skipped = stored.count("done"), stored.count("skipped")
-        if all(shard.note for shard in shards):
-            now.pairs = sum(int(shard.note) for shard in shards)
-        elif now.state != "running":
-            now.pairs = Counter(read_recipe(folder), EPISODES.read(folder)).pairs
+        counts = Counter(recipe := read_recipe(folder))
+        for tally in stored_tallies(folder, recipe.pairs):
+            counts.add(tally)
+        now.done, now.skipped, now.pairs = counts.done, counts.skipped, counts.pairs
         if now.state == "finished":
             now.state = "incomplete"
             now.reason = f"{lost:,} episode(s) are gone from episodes/. Run again to play them."

@@ -15,7 +15,7 @@ from odqs.storage.run import holds_turns, read_recipe
 from odqs.storage.shards import EPISODES, FAILURES, UNFINISHED
 from odqs.tasks import Task, TaskReader, load_tasks
 from odqs_pipelines.inputs import Inputs
-from odqs_pipelines.jobs.run.counts import Counter
+from odqs_pipelines.jobs.run.counts import Counter, stored_tallies
 
 # A task's id, and which of its plays.
 Play: TypeAlias = tuple[str, int]
@@ -39,9 +39,9 @@ class Unfinished:
                 play = episode.task_id, episode.play
                 self._latest[play], self.found[play] = name, episode
 
-    def save(self, episodes: list[Episode]) -> None:
-        self._names.add(name := UNFINISHED.write(self._folder, episodes))
-        self._latest |= {(episode.task_id, episode.play): name for episode in episodes}
+    def save(self, rows: dict[Play, bytes]) -> None:
+        self._names.add(name := UNFINISHED.write_rows(self._folder, rows.values()))
+        self._latest |= dict.fromkeys(rows, name)
 
     def forget(self, plays: Iterable[Play]) -> None:
         for play in list(plays):
@@ -67,11 +67,11 @@ class Backlog:
         self.counts = Counter(self.recipe)
         self._stored: dict[int, set[str]] = defaultdict(set)  # the tasks' ids, by play
         identities = {}
-        for episode in EPISODES.read(folder):
-            self.counts.add(episode)
-            self._stored[episode.play].add(episode.task_id)
-            self.unfinished.forget([(episode.task_id, episode.play)])
-            identities[episode.task_id] = episode.task_hash, episode.family
+        for tally in stored_tallies(folder, self.recipe.pairs):
+            self.counts.add(tally)
+            self._stored[tally.play].add(tally.task_id)
+            self.unfinished.forget([(tally.task_id, tally.play)])
+            identities[tally.task_id] = tally.task_hash, tally.family
         self.failed_before = {(f.task_id, f.play) for f in FAILURES.read(folder)}
 
         self._unplayed = self._check_tasks(identities)
@@ -132,13 +132,14 @@ class Backlog:
             )
         return missing
 
-    def begun(self, task: Task, play: int) -> Episode | None:
+    def begun(self, task: Task, play: int) -> bytes | None:
         """The turns that an earlier job played of it, if their facts are numbered as today's."""
         episode = self.unfinished.found.pop((task.id, play), None)
         if episode is None or episode.task_hash != task.hash:
             return None
         # A mended reader may cut the same notes into other facts.
-        return episode if episode.task.get("notes", "") == task.fields.get("notes", "") else None
+        is_alike = episode.task.get("notes", "") == task.fields.get("notes", "")
+        return UNFINISHED.row(episode) if is_alike else None
 
     def _refusal(self, change: str, more: str = "") -> InputError:
         return InputError(

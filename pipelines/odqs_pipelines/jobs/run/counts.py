@@ -1,52 +1,66 @@
 """A run's counts so far, which the schedule, the progress line and the forecast go by."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from odqs.core.forecast import Amounts, Forecast, Forecaster
 from odqs.core.records import Episode, Usage
-from odqs.recipe import Recipe
-from odqs.scoring.pairs import Pair, Pairing, answers_allowed
+from odqs.recipe import PairRules, Recipe
+from odqs.scoring.pairs import answers_allowed
+from odqs.storage.folder import Folder
 from odqs.storage.run import Status
+from odqs.storage.shards import EPISODES
 from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
+from odqs_workers.stints import TALLY_JSON, Tally, hash_of_rules, tally_of
+
+
+def stored_tallies(folder: Folder, rules: PairRules) -> Iterator[Tally]:
+    """Each stored episode's, once. A shard that has none under these rules is read whole."""
+    wanted, seen = hash_of_rules(rules), defaultdict[int, set[str]](set)
+    for name, cells in EPISODES.column_by_shard(folder, "tally"):
+        tallies = [TALLY_JSON.validate_json(cell) for cell in cells if cell]
+        if not tallies or tallies[0].rules != wanted:
+            tallies = [tally_of(episode, rules) for episode in EPISODES.of_shard(folder, name)]
+        for tally in tallies:
+            if tally.task_id not in seen[tally.play]:
+                seen[tally.play].add(tally.task_id)
+                yield tally
 
 
 class Counter:
     """Counts episodes under a recipe. `pairs` is as many as export will keep."""
 
     def __init__(self, recipe: Recipe, episodes: Iterable[Episode] = ()) -> None:
-        self._recipe, self._pairing = recipe, Pairing(recipe.pairs)
-        self._excluded = frozenset(recipe.pairs.exclude_tasks)
+        self._recipe, self._excluded = recipe, frozenset(recipe.pairs.exclude_tasks)
         self._prices = {name: role.prices for name, role in recipe.roles.items()}
         self._pair_ids: set[str] = set()
         self._capped: dict[str, int] = {}
-        self._usage: dict[str, Usage] = {}
-        self._asking = self._answering = self._replies = self._cut_off_replies = 0
+        self._asking = self._answering = 0
+        self._replies = self._cut_off_replies = self._solutions = self._cut_off_solutions = 0
         self.done = self.skipped = self.pairs = 0
         self.pairs_each, self.tokens_each, self.usd_each = Amounts(), Amounts(), Amounts()
         for episode in episodes:
-            self.add(episode)
+            self.add(tally_of(episode, recipe.pairs))
 
-    def add(self, episode: Episode) -> int:
-        """Count an episode, and give the pairs that it adds. An excluded task counts as skipped."""
+    def add(self, tally: Tally) -> None:
+        """An excluded task counts as skipped."""
         before = self.pairs
-        if episode.status == "done" and episode.task_id not in self._excluded:
+        if tally.is_done and tally.task_id not in self._excluded:
             self.done += 1
-            answers = [pair.chosen.answers for pair in self._new_pairs(episode)]
+            answers = self._new_pairs(tally)
             self._answering += answers.count(True)
             self._asking += answers.count(False)
             allowed = answers_allowed(self._recipe.pairs, asking=self._asking)
             self.pairs = self._asking + int(min(self._answering, allowed))
-            replies = [r for turn in episode.turns for c in turn.candidates for r in c.replies]
-            self._replies += len(replies)
-            self._cut_off_replies += sum(reply.cut_off for reply in replies)
         else:
             self.skipped += 1
-        for step, used in episode.usage.items():
-            self._usage[step] = self._usage.get(step, Usage()) + used
+        self._replies += tally.replies
+        self._cut_off_replies += tally.cut_off_replies
+        self._solutions += tally.solutions
+        self._cut_off_solutions += tally.cut_off_solutions
         self.pairs_each.add(self.pairs - before)
-        self.tokens_each.add(sum(used.tokens for used in episode.usage.values()))
-        self.usd_each.add(self._usd(episode))
-        return self.pairs - before
+        self.tokens_each.add(sum(prompt + output for prompt, _, output in tally.tokens.values()))
+        self.usd_each.add(self._usd(tally))
 
     @property
     def ended(self) -> int:
@@ -62,8 +76,9 @@ class Counter:
 
     @property
     def teacher_cut_off(self) -> str | None:
+        solving = {"solve": Usage(samples=self._solutions, cut_off=self._cut_off_solutions)}
         return Summary.model_construct(
-            replies=self._replies, cut_off_replies=self._cut_off_replies, usage_by_step=self._usage
+            replies=self._replies, cut_off_replies=self._cut_off_replies, usage_by_step=solving
         ).teacher_cut_off
 
     def forecast(self, status: Status) -> Forecast:
@@ -74,22 +89,21 @@ class Counter:
         found = forecaster.forecast(status.tasks, seconds, busy, status.tokens)
         return found.after(seconds=seconds, usd=status.usd)
 
-    def _new_pairs(self, episode: Episode) -> list[Pair]:
-        """The episode's pairs that no earlier one had, within `pairs.max_per_task`."""
-        pairs = {pair.pair_id: pair for pair in self._pairing.pairs(episode)}
-        new = [pair for pair_id, pair in pairs.items() if pair_id not in self._pair_ids]
-        self._pair_ids.update(pairs)
+    def _new_pairs(self, tally: Tally) -> list[bool]:
+        """For each new pair within `pairs.max_per_task`, whether it prefers answering."""
+        new = [answers for pair_id, answers in tally.pairs.items() if pair_id not in self._pair_ids]
+        self._pair_ids.update(tally.pairs)
         if (cap := self._recipe.pairs.max_per_task) is not None:
-            used = self._capped.get(episode.task_id, 0)
-            new = sorted(new, key=lambda p: p.score_rejected - p.score_chosen)[: cap - used]
-            self._capped[episode.task_id] = used + len(new)
+            used = self._capped.get(tally.task_id, 0)
+            new = new[: cap - used]
+            self._capped[tally.task_id] = used + len(new)
         return new
 
-    def _usd(self, episode: Episode) -> float:
+    def _usd(self, tally: Tally) -> float:
         # A role may have got its prices since the episode was played.
         priced = (
-            prices.usd(used.prompt_tokens, used.cached_tokens, used.output_tokens)
-            for step, used in episode.usage.items()
+            prices.usd(*tokens)
+            for step, tokens in tally.tokens.items()
             if (prices := self._prices.get(ROLE_OF_STEP[step]))
         )
-        return max(sum(used.usd for used in episode.usage.values()), sum(priced))
+        return max(tally.usd, sum(priced))

@@ -4,33 +4,25 @@ import threading
 import time
 from collections.abc import Callable
 from math import inf
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from odqs.core.errors import StorageError
 from odqs.core.log import log
-from odqs.core.records import Episode, Failure, Usage
+from odqs.core.records import Failure, Usage
 from odqs.storage.folder import Folder
 from odqs.storage.run import State, Status, read_status, write_status
 from odqs.storage.shards import EPISODES, FAILURES, UNFINISHED
 from odqs_pipelines.jobs.run.backlog import Backlog, Play
+from odqs_workers.stints import Tally
+
+if TYPE_CHECKING:
+    from odqs_workers.group import ActorGroup
 
 # A kill loses what came in during this long, or during a tenth of the job if that is less.
 SAVE_SECONDS = 10.0
 _STATUS_SECONDS = 1.0
 _EPISODES_A_SHARD = 500
 _FOR_A_FORECAST = 10
-
-
-class Group(Protocol):
-    """What the recorder reads from a job's actors."""
-
-    slots: int
-
-    @property
-    def used(self) -> Usage: ...
-
-    @property
-    def refused(self) -> dict[str, list[str]]: ...
 
 
 class Recorder:
@@ -48,12 +40,12 @@ class Recorder:
         self._spent_before = max(self._before.usd, self.counts.usd)
         self._tokens_before = max(self._before.tokens, self.counts.tokens)
         self._ended_before, self._pairs_before = self.counts.ended, self.counts.pairs
-        self._episodes: list[tuple[Episode, int]] = []  # each with the pairs that it adds
-        self._turns: dict[Play, Episode] = {}
+        self._episodes: list[tuple[Play, bytes]] = []
+        self._turns: dict[Play, bytes] = {}
         self._failures: list[Failure] = []
         self._began: float | None = None
         self._ended: float | None = None
-        self._group: Group | None = None
+        self._group: ActorGroup[Any] | None = None
         self._saved_at = time.monotonic()
         self._save_error: Exception | None = None
         self._closing = threading.Event()
@@ -61,8 +53,6 @@ class Recorder:
         self._thread = threading.Thread(target=self._keep_saving, daemon=True)
 
     def __enter__(self) -> Self:
-        # Arrow's first use imports pandas, for which a job that is told to stop has no time.
-        EPISODES.encoded([])
         self._folder.sweep("", EPISODES.name, FAILURES.name, UNFINISHED.name)
         write_status(self._folder, self.status())
         self._thread.start()
@@ -81,7 +71,7 @@ class Recorder:
             ending = {"state": state, "reason": str(error or self.reason), "seconds_left": None}
             write_status(self._folder, self.status().model_copy(update=ending))
 
-    def start_clock(self, group: Group) -> None:
+    def start_clock(self, group: "ActorGroup[Any]") -> None:
         """Start timing, once the engines are up."""
         self._began, self._group = time.monotonic(), group
 
@@ -93,18 +83,21 @@ class Recorder:
         self._busy_seconds += (now - self._changed_at) * self._in_flight / slots
         self._in_flight, self._changed_at = self._in_flight + change, now
 
-    def add(self, outcome: Episode | Failure) -> None:
+    def add(self, row: bytes, tally: Tally) -> None:
         self._fly(-1)
-        if isinstance(outcome, Failure):
-            self.failed += 1
-            self._failures.append(outcome)
-        else:
-            self._turns.pop((outcome.task_id, outcome.play), None)
-            self._episodes.append((outcome, self.counts.add(outcome)))
+        self._turns.pop(play := (tally.task_id, tally.play), None)
+        self.counts.add(tally)
+        self._episodes.append((play, row))
         self._require_saving()
 
-    def add_turns(self, unfinished: Episode) -> None:
-        self._turns[unfinished.task_id, unfinished.play] = unfinished
+    def add_failure(self, failure: Failure) -> None:
+        self._fly(-1)
+        self.failed += 1
+        self._failures.append(failure)
+        self._require_saving()
+
+    def add_turns(self, play: Play, row: bytes) -> None:
+        self._turns[play] = row
         self._require_saving()
 
     def _require_saving(self) -> None:
@@ -187,16 +180,15 @@ class Recorder:
         unfinished = self._backlog.unfinished
         # Records leave the queue only once they are stored. `add` may append meanwhile.
         while episodes := self._episodes[:_EPISODES_A_SHARD]:
-            pairs = sum(added for _, added in episodes)
-            EPISODES.write(self._folder, [episode for episode, _ in episodes], note=str(pairs))
-            unfinished.forget((episode.task_id, episode.play) for episode, _ in episodes)
+            EPISODES.write_rows(self._folder, (row for _, row in episodes))
+            unfinished.forget(play for play, _ in episodes)
             del self._episodes[: len(episodes)]
             if len(episodes) < _EPISODES_A_SHARD:
                 break
         # If this write fails, each episode's next turn brings these again.
         turns, self._turns = self._turns, {}
         if turns:
-            unfinished.save(list(turns.values()))
+            unfinished.save(turns)
         unfinished.sweep()
         if failures := self._failures[:]:
             FAILURES.write(self._folder, failures)

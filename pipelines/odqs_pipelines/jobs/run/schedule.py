@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from odqs.core.errors import BudgetSpent, OdqsError
 from odqs.core.forecast import Amounts
-from odqs.core.records import Episode, Failure
+from odqs.core.records import Failure
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs_pipelines.jobs.recording import FailureLog
 from odqs_pipelines.jobs.run.backlog import Backlog
 from odqs_pipelines.jobs.run.recorder import Recorder
 from odqs_workers.slots import Failed
-from odqs_workers.stints import Stint
+from odqs_workers.stints import Played, Stint
 
 if TYPE_CHECKING:
     from odqs_workers.group import ActorGroup
@@ -64,11 +64,11 @@ class Schedule:
             context = EpisodeContext(task, self._recipe.seed, play)
             yield Stint(context, self._backlog.begun(task, play), self._seconds(), is_first=True)
 
-    def _sequel(self, stint: Stint, outcome: Episode | Failed) -> Stint | None:
-        if isinstance(outcome, Failed) or outcome.status != "unfinished":
+    def _sequel(self, stint: Stint, outcome: Played | Failed) -> Stint | None:
+        if isinstance(outcome, Failed) or outcome.tally:
             return None
-        self._recorder.add_turns(outcome)
-        return Stint(stint.context, outcome, self._seconds(), is_first=False)
+        self._recorder.add_turns((stint.context.task.id, stint.context.play), outcome.row)
+        return Stint(stint.context, outcome.row, self._seconds(), is_first=False)
 
     def _seconds(self) -> float:
         # A kill then costs a small share of the work so far, and a short episode makes no trip.
@@ -108,17 +108,17 @@ class Schedule:
         how = "is reached" if usd >= (stop.usd or 0) else "has too little left for another episode"
         return BudgetSpent(f"stop.usd {how}: ${usd:.4g} of ${stop.usd:g} is spent.")
 
-    def _record(self, stint: Stint, outcome: Episode | Failed) -> None:
+    def _record(self, stint: Stint, outcome: Played | Failed) -> None:
         self._ended += 1
         if isinstance(outcome, Failed):
             task_id, play = stint.context.task.id, stint.context.play
-            self._recorder.add(Failure(task_id, play, outcome.error))
+            self._recorder.add_failure(Failure(task_id, play, outcome.error))
             # A task that failed before is expected to again, and a rerun takes those first.
             expected = (task_id, play) in self._backlog.failed_before
             self._failures.failed(f"Task {task_id} failed", outcome.error, expected=expected)
-        else:
-            self._recorder.add(outcome)
-            if outcome.status == "done":
+        elif outcome.tally:
+            self._recorder.add(outcome.row, outcome.tally)
+            if outcome.tally.is_done:
                 self._failures.succeeded()
             self._check_teacher()
 

@@ -151,6 +151,15 @@ def test_resuming_counts_each_episode_once_under_the_new_pair_rules(two_shards):
     assert counted() == (12, pairs)
 
 
+def test_resuming_decodes_no_episode_unless_the_pair_rules_have_changed(two_shards, monkeypatch):
+    (recipe, out), decoded, of_shard = two_shards, [], EPISODES.of_shard
+    monkeypatch.setattr(EPISODES, "of_shard", lambda *a: decoded.append(a) or of_shard(*a))
+    for overrides in ({}, {"pairs.exclude_tasks": ["t1"]}, {"pairs.min_margin": 0.5}):
+        assert not decoded
+        assert Backlog(Folder(out), read_inputs(find_recipe(recipe, overrides))).counts.ended == 12
+    assert decoded
+
+
 def test_resumed_job_counts_no_pair_over_a_tasks_cap(tmp_path, play):
     recipe = recipe_file(tmp_path, {"dialogue.turns": 1, "tasks.limit": 6, "pairs.max_per_task": 1})
     for plays in (1, 2):

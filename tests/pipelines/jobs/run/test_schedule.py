@@ -6,11 +6,13 @@ import pytest
 
 from odqs.core.errors import BudgetSpent
 from odqs.core.records import Episode, Usage
+from odqs.recipe import PairRules
 from odqs.storage.folder import Folder
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_pipelines.jobs.run.backlog import Backlog
 from odqs_pipelines.jobs.run.recorder import Recorder
 from odqs_pipelines.jobs.run.schedule import Schedule
+from odqs_workers.stints import Played
 from tests.jobs import recipe_file
 from tests.stage import LocalGroup
 
@@ -35,9 +37,9 @@ class Spenders(LocalGroup):
             await asyncio.sleep(0)
         self.in_flight -= 1
         usage = {"ask": Usage(usd=steps * self.step)}
-        return Episode(
-            stint.context.task.id, stint.context.task.hash, {}, 0, "done", "solved", usage=usage
-        )
+        task = stint.context.task
+        episode = Episode(task.id, task.hash, {}, 0, "done", "solved", usage=usage)
+        return Played.of(episode, PairRules())
 
 
 @pytest.mark.parametrize("short", [2, 5, 1000])
