@@ -13,8 +13,7 @@ _STOP_WORDS = """a an the is are was were be been am do does did has have had wi
 _QUESTION_AND_ANSWER = "which when where who many much yes no not true false"
 
 # Which number `premise` removes rests on these, and so do the hashes of its stored tasks.
-STOP_WORDS = frozenset(_STOP_WORDS.split())
-_OFF_TOPIC = STOP_WORDS.union(_QUESTION_AND_ANSWER.split())
+_OFF_TOPIC = frozenset([*_STOP_WORDS.split(), *_QUESTION_AND_ANSWER.split()])
 # Words, numbers and operators: "3 + 4?" and "3 * 4?" are different questions.
 _TOKENS = re.compile(r"\d+(?:\.\d+)?|\w+|[-+*/^<>=%×÷−]")
 

@@ -303,7 +303,10 @@ class Host:
 
 
 def host_program(channel: Channel) -> None:
-    """Offer the tester an empty module and its `Host`, and then serve the tester's calls."""
+    """Offer the tester an empty module and its `Host`, and then serve the tester's calls.
+
+    This is the program's process. Nothing in it is trusted once the program has started.
+    """
     sys.setrecursionlimit(_RECURSION_LIMIT)
     random.seed(0)
     # Not "__main__", so that a demo under the usual guard does not run.

@@ -1,7 +1,7 @@
 """Read tasks from files and from the Hub.
 
-`source` and `formats` give rows. `layouts` and `columns` find the cells that a kind reads,
-`reader` makes a task of them, and `load` collects the tasks of a run.
+`source` and `formats` give rows. `columns` finds the cells that a kind reads, `reader` makes a task
+of them, and `load` collects the tasks of a run.
 """
 
 from odqs.core.task import Fact, Task, split_of
