@@ -346,13 +346,13 @@ def diagnosis(summary: Summary, recipe: Recipe) -> tuple[str, str]:
         return "No task has finished yet." if not summary.done else "", ""
     ((reason, count),) = counts.most_common(1)
     cause = f"For {count:,} of the {counts.total():,} {what}, {meaning(reason)} ({reason})."
-    advice = _ADVICE.get(reason, "").format(helper="teacher" if recipe.teacher else "student")
+    looser = _exports(summary.remedies[:2]) if counts is summary.why_no_pair else ""
+    # Where most scores are at an end of the scale, no question can gain or lead.
     is_extreme = 2 * max(summary.saturated_turns, summary.floored_turns) > summary.ranked_turns
-    if counts is summary.why_no_pair and summary.remedies:
-        advice = _exports(summary.remedies[:2])
-    if reason in _ALIKE and (is_extreme or not advice):
-        advice = f"{advice} {_when_alike(summary, recipe)}".strip()
-    return cause, advice
+    if (reason in _ALIKE and not looser) or (is_extreme and reason in (*_ALIKE, "no_gain")):
+        return cause, f"{looser} {_when_alike(summary, recipe)}".strip()
+    helper = "teacher" if recipe.teacher else "student"
+    return cause, looser or _ADVICE.get(reason, "").format(helper=helper)
 
 
 def _when_alike(summary: Summary, recipe: Recipe) -> str:
