@@ -273,7 +273,7 @@ def test_command_tells_what_it_kept_and_dropped_with_three_examples(tmp_path):
 
     assert result.returncode == 0, result.stderr
     assert "11: 7 kept vague, 3 kept complete, 1 dropped" in result.stdout
-    assert "1 dropped: the rules need a worked solution" in result.stdout
+    assert "1 dropped: the answer has no worked solution" in result.stdout
     assert result.stdout.count("is now") == 3
 
 
