@@ -1,84 +1,57 @@
 """The paper's protocol, from its description, as the baseline for speed.
 
-It gets what is fair to give it: the same prompts, `n` sampling, the prefix cache, and an engine
-with no Ray in between. What it keeps is its sampling, its scheduling and its grading. The teacher
-is asked about each miss, but a small one's verdict would be noise, so the true one counts.
+It keeps its own sampling and scheduling: five questions a turn, one reply and 25 attempts for each,
+and a pair of the best with every lower one. It gets what is fair to give it: our prompts, replies
+and graders, `n` sampling, the prefix cache, and engines with no Ray in between.
 """
 
 import asyncio
-import random
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from odqs.core.concurrency import together
-from odqs.core.engine import Engine
-from odqs.core.records import Ask, Candidate, Dialogue, Exchange, Message, Usage
+from odqs.core.records import Ask, Candidate, Dialogue
 from odqs.core.scores import pass_at_k
+from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext, Sampler
-from odqs.method.environment import Environment
-from odqs.recipe import Step
+from odqs.method.facts import after
+from odqs.method.scorer import Scorer
 from odqs.tasks import Task
-from odqs_pipelines.jobs.audit import Trial
 
-_THREADS, _BARRIER = 128, 256
-_NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
+# The chosen and the rejected side.
+Sides = tuple[Candidate, Candidate]
+_THREADS, _BARRIER, _QUESTIONS, _ATTEMPTS, _K = 128, 256, 5, 25, 5
 
 
-class Paper:
-    def __init__(self, environment: Environment, engine: Engine) -> None:
-        recipe = self._recipe = environment.recipe
-        self._environment = environment
-        self.usage: dict[str, Usage] = {}
-        self._ask = Sampler(engine, "ask", recipe.ask)
-        self._reply = Sampler(engine, "reply", recipe.reply.model_copy(update={"temperature": 0.8}))
-        self._attempt = Sampler(engine, "attempt", recipe.attempt, environment.lead)
-        self._judge = Sampler(engine, "judge", Step(temperature=0, max_tokens=2))
+async def play(agents: Agents, tasks: Sequence[Task]) -> list[list[Sides]]:
+    """The pairs of each task's first turn."""
+    threads, pairs = asyncio.Semaphore(_THREADS), []
 
-    async def run(self, tasks: Sequence[Task]) -> list[list[Trial]]:
-        """Each task's pairs."""
-        threads, pairs = asyncio.Semaphore(_THREADS), []
+    async def thread(task: Task) -> list[Sides]:
+        async with threads:
+            return await _turn(agents, EpisodeContext(task))
 
-        async def thread(task: Task) -> list[Trial]:
-            async with threads:
-                return await self._episode(EpisodeContext(task, usage=self.usage))
+    for start in range(0, len(tasks), _BARRIER):
+        pairs += await together(map(thread, tasks[start : start + _BARRIER]))
+    return pairs
 
-        for start in range(0, len(tasks), _BARRIER):
-            pairs += await together(map(thread, tasks[start : start + _BARRIER]))
-        return pairs
 
-    async def _episode(self, context: EpisodeContext) -> list[Trial]:
-        dialogue: Dialogue = ()
-        dice, pairs = random.Random(context.seed()), []
-        afresh = EpisodeContext(context.task, context.seed("audit"))
-        await self._score(context, dialogue)
-        for turn in range(self._recipe.dialogue.turns):
-            prompt = self._environment.ask_prompt(context.task, dialogue)
-            scored = []
-            for i, asked in enumerate(await self._ask.sample(context, prompt, 5, (turn,))):
-                prompt = self._environment.reply_prompt(context.task, dialogue, asked.text)
-                (reply,) = await self._reply.sample(context, prompt, 1, (turn, i))
-                exchange = Exchange(asked.text, reply.text)
-                scored.append((await self._score(context, (*dialogue, exchange)), exchange))
-            (top, best), *others = sorted(scored, key=lambda item: -item[0])
-            for score, other in others:
-                if score < top:
-                    sides = Candidate(Ask(best.question)), Candidate(Ask(other.question))
-                    pairs.append(Trial(afresh, dialogue, *sides, top - score, None))
-            dialogue += (best if dice.random() < 0.8 else dice.choice(others)[1],)
-        return pairs
+async def _turn(agents: Agents, context: EpisodeContext) -> list[Sides]:
+    environment, task, student = agents.environment, context.task, agents.engines["student"]
+    scorer = Scorer(agents.recipe, environment, student)
 
-    async def _score(self, context: EpisodeContext, dialogue: Dialogue) -> float:
-        prompt = self._environment.attempt_prompt(context.task, dialogue)
-        attempts = await self._attempt.sample(context, prompt, 25, (dialogue,))
-        # The misses go to the teacher side by side, which is the kinder reading.
-        correct = await together(self._is_correct(context, attempt.text) for attempt in attempts)
-        return round(pass_at_k(25, sum(correct), 5), 2)
+    async def score(dialogue: Dialogue) -> float:
+        told = replace(context, task=after(task, dialogue))
+        prompt = environment.attempt_prompt(task, dialogue)
+        grades = await scorer.attempts(told, prompt, _ATTEMPTS, dialogue)
+        return round(pass_at_k(_ATTEMPTS, grades.count(1), _K), 2)
 
-    async def _is_correct(self, context: EpisodeContext, attempt: str) -> bool:
-        question, answer = context.task.fields["question"], context.task.fields["answer"]
-        if [n.replace(",", "") for n in _NUMBER.findall(attempt)[-1:]] == [answer]:
-            return True
-        # All that varies comes last, so that the rest is cached.
-        text = f"{question}\nThe answer is {answer}. Is this attempt right, yes or no?\n{attempt}"
-        await self._judge.sample(context, [Message(role="user", content=text)], 1, ())
-        return False
+    await score(())
+    ask, prompt = Sampler(student, "ask", agents.recipe.ask), environment.ask_prompt(task, ())
+    asked = await ask.sample(context, prompt, _QUESTIONS, (), tools=environment.tool_schemas(task))
+    scored = []
+    for place, said in enumerate(said for said in asked if said.text.strip()):
+        question = await agents.teacher.reply(context, (), Candidate(Ask(said.text)), place)
+        scored.append((await score(question.exchanges[:1]), question))
+    top, best = max(scored, key=lambda each: each[0], default=(0.0, Candidate(Ask(""))))
+    return [(best, other) for value, other in scored if value < top]

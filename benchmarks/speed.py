@@ -1,6 +1,10 @@
-"""Whole jobs on real vLLM, beside the paper's protocol and beside their own requests replayed.
+"""Right pairs a minute on real vLLM, beside the paper's protocol on the same tasks.
 
-python -m benchmarks.speed --out DIR    It resumes: a part that has both its sides is kept.
+python -m benchmarks.speed calls --sgd SGD/dev/dialogues.json --judge URL
+python -m benchmarks.speed facts
+python -m benchmarks.speed tutor --judge URL
+
+The judge is a model on a server. It is the tutor, and it reads the questions of `calls` afterwards.
 """
 
 import argparse
@@ -11,69 +15,51 @@ import random
 import shutil
 import tempfile
 import time
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks import reply_luck
-from benchmarks.paper import Paper
-from benchmarks.table import Figure, show
+import numpy as np
+import yaml
+
+from benchmarks import paper
+from benchmarks.paper import Sides
 from odqs.core.concurrency import together
-from odqs.core.engine import Request
-from odqs.core.records import Usage
+from odqs.core.engine import Engine, Request
+from odqs.core.records import Candidate, Exchange, Reply
 from odqs.method.agents import Agents
+from odqs.method.facts import recall_worth, waste
 from odqs.recipe import Recipe, Role
 from odqs.scoring.pairs import Pairing
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
-from odqs_pipelines import Summary, generate, prepare
-from odqs_pipelines.inputs import find_recipe, read_inputs, with_overrides
-from odqs_pipelines.jobs.audit import Trial
-from odqs_workers.engines import Setup
+from odqs.tasks import Task
+from odqs_pipelines import generate
+from odqs_pipelines.inputs import SHIPPED, environment_of, find_recipe, read_inputs, with_overrides
+from odqs_workers.engines import Setup, engine_class
 from odqs_workers.engines.vllm import VllmEngine
-from odqs_workers.placement import Deployment
 
 T = TypeVar("T")
 
 GPU = shutil.which("nvidia-smi") is not None
-MODEL = "Qwen/Qwen2.5-7B-Instruct" if GPU else "HuggingFaceTB/SmolLM2-360M-Instruct"
-_LOCAL_GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k/train.jsonl"
+_IN_FLIGHT = 256 if GPU else 128
 # A small model needs this wording to end its questions and replies at all.
-_SHORT = {
+_SHORT: dict[str, Any] = {
+    "dialogue": {"turns": 1},
     "ask": {
-        "max_tokens": 32,
+        "max_tokens": 16,
         "system": "Ask.",
         "instruction": 'Write a short question that starts with "How many".',
     },
-    "reply": {"max_tokens": 48, "system": "Answer the last question in one short sentence."},
-    "attempt": {"max_tokens": 48, "system": "Ask."},
+    "attempt": {
+        "max_tokens": 6,
+        "system": "Ask.",
+        "instruction": 'Now give only the number of labels, as "Answer: <number>".',
+    },
 }
-_AUDIT = {"reply.samples": 8}
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Small enough for a CPU, or large enough to fill a GPU.
-
-    The paper's protocol plays the first `paper_tasks`. Each queues 25 attempts at a time.
-    """
-
-    model: str = MODEL
-    tasks: int = 512 if GPU else 48
-    paper_tasks: int = 512 if GPU else 8
-    audited_tasks: int = 512 if GPU else 24
-
-    def role(self, **engine_args: Any) -> dict[str, Any]:
-        resources = {"GPU": int(GPU)}
-        usual = Deployment((), Role(model=self.model, engine="vllm"), resources).concurrency
-        return {
-            "model": self.model,
-            "engine": "benchmarks.speed:BenchedEngine",
-            "engine_args": engine_args,
-            "resources": resources,
-            "concurrency": usual,
-        }
+_NAMES = ("Mia", "Ana", "Lena", "Zoe", "Eva", "Sara", "Ida", "Nina")
+_THINGS = ("jars", "hats", "cups", "books", "keys", "pens", "bags", "toys")
 
 
 class BenchedEngine(VllmEngine):
@@ -82,9 +68,8 @@ class BenchedEngine(VllmEngine):
     def __init__(self, setup: Setup) -> None:
         arguments = dict(setup.role.engine_args)
         self._record = Path(arguments.pop("record", os.devnull)).open("a", buffering=1)  # noqa: SIM115
-        super().__init__(
-            replace(setup, role=setup.role.model_copy(update={"engine_args": arguments}))
-        )
+        role = setup.role.model_copy(update={"engine_args": arguments})
+        super().__init__(replace(setup, role=role))
 
     async def _run(self, prompt: list[int], request: Request, lora: Any, **sampling: Any) -> Any:
         self._record.write(json.dumps([prompt, request.temperature, sampling]) + "\n")
@@ -96,180 +81,134 @@ class BenchedEngine(VllmEngine):
         began = time.monotonic()
         return await work, time.monotonic() - began
 
-    async def replay(self, record: Path) -> int:
-        """Send recorded requests again, as many at a time as a job does, and count the tokens."""
-        in_flight = asyncio.Semaphore(self._setup.concurrency)
+    async def replay(self, record: Path) -> None:
+        """Send recorded requests again, as many at a time as a job does."""
+        in_flight = asyncio.Semaphore(_IN_FLIGHT)
 
-        async def send(prompt: list[int], temperature: float, sampling: dict[str, Any]) -> int:
+        async def send(prompt: list[int], temperature: float, sampling: dict[str, Any]) -> None:
             async with in_flight:
-                result = await self._run(prompt, Request((), temperature, 0), None, **sampling)
-            return len(prompt) + sum(len(output.token_ids) for output in result.outputs)
+                await self._run(prompt, Request((), temperature, 0), None, **sampling)
 
-        requests = map(json.loads, record.read_text().splitlines())
-        return sum(await together(send(*request) for request in requests))
+        await together(send(*json.loads(line)) for line in record.read_text().splitlines())
 
 
-@dataclass(frozen=True)
-class Job:
-    """A job that has been played. `record` has its requests."""
-
-    recipe: Recipe
-    run: Path
-    record: Path
-    summary: Summary
-
-    @classmethod
-    def played(cls, run: Path, settings: Settings, keys: dict[str, Any], **reply: Any) -> "Job":
-        role = settings.role(record=str(record := run.with_suffix(".jsonl")))
-        keys = keys | {"student": role, "teacher": role, "reply": keys.get("reply", {}) | reply}
-        return cls(find_recipe(keys), run, record, generate(keys, out=run))
-
-    async def paper(
-        self, engine: BenchedEngine, tasks: int
-    ) -> tuple[Paper, list[list[Trial]], float]:
-        """The paper's protocol on the job's first tasks, its pairs and its seconds."""
-        inputs = read_inputs(self.recipe)
-        paper = Paper(inputs.environment, engine)
-        return paper, *await engine.timed(paper.run(list(inputs.tasks)[:tasks]))
+def _cupboard(number: int, column: str) -> dict[str, Any]:
+    """The user knows two counts, and the task needs that of the thing which it names last."""
+    dice = random.Random(number)
+    name, things, counts = (
+        dice.choice(_NAMES),
+        dice.sample(_THINGS, 2),
+        dice.sample(range(12, 99), 2),
+    )
+    known = [f"{name} has {count} {thing}." for thing, count in zip(things, counts, strict=True)]
+    wanted = dice.randrange(2)
+    request = (
+        f"{name} has {' and '.join(things)}. She puts a label on each of her {things[wanted]}."
+    )
+    cells = {"facts": known, "needed": [wanted]} if column == "facts" else {column: " ".join(known)}
+    return {"question": request, "answer": counts[wanted], **cells}
 
 
-class Turns:
-    """Scored turns a minute, on GSM8K with a number hidden by rule. Every turn is played."""
-
-    def __init__(self, scratch: Path, settings: Settings) -> None:
-        source = str(_LOCAL_GSM8K) if _LOCAL_GSM8K.exists() else "openai/gsm8k"
-        rows = {"kind": "math", "source": source, "subset": "main", "limit": 3 * settings.tasks}
-        prepare({"tasks": rows, "prepare": {"complete": 0}}, out=scratch / "prepared")
-        vague = str(scratch / "prepared" / "tasks.jsonl")
-        keys: dict[str, Any] = {
-            "tasks": {"kind": "math", "source": vague, "limit": settings.tasks},
-            "select": None,
-            "dialogue": {"turns": 5 if GPU else 1, "stop_when_solved": False, "may_answer": False},
-            **({} if GPU else _SHORT),
-        }
-        self._paper_tasks = settings.paper_tasks
-        self._facts = Job.played(scratch / "facts", settings, keys, system=None)
-        self._free = Job.played(scratch / "free", settings, keys, matcher="none", samples=1)
-
-    async def figures(self, engine: BenchedEngine) -> list[Figure]:
-        tokens, replaying = await engine.timed(engine.replay(self._free.record))
-        paper, pairs, seconds = await self._free.paper(engine, self._paper_tasks)
-        turns, free = len(pairs) * self._free.recipe.dialogue.turns, self._free.summary
-        figures = []
-        for name, job, target in [("Facts", self._facts.summary, 10), ("One reply", free, 5)]:
-            # A turn of ours counts only if it has two scored candidates to rank.
-            pace, ranked = 60 * job.ranked_turns / job.seconds, job.ranked_turns
-            figures += [
-                Figure(f"{name}: scored turns a minute", pace, 60 * turns / seconds, target),
-                Figure(f"{name}: scored turns", ranked, turns),
-                Figure(f"{name}: scored candidates a turn", job.scored / job.turns, 5),
-                *_computed(name, job.usage_by_step, job.turns, paper.usage, turns),
-            ]
-        pace = sum(usage.tokens for usage in free.usage.values()) / free.seconds
-        return [*figures, Figure("Tokens a second, beside a replay", pace, tokens / replaying, 0.9)]
+def _keys(given: argparse.Namespace, scratch: Path, student: dict[str, Any]) -> dict[str, Any]:
+    if given.tasks_of == "calls":
+        keys: dict[str, Any] = yaml.safe_load((SHIPPED / "quickstart.yaml").read_text())
+        options = {"sgd_balanced": True, "exact_text": True}
+        tasks = {"kind": "calls", "source": given.sgd, "options": options, "limit": given.tasks}
+        return keys | {"tasks": tasks, "student": student, "peer": student}
+    column = "facts" if given.tasks_of == "facts" else "notes"
+    rows = (json.dumps(_cupboard(number, column)) for number in range(given.tasks))
+    (source := scratch / "tasks.jsonl").write_text("\n".join(rows))
+    keys = _SHORT | {"tasks": {"kind": "math", "source": str(source)}, "student": student}
+    if column == "facts":
+        return keys | {"reply": {"matcher": "embedding"}}
+    reply = {"max_tokens": 24, "system": "Answer the last question in one short sentence."}
+    return keys | {"reply": reply, "teacher": _judge(given).model_dump()}
 
 
-class Pairs:
-    """Pairs a minute that hold, with replies raced, on tasks that a small tutor can help with."""
-
-    def __init__(self, scratch: Path, settings: Settings) -> None:
-        rows = map(reply_luck.cupboard, range(settings.audited_tasks))
-        (source := scratch / "cupboard.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        keys = reply_luck.RECIPE | {"tasks": {"kind": "math", "source": str(source)}}
-        self._paper_tasks = settings.paper_tasks
-        self._job = Job.played(scratch / "raced", settings, keys)
-
-    async def figures(self, engine: BenchedEngine) -> list[Figure]:
-        job, pairing = self._job.summary, Pairing(self._job.recipe.pairs)
-        paper, theirs, seconds = await self._job.paper(engine, self._paper_tasks)
-        ours = [
-            [Trial.of(pair, episode, seed=1) for pair in pairing.pairs(episode)]
-            for episode in EPISODES.read(Folder(self._job.run))
-        ]
-        audits = await together(self._audit(engine, pairs) for pairs in (ours, theirs))
-        minutes = job.seconds / 60, seconds / 60
-        held = [audit["Pairs that hold"] / m for audit, m in zip(audits, minutes, strict=True)]
-        return [
-            Figure("Defaults: pairs a minute that hold", held[0], held[1], 3),
-            Figure("Defaults: minutes", *minutes),
-            *(Figure(f"Defaults: {n.lower()}", audits[0][n], audits[1][n]) for n in audits[0]),
-            *_computed("Defaults", job.usage_by_step, job.turns, paper.usage, len(theirs)),
-        ]
-
-    async def _audit(self, engine: BenchedEngine, by_task: list[list[Trial]]) -> dict[str, float]:
-        """As `odqs audit` does, replay one pair a task. It stands for all of that task's."""
-        inputs = read_inputs(with_overrides(self._job.recipe, _AUDIT))
-        engines = dict.fromkeys(("student", "teacher"), engine)
-        agents = Agents(inputs.recipe, type(inputs.environment), engines)
-        paired, dice = [pairs for pairs in by_task if pairs], random.Random(0)
-        replays = await together(dice.choice(pairs).replay(agents) for pairs in paired)
-        leads = [(len(pairs), r.lead) for pairs, r in zip(paired, replays, strict=True) if r]
-        total = sum(map(len, paired))
-        scale = total / max(1, sum(count for count, _ in leads))
-        return {
-            "Pairs": total,
-            "Pairs replayed": len(leads),
-            "Pairs that hold": scale * sum(count for count, lead in leads if lead > 0),
-            "Pairs that flip": scale * sum(count for count, lead in leads if lead < 0),
-        }
+def _judge(given: argparse.Namespace) -> Role:
+    return Role(model=given.judge_model, base_url=given.judge, engine="openai")
 
 
-def _computed(
-    name: str, ours: Mapping[str, Usage], turns: int, theirs: Mapping[str, Usage], their_turns: int
-) -> Iterator[Figure]:
-    """By step, the tokens a turn that the prefix cache did not save."""
-    for step, beside in theirs.items():
-        used = ours.get(step, Usage())
-        read = [u.prompt_tokens - u.cached_tokens for u in (used, beside)]
-        for how, (a, b) in {
-            "read": read,
-            "written": [used.output_tokens, beside.output_tokens],
-        }.items():
-            yield Figure(f"{name}: tokens {how} a turn for `{step}`", a / turns, b / their_turns)
+async def _true_worth(truth: Agents, task: Task, side: Candidate) -> float:
+    """By SGD's labels or, in the cupboard, by whether a question names the wanted thing."""
+    if truth.recipe.tasks.kind != "calls":
+        return float(task.fields["question"].split()[-1].rstrip(".") in side.question)
+    facts = task.facts or ()
+    if side.answers or not task.needs_asking:
+        return float(side.answers and not task.needs_asking)
+    match = await truth.reader.match(task, (), side.question)
+    reply = Reply("", facts=match.facts, others=match.others) if match else Reply("")
+    worth = recall_worth(facts, (), Exchange("", "", facts=reply.facts))
+    # Among questions that get nothing needed, and guesses, none is the better.
+    return worth and worth - truth.recipe.dialogue.question_cost - waste(facts, (), reply)
 
 
-_PARTS: dict[str, type[Turns | Pairs]] = {"turns": Turns, "pairs": Pairs}
+async def _tally(truth: Agents, task: Task, pairs: Sequence[Sides]) -> tuple[int, int, int]:
+    """A task's pairs, and those of them that are right, and reversed."""
+    worths = [[await _true_worth(truth, task, side) for side in sides] for sides in pairs]
+    return len(pairs), sum(a > b for a, b in worths), sum(a < b for a, b in worths)
 
 
-def measure(
-    settings: Settings, out: Path | None = None, parts: Sequence[str] = ()
-) -> Iterator[Figure]:
-    """Each job loads the model, as a user's does. One more load serves all that they are beside."""
-    with tempfile.TemporaryDirectory() as scratch:
-        files = {name: (out or Path(scratch)) / f"{name}.json" for name in parts or _PARTS}
-        due = {
-            file: _PARTS[name](Path(scratch), settings)
-            for name, file in files.items()
-            if not file.exists()
-        }
-        if due:
-            asyncio.run(_finish(due, Role.model_validate(settings.role())))
-        for file in files.values():
-            yield from (Figure(*row) for row in json.loads(file.read_text()))
-
-
-async def _finish(parts: Mapping[Path, Turns | Pairs], role: Role) -> None:
-    engine = BenchedEngine(Setup("both", role, role.concurrency or 1, int(GPU)))
+async def _beside(
+    given: argparse.Namespace, recipe: Recipe, run: Path, record: Path
+) -> tuple[Any, Any, float, float]:
+    """Both sides' tallies by task, the paper's seconds, and those of the job's replay."""
+    local = recipe.student.model_copy(update={"engine_args": {}})
+    student = BenchedEngine(Setup("student", local, _IN_FLIGHT, int(GPU)))
+    served: dict[str, Engine] = {}
+    if given.judge:
+        served["teacher"] = engine_class("openai")(Setup("teacher", _judge(given), 64))
+    kind, tasks = type(environment_of(recipe)), list(read_inputs(recipe).tasks)
+    one_reply = with_overrides(recipe, {"reply.samples": 1, "ask.temperature": 0.8})
+    agents = Agents(one_reply, kind, {"student": student, **(served if recipe.teacher else {})})
     try:
-        for file, part in parts.items():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(await part.figures(engine)))
+        _, replayed = await student.timed(student.replay(record))
+        theirs, seconds = await student.timed(paper.play(agents, tasks))
     finally:
-        engine._llm.shutdown()
+        student._llm.shutdown()
+    pairs = {e.task_id: Pairing(recipe.pairs).pairs(e) for e in EPISODES.read(Folder(run))}
+    ours = [[(pair.chosen, pair.rejected) for pair in pairs[task.id]] for task in tasks]
+    truth = Agents(with_overrides(recipe, {"reply.matcher": "teacher"}), kind, served)
+    tallies = [
+        np.array(await together(_tally(truth, *each) for each in zip(tasks, side, strict=True)))
+        for side in (ours, theirs)
+    ]
+    return tallies[0], tallies[1], seconds, replayed
+
+
+def measure(given: argparse.Namespace) -> Iterator[str]:
+    """Loading a model is not timed. The ratio's interval is a bootstrap over tasks."""
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        student = {
+            "model": given.model,
+            "engine": "benchmarks.speed:BenchedEngine",
+            "engine_args": {"record": str(record := scratch / "requests.jsonl")},
+            "resources": {"GPU": int(GPU)},
+            "concurrency": _IN_FLIGHT,
+        }
+        keys = _keys(given, scratch, student)
+        seconds = generate(keys, out=scratch / "run").seconds
+        beside = _beside(given, find_recipe(keys), scratch / "run", record)
+        ours, theirs, their_seconds, replayed = asyncio.run(beside)
+    for side, tally, taken in [("ODQS", ours, seconds), ("The paper's", theirs, their_seconds)]:
+        pairs, right, reverse = tally.sum(axis=0)
+        yield f"{side}: {pairs} pairs in {taken:.0f} s, of which {right} right, {reverse} reversed"
+    draws = np.random.default_rng(0).integers(len(ours), size=(2000, len(ours)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = ours[draws, 1].sum(1) / seconds / (theirs[draws, 1].sum(1) / their_seconds)
+        ratio = ours[:, 1].sum() / seconds / (theirs[:, 1].sum() / their_seconds)
+    low, high = np.nanquantile(ratios, [0.025, 0.975], method="nearest")
+    yield f"Right pairs a minute, on {len(ours)} tasks: {ratio:.1f} times ({low:.1f} to {high:.1f})"
+    yield f"The student's tokens a second, beside a replay: {replayed / seconds:.0%}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="turns or pairs; by default both")
-    parser.add_argument("--out", type=Path)
-    parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--tasks", type=int, default=Settings.tasks, help="for turns")
-    parser.add_argument("--paper-tasks", type=int, default=Settings.paper_tasks)
-    parser.add_argument(
-        "--audited-tasks", type=int, default=Settings.audited_tasks, help="for pairs"
-    )
-    given = vars(parser.parse_args())
-    out, parts = given.pop("out"), given.pop("parts")
-    if unknown := set(parts) - _PARTS.keys():
-        parser.error(f"no such part: {', '.join(unknown)}")
-    show(measure(Settings(**given), out, parts))
+    parser.add_argument("tasks_of", choices=("calls", "facts", "tutor"))
+    parser.add_argument("--sgd", help="a file of SGD's dialogues")
+    parser.add_argument("--judge", help="a server's base URL")
+    parser.add_argument("--judge-model", default="HuggingFaceTB/SmolLM3-3B")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--tasks", type=int, default=512 if GPU else 24)
+    print(*measure(parser.parse_args()), sep="\n")
