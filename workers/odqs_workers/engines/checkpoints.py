@@ -1,5 +1,6 @@
 """Load a model and its tokenizer, alike for sampling and for training, and check its adapter."""
 
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,24 @@ def load_tokenizer(name: str, **files: Any) -> Any:
     # Where mistral-common is installed, as it is with vLLM, a Mistral model would get that
     # package's tokenizer, which has no chat template and reads control tokens as plain text.
     return transformers.AutoTokenizer.from_pretrained(name, mistral_format=False, **files)
+
+
+def merge_adapter(setup: Setup, model: Any, tokenizer: Any) -> Any:
+    """The model, with the role's adapter added into its weights."""
+    import torch
+    from peft import PeftModel
+
+    def probed(each: Any) -> Any:
+        with torch.no_grad():
+            tokens = torch.tensor([tokenizer.encode(PROBE)], device=each.device)
+            return each(tokens).logits[0, -1].tolist()
+
+    assert setup.adapter
+    without = probed(model)
+    with tempfile.TemporaryDirectory() as files:
+        merged = PeftModel.from_pretrained(model, setup.adapter.unpack(files)).merge_and_unload()
+    check_adapter(setup, without, probed(merged))
+    return merged
 
 
 def check_adapter(setup: Setup, without: Sequence[float], adapted: Sequence[float]) -> None:

@@ -9,7 +9,6 @@ import asyncio
 import copy
 import itertools
 import operator
-import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,7 +22,7 @@ from torch.nn.functional import pad
 
 from odqs.core.engine import Request
 from odqs_workers.engines import Setup
-from odqs_workers.engines.checkpoints import PROBE, check_adapter, load_checkpoint
+from odqs_workers.engines.checkpoints import load_checkpoint, merge_adapter
 from odqs_workers.engines.hardware import check_gpu_driver, claim_cpus, fit_to_memory
 from odqs_workers.engines.local import LocalEngine, NextTokens, Output
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of, up_to_stop
@@ -77,17 +76,7 @@ class TransformersEngine(LocalEngine):
         if "device_map" not in arguments:
             self._model.to(device)
         if setup.adapter:
-            from peft import PeftModel
-
-            def probed() -> Any:
-                with torch.no_grad():
-                    return self._forward([tokenizer.encode(PROBE)], None)[0].ravel().tolist()
-
-            without = probed()
-            with tempfile.TemporaryDirectory() as files:
-                adapted = PeftModel.from_pretrained(self._model, setup.adapter.unpack(files))
-            self._model = adapted.merge_and_unload()
-            check_adapter(setup, without, probed())
+            self._model = merge_adapter(setup, self._model, tokenizer)
 
         self._waiting: deque[_Job] = deque()
         self._recent: deque[tuple[list[int], Any]] = deque(maxlen=_REMEMBERED_PROMPTS)

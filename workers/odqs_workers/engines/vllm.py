@@ -12,7 +12,7 @@ from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.scoring.exact import LOOK_AHEAD
 from odqs_workers.engines import EngineDead, Setup
-from odqs_workers.engines.checkpoints import PROBE, check_adapter
+from odqs_workers.engines.checkpoints import PROBE, check_adapter, load_checkpoint, merge_adapter
 from odqs_workers.engines.hardware import check_gpu_driver, claim_cpus, fit_to_memory, one_at_a_time
 from odqs_workers.engines.local import LocalEngine, NextTokens, Output
 from odqs_workers.engines.sampled import TOP_TOKENS, entropy_of
@@ -50,12 +50,22 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
             "enable_chunked_prefill": False,  # with it, a seeded request crashes the CPU engine
             "kv_cache_memory_bytes": cache_bytes,
         }
-    if setup.adapter:
+    # On a CPU, vLLM's LoRA layers are many times slower than a model with the adapter merged in.
+    if setup.adapter and (setup.gpus or setup.role.engine_args.get("enable_lora")):
         config = setup.adapter.config
         rank = max([config["r"], *(config.get("rank_pattern") or {}).values()])
         # vLLM takes only some ranks as its limit.
         arguments |= {"enable_lora": True, "max_lora_rank": max(8, 2 ** math.ceil(math.log2(rank)))}
     return arguments | setup.role.engine_args
+
+
+def _saved_with_adapter(setup: Setup, keys: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Save the model with its adapter merged in, and give the arguments that load it."""
+    shared = {key: keys[key] for key in ("dtype", "revision", "trust_remote_code") if key in keys}
+    model, tokenizer = load_checkpoint(setup.role.model, **shared)
+    merge_adapter(setup, model, tokenizer).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return {"model": folder}
 
 
 class _StepCounter:
@@ -93,15 +103,17 @@ class VllmEngine(LocalEngine):
         use = UsageContext.LLM_CLASS if setup.gpus else UsageContext.ENGINE_CONTEXT
         self._counter = _StepCounter()
         loggers: Any = [lambda *_: self._counter]
+        self._lora, self._files = None, tempfile.TemporaryDirectory(prefix="odqs-adapter-")
         with one_at_a_time(setup):
-            arguments = AsyncEngineArgs(**engine_arguments(setup), use_tqdm_on_load=False)
+            keys = engine_arguments(setup)
+            if setup.adapter and keys.get("enable_lora"):
+                self._lora = LoRARequest("adapter", 1, setup.adapter.unpack(self._files.name))
+            elif setup.adapter:
+                keys |= _saved_with_adapter(setup, keys, self._files.name)
+            arguments = AsyncEngineArgs(**keys, use_tqdm_on_load=False)
             self._llm = AsyncLLM.from_engine_args(
                 arguments, usage_context=use, stat_loggers=loggers
             )
-        self._lora = self._files = None
-        if setup.adapter:
-            self._files = tempfile.TemporaryDirectory(prefix="odqs-adapter-")
-            self._lora = LoRARequest("adapter", 1, setup.adapter.unpack(self._files.name))
         self._by_order = arguments.scheduling_policy == "priority"
         self._tempered = str(arguments.logprobs_mode).startswith("processed")
         config = self._llm.model_config
