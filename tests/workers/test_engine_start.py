@@ -33,6 +33,8 @@ def _environment():
 
 async def start(kind, model, adapter):
     arguments = {"max_model_len": 256, "dtype": "float32" if kind == "transformers" else "bfloat16"}
+    # With `enable_lora`, a CPU takes the path of a GPU, and does not merge the adapter in.
+    arguments |= {"enable_lora": True} if kind == "vllm" else {}
     role = Role(model=model, engine=kind, adapter=adapter, engine_args=arguments)
     engine = engine_class(kind)(Setup("student", role, 1, adapter=read_adapter(adapter)))
     try:
