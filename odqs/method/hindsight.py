@@ -42,24 +42,22 @@ _FROM_A_FACT = FewShot(
         ),
     ],
 )
-# It shows no request, so that one response serves every task that lacks the same things.
+# It shows no request, so that one response serves every task that lacks the same things. A small
+# student learns to copy names from a new tool, where it would learn a paraphrase by heart.
 _FROM_TOPICS = FewShot(
-    "A request lacks some details. Ask the user for all of them, in one short question that names "
-    "each detail.",
+    "A request lacks some details. Ask the user for all of them, in one short question. Call each "
+    "detail by its name, which is before the colon.",
     "",
     [
-        (
-            "Lacks delivery address: Where to deliver the order",
-            "What delivery address should I use?",
-        ),
+        ("Lacks delivery address: Where to bring the order", "What is the delivery address?"),
         (
             "Lacks size: Size of the item\nLacks colour: Colour of the item (red, blue)",
-            "What size and what colour would you like?",
+            "What is the size and the colour?",
         ),
         (
             "Lacks start day: First day of the leave\nLacks end day: Last day of the leave\n"
             "Lacks leave type: Kind of leave",
-            "What are your start day, end day and leave type?",
+            "What is the start day, the end day and the leave type?",
         ),
     ],
 )

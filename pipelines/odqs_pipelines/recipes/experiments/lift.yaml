@@ -5,8 +5,13 @@ run: {recipe: asker, tasks.source: sgd/train/dialogues*, splits: {train: 1}}
 rounds:
   # The untrained student's messages are too poor to be worth rejecting, so they get little room.
   - {train.stages: [sft], ask.candidates: 1, ask.max_tokens: 12, attempt.max_tokens: 12}
-  # The trained student's own guesses and needless questions are the rejected sides.
-  - {tasks.limit: 400}
+  # The trained student's own guesses and needless questions are the rejected sides. The dialogue
+  # often follows its worse question, so that it also learns to ask for what is still missing.
+  - tasks.limit: 300
+    dialogue: {turns: 3, explore: 0.7}
+    ask.temperature: 1.0
+    train.sft.learning_rate: 3.0e-4
+    train.dpo: {learning_rate: 1.0e-4, beta: 0.1, loss_type: [sigmoid, sft]}
 eval:
   recipe: asker
   tasks: {limit: 300, options: {sgd_unseen: true}}
