@@ -16,7 +16,7 @@ from odqs.core.scores import Method, Score
 from odqs.judging.matchers import names_topic
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
-from odqs.method.facts import needed, state_of, waste
+from odqs.method.facts import after, needed, state_of, waste
 from odqs.method.race import Attempts, Entrant, ReplyRace, StateRace
 from odqs.recipe.keys import PASS_AT_K
 from odqs.scoring.posterior import (
@@ -80,7 +80,7 @@ async def rank(
     A candidate that was dropped comes back as it is. A logged answer is a given text, so it is
     graded once, and the dialogue never follows it.
     """
-    ranked = await together(_graded_if_logged(context, agents, c) for c in candidates)
+    ranked = await together(_graded_if_logged(context, agents, dialogue, c) for c in candidates)
     values = {i: np.array([c.score.rate]) for i, c in enumerate(ranked) if c.score}
     logged, leader, carried = list(values), None, {}
 
@@ -132,11 +132,12 @@ def _entrants(
 
 
 async def _graded_if_logged(
-    context: EpisodeContext, agents: Agents, candidate: Candidate
+    context: EpisodeContext, agents: Agents, dialogue: Dialogue, candidate: Candidate
 ) -> Candidate:
     if not (candidate.is_logged_answer and isinstance(candidate.action, Answer)):
         return candidate
-    if (grade := await agents.environment.grade(context.task, candidate.action.attempt)) is None:
+    task = after(context.task, dialogue)
+    if (grade := await agents.environment.grade(task, candidate.action.attempt)) is None:
         return candidate.flagged(Flag.UNREAD)
     return replace(candidate, score=Score.of_grade(grade, agents.recipe.k))
 

@@ -9,8 +9,6 @@ from odqs.core.engine import Completion
 from odqs.core.records import ANSWER_NOW, Answer, Candidate, Dialogue, Flag, Turn, work_after
 from odqs.core.scores import GOOD_ANSWER, Method, Score
 from odqs.core.tool_calls import split_calls
-from odqs.judging.judge import USUALLY_RIGHT
-from odqs.judging.matchers import both_agree
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.facts import after, needed
@@ -185,9 +183,7 @@ async def _with_wrong_calls(
         if attempt and attempt.calls and not own.score and attempt.text not in seen:
             seen.add(attempt.text)
             if await agents.environment.grade(task, attempt.text) == 0:
-                # A judge may have read a free text, and is then asked twice.
-                sure = both_agree(USUALLY_RIGHT) if agents.judge else 1.0
-                score = replace(Score.of_grade(0, agents.recipe.k), confidence=sure)
+                score = replace(Score.of_grade(0, agents.recipe.k), confidence=1.0)
                 candidates[place] = replace(own, flags=(), score=score, placeholder=False)
     return replace(turn, candidates=tuple(candidates))
 

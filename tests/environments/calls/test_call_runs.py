@@ -1,5 +1,6 @@
 """Whole runs and evaluations of the demo's tasks, with a scripted student."""
 
+import asyncio
 import json
 from collections import Counter
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from odqs.scoring.pairs import Pairing
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES
+from odqs_pipelines.jobs.audit import Trial
 from odqs_pipelines.jobs.export.rows import Rows, completion_of
 from odqs_pipelines.jobs.train.data import shuffled
 from tests.calls import call, inputs_from, read, row, verdict, written
@@ -170,6 +172,20 @@ def test_a_student_whose_guess_is_broken_gets_a_lucky_guess_as_its_rejected_side
     assert pair.chosen.question == asks[0], "of two equal questions, the one that names it wins"
     assert pair.rejected.completion == 'book(city="Oslo", nightCount=2)'
     assert sum(request.n for request in student.requests if request.must_call) == 1
+
+
+def test_each_wrong_call_of_the_students_is_rejected_once_and_holds_in_an_audit(tmp_path):
+    inputs = inputs_from(written(tmp_path / "tasks.jsonl", row()), {"ask.resamples": 0})
+    invents = calling("book", city="Oslo", nightCount=2, room="suite")
+    unread = calling("book", city="Oslo, Norway", nightCount=2)
+    said = [invents, invents, unread, calling("book", nightCount=2, city="oslo"), invents]
+    student, judge = Scripted(lambda request, i: said[i]), matching(by_name)
+    (episode,) = played(inputs, student=student, teacher=judge)
+    (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
+    assert pair.chosen.completion == 'book(nightCount=2, city="oslo")'
+    assert pair.rejected.completion == 'book(city="Oslo", nightCount=2, room="suite")'
+    agents = agents_of(inputs.recipe, student, judge)
+    assert asyncio.run(Trial.of(pair, episode, seed=1).replay(agents)).lead == 1
 
 
 def test_the_reference_never_holds_a_value_that_the_user_has_not_told(tmp_path):
