@@ -110,7 +110,7 @@ def _results(out: Path) -> Results:
 
 def agree(run: Path) -> Iterator[str]:
     """Of the comparisons that recall does not tie, how the outcome orders each."""
-    pairing, orders = Pairing(read_recipe(Folder(run)).pairs), []
+    pairing, orders = Pairing(read_recipe(Folder(run)).pairs), list[int]()
     for episode in EPISODES.read(Folder(run)):
         for index in range(len(episode.turns)):
             orders += _orders(episode, index, pairing)
