@@ -21,25 +21,20 @@ from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.facts import recall_worth, state_of
 from odqs.recipe.keys import AUTO, LIKELIHOOD, RECALL, ROUND
-from odqs.scoring.posterior import (
-    SETTLED,
-    Array,
-    Count,
-    Posterior,
-    Stopping,
-    belief_of,
-)
+from odqs.scoring.posterior import SETTLED, Array, Count, Posterior, Stopping, belief_of
 from odqs.scoring.replies import Observation, Question, ReplyModel
 from odqs.scoring.states import Move, State, draw_rates, most_telling
 
 # Sampling goes past the confidence that a pair needs, which equal questions often touch once.
-_FRESH_REPLIES, _SAME_REPLIES = Stopping(0.99, 0.05), Stopping(0.97, 0.3)
+_FRESH_REPLIES, _SAME_REPLIES = Stopping(0.99, 0.3), Stopping(0.97, 0.3)
+# A promising question may get this many times its budget, out of what hopeless turns leave unspent.
+_OVERDRAFT = 2
 # Two replies often agree by luck, so a comparison is not settled before each side has this many.
 _FEWEST_REPLIES = 3
 # A teacher counts as steady once it has repeated a reply this often.
 _STEADY_REPEATS = 3
-# A smaller lead in rate is not worth another round, and nor is a lower confidence between states.
-_SLIGHT, _HOPELESS = 0.01, 0.4
+# A smaller lead in score is not worth another round, and nor is a lower confidence between states.
+_SLIGHT, _HOPELESS = 0.03, 0.4
 _ROUNDING = 1e-12
 
 Unit = TypeVar("Unit")
@@ -337,11 +332,14 @@ class ReplyRace(Race[Entrant]):
         return Posterior.of(rates, draws, [e.cost for e in entrants], order)
 
     def _next_round(self, posterior: Posterior) -> list[Entrant]:
-        """Both sides of each open comparison."""
-        best, due = self.entrants[posterior.leader], set()
-        slight = 0 if self.agents.recipe.score.measure == LIKELIHOOD else _SLIGHT
+        """Both sides of each comparison that is open, and is likely enough to end in a pair."""
+        if not self.model:
+            return []
+        recipe, best, due = self.agents.recipe, self.entrants[posterior.leader], set()
+        slight = 0 if recipe.score.measure == LIKELIHOOD else _SLIGHT
+        scores = (1 - (1 - self.model.draws) ** recipe.k).mean(axis=1)
         for i, rival in enumerate(self.entrants):
-            if not self.model or posterior.lead(i).mean() <= slight:
+            if (scores[posterior.leader] - best.cost) - (scores[i] - rival.cost) <= slight:
                 continue
             fresh = list(filter(self._gets_replies, (best, rival)))
             stopping = _FRESH_REPLIES if fresh else _SAME_REPLIES
@@ -364,7 +362,9 @@ class ReplyRace(Race[Entrant]):
 
     def _spent(self, entrant: Entrant) -> float:
         """The share of its budget that a candidate has used."""
-        if self.method == "exact" and not self._gets_replies(entrant):
+        if self.method != "fixed" and self._gets_replies(entrant):
+            return entrant.rounds / (_OVERDRAFT * self.agents.recipe.rounds[0])
+        if self.method == "exact":
             return 1.0
         if self._has_luck:
             return entrant.rounds / self.agents.recipe.rounds[0]

@@ -8,7 +8,7 @@ and against the chance that all the questions are equally good. That discounts t
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
@@ -24,7 +24,7 @@ _SPREAD_WEIGHTS = np.array([1.0, 1, 2, 2, 2, 2, 1, 1])
 # The prior weight of no spread among questions, in place of the first above. It decides how often
 # luck alone gives a pair, so it is set by the benchmarks: where a question's replies are all the
 # same, where they differ and are sampled, and where they differ and are scored exactly.
-_EQUAL_IF_STEADY, _EQUAL_IF_SAMPLED, _EQUAL_IF_EXACT = 0.6, 1.4, 3.0
+_EQUAL_IF_STEADY, _EQUAL_IF_SAMPLED, _EQUAL_IF_EXACT = 0.6, 1.4, 2.0
 # The prior chance that answering at once has a rate that owes nothing to the questions' level.
 _APART = 0.2
 # The grid resolves no more than this many attempts, and an exact rate counts as so many.
@@ -99,9 +99,7 @@ class ReplyModel:
 
         self._lucks, self._centres = [], []
         for question, prior, own in zip(questions, priors, evidence, strict=True):
-            bounds = (prior[among, level] * own[luck]).cumsum(axis=1)[of_draw]
-            below = bounds[:, :-1] < random.random((DRAWS, 1)) * bounds[:, -1:]
-            self._centres.append(below.sum(axis=1))
+            self._centres.append(_draw_from(prior[among, level] * own[luck], of_draw, random))
             self._lucks.append(np.zeros(DRAWS, int) if question.answers else luck[of_draw])
         self.draws: Array = (scatter @ self._scale.values)[self._lucks, self._centres]
         # Questions that differ, but by less than a step of the grid, are in either order.
@@ -125,6 +123,12 @@ class ReplyModel:
         rate, samples = self._scale.to(reply.rate), min(reply.samples or np.inf, _MOST_SAMPLES)
         logs = samples * (rate * np.log(_RATES) + (1 - rate) * np.log1p(-_RATES))
         return np.asarray(np.exp(logs - logs.max()))
+
+
+def _draw_from(weights: Array, rows: Any, random: np.random.Generator) -> Any:
+    """For each of `rows`, a column drawn by that row's weights. One search serves all the rows."""
+    bounds = (weights / weights.sum(axis=1, keepdims=True)).cumsum()
+    return bounds.searchsorted(rows + random.random(len(rows))) - rows * weights.shape[1]
 
 
 @cache
