@@ -48,10 +48,21 @@ def by_dial(question: str, facts: list[str]) -> int | None:
 
 @dataclass(frozen=True)
 class LockEngine:
-    """Plays every role. An attempt is right at `high` with both needed facts, and else at `low`."""
+    """Plays every role. An attempt is right at `high` with the needed facts, and else at `low`.
+
+    A task `needs` one or two facts. They help only in the `solvable` share of the tasks.
+    """
 
     low: float = 0.02
     high: float = 0.8
+    needs: int = 2
+    solvable: float = 1.0
+
+    def needed(self, n: int) -> list[str]:
+        return needed(n)[: self.needs]
+
+    def is_solvable(self, n: int) -> bool:
+        return random.Random(f"solvable {n}").random() < self.solvable
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         dice = random.Random(request.seed)
@@ -73,14 +84,14 @@ class LockEngine:
             return f"Answer: {7_000 + n if dice.random() < rate else 0}"
         if "one short question" in last:
             return dice.choice(_WORDINGS).format(dice.choice(DIALS + _OTHER_DIALS))
-        dial = re.findall(r"the (\w+) dial(?: show)?\?", last)[-1]
+        dial = re.findall(r"the (\w+) dial", last)[-1]
         return f"The {dial} dial shows Q." if dial in DIALS else "I don't know."
 
     def _rate(self, request: Request) -> tuple[int, float]:
         text = "\n".join(message["content"] for message in request.messages)
         n = int(re.findall(r"Lock (\d+)", text)[0])
-        knows = all(f"The {dial} dial shows" in text for dial in needed(n))
-        return n, self.high if knows else self.low
+        knows = all(f"The {dial} dial shows" in text for dial in self.needed(n))
+        return n, self.high if knows and self.is_solvable(n) else self.low
 
 
 @dataclass(frozen=True)
