@@ -100,7 +100,7 @@ class Setting(NamedTuple):
 
 
 def with_facts(engine: facts.LockEngine, keys: Mapping[str, Any], working: int = 0) -> Setting:
-    """A task has a turn for each needed fact, and one more. Only `recall` is told which they are."""
+    """There is a turn for each needed fact, and one more. Only `recall` is told which they are."""
 
     def task(n: int) -> Task:
         row, is_labelled = facts.lock(n), keys.get("score.measure") == "recall"

@@ -1,35 +1,18 @@
-"""Look-ahead on a simulated student: two of four facts are needed, and neither helps alone."""
+"""A simulated student for tasks with four facts, of which the needed ones help only together."""
 
-import asyncio
 import random
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 from benchmarks.judge import reading
-from benchmarks.table import Figure, show
 from odqs.core.engine import Completion, Request
-from odqs.core.records import Episode, Usage
+from odqs.core.records import Usage
 from odqs.core.short_answer import ShortAnswer
-from odqs.environments.math import MathEnvironment
-from odqs.loading import load_recipe
-from odqs.method.agents import Agents
-from odqs.method.context import EpisodeContext
-from odqs.method.episode import play_episode
-from odqs.scoring.pairs import Pairing
-from odqs.tasks import Fact, Task
 
 DIALS = ("red", "green", "blue", "white")
 _OTHER_DIALS = ("pink", "grey")
 _WORDINGS = ("What does the {} dial show?", "Which letter is on the {} dial?")
-_PAPER = {
-    "reply.matcher": "none",
-    "score.method": "fixed",
-    "dialogue.may_answer": False,
-    "dialogue.stop_when_solved": False,
-}
 
 
 def lock(n: int) -> dict[str, Any]:
@@ -92,58 +75,3 @@ class LockEngine:
         n = int(re.findall(r"Lock (\d+)", text)[0])
         knows = all(f"The {dial} dial shows" in text for dial in self.needed(n))
         return n, self.high if knows and self.is_solvable(n) else self.low
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Means over tasks. A pair is right if its chosen side alone asks for a needed fact."""
-
-    right: float
-    pairs: float
-    attempts: float
-
-
-async def simulate(engine: LockEngine, tasks: int, keys: Mapping[str, Any] = {}) -> Outcome:
-    """Play two turns through the real loop, scorer and pair rules. Pairs are the first turn's."""
-    models = {"student": {"model": "simulated"}, "teacher": {"model": "simulated"}}
-    source = {"tasks": {"kind": "math", "source": "none.jsonl"}, "select": None}
-    given = {"reply.matcher": "teacher", "dialogue.may_answer": True, "score.method": "adaptive"}
-    recipe = load_recipe(source | models, given | {"dialogue.turns": 2} | dict(keys))
-    agents = Agents(recipe, MathEnvironment, dict.fromkeys(recipe.roles, engine))
-    rights, attempts = [], []
-    for n in range(tasks):
-        row = lock(n)
-        facts = row.pop("facts")
-        task = Task(
-            str(n), str(n), row | {"notes": "\n".join(facts)}, facts=tuple(map(Fact, facts))
-        )
-        episode = await play_episode(EpisodeContext(task), agents)
-        rights.append(list(_verdicts(episode, Pairing(recipe.pairs), needed(n))))
-        attempts.append(episode.usage["attempt"].samples)
-    return Outcome(fmean(map(sum, rights)), fmean(map(len, rights)), fmean(attempts))
-
-
-def _verdicts(episode: Episode, pairing: Pairing, dials: list[str]) -> Iterator[bool]:
-    for pair in (pair for pair in pairing.pairs(episode) if pair.turn == 0):
-        good, bad = (any(d in c.question for d in dials) for c in (pair.chosen, pair.rejected))
-        yield good and not bad
-
-
-def measure(tasks: int = 250) -> Iterator[Figure]:
-    for low, high in [(0.02, 0.8), (0.1, 0.6)]:
-        engine, rates = LockEngine(low, high), f"rates {low} and {high}"
-        ours = asyncio.run(simulate(engine, tasks))
-        asking = asyncio.run(simulate(engine, tasks, {"dialogue.may_answer": False}))
-        free = asyncio.run(simulate(engine, tasks, _PAPER))
-        for name, outcome in [(rates, ours), (f"{rates}, always asking", asking)]:
-            right, beside = (100 * o.right / (o.pairs or 1) for o in (outcome, free))
-            label = f"Right pairs a task at the first turn, {name}"
-            yield Figure(label, outcome.right, free.right, at_least=1.5, ratio=False)
-            yield Figure(f"% of those pairs right, {name}", right, beside, at_least=99, ratio=False)
-            yield Figure(
-                f"Attempts a task in two turns, {name}", outcome.attempts, 275, at_most=1 / 3
-            )
-
-
-if __name__ == "__main__":
-    show(measure())

@@ -28,7 +28,7 @@ from odqs.method.acting import is_spent
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.environment import Ending
-from odqs.method.ranking import first_score, score_of
+from odqs.method.ranking import first_score, is_hopeless, score_of
 from odqs.method.student import next_step
 from odqs.method.turn import play_turn
 from odqs.recipe.keys import LIKELIHOOD
@@ -119,12 +119,8 @@ async def _selected(context: EpisodeContext, agents: Agents) -> Episode:
             return record("skipped", "unread", method)
         if select.student_score_below is not None and static.value >= select.student_score_below:
             return record("skipped", "student_solves", method, static)
-        if facts is not None and (floor := select.score_with_facts_above) is not None:
-            every = tuple(Exchange("", fact.text, facts=(i,)) for i, fact in enumerate(facts))
-            if not (informed := await score_of(context, agents, method, every)):
-                return record("skipped", "unread", method, static)
-            if informed.value <= floor:
-                return record("skipped", "student_fails", method, static)
+        if await is_hopeless(context, agents, method):
+            return record("skipped", "student_fails", method, static)
         if select.teacher_solves and not (solved := await agents.teacher.solves(context)):
             why = "solution_cut_off" if solved is None else "teacher_fails"
             return record("skipped", why, method, static)

@@ -85,8 +85,3 @@ def with_facts(task: Task, texts: Iterable[str]) -> Task:
 def after(task: Task, dialogue: Dialogue) -> Task:
     """The task as a grader sees it after a dialogue."""
     return replace(task, told=tuple(sorted(state_of(dialogue))))
-
-
-def texts_of(facts: Sequence[Fact], state: State) -> list[str]:
-    """In the task's order, so that the order of the questions changes no score."""
-    return [facts[index].text for index in sorted(state)]

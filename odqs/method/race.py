@@ -7,10 +7,9 @@ counts as neither right nor wrong.
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -21,12 +20,12 @@ from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.facts import recall_worth, state_of
 from odqs.recipe.keys import AUTO, LIKELIHOOD, RECALL, ROUND
-from odqs.scoring.posterior import SETTLED, Array, Count, Posterior, Stopping, belief_of
+from odqs.scoring.posterior import SETTLED, Array, Posterior, belief_of, may_settle
 from odqs.scoring.replies import Observation, Question, ReplyModel
 from odqs.scoring.states import Move, State, draw_rates, most_telling
 
 # Sampling goes past the confidence that a pair needs, which equal questions often touch once.
-_FRESH_REPLIES, _SAME_REPLIES = Stopping(0.99, 0.3), Stopping(0.97, 0.3)
+_FRESH_REPLIES, _SAME_REPLIES = 0.985, 0.97
 # A promising question may get this many times its budget, out of what hopeless turns leave unspent.
 _OVERDRAFT = 2
 # Two replies often agree by luck, so a comparison is not settled before each side has this many.
@@ -36,8 +35,6 @@ _STEADY_REPEATS = 3
 # A smaller lead in score is not worth another round, and nor is a lower confidence between states.
 _SLIGHT, _HOPELESS = 0.03, 0.4
 _ROUNDING = 1e-12
-
-Unit = TypeVar("Unit")
 
 
 @dataclass
@@ -119,8 +116,8 @@ class Entrant:
 
 
 @dataclass
-class Race(ABC, Generic[Unit]):
-    """The loop. A subclass says which units get a round, and what their attempts tell."""
+class Race(ABC):
+    """The loop. A subclass says what gets a round, and what the attempts tell."""
 
     context: EpisodeContext
     agents: Agents
@@ -130,13 +127,11 @@ class Race(ABC, Generic[Unit]):
 
     async def run(self) -> Posterior | None:
         """Sample until no comparison is open. An entrant with nothing to read drops out."""
-        await together(map(self._sample, self._first_round()))
-        self.entrants = list(filter(self._is_read, self.entrants))
+        self.entrants = await self._first_round()
         while self.entrants:
             posterior = self._update()
-            if not (due := self._next_round(posterior)):
+            if not await self._next_round(posterior):
                 return posterior
-            await together(map(self._sample, due))
         return None
 
     def baseline(self) -> Score | None:
@@ -148,23 +143,19 @@ class Race(ABC, Generic[Unit]):
         """An entrant's candidate with its score, and what to carry as the next baseline."""
 
     @abstractmethod
-    def _first_round(self) -> Iterable[Unit]: ...
-
-    @abstractmethod
-    async def _sample(self, unit: Unit) -> None: ...
-
-    @abstractmethod
-    def _is_read(self, entrant: Entrant) -> bool: ...
+    async def _first_round(self) -> list[Entrant]:
+        """Sample for every entrant, and return those whose attempts could be read."""
 
     @abstractmethod
     def _update(self) -> Posterior: ...
 
     @abstractmethod
-    def _next_round(self, posterior: Posterior) -> list[Unit]: ...
+    async def _next_round(self, posterior: Posterior) -> bool:
+        """Sample for the open comparisons, and return whether there were any."""
 
 
 @dataclass
-class StateRace(Race[State]):
+class StateRace(Race):
     """A round gives attempts to a state, and so to every candidate whose worth rests on it."""
 
     attempts: dict[State, Attempts] = field(default_factory=dict)
@@ -184,30 +175,27 @@ class StateRace(Race[State]):
         score = replace(score, cost=entrant.cost, belief=belief)
         return replace(entrant.candidate, score=score), reached
 
-    def _first_round(self) -> list[State]:
-        return sorted({s for e in self.entrants for s in self._move(e).states}, key=sorted)
-
-    async def _sample(self, unit: State) -> None:
-        new = Attempts(self.context, self.agents, self.method, unit)
-        await self.attempts.setdefault(unit, new).add_round()
-
-    def _is_read(self, entrant: Entrant) -> bool:
-        return all(self.attempts[state].grades for state in self._move(entrant).states)
+    async def _first_round(self) -> list[Entrant]:
+        states = sorted({s for e in self.entrants for s in self._move(e).states}, key=sorted)
+        self.attempts = {s: Attempts(self.context, self.agents, self.method, s) for s in states}
+        await together(attempts.add_round() for attempts in self.attempts.values())
+        read = {state for state in states if self.attempts[state].grades}
+        return [entrant for entrant in self.entrants if self._move(entrant).states <= read]
 
     def _update(self) -> Posterior:
         grades = {state: each.grades for state, each in self.attempts.items() if each.grades}
         if self.method == "exact":
             self.draws = {state: np.array(rate) for state, rate in grades.items()}
         else:
-            self.draws = draw_rates({s: Count(sum(g), len(g)) for s, g in grades.items()})
+            self.draws = draw_rates(grades)
         moves, costs = list(map(self._move, self.entrants)), [e.cost for e in self.entrants]
         draws = np.array([move.worth(self.draws) for move in moves])
         return Posterior.of(list(map(self._worth, moves)), draws, costs, range(len(moves)))
 
-    def _next_round(self, posterior: Posterior) -> list[State]:
-        """For each open comparison, the state whose doubt weighs most on it."""
+    async def _next_round(self, posterior: Posterior) -> bool:
+        """Each open comparison gets a round for the state whose doubt weighs most on it."""
         if self.method != "adaptive":
-            return []
+            return False
         moves, best, due = list(map(self._move, self.entrants)), posterior.leader, set()
         net = [self._worth(move) - e.cost for move, e in zip(moves, self.entrants, strict=True)]
         for i, move in enumerate(moves):
@@ -217,7 +205,8 @@ class StateRace(Race[State]):
             is_behind = net[i] < net[best] - _ROUNDING
             if is_behind and move.after in left and self.attempts[move.after].hides_margin:
                 due.add(move.after)
-        return sorted(due, key=sorted)
+        await together(self.attempts[state].add_round() for state in sorted(due, key=sorted))
+        return bool(due)
 
     def _move(self, entrant: Entrant) -> Move:
         facts, now = self.agents.environment.known_facts(self.context.task), state_of(self.dialogue)
@@ -229,7 +218,7 @@ class StateRace(Race[State]):
 
 
 @dataclass
-class ReplyRace(Race[Entrant]):
+class ReplyRace(Race):
     """A round gives a candidate a fresh reply, if the teacher writes freely, and attempts after it.
 
     Identical replies share their attempts, or their exact rate. A teacher that is seen to repeat
@@ -276,20 +265,21 @@ class ReplyRace(Race[Entrant]):
         rates = self.model.belief(i, Observation(followed.rate, followed.samples))
         return Score.of_value(Belief(rates, recipe.k).pass_at(), recipe.k)
 
-    def _first_round(self) -> list[Entrant]:
-        return self.entrants
+    async def _first_round(self) -> list[Entrant]:
+        await together(map(self._sample, self.entrants))
+        return [entrant for entrant in self.entrants if entrant.read]
 
-    async def _sample(self, unit: Entrant) -> None:
+    async def _sample(self, entrant: Entrant) -> None:
         """The first round scores the replies that the candidate came with. `fixed` plays on."""
         if not self._has_luck:
-            await self._attempts(unit, unit.exchanges[0]).add_round()
+            await self._attempts(entrant, entrant.exchanges[0]).add_round()
             return
         most = self.agents.recipe.rounds[0]
-        await self._play(unit, 1 if unit.rounds else len(unit.exchanges))
-        if self.method == "fixed" and unit.rounds < most:
-            await self._play(unit, most - unit.rounds)
-        while not unit.read and unit.rounds < most:
-            await self._play(unit, 1)
+        await self._play(entrant, 1 if entrant.rounds else len(entrant.exchanges))
+        if self.method == "fixed" and entrant.rounds < most:
+            await self._play(entrant, most - entrant.rounds)
+        while not entrant.read and entrant.rounds < most:
+            await self._play(entrant, 1)
 
     async def _play(self, entrant: Entrant, rounds: int) -> None:
         """Play on fresh replies, or else on those that it has, in turn."""
@@ -311,9 +301,6 @@ class ReplyRace(Race[Entrant]):
         new = Attempts(self.context, self.agents, self.method, after, seed, answers=not exchange)
         return entrant.attempts.setdefault(exchange, new)
 
-    def _is_read(self, entrant: Entrant) -> bool:
-        return bool(entrant.read)
-
     def _update(self) -> Posterior:
         entrants = self.entrants
         questions = list(map(_question, entrants))
@@ -331,10 +318,10 @@ class ReplyRace(Race[Entrant]):
         order = sorted(range(len(entrants)), key=precedence.__getitem__, reverse=True)
         return Posterior.of(rates, draws, [e.cost for e in entrants], order)
 
-    def _next_round(self, posterior: Posterior) -> list[Entrant]:
-        """Both sides of each comparison that is open, and is likely enough to end in a pair."""
+    async def _next_round(self, posterior: Posterior) -> bool:
+        """Both sides of an open comparison get a round, if it is likely enough to end in a pair."""
         if not self.model:
-            return []
+            return False
         recipe, best, due = self.agents.recipe, self.entrants[posterior.leader], set()
         slight = 0 if recipe.score.measure == LIKELIHOOD else _SLIGHT
         scores = (1 - (1 - self.model.draws) ** recipe.k).mean(axis=1)
@@ -342,15 +329,16 @@ class ReplyRace(Race[Entrant]):
             if (scores[posterior.leader] - best.cost) - (scores[i] - rival.cost) <= slight:
                 continue
             fresh = list(filter(self._gets_replies, (best, rival)))
-            stopping = _FRESH_REPLIES if fresh else _SAME_REPLIES
-            if any(len(side.read) < _FEWEST_REPLIES for side in fresh):
-                stopping = stopping._replace(confidence=1)
-            spent = (self._spent(best) + self._spent(rival)) / 2
-            if stopping.continues(posterior.confidence(i), spent):
+            is_early = any(len(side.read) < _FEWEST_REPLIES for side in fresh)
+            confidence = posterior.confidence(i)
+            is_open = is_early or confidence < (_FRESH_REPLIES if fresh else _SAME_REPLIES)
+            if is_open and may_settle(confidence, fmean(map(self._spent, fresh or (best, rival)))):
                 due |= {best, rival}
             elif not self._has_luck and rival.attempts[rival.exchanges[0]].hides_margin:
                 due.add(rival)
-        return [e for e in self.entrants if e in due and self._spent(e) < 1]
+        sampled = [e for e in self.entrants if e in due and self._spent(e) < 1]
+        await together(map(self._sample, sampled))
+        return bool(sampled)
 
     @property
     def _has_luck(self) -> bool:

@@ -12,16 +12,17 @@ import numpy as np
 from odqs.core.concurrency import together
 from odqs.core.errors import NoProbabilities
 from odqs.core.records import Answer, Candidate, Dialogue, Flag
-from odqs.core.scores import Method, Score
+from odqs.core.scores import GOOD_ANSWER, Method, Score
 from odqs.judging.matchers import names_topic
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.facts import after, needed, state_of, waste
 from odqs.method.race import Attempts, Entrant, ReplyRace, StateRace
 from odqs.recipe.keys import PASS_AT_K
-from odqs.scoring.posterior import (
-    chance_of_lead,
-)
+from odqs.scoring.posterior import chance_of_lead
+
+# A task is skipped only if its facts are seen not to help in this many rounds of attempts.
+_ROUNDS_TO_SKIP = 2
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,29 @@ async def score_of(
         attempts = Attempts(context, agents, method, dialogue, ("baseline",))
         await attempts.add(agents.recipe.score.samples)
     return attempts.score if attempts.grades else None
+
+
+async def is_hopeless(context: EpisodeContext, agents: Agents, method: Method) -> bool:
+    """Whether the task's facts leave the score too low, or raise it too little to repay a question.
+
+    A turn would score the same states, so these attempts cost nothing where the task is played.
+    """
+    task, recipe, environment = context.task, agents.recipe, agents.environment
+    floor, facts = recipe.select.score_with_facts_above, environment.known_facts(task) or ()
+    # Holding back is learnt from complete tasks, so only a raised floor skips one.
+    if floor is None or not (floor or needed(facts)) or not _is_by_state(context, agents):
+        return False
+    states = dict.fromkeys([frozenset[int](), needed(facts), frozenset(range(len(facts)))])
+    tried = [Attempts(context, agents, method, state) for state in states]
+    for _ in range(_ROUNDS_TO_SKIP):
+        await together(attempts.add_round() for attempts in tried)
+        if not all(attempts.grades for attempts in tried):  # The turn will count them as unread.
+            return False
+        scores = [attempts.score.value for attempts in tried]
+        gains = max(scores) > scores[0] + recipe.dialogue.question_cost
+        if max(scores) > floor and (gains or scores[0] >= GOOD_ANSWER):
+            return False
+    return True
 
 
 async def rank(

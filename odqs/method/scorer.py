@@ -14,7 +14,7 @@ from odqs.core.seeds import stable_hash
 from odqs.method.acting import Actor
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.environment import Environment
-from odqs.method.facts import texts_of, with_facts
+from odqs.method.facts import with_facts
 from odqs.recipe import Recipe
 from odqs.recipe.keys import LIKELIHOOD
 from odqs.scoring.states import State
@@ -91,7 +91,9 @@ class Scorer:
             return await self._measured(context, method, prompt, n, (len(after), *place))
 
         async def of_state() -> list[float]:
-            told = texts_of(self._environment.known_facts(context.task) or (), after)
+            # The facts keep the task's order, so that the order of the questions changes no score.
+            facts = self._environment.known_facts(context.task) or ()
+            told = [facts[index].text for index in sorted(after)]
             prompt = self._environment.attempt_prompt(with_facts(context.task, told), ())
             informed = replace(context.task, told=tuple(sorted(after)))
             of_any_turn = replace(context, task=informed, play=0, turn=None)

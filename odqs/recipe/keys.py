@@ -255,12 +255,13 @@ class Select(Section):
     teacher_solves: bool = False
     """Whether to skip a task that the teacher gets wrong in one reasoned sample."""
     score_with_facts_above: Share | None = None
-    """Skip a task whose score with all its facts is this or less."""
+    """Skip a task that its facts do not help, or leave at this score or less; 0 with facts."""
 
     @model_validator(mode="before")
     @classmethod
     def _heading_alone(cls, value: object) -> object:
-        return {"student_score_below": None} if value is None else value
+        keeps_all = {"student_score_below": None, "score_with_facts_above": None}
+        return keeps_all if value is None else value
 
 
 class DialogueRules(Section):
@@ -383,7 +384,7 @@ class ScoreRules(Section):
     k: Count = 5
     """The k of Pass@k."""
     samples: Annotated[Count, Field(le=10_000)] = 25
-    """A candidate's budget of attempts."""
+    """A candidate's budget of attempts. A close race over a tutor's replies may take twice that."""
     server_logprobs: bool = False
     """Whether exact scores are tried through the student's server."""
 

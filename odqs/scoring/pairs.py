@@ -7,10 +7,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+from scipy.special import betainc
+
 from odqs.core.records import Candidate, Episode, Turn
 from odqs.core.scores import GOOD_ANSWER, Score
 from odqs.recipe import PairRules
-from odqs.scoring.posterior import Count, chance_above, chance_above_count
 
 # Margins are differences of floats: 0.3 - 0.2 must count as 0.1.
 _ROUNDING = 1e-9
@@ -150,10 +152,11 @@ def _chance_of_gain(turn: Turn, best: Score) -> float:
             return candidate.score.confidence or 0.0
     if not best.belief:
         return 1.0
-    if not (samples := turn.baseline.samples):
-        return chance_above(best.belief.rates, turn.baseline.rate + best.cost)
-    baseline = Count(turn.baseline.rate * samples, samples, best.cost)
-    return chance_above_count(best.belief.rates, baseline)
+    rates, before = (np.array(best.belief.rates) - best.cost).clip(0, 1), turn.baseline
+    if not before.samples:
+        return float((rates > before.rate).mean())
+    earned = before.rate * before.samples
+    return float(betainc(earned + 0.5, before.samples - earned + 0.5, rates).mean())
 
 
 def answers_allowed(rules: PairRules, *, asking: int) -> float:

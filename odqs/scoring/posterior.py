@@ -6,44 +6,30 @@ does not depend on when sampling stopped, so repeated looks need no correction o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betainc
+from scipy.special import ndtr, ndtri
 
 Array: TypeAlias = NDArray[np.float64]
 
 DRAWS = 1000
 # The confidence that a pair needs by default.
 SETTLED = 0.95
+# A comparison is given up when its chance to be settled falls below this.
+_LEAST_POWER = 0.3
 _ROUNDING = 1e-12
 _SLICES = 20
 
 
-class Count(NamedTuple):
-    """`earned` is the sum of the grades of `samples` attempts. `cost` counts against the rate."""
-
-    earned: float
-    samples: int
-    cost: float = 0.0
-
-
-class Stopping(NamedTuple):
-    """A comparison is sampled until it has `confidence`, while it has a `chance` to be settled."""
-
-    confidence: float
-    chance: float
-
-    def continues(self, confidence: float, spent: float) -> bool:
-        """Whether to sample a comparison that has used this share of its budget."""
-        if confidence >= self.confidence or spent >= 1:
-            return False
-        # The predictive power of a sequential trial, with `spent` as its information fraction.
-        normal = NormalDist()
-        surplus = normal.inv_cdf(confidence) - normal.inv_cdf(SETTLED) * spent**0.5
-        return normal.cdf(surplus / (1 - spent) ** 0.5) >= self.chance
+def may_settle(confidence: float, spent: float) -> bool:
+    """Whether a comparison that has used this share of its budget is worth sampling further."""
+    if spent >= 1:
+        return False
+    # The predictive power of a sequential trial, with `spent` as its information fraction.
+    surplus = ndtri(confidence) - ndtri(SETTLED) * spent**0.5
+    return bool(ndtr(surplus / (1 - spent) ** 0.5) >= _LEAST_POWER)
 
 
 @dataclass(frozen=True)
@@ -87,15 +73,3 @@ def belief_of(rates: Array, weights: Array | None = None) -> tuple[float, ...]:
     edges = np.linspace(0, below[-1], _SLICES + 1)
     means = np.diff(np.interp(edges, below, earned)) / edges[1]
     return tuple(float(f"{mean:.4g}") for mean in means.clip(0, 1))
-
-
-def chance_above(belief: Sequence[float], rate: float) -> float:
-    """The chance that a true rate is above this one, by a belief that `belief_of` gave."""
-    middles = (np.arange(len(belief)) + 0.5) / len(belief)
-    return 1 - float(np.interp(rate, belief, middles, left=0, right=1))
-
-
-def chance_above_count(belief: Sequence[float], count: Count) -> float:
-    """As `chance_above`, for a rate that was itself sampled, with `count.cost` added to it."""
-    rates = (np.array(belief) - count.cost).clip(0, 1)
-    return float(betainc(count.earned + 0.5, count.samples - count.earned + 0.5, rates).mean())

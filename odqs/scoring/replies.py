@@ -22,9 +22,8 @@ _LEVEL_SD = 4.0
 _SPREADS = (0, 0.5, 1, 1.5, 2, 3, 4.5, 7)
 _SPREAD_WEIGHTS = np.array([1.0, 1, 2, 2, 2, 2, 1, 1])
 # The prior weight of no spread among questions, in place of the first above. It decides how often
-# luck alone gives a pair, so it is set by the benchmarks: where a question's replies are all the
-# same, where they differ and are sampled, and where they differ and are scored exactly.
-_EQUAL_IF_STEADY, _EQUAL_IF_SAMPLED, _EQUAL_IF_EXACT = 0.6, 1.4, 2.0
+# luck alone gives a pair, so it is set by the benchmarks. Replies that vary add more luck.
+_EQUAL_IF_STEADY, _EQUAL_IF_VARIED = 0.8, 2.0
 # The prior chance that answering at once has a rate that owes nothing to the questions' level.
 _APART = 0.2
 # The grid resolves no more than this many attempts, and an exact rate counts as so many.
@@ -89,8 +88,7 @@ class ReplyModel:
         priors = [_prior_of_centres(question.answers) for question in questions]
         # By spread among questions, level, and spread among replies.
         logs = sum(np.log(p @ e.T + _TINY) for p, e in zip(priors, evidence, strict=True))
-        is_exact = questions[0].replies[0].samples is None
-        logs += np.log(_prior_of_spreads(is_exact)[:, None, :lucks] * _levels()[:, None])
+        logs += np.log(_prior_of_spreads()[:, None, :lucks] * _levels()[:, None])
         # Evenly spaced quantiles give each hypothesis its share of the draws with no noise.
         bounds = np.exp(logs - logs.max()).cumsum()
         drawn = bounds.searchsorted((np.arange(DRAWS) + 0.5) / DRAWS * bounds[-1])
@@ -147,11 +145,10 @@ def _levels() -> Array:
     return np.asarray(density / density.sum())
 
 
-def _prior_of_spreads(is_exact: bool) -> Array:
+def _prior_of_spreads() -> Array:
     """By spread among questions and spread among replies."""
     among = np.tile(_SPREAD_WEIGHTS[:, None], len(_SPREADS))
-    among[0] = _EQUAL_IF_EXACT if is_exact else _EQUAL_IF_SAMPLED
-    among[0, 0] = _EQUAL_IF_STEADY
+    among[0], among[0, 0] = _EQUAL_IF_VARIED, _EQUAL_IF_STEADY
     return np.asarray(among / among.sum(axis=0) * _SPREAD_WEIGHTS)
 
 

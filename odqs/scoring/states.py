@@ -5,13 +5,13 @@ all the others are known. The second is the look-ahead, which finds facts that h
 A question that asks for several facts loses a little for each one that makes no difference.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from odqs.scoring.posterior import DRAWS, Array, Count
+from odqs.scoring.posterior import DRAWS, Array
 
 State: TypeAlias = frozenset[int]
 
@@ -57,10 +57,10 @@ class Move(NamedTuple):
         return self.after - self.before
 
 
-def draw_rates(counts: Mapping[State, Count]) -> dict[State, Array]:
-    """Seeded draws of each state's true rate."""
-    states = sorted(counts, key=sorted)
-    earned, samples, _ = np.array([counts[state] for state in states]).T[:, :, None]
+def draw_rates(grades: Mapping[State, Sequence[float]]) -> dict[State, Array]:
+    """Seeded draws of each state's true rate, given the grades of the attempts after it."""
+    states = sorted(grades, key=sorted)
+    earned, samples = np.array([(sum(grades[s]), len(grades[s])) for s in states]).T[:, :, None]
     rates, low, high = _grid(max(32, 4 * int(np.sqrt(samples.max()))))
     log = earned * np.log(rates) + (samples - earned) * np.log1p(-rates)
     likelihood = np.exp(log - log.max(axis=1, keepdims=True))  # [state, rate]

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.facts import DIALS, LockEngine, lock, needed, simulate
+from benchmarks.facts import DIALS, LockEngine, by_dial, lock, needed
 from odqs import InputError
 from odqs.core.records import Flag
 from odqs.scoring.pairs import Pairing
@@ -257,12 +257,58 @@ def test_dry_run_shows_the_matchers_prompt(tmp_path):
     assert "A. The red dial shows Q." in planned.prompts["reply"][-1]["content"]
 
 
-async def test_sampled_look_ahead_gives_right_pairs_from_a_third_of_the_papers_attempts():
-    outcome = await simulate(LockEngine(), 150)
-    assert outcome.right >= max(1.5, 0.99 * outcome.pairs)
-    assert outcome.attempts <= 275 / 3
+def simulated(tmp_path, engine, tasks, keys):
+    """The episodes of so many locks, with sampled scores, and their first turns' pairs."""
+    given = {"select": None, "score.method": "adaptive", "ask.resamples": 2}
+    inputs = inputs_of(tmp_path, list(map(lock, range(tasks))), given | keys)
+    episodes = played(inputs, student=engine, teacher=matching(by_dial))
+    pairs = map(Pairing(inputs.recipe.pairs).pairs, episodes)
+    return episodes, [(n, pair) for n, each in enumerate(pairs) for pair in each if not pair.turn]
 
 
-async def test_facts_that_make_no_difference_give_almost_no_pair():
-    outcome = await simulate(LockEngine(0.4, 0.4), 150, {"dialogue.may_answer": False})
-    assert outcome.pairs <= 0.05
+def test_sampled_look_ahead_gives_right_pairs_from_a_third_of_the_papers_attempts(tmp_path):
+    episodes, pairs = simulated(tmp_path, LockEngine(), 100, {"dialogue.turns": 2})
+
+    def is_useful(n, candidate):
+        return any(dial in candidate.question for dial in needed(n))
+
+    right = sum(is_useful(n, p.chosen) and not is_useful(n, p.rejected) for n, p in pairs)
+    assert right >= max(1.5 * 100, 0.99 * len(pairs))
+    assert sum(episode.usage["attempt"].samples for episode in episodes) <= 100 * 275 / 3
+
+
+def test_facts_that_make_no_difference_give_almost_no_pair(tmp_path):
+    keys = {"dialogue.may_answer": False, "dialogue.turns": 1}
+    episodes, pairs = simulated(tmp_path, LockEngine(0.4, 0.4), 150, keys)
+    assert all(episode.turns for episode in episodes)
+    assert len(pairs) <= 0.05 * 150
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("rates", "row", "keys", "is_played"),
+    [
+        ((0, 1), {}, {}, True),
+        ((0, 0), {}, {}, False),
+        ((1, 1), {}, {}, True),
+        ((0, 0), {"complete": True}, {}, True),
+        ((0, 0), {"complete": True}, {"select.score_with_facts_above": 0.3}, False),
+        ((0, 0), {}, {"select.score_with_facts_above": None}, True),
+        ((0, 0), {}, {"select": None}, True),
+        ((0, 0), {}, {"score.measure": "recall"}, True),
+    ],
+)
+def test_task_that_no_fact_can_help_costs_no_question(
+    tmp_path, method, rates, row, keys, is_played
+):
+    given = keys | {"score.method": method, "dialogue.turns": 1}
+    inputs = inputs_of(tmp_path, [lock(0) | row], given)
+    (episode,) = played(inputs, student=LockEngine(*rates), teacher=matching(by_dial))
+    assert ("ask" in episode.usage) == (episode.reason != "student_fails") == is_played
+
+
+@pytest.mark.parametrize(("high", "status"), [(0.45, "skipped"), (0.55, "done")])
+def test_facts_must_gain_more_than_a_question_costs(tmp_path, high, status):
+    engine = LockEngine(0.3, high)
+    (episode,) = played(inputs_of(tmp_path), student=engine, teacher=matching(by_dial))
+    assert episode.status == status

@@ -16,7 +16,7 @@ from odqs.environments.math.grader import grade
 from odqs.method.context import EpisodeContext
 from odqs.method.ranking import rank, score_of
 from odqs.scoring.exact import Branch, answer_probability
-from odqs.scoring.posterior import Posterior, Stopping, chance_above
+from odqs.scoring.posterior import Posterior, may_settle
 from odqs.scoring.replies import Observation, Question, ReplyModel
 from tests.stage import PEARS, Scripted, agents_of, recipe_with
 
@@ -90,15 +90,15 @@ def test_stored_belief_gives_the_posteriors_chance_of_a_higher_rate(correct, rat
     questions = [Question([Observation(count / 25, 25)]) for count in (correct, 1)]
     model = ReplyModel(questions, reply_luck=False)
     drawn = (model.draws[0] > rate).mean()
-    assert chance_above(model.belief(0), rate) == pytest.approx(drawn, abs=0.1)
+    assert fmean(each > rate for each in model.belief(0)) == pytest.approx(drawn, abs=0.1)
 
 
 @pytest.mark.parametrize(
     ("confidence", "spent", "continues"),
-    [(0.98, 0.2, False), (0.85, 0.4, True), (0.3, 0.4, False), (0.85, 1, False)],
+    [(0.6, 0.1, True), (0.6, 0.4, False), (0.85, 0.4, True), (0.85, 1, False)],
 )
-def test_sampling_stops_on_what_is_settled_hopeless_or_spent(confidence, spent, continues):
-    assert Stopping(0.97, 0.1).continues(confidence, spent) is continues
+def test_sampling_stops_on_what_is_hopeless_or_spent(confidence, spent, continues):
+    assert may_settle(confidence, spent) is continues
 
 
 async def test_equally_good_questions_give_a_pair_in_twenty_turns_at_most():
