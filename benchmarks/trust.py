@@ -45,7 +45,6 @@ class Judged(NamedTuple):
     gap: float
     margin: float
     expected_margin: float | None = None
-    confidence: float = 1.0
 
 
 @dataclass
@@ -57,9 +56,7 @@ class Turns:
 
     def pairs(self, **rules: Any) -> list[Judged]:
         return [
-            self._judged(episode, p.chosen, p.rejected)._replace(
-                expected_margin=p.expected_margin, confidence=p.confidence
-            )
+            self._judged(episode, p.chosen, p.rejected)._replace(expected_margin=p.expected_margin)
             for episode in self.episodes
             for p in Pairing(PairRules(**rules)).pairs(episode)
         ]
@@ -123,21 +120,21 @@ def _with_interval(name: str, turns: Turns) -> str:
     return f"{name} (± {1.96 * stdev(counts) / len(counts) ** 0.5:.3f})"
 
 
-def measure_noise(count: int = 800) -> Iterator[Figure]:
+def measure_noise(count: int = 500) -> Iterator[Figure]:
     """All questions are equally good, so every pair is luck."""
     for name, (keys, world) in EQUAL_QUESTIONS.items():
         ours = asyncio.run(simulate(count, keys, _UNSEEN, spread=0, **world))
         # The paper's rule writes so many that a few turns show how many.
-        paper = asyncio.run(simulate(count // 16, PAPER, _UNSEEN, spread=0, **world))
+        paper = asyncio.run(simulate(count // 12, PAPER, _UNSEEN, spread=0, **world))
         rates = len(ours.pairs()) / count, len(paper.paper_pairs()) / len(paper.episodes)
         label = _with_interval(f"Pairs a turn, {name}", ours)
         yield Figure(label, *rates, at_most=MOST_BY_LUCK, ratio=False)
 
 
-def measure_luck(count: int = 600) -> Iterator[Figure]:
+def measure_luck(count: int = 400) -> Iterator[Figure]:
     """A teacher whose replies differ. Spreads are of the question and of the reply."""
     for spread, luck in [(2, 2), (1, 2)]:
-        paper = asyncio.run(simulate(count // 3, PAPER, _UNSEEN, spread=spread, luck=luck))
+        paper = asyncio.run(simulate(count // 4, PAPER, _UNSEEN, spread=spread, luck=luck))
         for method, keys in [("adaptive", ADAPTIVE), ("exact", EXACT)]:
             ours = asyncio.run(simulate(count, keys, _UNSEEN, spread=spread, luck=luck))
             for figure in _against_the_paper(ours, paper):

@@ -21,9 +21,9 @@ _RATES = expit(_LOGITS)
 _LEVEL_SD = 4.0
 _SPREADS = (0, 0.5, 1, 1.5, 2, 3, 4.5, 7)
 _SPREAD_WEIGHTS = np.array([1.0, 1, 2, 2, 2, 2, 1, 1])
-# The prior weight of no spread among questions, in place of the first above. It decides how often
-# luck alone gives a pair, so it is set by the benchmarks. Replies that vary add more luck.
-_EQUAL_IF_STEADY, _EQUAL_IF_VARIED = 0.8, 2.0
+# Where replies vary, the prior weight of no spread among questions, in place of the first above.
+# It decides how often luck alone gives a pair, so it is set by the benchmarks.
+_EQUAL_IF_VARIED = 2.0
 # The prior chance that answering at once has a rate that owes nothing to the questions' level.
 _APART = 0.2
 # The grid resolves no more than this many attempts, and an exact rate counts as so many.
@@ -148,7 +148,7 @@ def _levels() -> Array:
 def _prior_of_spreads() -> Array:
     """By spread among questions and spread among replies."""
     among = np.tile(_SPREAD_WEIGHTS[:, None], len(_SPREADS))
-    among[0], among[0, 0] = _EQUAL_IF_VARIED, _EQUAL_IF_STEADY
+    among[0, 1:] = _EQUAL_IF_VARIED
     return np.asarray(among / among.sum(axis=0) * _SPREAD_WEIGHTS)
 
 
