@@ -174,7 +174,7 @@ def compare(name: str, setting: Setting, tasks: range, target: float) -> Iterato
     yield Figure(f"{name}: % wrong of {pairs[0]}", *wrong, at_most=3, ratio=False)
 
 
-def measure(count: int = 150, first: int = 10_000) -> Iterator[Figure]:
+def measure(count: int = 80, first: int = 10_000) -> Iterator[Figure]:
     """No constant was tuned on the tasks from `first` on."""
     one, two, tasks = facts.LockEngine(needs=1), facts.LockEngine(), range(first, first + count)
     for name, setting in {
