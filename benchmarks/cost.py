@@ -8,19 +8,17 @@ import asyncio
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import facts
+from benchmarks import facts, paper
 from benchmarks.judge import reading
-from benchmarks.paper import Paper
 from benchmarks.simulated import SimulatedEngine, puzzle, simulated_recipe
 from benchmarks.table import Figure, show
 from odqs.core.engine import Completion, Engine, Request
-from odqs.core.records import Candidate, Dialogue, Usage
+from odqs.core.records import Candidate, Usage
 from odqs.core.short_answer import ShortAnswer
 from odqs.environments.math import MathEnvironment
 from odqs.loading import load_recipe
@@ -35,7 +33,13 @@ from odqs_workers.engines import Setup
 TASK, QUESTION, REPLY, WORKING = 60, 20, 40, 150
 # The tokens in a block of the cache, and those that an exact score writes.
 _BLOCK, _EXACT = 16, 4
-_PAPER = {"reply.matcher": "none", "dialogue.may_answer": False, "score.measure": "pass_at_k"}
+_PAPER = {
+    "reply.matcher": "none",
+    "reply.samples": 1,
+    "reply.temperature": 0.8,
+    "dialogue.may_answer": False,
+    "score.measure": "pass_at_k",
+}
 _SAMPLED = {"score.method": "adaptive"}
 
 
@@ -58,9 +62,6 @@ class Metered:
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         self._read(request)
-        if "Is this attempt right" in request.messages[-1]["content"]:  # the paper's grading
-            self.computed += self.working + 1
-            return [Completion("no")], Usage()
         said, usage = await self.engine.sample(request)
         if said[0].text.startswith("Answer:"):
             self.computed += self.working * len(said)
@@ -90,17 +91,17 @@ class Metered:
 
 
 class Setting(NamedTuple):
-    """`worth` is a candidate's true worth in the n-th task, after a dialogue."""
+    """`worth` is a candidate's true worth in the n-th task."""
 
     engine: Engine
     task: Callable[[int], Task]
-    worth: Callable[[int, Dialogue, Candidate], float]
+    worth: Callable[[int, Candidate], float]
     keys: Mapping[str, Any]
     working: int = 0
 
 
 def with_facts(engine: facts.LockEngine, keys: Mapping[str, Any], working: int = 0) -> Setting:
-    """There is a turn for each needed fact, and one more. Only `recall` is told which they are."""
+    """Only under `recall` do the tasks say which of their facts are needed."""
 
     def task(n: int) -> Task:
         row, is_labelled = facts.lock(n), keys.get("score.measure") == "recall"
@@ -112,18 +113,13 @@ def with_facts(engine: facts.LockEngine, keys: Mapping[str, Any], working: int =
         question = _padded(row["question"], TASK, random.Random(n))
         return Task(str(n), str(n), fields | {"question": question}, facts=known)
 
-    def worth(n: int, dialogue: Dialogue, candidate: Candidate) -> float:
-        told = " ".join(exchange.reply for exchange in dialogue)
-        untold = [dial for dial in engine.needed(n) if f"The {dial} dial" not in told]
-        is_best = any(d in candidate.question for d in untold) if untold else candidate.answers
-        return float(is_best and engine.is_solvable(n))
+    def worth(n: int, candidate: Candidate) -> float:
+        return engine.is_solvable(n) and any(d in candidate.question for d in engine.needed(n))
 
-    given = {"reply.matcher": "teacher", "dialogue.turns": engine.needs + 1}
-    return Setting(engine, task, worth, given | dict(keys), working)
+    return Setting(engine, task, worth, {"reply.matcher": "teacher", **keys}, working)
 
 
 def with_a_tutor(keys: Mapping[str, Any], working: int = 0, **world: float) -> Setting:
-    """A task has one turn."""
     recipe = load_recipe(simulated_recipe(Path("none.jsonl"), **world), {})
     engine = SimulatedEngine(Setup("both", recipe.student, 1))
 
@@ -131,37 +127,36 @@ def with_a_tutor(keys: Mapping[str, Any], working: int = 0, **world: float) -> S
         question = _padded(puzzle(n)["question"], TASK, random.Random(n))
         return Task(str(n), str(n), puzzle(n) | {"question": question})
 
-    def worth(n: int, dialogue: Dialogue, candidate: Candidate) -> float:
+    def worth(n: int, candidate: Candidate) -> float:
         return engine.world.chance(n, [candidate.question.split()[3]])
 
-    return Setting(engine, task, worth, {"dialogue.turns": 1} | dict(keys), working)
+    return Setting(engine, task, worth, keys, working)
 
 
-async def play(setting: Setting, tasks: range, *, paper: bool) -> np.ndarray:
-    """By task: the tokens computed, the tokens in all, the right pairs, and all pairs."""
-    keys = dict(setting.keys) | (_PAPER if paper else {})
+async def play(setting: Setting, tasks: range, *, is_paper: bool) -> np.ndarray:
+    """By task's first turn: the tokens computed, the tokens in all, the right pairs, all pairs."""
+    keys = {"dialogue.turns": 1, **setting.keys, **(_PAPER if is_paper else {})}
     recipe = load_recipe(simulated_recipe(Path("none.jsonl")), keys)
     meter = Metered(setting.engine, setting.working)
-    agents = Agents(recipe, MathEnvironment, dict.fromkeys(recipe.roles, meter))
+    # The paper reads no question, so it is not charged for the reading that our teacher does.
+    judge = setting.engine if is_paper else meter
+    agents = Agents(recipe, MathEnvironment, {"student": meter, "teacher": meter, "judge": judge})
     rows = []
     for n in tasks:
         meter.computed = meter.cached = 0
-        if paper:
-            (trials,) = await Paper(agents.environment, meter).run([setting.task(n)])
-            pairs = [(trial.dialogue, trial.chosen, trial.rejected) for trial in trials]
+        if is_paper:
+            (pairs,) = await paper.play(agents, [setting.task(n)])
         else:
             episode = await play_episode(EpisodeContext(setting.task(n)), agents)
-            written = Pairing(recipe.pairs).pairs(episode)
-            pairs = [(episode.dialogue_at(p.turn), p.chosen, p.rejected) for p in written]
-        worth = partial(setting.worth, n)
-        right = sum(worth(after, chosen) > worth(after, other) for after, chosen, other in pairs)
+            pairs = [(p.chosen, p.rejected) for p in Pairing(recipe.pairs).pairs(episode)]
+        right = sum(setting.worth(n, chosen) > setting.worth(n, other) for chosen, other in pairs)
         rows.append((meter.computed, meter.computed + meter.cached, right, len(pairs)))
     return np.array(rows)
 
 
 def compare(name: str, setting: Setting, tasks: range, target: float) -> Iterator[Figure]:
     """The interval is a bootstrap over the tasks, which both sides share."""
-    sides = [asyncio.run(play(setting, tasks, paper=paper)) for paper in (False, True)]
+    sides = [asyncio.run(play(setting, tasks, is_paper=side)) for side in (False, True)]
     picks = np.random.default_rng(0).integers(len(tasks), size=(2000, len(tasks)))
     ours, theirs = (side[picks, 0].sum(axis=1) / side[picks, 2].sum(axis=1) for side in sides)
     low, high = np.quantile(ours / theirs, [0.025, 0.975])
@@ -174,7 +169,7 @@ def compare(name: str, setting: Setting, tasks: range, target: float) -> Iterato
     yield Figure(f"{name}: % wrong of {pairs[0]}", *wrong, at_most=3, ratio=False)
 
 
-def measure(count: int = 80, first: int = 10_000) -> Iterator[Figure]:
+def measure(count: int = 150, first: int = 10_000) -> Iterator[Figure]:
     """No constant was tuned on the tasks from `first` on."""
     one, two, tasks = facts.LockEngine(needs=1), facts.LockEngine(), range(first, first + count)
     for name, setting in {

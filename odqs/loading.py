@@ -155,7 +155,8 @@ def _with_implied_defaults(recipe: Recipe, environment: Environment) -> Recipe:
             recipe = _default(recipe, {"dialogue.question_cost": 0.02})
     if recipe.dialogue.may_answer:
         recipe = _default(recipe, _MAY_ANSWER)
-    if recipe.reply.matches and not recipe.score.is_the_kinds_own:
+    # What a fact is worth to an agent depends on its steps, so it cannot be known beforehand.
+    if recipe.reply.matches and not (recipe.score.is_the_kinds_own or recipe.dialogue.tools):
         recipe = _default(recipe, {"select.score_with_facts_above": 0.0})
 
     # A teacher who writes freely may be lucky once, so each question gets several replies.

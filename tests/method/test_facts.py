@@ -267,14 +267,14 @@ def simulated(tmp_path, engine, tasks, keys):
 
 
 def test_sampled_look_ahead_gives_right_pairs_from_a_third_of_the_papers_attempts(tmp_path):
-    episodes, pairs = simulated(tmp_path, LockEngine(), 100, {"dialogue.turns": 2})
+    episodes, pairs = simulated(tmp_path, LockEngine(), 150, {"dialogue.turns": 2})
 
     def is_useful(n, candidate):
         return any(dial in candidate.question for dial in needed(n))
 
     right = sum(is_useful(n, p.chosen) and not is_useful(n, p.rejected) for n, p in pairs)
-    assert right >= max(1.5 * 100, 0.99 * len(pairs))
-    assert sum(episode.usage["attempt"].samples for episode in episodes) <= 100 * 275 / 3
+    assert right >= max(1.5 * 150, 0.99 * len(pairs))
+    assert sum(episode.usage["attempt"].samples for episode in episodes) <= 150 * 275 / 3
 
 
 def test_facts_that_make_no_difference_give_almost_no_pair(tmp_path):
