@@ -156,7 +156,8 @@ def test_answer_is_graded_where_every_question_was_dropped():
 
 @pytest.mark.parametrize("recipe", ["pir-math", "guess-number"])
 def test_reply_that_a_kind_cannot_score_is_flagged(recipe):
-    inputs = read_inputs(find_recipe(recipe_named(recipe), {"tasks.limit": 1, "dialogue.turns": 1}))
+    keys = {"tasks.limit": 1, "dialogue.turns": 1, "select": None}
+    inputs = read_inputs(find_recipe(recipe_named(recipe), keys))
     tasks = [replace(task, logged_reply="Answer: 7") for task in inputs.tasks]
     said = Scripted(lambda r, i: "Why 1234?" if r.stop else "</think>Answer: 0", odds=lambda r: 0.0)
     roles = dict.fromkeys(inputs.recipe.roles, said)

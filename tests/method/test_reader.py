@@ -182,7 +182,9 @@ def test_chosen_sides_reply_is_cleared_by_the_judge_or_dropped(tmp_path, verdict
 
 def test_more_facts_than_letters_are_all_offered(tmp_path):
     facts = [*(f"The x{n}x dial is stuck." for n in range(30)), f"The {FIRST} dial shows Q."]
-    episodes, _, _ = play(tmp_path, about(FIRST), DULL, rows=[lock(0) | {"facts": facts}])
+    episodes, _, _ = play(
+        tmp_path, about(FIRST), DULL, rows=[lock(0) | {"facts": facts}], select=None
+    )
     assert first_turn(episodes)[about(FIRST)].facts == (30,)
 
 

@@ -112,7 +112,7 @@ def test_student_that_needs_no_ask_teaches_holding_back():
 
 def test_figures_stand_beside_reasoning_with_no_asks():
     engine = student()
-    figures = {label: figure.total for label, figure in play(engine).figures.items()}
+    figures = {label: figure.total for label, figure in play(engine, select=None).figures.items()}
     assert (figures["Accuracy"], figures["Accuracy with no asks"], figures["Asks"]) == (1, 0, 1)
     assert figures["Tokens with no asks"] == len(WRONG.split())
     assert figures["Tokens"] > len(RIGHT.split())
@@ -153,7 +153,9 @@ def test_copy_of_the_instructions_example_is_no_question():
 
 
 def test_attempt_that_makes_up_a_reply_is_wrong():
-    episode = play(student(right=f"<asking>Sure?</asking><response>Yes.</response>{RIGHT}"))
+    episode = play(
+        student(right=f"<asking>Sure?</asking><response>Yes.</response>{RIGHT}"), select=None
+    )
     assert episode.turns[0].candidates[0].score.correct == 0
     assert episode.closing is None
 

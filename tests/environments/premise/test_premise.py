@@ -121,7 +121,7 @@ def test_check_can_be_turned_off_and_a_row_with_no_premise_is_counted(tmp_path):
     inputs = inputs_of(tmp_path, CRATES, bare, **{"tasks.options.verify": False})
     episodes = played(inputs, student=Scripted(lambda r, i: "Answer: 1"))
     assert inputs.recipe.judge is None
-    assert [e.reason for e in episodes] == ["answered", "answered", "no_premise"]
+    assert [e.reason for e in episodes] == ["answered", "student_fails", "no_premise"]
 
 
 def test_shipped_recipe_gives_pairs_for_asking_and_for_holding_back(tmp_path):
