@@ -25,7 +25,7 @@ _ROUNDING = 1e-12
 _MEANINGS = {
     # Why a task is skipped.
     "student_solves": "the task is too easy, since the student already solves it",
-    "student_fails": "the task is too hard, since the student fails it even with every fact",
+    "student_fails": "the task is too hard, since its facts do not help the student enough",
     "teacher_fails": "the task is too hard, since the teacher does not solve it",
     "solution_cut_off": "the teacher's solution was cut off",
     "reference_fails": "the task's own reference fails its tests",
