@@ -1,5 +1,6 @@
 """How a job grows with its tasks and its replicas, on the simulated engine."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -36,10 +37,12 @@ atexit.register(lambda: print(int(re.search("VmHWM:(.*)kB", status.read_text())[
 main()
 """
 _MAIN = "from odqs_pipelines.cli import main; main()"
-# Where a turn takes over 30 s, as it may on a full GPU, each one goes to the driver.
-_STINT_A_TURN = """
+# Where a turn takes over 30 s, as it may on a full GPU, each one goes to the driver and is saved.
+# `replay` is imported from outside this package, which a job would pickle anew for each turn.
+_REPLAYING = """
+from replay import ReplayedStint
 from odqs_pipelines.jobs.run import recorder, schedule
-recorder.SAVE_SECONDS = schedule._LONGEST_STINT_SECONDS = 0
+recorder.SAVE_SECONDS, schedule.Stint = 0, ReplayedStint
 """
 _EVERY_TURN = {"select": None, "dialogue.stop_when_solved": False}
 
@@ -63,28 +66,20 @@ def _odqs(*args: object) -> tuple[float, float]:
 def _job(recipe: Path, run: Folder, setup: str = "") -> Iterator[psutil.Popen]:
     """`odqs run`, for as long as it is watched."""
     command = [sys.executable, "-c", setup + _MAIN, "run", str(recipe), "--out", run.url]
-    with psutil.Popen(command, stderr=subprocess.DEVNULL) as job:
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    with psutil.Popen(command, stderr=subprocess.DEVNULL, env=env) as job:
         try:
             yield job
         finally:
             job.terminate()
 
 
-def _cpu_time(job: psutil.Popen) -> tuple[float, float]:
-    """The driver's milliseconds, and those of all the job's processes."""
-    used = []
-    for process in (job, *job.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            used.append(1000 * sum(process.cpu_times()[:2]))
-    return used[0], sum(used)
-
-
-def _reading(job: psutil.Popen, run: Folder, done: int) -> tuple[Status, tuple[float, float]]:
-    """The first status with so many episodes done, and the CPU time by then."""
+def _reading(job: psutil.Popen, run: Folder, done: int) -> tuple[Status, float]:
+    """The first status with so many episodes done, and the driver's CPU seconds by then."""
     while (now := read_status(run)).done < done:
         assert job.poll() is None, now.reason
         time.sleep(0.05)
-    return now, _cpu_time(job)
+    return now, sum(job.cpu_times()[:2])
 
 
 def startup() -> Iterator[Figure]:
@@ -174,16 +169,16 @@ def _fill(run: Folder, inputs: Inputs) -> None:
         pq.write_table(table, first.with_stem(new_shard_stem()), compression="zstd")
 
 
-def cpu(in_flight: int = 64) -> Iterator[Figure]:
-    """The CPU time for a turn of five candidates, in the middle of a job."""
+def cpu(in_flight: int = 1024) -> Iterator[Figure]:
+    """The driver's CPU time for a turn of five candidates, in the middle of a job."""
+    keys = {"cluster.episodes": in_flight, "cluster.rollouts": 1, "cluster.scorers": 1}
     with tempfile.TemporaryDirectory() as folder:
         run = Folder(Path(folder, "run"))
-        recipe = _recipe(folder, 5000, {"cluster.episodes": in_flight})
-        with _job(recipe, run, _STINT_A_TURN) as job:
+        with _job(_recipe(folder, 10 * in_flight, keys), run, _REPLAYING) as job:
             (first, before), (last, after) = (_reading(job, run, n * in_flight) for n in (1, 3))
     turns = 5 * (last.done - first.done)
-    driver, whole = ((late - early) / turns for early, late in zip(before, after, strict=True))
-    yield Figure("CPU ms a turn: the driver's, beside all", driver, whole)
+    name = f"Driver's CPU ms a turn at {turns / (last.seconds - first.seconds):.0f} a second"
+    yield Figure(f"{name}, beside its target", 1000 * (after - before) / turns, 1.5, at_most=1)
 
 
 def measure() -> Iterator[Figure]:

@@ -69,10 +69,10 @@ def parse_yaml(text: str, place: str) -> Any:
         raise InputError(f"{place}: not plain text. Save it as UTF-8.") from None
 
 
-def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
+def parse_overrides(settings: Iterable[str] | None) -> dict[str, Any]:
     """Turn `key=value` arguments into a mapping of dotted keys."""
     overrides = {}
-    for setting in settings:
+    for setting in settings or ():
         key, equals, value = (part.strip() for part in setting.partition("="))
         if not (key and equals):
             raise InputError("--set takes key=value, as in --set dialogue.turns=3.")

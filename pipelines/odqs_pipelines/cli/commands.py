@@ -6,9 +6,11 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +28,7 @@ from odqs_pipelines.cli.arguments import (
     Settings,
     Where,
 )
-from odqs_pipelines.cli.messages import example_pair, print_lines
+from odqs_pipelines.cli.messages import Result, example_pair
 from odqs_pipelines.cli.publish import publish
 from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE
@@ -48,46 +50,55 @@ app = typer.Typer(
 )
 
 
+def command(function: Callable[..., Result]) -> None:
+    """Add a command. Whatever Ray or a library prints while it works goes to standard error."""
+
+    @app.command()
+    @wraps(function)
+    def printing(**arguments: Any) -> None:
+        with redirect_stdout(sys.stderr):
+            result = function(**arguments)
+        for line in result.lines:
+            typer.echo(printable(line))
+        raise typer.Exit(0 if result.complete else INCOMPLETE)
+
+
 def _written(folder: str, file: str = "") -> str:
     """The last line of a result, which says where it is."""
     place = f"{folder.rstrip('/')}/{file}" if file else folder
     return f"{'Written':<11}{place}"
 
 
-@app.command()
+@command
 def prepare(
     recipe: RecipeName,
     out: Out,
     settings: Settings = None,
     address: Address = None,
-) -> None:
+) -> Result:
     """Turn logs or complete tasks into tasks with facts, as DIR/tasks.jsonl. It resumes."""
-    overrides = parse_overrides(settings or [])
-    with redirect_stdout(sys.stderr):
-        made = jobs.prepare(recipe, out=out, overrides=overrides, address=address, progress=True)
-    print_lines([*messages.preparation_lines(made), _written(out, TASKS_FILE)])
-    raise typer.Exit(0 if made.complete else INCOMPLETE)
+    overrides = parse_overrides(settings)
+    made = jobs.prepare(recipe, out=out, overrides=overrides, address=address, progress=True)
+    return Result([*messages.preparation_lines(made), _written(out, TASKS_FILE)], made.complete)
 
 
-@app.command()
+@command
 def pilot(
     recipe: RecipeName,
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL of the run to come.")],
     tasks: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 40,
     settings: Settings = None,
     address: Address = None,
-) -> None:
+) -> Result:
     """Play a random sample, forecast the whole run, and say whether to go on."""
-    overrides = parse_overrides(settings or [])
-    with redirect_stdout(sys.stderr):
-        found = jobs.pilot(
-            recipe, out=out, tasks=tasks, overrides=overrides, address=address, progress=True
-        )
-    print_lines([*messages.pilot_lines(found), _written(out, PILOT_FILE)])
-    raise typer.Exit(0 if found.complete else INCOMPLETE)
+    overrides = parse_overrides(settings)
+    found = jobs.pilot(
+        recipe, out=out, tasks=tasks, overrides=overrides, address=address, progress=True
+    )
+    return Result([*messages.pilot_lines(found), _written(out, PILOT_FILE)], found.complete)
 
 
-@app.command()
+@command
 def run(
     recipe: RecipeName,
     out: Annotated[
@@ -101,25 +112,18 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check recipe and tasks, and load no model.")
     ] = False,
-) -> None:
+) -> Result:
     """Generate episodes, then export them. The same command resumes."""
-    overrides = parse_overrides(settings or [])
+    overrides = parse_overrides(settings)
     if dry_run:
-        print_lines(messages.plan_lines(jobs.plan(recipe, overrides=overrides, address=address)))
-        return
+        return Result(messages.plan_lines(jobs.plan(recipe, overrides=overrides, address=address)))
     out = out or f"runs/{Path(recipe).stem}"
-    # Ray prints notices of its own.
-    with redirect_stdout(sys.stderr):
-        summary = jobs.generate(
-            recipe, out=out, overrides=overrides, address=address, progress=True
-        )
-    if pair := example_pair(out):
-        print_lines([*messages.pair_lines(pair), ""])
-    print_lines([*messages.summary_lines(summary), _written(out)])
-    raise typer.Exit(0 if summary.complete else INCOMPLETE)
+    summary = jobs.generate(recipe, out=out, overrides=overrides, address=address, progress=True)
+    example = [*messages.pair_lines(pair), ""] if (pair := example_pair(out)) else []
+    return Result([*example, *messages.summary_lines(summary), _written(out)], summary.complete)
 
 
-@app.command()
+@command
 def export(
     run: Run,
     settings: Settings = None,
@@ -140,9 +144,9 @@ def export(
     accepted_only: Annotated[
         bool | None, typer.Option(help="Write only the pairs that a review accepted, from now on.")
     ] = None,
-) -> None:
+) -> Result:
     """Rebuild the datasets from episodes/, under other pairs.* rules if given."""
-    overrides = parse_overrides(settings or [])
+    overrides = parse_overrides(settings)
     ids = [task_id for path in exclude or [] for task_id in read_ids(path)]
     summary = jobs.export(
         run,
@@ -154,16 +158,16 @@ def export(
         clear_filters=clear_filters,
         accepted_only=accepted_only,
     )
-    print_lines(messages.summary_lines(summary))
+    return Result(messages.summary_lines(summary))
 
 
-@app.command()
-def report(run: Run) -> None:
+@command
+def report(run: Run) -> Result:
     """Write report.html again, under the last export's rules, and print its figures."""
-    print_lines([*messages.quality_lines(jobs.report(run)), _written(run, REPORT_FILE)])
+    return Result([*messages.quality_lines(jobs.report(run)), _written(run, REPORT_FILE)])
 
 
-@app.command()
+@command
 def audit(
     run: Run,
     pairs: Annotated[int, typer.Option(help="How many to replay, one a task.")] = 200,
@@ -173,24 +177,22 @@ def audit(
     ] = None,
     settings: Settings = None,
     address: Address = None,
-) -> None:
+) -> Result:
     """Replay a sample of pairs with fresh replies and attempts, and see if their order holds."""
-    overrides = parse_overrides(settings or [])
-    with redirect_stdout(sys.stderr):
-        summary = jobs.audit(
-            run,
-            pairs=pairs,
-            replies=replies,
-            judge=judge,
-            overrides=overrides,
-            address=address,
-            progress=True,
-        )
-    print_lines(messages.audit_lines(summary))
-    raise typer.Exit(0 if summary.audit and summary.audit.complete else INCOMPLETE)
+    overrides = parse_overrides(settings)
+    summary = jobs.audit(
+        run,
+        pairs=pairs,
+        replies=replies,
+        judge=judge,
+        overrides=overrides,
+        address=address,
+        progress=True,
+    )
+    return Result(messages.audit_lines(summary), bool(summary.audit and summary.audit.complete))
 
 
-@app.command()
+@command
 def review(
     run: Run,
     judge: Annotated[
@@ -206,23 +208,22 @@ def review(
     port: Annotated[int, typer.Option(help="The page's port. 0 is any free one.")] = 0,
     settings: Settings = None,
     address: Address = None,
-) -> None:
+) -> Result:
     """Accept or reject pairs on a local page, then export again. The same command goes on."""
-    with redirect_stdout(sys.stderr):
-        summary = jobs.review(
-            run,
-            judge=judge,
-            pairs=pairs,
-            import_file=import_file,
-            port=port,
-            overrides=parse_overrides(settings or []),
-            address=address,
-            progress=True,
-        )
-    print_lines(messages.summary_lines(summary))
+    summary = jobs.review(
+        run,
+        judge=judge,
+        pairs=pairs,
+        import_file=import_file,
+        port=port,
+        overrides=parse_overrides(settings),
+        address=address,
+        progress=True,
+    )
+    return Result(messages.summary_lines(summary))
 
 
-@app.command()
+@command
 def label(
     run: Run,
     settings: Settings = None,
@@ -230,55 +231,51 @@ def label(
         bool, typer.Option("--restart", help="Replace the labels that are there.")
     ] = False,
     address: Address = None,
-) -> None:
+) -> Result:
     """Have a judge model type each question, then export again. The same command resumes."""
-    overrides = parse_overrides(settings or [])
-    with redirect_stdout(sys.stderr):
-        summary = jobs.label(run, overrides=overrides, restart=restart, address=address)
-    print_lines(messages.quality_lines(summary))
+    overrides = parse_overrides(settings)
+    summary = jobs.label(run, overrides=overrides, restart=restart, address=address)
     typed = summary.quality.curiosity
-    raise typer.Exit(INCOMPLETE if typed and typed.unlabelled else 0)
+    return Result(messages.quality_lines(summary), not (typed and typed.unlabelled))
 
 
-@app.command()
+@command
 def merge(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Two runs or more.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder or URL.")],
     settings: Settings = None,
-) -> None:
+) -> Result:
     """Join runs that differ only in their seeds and tasks, and export the result."""
-    summary = jobs.merge(runs, out=out, overrides=parse_overrides(settings or []))
-    print_lines([*messages.summary_lines(summary), _written(out)])
-    raise typer.Exit(0 if summary.complete else INCOMPLETE)
+    summary = jobs.merge(runs, out=out, overrides=parse_overrides(settings))
+    return Result([*messages.summary_lines(summary), _written(out)], summary.complete)
 
 
-app.command()(publish)
+command(publish)
 
 
-@app.command()
+@command
 def train(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run or, for GRPO alone, a recipe.")],
     out: Annotated[str, typer.Option(metavar="ADAPTER", help="A local folder.")],
     settings: Settings = None,
     where: Where = None,
     ignore_verdict: IgnoreVerdict = False,
-) -> None:
+) -> Result:
     """Train a LoRA adapter on a run: SFT, DPO and, if asked, GRPO. The same command resumes."""
-    with redirect_stdout(sys.stderr):
-        training = jobs.train(
-            run,
-            out=out,
-            overrides=parse_overrides(settings or []),
-            where=where,
-            ignore_verdict=ignore_verdict,
-        )
+    training = jobs.train(
+        run,
+        out=out,
+        overrides=parse_overrides(settings),
+        where=where,
+        ignore_verdict=ignore_verdict,
+    )
     # Under a launcher, every process ends here.
-    if os.environ.get("RANK", "0") == "0":
-        print_lines([*messages.training_lines(training), _written(out)])
+    is_first = os.environ.get("RANK", "0") == "0"
+    return Result([*messages.training_lines(training), _written(out)] if is_first else [])
 
 
-@app.command("eval")
-def evaluate(
+@command
+def eval(
     recipe: RecipeName,
     out: Out,
     settings: Settings = None,
@@ -295,47 +292,43 @@ def evaluate(
         bool, typer.Option("--allow-trained", help="Accept tasks that the adapter was trained on.")
     ] = False,
     address: Address = None,
-) -> None:
+) -> Result:
     """Score a student by turn on held-out tasks, with one question a turn. It resumes."""
-    with redirect_stdout(sys.stderr):
-        evaluation = jobs.evaluate(
-            recipe,
-            out=out,
-            overrides=parse_overrides(settings or []),
-            tasks_from=tasks_from,
-            split=split,
-            compare=compare or [],
-            level=level,
-            allow_trained=allow_trained,
-            address=address,
-            progress=True,
-        )
-    print_lines(
-        [*messages.evaluation_lines(evaluation), f"Written to {out}, as eval.json and eval.svg"]
+    evaluation = jobs.evaluate(
+        recipe,
+        out=out,
+        overrides=parse_overrides(settings),
+        tasks_from=tasks_from,
+        split=split,
+        compare=compare or [],
+        level=level,
+        allow_trained=allow_trained,
+        address=address,
+        progress=True,
     )
-    raise typer.Exit(0 if evaluation.complete else INCOMPLETE)
+    written = f"Written to {out}, as eval.json and eval.svg"
+    return Result([*messages.evaluation_lines(evaluation), written], evaluation.complete)
 
 
-@app.command()
+@command
 def experiment(
     file: Annotated[str, typer.Argument(help="A YAML file, or a shipped name: stages, ...")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A local folder.")],
     settings: Settings = None,
     address: Address = None,
-) -> None:
+) -> Result:
     """Run, train and evaluate each arm of an experiment, and compare them. It resumes."""
-    overrides = parse_overrides(settings or [])
-    with redirect_stdout(sys.stderr):
-        last = jobs.experiment(file, out=out, overrides=overrides, address=address, progress=True)
+    overrides = parse_overrides(settings)
+    last = jobs.experiment(file, out=out, overrides=overrides, address=address, progress=True)
+    lines = []
     for name, evaluation in last.tests.items():
-        print_lines([name, *messages.evaluation_lines(evaluation), ""])
+        lines += [name, *messages.evaluation_lines(evaluation), ""]
     if last.tests:
-        print_lines(["All tests"])
-    print_lines(messages.evaluation_lines(last))
-    raise typer.Exit(0 if last.complete else INCOMPLETE)
+        lines.append("All tests")
+    return Result([*lines, *messages.evaluation_lines(last)], last.complete)
 
 
-@app.command()
+@command
 def prompts(
     recipe: RecipeName,
     out: Out,
@@ -343,23 +336,23 @@ def prompts(
     tools: Annotated[
         bool, typer.Option("--tools", help="For the multi-turn form, as under dialogue.tools.")
     ] = False,
-) -> None:
+) -> Result:
     """Write a recipe's tasks as prompts for TRL's GRPOTrainer. No model is loaded."""
-    rows = jobs.prompts(recipe, out=out, overrides=parse_overrides(settings or []), tools=tools)
-    print_lines([*(f"{split:<11}{n:,} prompts" for split, n in rows.items()), _written(out)])
+    rows = jobs.prompts(recipe, out=out, overrides=parse_overrides(settings), tools=tools)
+    return Result([*(f"{split:<11}{n:,} prompts" for split, n in rows.items()), _written(out)])
 
 
-@app.command()
+@command
 def status(
     run: Run,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+) -> Result:
     """Show counts, pace and time left, also while the run is going."""
     now = jobs.status(run)
-    print_lines([json.dumps(now.model_dump())] if as_json else messages.status_lines(now))
+    return Result([json.dumps(now.model_dump())] if as_json else messages.status_lines(now))
 
 
-@app.command()
+@command
 def grade(
     kind: Annotated[str, typer.Argument(help="math, code, text or another kind of task.")],
     file: Annotated[
@@ -367,11 +360,10 @@ def grade(
         typer.Argument(help="Tasks, each with a response, a teacher_reply or a student_question."),
     ],
     settings: Settings = None,
-) -> None:
+) -> Result:
     """Grade a response, check a reply for a leak, or match a question to a fact. Prints JSON."""
-    with redirect_stdout(sys.stderr):
-        rows = jobs.grade(kind, file, overrides=parse_overrides(settings or []))
-    print_lines(map(json.dumps, rows))
+    rows = jobs.grade(kind, file, overrides=parse_overrides(settings))
+    return Result(map(json.dumps, rows))
 
 
 def main() -> None:

@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
-
-import typer
+from typing import Any, NamedTuple
 
 from odqs.core.messages import text_of
 from odqs.core.records import Usage
@@ -23,15 +21,17 @@ from odqs_pipelines.results.audit import audit_figures
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import Row
 from odqs_pipelines.results.wording import meaning, number
-from odqs_pipelines.terminal import dollars, duration, forecast_text, printable
+from odqs_pipelines.terminal import dollars, duration, forecast_text
 
 _ERRORS_SHOWN = 3
 _CHARACTERS_SHOWN = 600
 
 
-def print_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        typer.echo(printable(line))
+class Result(NamedTuple):
+    """What a command prints, and whether its job has no work left."""
+
+    lines: Iterable[str]
+    complete: bool = True
 
 
 def warned(warnings: Iterable[str]) -> Iterator[str]:

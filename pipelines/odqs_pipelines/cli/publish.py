@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 import odqs_pipelines as jobs
 from odqs_pipelines.cli.arguments import IgnoreVerdict, Run, Where
-from odqs_pipelines.cli.messages import counted, print_lines, warned
+from odqs_pipelines.cli.messages import Result, counted, warned
 from odqs_pipelines.jobs.publish import Publication
 
 
@@ -42,7 +42,7 @@ def publish(
         bool, typer.Option("--strict", help="Overrule the recipe's publish.allow_private.")
     ] = False,
     ignore_verdict: IgnoreVerdict = False,
-) -> None:
+) -> Result:
     """Upload the datasets and their card to the Hugging Face Hub, privately by default."""
     published = jobs.publish(
         run,
@@ -58,7 +58,7 @@ def publish(
         strict=strict,
         ignore_verdict=ignore_verdict,
     )
-    print_lines(publication_lines(published))
+    return Result(publication_lines(published))
 
 
 def publication_lines(publication: Publication) -> Iterator[str]:
