@@ -7,43 +7,32 @@ is picked after the scores are seen. The bound uses no constant of any scorer, a
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from itertools import combinations
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from odqs.recipe import Recipe
-from odqs.recipe.keys import PASS_AT_K
 from odqs_pipelines.results.summary import Remedy, Summary
 from odqs_pipelines.results.tables import Tables
 
 # Fewer pairs than this are too few to train on. It is a rule of thumb.
 FEW_PAIRS = 100
-# The share of turns or samples at which a symptom is worth a warning.
-NOTABLE = 0.2
 _THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
-# For each pair rule that may be loosened, the values to try from strict to loose.
-_LOOSER: dict[str, tuple[float, ...]] = {
-    "min_margin": (0.1, 0.05, 0.01, 0.001),
-    "min_confidence": (0.95, 0.9, 0.8),
-    "must_beat_baseline": (False,),
-}
-# The comparisons that are pairs under other rules, before the caps. $1 has the reasons that those
-# rules decide afresh. Any question surely beats a wrong logged answer, so those show nothing.
+# The looser rules to try, in this order. The last is for comparisons that fail several rules.
+_LOOSER: tuple[dict[str, Any], ...] = (
+    {"min_margin": 0.01},
+    {"must_beat_baseline": False},
+    *({"min_confidence": confidence} for confidence in (0.95, 0.9, 0.8)),
+    {"min_margin": 0.01, "min_confidence": 0.8},
+)
+# The comparisons that are pairs under other rules, before the caps. Any question surely beats a
+# wrong logged answer, so those show nothing.
 _PAIRS_UNDER = """(
     select distinct pair_id, confidence, chosen_answers from comparisons
-    where list_has_all($1, reasons) and not (rejected_answers and origin_rejected = 'logged')
-        and {chosen} - {rejected} >= $2 - 1e-9 and confidence >= $3
-        and ({chosen} > {baseline} or not $4)
+    where list_has_all(['small_margin', 'low_confidence', 'no_gain'], reasons)
+        and not (rejected_answers and origin_rejected = 'logged')
+        and score_chosen - score_rejected >= $1 - 1e-9 and confidence >= $2
+        and (score_chosen > baseline or not $3)
 )"""
-_AT_OWN_K = _PAIRS_UNDER.format(
-    chosen="score_chosen", rejected="score_rejected", baseline="baseline"
-)
-_AT_K_1 = _PAIRS_UNDER.format(
-    chosen="rate_chosen", rejected="rate_rejected", baseline="rate_baseline"
-)
-_DECIDED_AFRESH = ["small_margin", "low_confidence", "no_gain"]
 
-Change: TypeAlias = dict[str, Any]
 # Comparisons whose chosen side is a question, counted by their confidence in thousandths.
 Histogram: TypeAlias = Mapping[int, int]
 
@@ -71,67 +60,31 @@ def lucky_pairs(leads: Histogram, pairs: Histogram) -> int:
     return round(sum(pairs.values()) - real)
 
 
-def is_saturated(summary: Summary, recipe: Recipe) -> bool:
-    """Whether Pass@k hides, in many turns, what a lower k might show."""
-    return _k(recipe) > 1 and summary.saturated_turns > NOTABLE * summary.ranked_turns
-
-
-def remedies(summary: Summary, recipe: Recipe, tables: Tables) -> list[Remedy]:
-    """The looser rules that add pairs, most of which luck cannot explain. The best comes first.
+def remedies(summary: Summary, tables: Tables) -> list[Remedy]:
+    """For a run with few pairs, the looser rules that add some which luck cannot explain.
 
     Only pairs that prefer a question count, since the others alone would teach never to ask.
     """
-    ladders = list(_ladders(summary, recipe))
-    if not (ladders and summary.why_no_pair.keys() & _DECIDED_AFRESH):
+    if summary.pairs >= FEW_PAIRS or not summary.why_no_pair:
         return []
     leads = _histogram(tables, "comparisons")
 
-    def outcome(change: Change) -> tuple[int, int]:
+    def outcome(change: Mapping[str, Any]) -> tuple[int, int]:
         """The pairs under this change, and how many of them luck could explain."""
-        rules = recipe.pairs.model_copy(update=change)
+        rules = tables.rules.model_copy(update=change)
         limits = rules.min_margin, rules.min_confidence, rules.must_beat_baseline
-        sql = _AT_K_1 if "k" in change else _AT_OWN_K
-        pairs = _histogram(tables, sql, _DECIDED_AFRESH, *limits)
+        pairs = _histogram(tables, _PAIRS_UNDER, *limits)
         return sum(pairs.values()), lucky_pairs(leads, pairs)
 
     pairs_now, lucky_now = outcome({})
-    found: list[Remedy] = []
-    for ladder in ladders:
-        if found and len(ladder[0]) > len(found[0].rules):
-            break
-        working = []
-        for change in ladder:
-            pairs, lucky = outcome(change)
-            if pairs - pairs_now > 2 * max(0, lucky - lucky_now) and 2 * lucky <= pairs:
-                working.append(Remedy(rules=change, pairs=pairs - pairs_now))
-        # Offer the strictest rule that brings most of what any would.
-        most = max((remedy.pairs for remedy in working), default=0)
-        found += [remedy for remedy in working if 2 * remedy.pairs > most][:1]
-    return sorted(found, key=lambda remedy: -remedy.pairs)
+    found = []
+    for change in _LOOSER:
+        pairs, lucky = outcome(change)
+        if pairs - pairs_now > 2 * max(0, lucky - lucky_now) and 2 * lucky <= pairs:
+            found.append(Remedy(rules=change, pairs=pairs - pairs_now))
+    return [each for each in found if all(2 * each.pairs > other.pairs for other in found)]
 
 
 def _histogram(tables: Tables, comparisons: str, *params: object) -> Histogram:
     levels = f"select floor(1000 * confidence)::int, count(*) from {comparisons}"
     return tables.counts(f"{levels} where not chosen_answers group by 1", *params)
-
-
-def _ladders(summary: Summary, recipe: Recipe) -> Iterator[list[Change]]:
-    """The changes to try, those of one rule first. Each rule's go from strict to loose."""
-    is_short = summary.pairs < FEW_PAIRS
-    if _k(recipe) > 1 and (is_short or is_saturated(summary, recipe)):
-        yield [{"k": 1}]
-    if not is_short:
-        return
-    looser = (
-        [{key: value} for value in values if value < getattr(recipe.pairs, key)]
-        for key, values in _LOOSER.items()
-    )
-    ladders = list(filter(None, looser))
-    yield from ladders
-    # A comparison may fail several rules, and then no one change brings it.
-    for some in (*combinations(ladders, 2), *combinations(ladders, 3)):
-        yield [{key: value for ladder in some for key, value in ladder[-1].items()}]
-
-
-def _k(recipe: Recipe) -> int:
-    return recipe.pairs.k or recipe.score.k if recipe.score.measure == PASS_AT_K else 1

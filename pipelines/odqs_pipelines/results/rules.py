@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from odqs.core.errors import InputError
-from odqs.curiosity import UNKNOWN
 from odqs.recipe import Recipe
+from odqs.recipe.keys import PASS_AT_K
 from odqs.storage.folder import Folder
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit
-from odqs_pipelines.results.luck import FEW_PAIRS, NOTABLE, is_saturated
-from odqs_pipelines.results.summary import NEAR_CHANCE, ROLE_OF_STEP, Remedy, Summary, Verdict
+from odqs_pipelines.results.luck import FEW_PAIRS
+from odqs_pipelines.results.summary import NEAR_CHANCE, ROLE_OF_STEP, Summary, Verdict
 from odqs_pipelines.results.wording import counted, meaning, number, with_interval
 
 # The share of pairs from which a weakness is one of the data as a whole.
 _SOME = 0.1
+# The share of turns or samples at which a symptom is worth a warning.
+_NOTABLE = 0.2
 # The shares of pairs that luck could explain, above which a run is checked and is ruled out.
 _MOSTLY_LUCK, _ALL_LUCK = 0.5, 0.8
 # A run that gives fewer pairs for each task spends most of its time on nothing.
@@ -84,7 +86,6 @@ class Evidence:
     summary: Summary
     recipe: Recipe
     audits: Sequence[Audit] | None = ()
-    merged: bool = False
 
     @property
     def passed_audit(self) -> bool:
@@ -156,15 +157,12 @@ def _luck(run: Evidence) -> Iterator[Finding]:
     asking, lucky = pairs - summary.answering_pairs, summary.quality.lucky_pairs
     alike = _when_alike(summary, run.recipe)
     if weak := summary.near_chance_pairs:
-        leave_out = (
-            f"Export with --set pairs.min_confidence={NEAR_CHANCE} to leave them out, or train "
-            "with --set train.weigh_by=confidence."
-        )
+        leave_out = f"Export with --set pairs.min_confidence={NEAR_CHANCE} to leave them out."
         yield Finding(
             _level(weak / pairs, check=_SOME, do_not_train=0.5),
             f"The confidence is under {NEAR_CHANCE:.0%} in {weak:,} of {counted(pairs, 'pair')}, "
             "so their order is little better than a coin toss.",
-            leave_out if pairs - weak > NOTABLE * pairs and lucky <= _ALL_LUCK * asking else alike,
+            leave_out if pairs - weak > _NOTABLE * pairs and lucky <= _ALL_LUCK * asking else alike,
         )
     if lucky > _MOSTLY_LUCK * asking and not run.passed_audit:
         yield Finding(
@@ -174,27 +172,30 @@ def _luck(run: Evidence) -> Iterator[Finding]:
             alike if summary.audit else _AUDIT,
         )
     if single := summary.one_reply_pairs:
-        warmer = "" if run.recipe.reply.temperature else " --set reply.temperature=0.8"
         yield Finding(
             "check" if single > _SOME * pairs and not run.passed_audit else "warning",
             f"In {single:,} of {counted(pairs, 'pair')}, each question got only one reply from the "
             "teacher. The chosen one may have won by a lucky reply, whatever its confidence.",
             f"{'Start' if summary.audit else 'Run `odqs audit`, or start'} a new run with "
-            f"--set reply.samples=auto{warmer}.",
+            "--set reply.samples=auto and a reply.temperature above 0.",
         )
 
 
 def _saturation(run: Evidence) -> Iterator[Finding]:
-    summary = run.summary
-    if is_saturated(summary, run.recipe):
-        lower_k = [each for each in summary.remedies if "k" in each.rules]
+    if _is_saturated(summary := run.summary, run.recipe):
         yield Finding(
             "warning",
             f"{run.recipe.measure_name} is saturated: in {summary.saturated_turns} of "
-            f"{summary.ranked_turns} turns, two or more candidates get nearly the full score, so "
-            "the score cannot tell which is better.",
-            _exports(lower_k) or "Use harder tasks.",
+            f"{summary.ranked_turns} turns, two or more candidates get nearly the full score.",
+            _when_alike(summary, run.recipe),
         )
+
+
+def _is_saturated(summary: Summary, recipe: Recipe) -> bool:
+    """Whether Pass@k hides, in many turns, a margin that a lower k might show."""
+    has_lower_k = recipe.score.measure == PASS_AT_K and (recipe.pairs.k or recipe.score.k) > 1
+    is_common = summary.saturated_turns > _NOTABLE * summary.ranked_turns
+    return has_lower_k and is_common and "small_margin" in summary.why_no_pair
 
 
 def _models(run: Evidence) -> Iterator[Finding]:
@@ -205,56 +206,36 @@ def _models(run: Evidence) -> Iterator[Finding]:
             continue
         noun = "replies" if step == "reply" else "attempts"
         texts = f"the {ROLE_OF_STEP[step]}'s {usage.samples:,} {noun}"
-        if usage.unread > NOTABLE * usage.samples:
+        if usage.unread > _NOTABLE * usage.samples:
             yield Finding(
                 "check" if 2 * usage.unread > usage.samples else "warning",
                 f"No answer could be read in {usage.unread:,} of {texts}, so those got no score.",
                 _ADVICE["unread"],
             )
-        if usage.cut_off > NOTABLE * usage.samples:
+        if usage.cut_off > _NOTABLE * usage.samples:
             problem = f"The token limit cut off {usage.cut_off:,} of {texts}."
             yield Finding("warning", problem, f"Raise {key}.max_tokens.")
     for flag in _UNSURE_READINGS:
-        if summary.flags[flag] > NOTABLE * summary.candidates:
+        if summary.flags[flag] > _NOTABLE * summary.candidates:
             dropped = f"{summary.flags[flag]:,} of {summary.candidates:,} candidates were dropped"
             yield Finding("warning", f"{dropped} because {meaning(flag)}.", _ADVICE[flag])
     for role, settings in summary.refused.items():
         if lost := ", ".join(name for name in settings if name.startswith("temperature")):
             yield Finding("warning", f"The {role}'s server refused {lost}, and used its default.")
-    if run.recipe.score.method == "exact" and (sampled := summary.methods["adaptive"]):
-        why = run.recipe.why_not_exact() or "token probabilities cannot score their answers"
-        problem = f"score.method is exact, but {sampled} episode(s) were sampled: {why}."
-        yield Finding("warning", problem)
 
 
 def _incomplete(run: Evidence) -> Iterator[Finding]:
-    if (summary := run.summary).complete:
-        return
-    failed = f", and {counted(summary.failed, 'task')} failed" if summary.failed else ""
-    caps = " and ".join(f"stop.{key}" for key in ("usd", "tokens") if getattr(run.recipe.stop, key))
-    room = f", once there is room under {caps}" if caps else ""
-    advice = f"Run the same command again to finish it{room}."
-    if run.merged:
-        advice = "Finish the runs that were merged, and merge them again into a new folder."
-    yield Finding("warning", f"The run is incomplete: {summary.why_incomplete}{failed}.", advice)
+    if not run.summary.complete:
+        problem = f"The run is incomplete: {run.summary.why_incomplete}."
+        yield Finding("warning", problem, "Finish it with `odqs run`, within its stop.* limits.")
+    if (types := run.summary.quality.curiosity) and types.unlabelled:
+        problem = f"The types leave out {counted(types.unlabelled, 'unlabelled question')}."
+        yield Finding("warning", problem, "Run `odqs label` again.")
 
 
 def _checks(run: Evidence) -> Iterator[Finding]:
-    """The report's checks for bad data, and those of the judge's labels for types of question."""
-    quality = run.summary.quality
-    yield from (Finding("check", *check.fault) for check in quality.checks.values() if check.fault)
-    if not (types := quality.curiosity):
-        return
-    if types.unlabelled:
-        problem = f"The types leave out {counted(types.unlabelled, 'unlabelled question')}."
-        yield Finding("warning", problem, "Run `odqs label` again.")
-    unread = types.curiosity[UNKNOWN].questions + types.question_types[UNKNOWN].questions
-    if unread > NOTABLE * (verdicts := 2 * types.questions):
-        yield Finding(
-            "warning",
-            f"{unread:,} of the judge's {verdicts:,} verdicts on types were unreadable.",
-            "Run `odqs label --restart` with a stronger judge, or a higher judging.max_tokens.",
-        )
+    checks = run.summary.quality.checks.values()
+    return (Finding("check", *check.fault) for check in checks if check.fault)
 
 
 # The order is that of the warnings.
@@ -271,9 +252,7 @@ def verdict(run: Evidence) -> Verdict:
     if 0 < summary.pairs < FEW_PAIRS:
         # This comes last, since more pairs are no help until the present ones can be trusted.
         problem = f"The run has only {counted(summary.pairs, 'pair')}."
-        found.append(
-            Finding("check", problem, _exports(summary.remedies[:1]) or "Play more tasks.")
-        )
+        found.append(Finding("check", problem, _remedy(summary) or "Play more tasks."))
     reviews = [
         f"{review.reviewer} accepted {review.accepted:,} of "
         f"{counted(review.accepted + review.rejected, 'reviewed pair')}."
@@ -286,13 +265,9 @@ def verdict(run: Evidence) -> Verdict:
             return Verdict(answer=level, why=why, advice=advice)
     mean = number(summary.mean_confidence or 0, "share")
     why = f"Its {summary.pairs:,} pairs have a mean confidence of {mean}, and no check warns."
-    if summary.audit:
-        audited, advice = (
-            f"An audit found the same order in {summary.audit.held_in}.",
-            "Run `odqs train`.",
-        )
-    else:
-        audited, advice = "They have not been audited.", f"{_AUDIT} Then run `odqs train`."
+    audited, advice = "They have not been audited.", f"{_AUDIT} Then run `odqs train`."
+    if audit := summary.audit:
+        audited, advice = f"An audit found the same order in {audit.held_in}.", "Run `odqs train`."
     return Verdict(answer="train", why=" ".join([why, audited, *reviews]), advice=advice)
 
 
@@ -329,10 +304,7 @@ def diagnosis(summary: Summary, recipe: Recipe) -> tuple[str, str]:
             return cause, "Raise attempt.max_tokens."
     if summary.matched and not (summary.facts_told or summary.why_no_pair["over_answer_share"]):
         cause = f"None of the {summary.matched:,} questions asked for one of its task's facts."
-        return (
-            cause,
-            "Read some in the report. Use a stronger student or judge, or add a peer.",
-        )
+        return cause, "Read some in the report. Use a stronger student or judge, or add a peer."
     if not summary.turns or (summary.pairs and summary.skipped > summary.done):
         what, counts = "tasks that got no question", summary.why_skipped
         counts = counts if summary.turns else counts + summary.why_done
@@ -346,17 +318,19 @@ def diagnosis(summary: Summary, recipe: Recipe) -> tuple[str, str]:
         return "No task has finished yet." if not summary.done else "", ""
     ((reason, count),) = counts.most_common(1)
     cause = f"For {count:,} of the {counts.total():,} {what}, {meaning(reason)} ({reason})."
-    looser = _exports(summary.remedies[:2]) if counts is summary.why_no_pair else ""
+    if counts is summary.why_no_pair and summary.remedies:
+        return cause, _remedy(summary)
     # Where most scores are at an end of the scale, no question can gain or lead.
     is_extreme = 2 * max(summary.saturated_turns, summary.floored_turns) > summary.ranked_turns
-    if (reason in _ALIKE and not looser) or (is_extreme and reason in (*_ALIKE, "no_gain")):
-        return cause, f"{looser} {_when_alike(summary, recipe)}".strip()
-    helper = "teacher" if recipe.teacher else "student"
-    return cause, looser or _ADVICE.get(reason, "").format(helper=helper)
+    if reason in _ALIKE or (is_extreme and reason == "no_gain"):
+        return cause, _when_alike(summary, recipe)
+    return cause, _ADVICE.get(reason, "").format(helper="teacher" if recipe.teacher else "student")
 
 
 def _when_alike(summary: Summary, recipe: Recipe) -> str:
     """What to change where a turn's candidates score alike, which depends on where they do."""
+    if _is_saturated(summary, recipe):
+        return "Export with --set pairs.k=1 to compare single attempts, or use harder tasks."
     if 2 * summary.saturated_turns > summary.ranked_turns:
         return (
             "The tasks are too easy: the student solves most of them whatever it asks. Use harder "
@@ -376,8 +350,8 @@ def _when_alike(summary: Summary, recipe: Recipe) -> str:
     )
 
 
-def _exports(remedies: Sequence[Remedy]) -> str:
-    return f"Export with {', or with '.join(map(str, remedies))}." if remedies else ""
+def _remedy(summary: Summary) -> str:
+    return f"Export with {summary.remedies[0]}." if summary.remedies else ""
 
 
 def _level(part: float, *, check: float, do_not_train: float) -> Level:

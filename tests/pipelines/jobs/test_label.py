@@ -120,7 +120,7 @@ def test_an_unreadable_verdict_is_unknown_and_in_no_share(tmp_path, group):
     summary = label(run)
     assert [row["curiosity"] for row in rows_of(run, "candidates")] == ["causal", "unknown"]
     assert summary.quality.curiosity.curiosity["curious"].share.value == 1
-    assert "2 of the judge's 4 verdicts on types were unreadable" in str(summary.warnings)
+    assert summary.quality.curiosity.curiosity["unknown"].questions == 1
 
 
 def test_a_peers_question_is_labelled_but_not_counted_as_the_students(tmp_path, group):

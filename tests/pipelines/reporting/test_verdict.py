@@ -174,11 +174,10 @@ def test_equally_good_questions_get_no_looser_rule_and_a_warning_under_one(tmp_p
         ),
         (leads(9, other=0.58), {}, "--set pairs.min_margin=0.01"),
         (leads(9, baseline=0.7), {}, "--set pairs.must_beat_baseline=false"),
-        (leads(9, 0.99, 0.7), {"pairs.k": 5}, "--set pairs.k=1"),
         (
             leads(9, other=0.58, confidence=0.92),
             {},
-            "--set pairs.min_margin=0.001 --set pairs.min_confidence=0.8",
+            "--set pairs.min_margin=0.01 --set pairs.min_confidence=0.8",
         ),
     ],
 )
@@ -205,19 +204,16 @@ def test_no_rule_is_offered_that_would_bring_noise_or_nothing(tmp_path, episodes
     assert not re.search(r"--set|score\.samples", str(warnings))
 
 
-def test_pairs_near_chance_among_good_ones_can_be_left_out_or_weighed(tmp_path):
+def test_pairs_near_chance_among_good_ones_can_be_left_out(tmp_path):
     episodes = leads(5) + leads(2, confidence=0.6, name="u")
     (warning,) = summary_of(tmp_path, episodes, {"pairs.min_confidence": 0}).warnings
-    assert re.search("2 of 7 pairs.*min_confidence=0.7.*weigh_by=confidence", warning)
+    assert re.search("2 of 7 pairs.*min_confidence=0.7", warning)
     assert export(tmp_path, overrides={"pairs.min_confidence": 0.7}).warnings == []
 
 
-@pytest.mark.parametrize(("temperature", "named"), [(0, True), (0.8, False)])
-def test_pairs_from_one_reply_get_one_warning_with_the_remedy(tmp_path, temperature, named):
-    keys = {"reply.samples": 1, "reply.temperature": temperature}
-    (warning,) = summary_of(tmp_path, from_one_reply(leads(3)), keys).warnings
-    assert re.search("3 of 3 pairs.*reply.samples=auto", warning)
-    assert ("reply.temperature" in warning) == named
+def test_pairs_from_one_reply_get_one_warning_with_the_remedy(tmp_path):
+    (warning,) = summary_of(tmp_path, from_one_reply(leads(3)), {"reply.samples": 1}).warnings
+    assert re.search("3 of 3 pairs.*reply.samples=auto.*reply.temperature", warning)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,6 @@ from odqs_pipelines.jobs.export.decisions import (
     SUMMARY_FILE,
     Decisions,
     changed_rules,
-    is_merged,
     read_decisions,
     rules_of,
     standing_decisions,
@@ -190,11 +189,11 @@ def _written(
     _add_progress(summary, folder, tables)
     summary.projection = Projection.of(summary, recipe.stop.pairs) if summary.pairs else None
     summary.quality = quality_of(tables, recipe, read_labeller(folder))
-    summary.remedies = remedies(summary, recipe, tables)
+    summary.remedies = remedies(summary, tables)
     audits = read_audits(folder)
     if audits and audits[0].covers(summary.pair_rules, summary.pairs):
         summary.audit = audits[0]
-    evidence = Evidence(summary, recipe, audits, merged=is_merged(folder))
+    evidence = Evidence(summary, recipe, audits)
     summary.warnings = [*map(str, findings(evidence)), *_unmatched_exclusions(tables)]
     summary.verdict = verdict(evidence)
     return summary

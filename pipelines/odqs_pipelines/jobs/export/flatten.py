@@ -36,7 +36,7 @@ TABLES: dict[str, Columns] = {
         **dict.fromkeys(("turn", "candidate", "length"), INT),
         **dict.fromkeys(("origin", "curiosity", "curiosity_group", "question_type"), TEXT),
         **dict.fromkeys(("answers", "got_reply", "could_repeat"), BOOL),
-        **dict.fromkeys(("score", "baseline", "rate", "cost"), FLOAT),
+        **dict.fromkeys(("score", "baseline", "cost"), FLOAT),
         **dict.fromkeys(("replies", "cut_off_replies", "first_replies", "leaked_replies"), INT),
         **dict.fromkeys(("matched_replies", "facts_told", "unreadable"), INT),
         "flags": pa.list_(TEXT),
@@ -47,7 +47,6 @@ TABLES: dict[str, Columns] = {
         **dict.fromkeys(("pair_id", "origin_chosen", "origin_rejected"), TEXT),
         **dict.fromkeys(("chosen_answers", "rejected_answers", "covers_reply", "is_rival"), BOOL),
         **dict.fromkeys(("baseline", "score_chosen", "score_rejected"), FLOAT),
-        **dict.fromkeys(("rate_baseline", "rate_chosen", "rate_rejected"), FLOAT),
         **dict.fromkeys(("confidence", "expected_margin"), FLOAT),
         "reasons": pa.list_(TEXT),
         # The pair's review, if it has one. `reviewer` names the model that made it.
@@ -106,7 +105,7 @@ def _rows(selection: Selection, episode: Episode) -> Iterator[NamedRow]:
             row = place | _candidate(episode, candidate) | {"candidate": number}
             row["could_repeat"] = has_asked and not candidate.answers
             if score := candidate.score:
-                row |= {"score": value(score), "rate": score.rate, "cost": score.cost}
+                row |= {"score": value(score), "cost": score.cost}
             if label := selection.labels.of(episode, candidate):
                 row |= label._asdict() | {"curiosity_group": label.group}
             yield "candidates", row
@@ -135,12 +134,10 @@ def _candidate(episode: Episode, candidate: Candidate) -> Row:
 
 def _comparison(episode: Episode, pair: Pair, review: Review | None) -> Row:
     turn = episode.turns[pair.turn]
-    row = vars(pair) | {"is_rival": pair.is_rival, "rate_baseline": turn.baseline.rate}
+    row = vars(pair) | {"is_rival": pair.is_rival}
     for side, candidate in (("chosen", pair.chosen), ("rejected", pair.rejected)):
-        assert candidate.score
         row[side] = next(n for n, each in enumerate(turn.candidates) if each is candidate)
         row[f"origin_{side}"], row[f"{side}_answers"] = candidate.origin, candidate.answers
-        row[f"rate_{side}"] = candidate.score.rate - candidate.score.cost
     if review:
         row |= {"accept": review.accept, "reviewer": review.model}
         row |= {"imported": review.imported, "by_people": review.is_by_people}

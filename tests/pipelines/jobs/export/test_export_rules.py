@@ -48,6 +48,7 @@ def test_a_saturated_run_says_so_and_gives_pairs_at_a_lower_k(tmp_path):
     assert no_pairs.startswith("The run has no pairs")
     assert "small_margin" in no_pairs
     assert "Pass@5 is saturated" in saturated
+    assert all("--set pairs.k=1" in warning for warning in (no_pairs, saturated))
 
     assert "saturated" not in str(export(run, overrides={"pairs.k": 1}).warnings)
     (pair,) = rows_of(run, "dpo")
