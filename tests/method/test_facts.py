@@ -144,7 +144,8 @@ def test_question_that_cannot_be_matched_gets_no_label_and_is_warned_of(tmp_path
     rambling = Scripted(lambda r, i: "What fun!", reads=False)
     episodes = played(inputs, student=student(about(FIRST), DULL), teacher=rambling)
     summary = export(stored_run(tmp_path / "run", inputs.recipe, episodes))
-    assert (summary.done, summary.unreadable, summary.facts_told, summary.pairs) == (1, 2, 0, 0)
+    assert (summary.done, summary.facts_told, summary.pairs) == (1, 0, 0)
+    assert summary.flags["unmatched"] == 2
     assert "it is not clear which fact the question asks for" in str(summary.warnings)
 
 

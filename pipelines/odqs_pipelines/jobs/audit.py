@@ -1,7 +1,6 @@
 """`odqs audit`: replay a sample of pairs to measure luck, and have a judge read them again."""
 
 import asyncio
-import heapq
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -82,8 +81,11 @@ def audit(
     fresh["score.samples"] = max(replies, recipe.score.samples)
     recipe = with_overrides(recipe, fresh, "recipe")
 
+    seed = stable_hash("audit", recipe.seed)
     with leased(folder):
-        total, sample = _sample(folder, recipe, pairs)
+        with tables_of(Selection.of(folder, recipe)) as tables:
+            total = tables.value("select count(*) from pairs")
+            sample = [Trial.of(p, episode, seed) for episode, p in tables.sample(pairs, "audit")]
         if not sample:
             raise InputError(f"{folder} has no pairs to audit.")
         auditor = _Auditor(recipe, sample, address, progress)
@@ -169,25 +171,6 @@ class Trial:
         if not (chosen and rejected and control and baseline):
             return None
         return Replay(chosen, rejected, control, baseline)
-
-
-def _sample(folder: Folder, recipe: Recipe, size: int) -> tuple[int, list[Trial]]:
-    """The number of pairs, and a seeded sample of them.
-
-    A task's pairs share their chosen side and their luck, so a task gives one pair at most.
-    """
-    with tables_of(Selection.of(folder, recipe)) as tables:
-        firsts = "select min(episode) as episode from pairs group by task_hash"
-        sample = heapq.nsmallest(
-            size, tables.episodes(firsts), key=lambda each: stable_hash("audit", each[0].task_hash)
-        )
-        total = tables.value("select count(*) from pairs")
-    trials = []
-    for episode, comparisons in sample:
-        pairs = [pair for pair in comparisons if not pair.reasons]
-        pair = pairs[stable_hash("pair", episode.task_hash) % len(pairs)]
-        trials.append(Trial.of(pair, episode, stable_hash("audit", recipe.seed)))
-    return total, trials
 
 
 @dataclass
@@ -281,7 +264,6 @@ def _findings(
         asking=len(asked),
         replies=max(len(replay.chosen.by_reply) or 1 for replay in replays),
         gain=gap("chosen", "baseline", asked),
-        gain_without_reply=gap("withheld", "baseline", asked),
         teacher_gain=gap("chosen", "withheld", asked),
         reread=len(readings),
         misread=sum(readings.values()),

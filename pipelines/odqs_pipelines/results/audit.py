@@ -30,9 +30,9 @@ class Audit(BaseModel, frozen=True):
     half, so that pairs made of noise come to 0.5. `unscored` more could not be replayed: `failed`
     of those for an error or a spent budget, and the others because every fresh reply leaked.
 
-    Margins and gains are in Pass@k. A gain is the chosen question's over the baseline, with the
-    teacher's fresh reply or, in the control, with the reply withheld. Gains are over the `asking`
-    pairs, whose chosen side is a question. Each side got up to `replies` replies.
+    Margins and gains are in the run's measure. `gain` is the chosen question's over the baseline,
+    and `teacher_gain` is what it loses if its reply is withheld. Both are over the `asking` pairs,
+    whose chosen side is a question. Each side got up to `replies` replies.
 
     `reread` pairs had their sides and replies read again, and in `misread` of them the second
     reading disagreed. Such a fault is no luck: it would recur in every replay. `misread_pairs` has
@@ -57,7 +57,6 @@ class Audit(BaseModel, frozen=True):
     asking: int | None = None
     replies: int = 1
     gain: Estimate
-    gain_without_reply: Estimate
     teacher_gain: Estimate
     reread: int = 0
     misread: int = 0
@@ -82,15 +81,6 @@ class Audit(BaseModel, frozen=True):
         return bool(self.reread) and share(self.misread, self.reread).low > _MISREAD
 
     @property
-    def misreading(self) -> str:
-        if not self.reread:
-            return ""
-        return (
-            f"A second reading disagreed with the first in {self.misread:,} of "
-            f"{counted(self.reread, 'pair')}."
-        )
-
-    @property
     def fault(self) -> tuple[str, str] | None:
         """What the audit found wrong with the pairs, and what to do about it."""
         if self.found_noise or self.holds.value < _HOLDS:
@@ -103,7 +93,8 @@ class Audit(BaseModel, frozen=True):
             )
         if self.found_misreadings:
             return (
-                f"{self.misreading} That is no luck, and more samples would not mend it.",
+                f"A second reading disagreed with the first in {self.misread:,} of "
+                f"{counted(self.reread, 'pair')}. More samples would not mend that.",
                 "Read ten pairs, then start a new run with a stronger judge.model.",
             )
         if self.asking != 0 and self.teacher_gain.value < max(_NOTHING, _OWED * self.gain.value):
@@ -149,29 +140,16 @@ def read_audits(folder: Folder) -> list[Audit] | None:
 
 def audit_figures(audit: Audit) -> list[tuple[str, str]]:
     """Labels and formatted values."""
-
-    def described(estimate: Estimate, unit: Unit, count: int | None = None) -> str:
-        size = count or audit.pairs
-        return described_estimate(estimate, unit, f"{size:,} pairs", tasks=size)
-
-    margins = {
-        "Margin in the run": audit.stored_margin,
-        "Margin that the run predicted": audit.expected_margin,
-        "Margin when scored again": audit.replayed_margin,
-    }
-    gains = {
-        "Gain of the chosen question": audit.gain,
-        "Gain with the reply withheld": audit.gain_without_reply,
-        "Gain owed to the reply": audit.teacher_gain,
-    }
-    shares = [("Order held (a tie counts as half)", described(audit.holds, "share"))]
-    if audit.reread:
-        misread = share(audit.misread, audit.reread)
-        shares.append(
-            ("Misread, according to a second model", described(misread, "share", audit.reread))
-        )
+    asking = audit.asking or audit.pairs
+    misread = share(audit.misread, audit.reread) if audit.reread else None
+    figures: list[tuple[str, Estimate | None, Unit, int]] = [
+        ("Order held (a tie counts as half)", audit.holds, "share", audit.pairs),
+        ("Misread, according to a second model", misread, "share", audit.reread),
+        ("Gain of the chosen question", audit.gain, "change", asking),
+        ("Gain owed to the reply", audit.teacher_gain, "change", asking),
+    ]
     return [
-        *shares,
-        *((label, described(margin, "change")) for label, margin in margins.items() if margin),
-        *((label, described(gain, "change", audit.asking)) for label, gain in gains.items()),
+        (label, described_estimate(estimate, unit, f"{size:,} pairs", tasks=size))
+        for label, estimate, unit, size in figures
+        if estimate
     ]

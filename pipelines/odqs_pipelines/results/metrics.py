@@ -230,18 +230,12 @@ def _own_figures(tables: Tables) -> Iterator[Metric]:
 
 def _question_types(tables: Tables, labeller: Labeller) -> Curiosity:
     """The student's questions by type: how many there are, and what they gained."""
-    shown: list[Metric] = []
 
     def of_types(column: str, names: Iterable[str]) -> dict[str, OfType]:
         counts = tables.counts(f"select {column}, count(*) from {_LABELLED} group by 1")
         cells = f"name, task_hash, {column} = name, {column} != $2"
         sql = f"select {cells} from {_LABELLED}, unnest($1::text[]) as names(name)"
         shares = _ratios(tables, sql, list(names), UNKNOWN)
-        shown.extend(
-            _metric(f"{name.title()} questions, model-labelled", shares[name], "share", "questions")
-            for name in names
-            if name in shares and name not in CURIOSITY
-        )
         # Every question costs the same, so the cost would only shift all types alike.
         cells = f"{column}, task_hash, score + cost - baseline, 1"
         gains = _ratios(tables, f"select {cells} from {_LABELLED}")
@@ -267,7 +261,6 @@ def _question_types(tables: Tables, labeller: Labeller) -> Curiosity:
         unlabelled=tables.value(unlabelled),
         curiosity={name: found[name] for name in (*nested, UNKNOWN)},
         question_types=of_types("question_type", QUESTION_TYPES),
-        shares=shown,
     )
 
 

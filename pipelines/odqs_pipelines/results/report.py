@@ -4,14 +4,13 @@ Its pairs and episodes are taken in the order of a hash of the task, so a run al
 ones, and they flatter nothing.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
-from odqs.core.records import Ask, Candidate, Episode, Turn
+from odqs.core.records import Ask, Candidate, Turn
 from odqs.core.seeds import stable_hash
 from odqs.curiosity import CURIOSITY, Labels
 from odqs.recipe import Recipe
@@ -63,60 +62,12 @@ def page(tables: Tables, summary: Summary, recipe: Recipe, labels: Labels) -> st
         .render(
             summary=summary,
             recipe=recipe,
-            stages=funnel(tables, summary),
             groups={name: metrics.groups(tables, name) for name in recipe.tasks.keep},
-            examples=_examples(tables),
+            examples=tables.sample(_EXAMPLES, "example"),
             episodes=_episodes(tables, partial(episode.render, context)),
             played=tables.value("select count(*) from episodes where turns > 0"),
         )
     )
-
-
-class Stage(NamedTuple):
-    """A stage of the funnel. What is kept and what is `lost`, by reason, add up to what came in."""
-
-    counted: str
-    outcome: str
-    kept: int
-    lost: Mapping[str, int]
-
-    @property
-    def total(self) -> int:
-        return self.kept + sum(self.lost.values())
-
-    @property
-    def losses(self) -> list[tuple[str, int]]:
-        return (+Counter(self.lost)).most_common()
-
-
-def funnel(tables: Tables, summary: Summary) -> list[Stage]:
-    dropped = tables.counts(
-        "select coalesce(flags[-1], 'unscored'), count(*) from candidates "
-        "where score is null group by 1 order by 1"
-    )
-    no_rivals = tables.counts(
-        "select reasons[1], count(*) from comparisons where not is_rival group by 1 order by 1"
-    )
-    # An error's text may name an address or a path, so failures are only counted.
-    unplayed = {"failed": summary.failed, "not yet played": summary.pending}
-    compared = summary.pairs + summary.why_no_pair.total()
-    best = {"it is the best of its turn": summary.scored - compared - no_rivals.total()}
-    return [
-        Stage("tasks", "played", summary.done, {**summary.why_skipped, **unplayed}),
-        Stage("candidates", "scored", summary.scored, dropped),
-        Stage("scored candidates", "compared with the best", compared, {**best, **no_rivals}),
-        Stage("comparisons", "written as pairs", summary.pairs, summary.why_no_pair),
-    ]
-
-
-def _examples(tables: Tables) -> list[tuple[Episode, Pair]]:
-    """A few pairs, each of another task."""
-    first = "select min(episode) as episode from pairs group by task_hash"
-    found = []
-    for episode, compared in tables.episodes(f"{first} order by md5(task_hash) limit ?", _EXAMPLES):
-        pairs = [pair for pair in compared if not pair.reasons]
-        found.append((episode, pairs[stable_hash("example", episode.task_hash) % len(pairs)]))
-    return found
 
 
 def _episodes(tables: Tables, render: Callable[..., str]) -> list[str]:
@@ -126,13 +77,13 @@ def _episodes(tables: Tables, render: Callable[..., str]) -> list[str]:
     for episode, compared in tables.episodes(first, MAX_EPISODES):
         pairs = sum(not pair.reasons for pair in compared)
         html = render(episode=episode, compared=compared, pairs=pairs)
-        rendered.append((stable_hash("sample", episode.task_hash, episode.play), not pairs, html))
+        rendered.append((not pairs, stable_hash("sample", episode.task_hash, episode.play), html))
     kept, room = [], MAX_CHARACTERS
-    for _, has_no_pair, html in sorted(rendered):
+    for *_, html in sorted(rendered):
         if len(html) <= room:
             room -= len(html)
-            kept.append((has_no_pair, html))
-    return [html for _, html in sorted(kept, key=lambda each: each[0])]
+            kept.append(html)
+    return kept
 
 
 def _cards(turn: Turn, compared: Sequence[Pair]) -> Iterator[tuple[Candidate, str, str]]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from odqs.core.records import Usage
 from odqs.core.scores import SOLVED
 from odqs.core.statistics import Estimate, share
+from odqs.curiosity import GROUPS, UNKNOWN
 from odqs.recipe import PairRules
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.run import Status
@@ -32,12 +33,7 @@ _FLOOR = 0.01
 _ENOUGH_TEXTS = 10
 
 _TOTALS = """
-    from (
-        select sum(turns) as turns,
-            sum(assessed_turns) as assessed_turns,
-            sum(mid_thought_turns) as mid_thought_turns
-        from episodes
-    ), (
+    from (select sum(turns) as turns from episodes), (
         select count(*) as ranked_turns,
             count_if(solved > 1) as saturated_turns,
             count_if(best < $2) as floored_turns
@@ -51,8 +47,7 @@ _TOTALS = """
             sum(replies) as replies,
             sum(cut_off_replies) as cut_off_replies,
             sum(matched_replies) as matched,
-            sum(facts_told) as facts_told,
-            sum(unreadable) as unreadable
+            sum(facts_told) as facts_told
         from candidates
     ), (
         select count(*) as pairs,
@@ -210,7 +205,6 @@ class Curiosity(BaseModel, frozen=True):
     """The student's labelled `questions`, by type. `curiosity` has the groups and their types.
 
     `unlabelled` counts a peer's questions too, since `pairs.types` needs their labels.
-    `shares` repeats the shares that the card and the terminal show.
     """
 
     judge: str
@@ -220,7 +214,6 @@ class Curiosity(BaseModel, frozen=True):
     unlabelled: int
     curiosity: dict[str, OfType]
     question_types: dict[str, OfType]
-    shares: list[Metric] = []
 
 
 class Quality(BaseModel, frozen=True):
@@ -240,15 +233,17 @@ class Quality(BaseModel, frozen=True):
     def figures(self) -> list[tuple[str, str]]:
         """Labels and formatted values, for the card and the terminal."""
         every = [*self.metrics, *self.checks.values()]
-        every += self.curiosity.shares if self.curiosity else []
-        return [(metric.label, str(metric)) for metric in every]
+        figures = [(metric.label, str(metric)) for metric in every]
+        if types := self.curiosity:
+            counts = (f"{types.curiosity[name].questions:,} {name}" for name in (*GROUPS, UNKNOWN))
+            figures.append(("Questions by type, model-labelled", ", ".join(counts)))
+        return figures
 
 
 class Summary(BaseModel):
     """summary.json. `done`, `skipped`, `failed` and `pending` add up to `tasks`.
 
-    `matched` counts the questions that were put to a task's facts. Of these, `facts_told` got one,
-    and `unreadable` got none because the matcher's verdict could not be read.
+    `matched` counts the questions that were put to a task's facts. Of these, `facts_told` got one.
     `one_reply_pairs` have a confidence that does not cover luck in the teacher's reply.
     `floored_turns` are the ranked ones in which every score is next to 0.
     `refused` has, by role, the settings that its server would not take, and so were not used.
@@ -271,8 +266,6 @@ class Summary(BaseModel):
     ranked_turns: int = 0
     saturated_turns: int = 0
     floored_turns: int = 0
-    assessed_turns: int = 0
-    mid_thought_turns: int = 0
     candidates: int = 0
     scored: int = 0
     flags: Counter[str] = Counter()
@@ -280,7 +273,6 @@ class Summary(BaseModel):
     cut_off_replies: int = 0
     matched: int = 0
     facts_told: int = 0
-    unreadable: int = 0
     pairs: int = 0
     answering_pairs: int = 0
     one_reply_pairs: int = 0
@@ -304,6 +296,17 @@ class Summary(BaseModel):
     projection: Projection | None = None
     remedies: list[Remedy] = []
     warnings: list[str] = []
+
+    def funnel(self) -> list[tuple[str, int, str, int, Counter[str]]]:
+        """For each stage: what it counts, their number, what is kept and how many, and why not."""
+        compared = self.pairs + self.why_no_pair.total()
+        # An error's text may name an address or a path, so failures are only counted.
+        unplayed = Counter({"failed": self.failed, "not yet played": self.pending})
+        return [
+            ("tasks", self.tasks, "played", self.done, self.why_skipped + unplayed),
+            ("candidates", self.candidates, "scored", self.scored, self.flags),
+            ("comparisons", compared, "written as pairs", self.pairs, self.why_no_pair),
+        ]
 
     @property
     def teacher_cut_off(self) -> str | None:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from odqs.core.records import Episode
+from odqs.core.seeds import stable_hash
 from odqs.recipe import PairRules
 from odqs.scoring.pairs import Pair, answers_allowed
 from odqs.storage.folder import Folder
@@ -137,6 +138,17 @@ class Tables:
                 for number, episode in zip(own, EPISODES.of_shard(self._folder, name), strict=True):
                     if number in wanted:
                         yield episode, [_pair_of(episode, row) for row in rows[number]]
+
+    def sample(self, size: int, seed: str) -> list[tuple[Episode, Pair]]:
+        """A seeded sample of pairs, one a task: a task's pairs share their luck."""
+        first = "select min(episode) as episode from pairs group by task_hash"
+        found = []
+        for episode, compared in self.episodes(
+            f"{first} order by md5(concat(?, task_hash)) limit ?", seed, size
+        ):
+            pairs = [pair for pair in compared if not pair.reasons]
+            found.append((episode, pairs[stable_hash(seed, episode.task_hash) % len(pairs)]))
+        return found
 
     def _drop_pairs(self) -> None:
         """Apply the rules that span the run, in their order.

@@ -54,9 +54,9 @@ def test_real_pairs_hold_and_owe_their_gain_to_the_teacher(tmp_path, embedded_ra
     assert found.misread == 0
     assert found.holds.low > 0.8
     assert found.teacher_gain.low > 0.3
-    assert found.gain_without_reply.low < 0 < found.gain_without_reply.high
+    assert found.teacher_gain.low < found.gain.value < found.teacher_gain.high
     for page in ("README.md", "report.html"):
-        assert "withheld" in (run / page).read_text()
+        assert "owed to the reply" in (run / page).read_text()
     assert export(run, overrides={"pairs.rule": "best_vs_worst"}).audit is None
 
 

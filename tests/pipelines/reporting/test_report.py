@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from odqs.core.records import Flag, Usage
+from odqs.core.records import Usage
 from odqs.core.statistics import Estimate, share
 from odqs.curiosity import Labels
 from odqs.recipe import PairRules
@@ -14,7 +14,7 @@ from odqs.storage.shards import EPISODES
 from odqs_pipelines import export
 from odqs_pipelines.results import report
 from odqs_pipelines.results.audit import Audit
-from odqs_pipelines.results.report import funnel, page
+from odqs_pipelines.results.report import page
 from odqs_pipelines.results.rules import Evidence, findings, verdict
 from tests.pipelines.reporting.test_quality import (
     candidate,
@@ -57,7 +57,6 @@ def audit_of(pairs, held, replays):
         tied=0,
         flipped=replays - held,
         holds=share(held, replays),
-        gain_without_reply=Estimate(value=0.03, low=-0.01, high=0.07),
         **dict.fromkeys(("stored_margin", "replayed_margin", "gain", "teacher_gain"), gain),
     )
 
@@ -70,19 +69,10 @@ def played(tmp_path_factory):
 
 @pytest.mark.parametrize("rule", ["best_vs_rest", "best_vs_worst"])
 def test_funnel_accounts_for_everything(played, rule):
-    with tabulated(played, {"pairs.rule": rule, "pairs.k": 1}) as (tables, summary, _):
-        tasks, candidates, scored, comparisons = funnel(tables, summary)
-    assert all(stage.losses for stage in (tasks, candidates, comparisons))
-    assert (tasks.total, candidates.total) == (30, summary.candidates)
-    assert (scored.total, comparisons.total) == (candidates.kept, scored.kept)
-    with_best = sum(turn.best is not None for one in played for turn in one.turns)
-    assert scored.lost["it is the best of its turn"] == with_best
-
-
-def test_candidate_with_two_flags_is_lost_once():
-    twice = candidate("Is it 18?", flags=(Flag.STATES_ANSWER, Flag.NO_REPLY))
-    text = prose(page_of([episode("t", turn(0, candidate("Why?", 0.5), twice))]))
-    assert "2 candidates: scored1 the reply is empty−1" in text
+    with tabulated(played, {"pairs.rule": rule, "pairs.k": 1}) as (_, summary, _):
+        stages = summary.model_copy(update={"tasks": 32, "failed": 2}).funnel()
+    for _, total, _, kept, reasons in stages:
+        assert 0 < kept < total == kept + reasons.total()
 
 
 def test_run_with_no_episode_still_has_a_page():
@@ -121,7 +111,7 @@ def test_audit_is_set_against_noise_and_its_control(replays, said):
     audit = audit_of(4, 7 * replays // 10, replays)
     text = prose(page_of(run_of(sound, 2), audit=audit))
     assert re.search(rf"still won in 70% \(.{{10}}\). That is {said} than the 50%", text)
-    assert "reply withheld+0.03 (95% interval -0.01 to +0.07)" in text
+    assert "owed to the reply+0.30 (95% interval +0.20 to +0.40)" in text
 
 
 def test_missing_or_stale_audit_says_what_to_run(tmp_path):

@@ -108,7 +108,9 @@ def test_an_assessment_and_a_lead_in_are_shown_before_their_turn(tmp_path):
     for text in ("before this turn is 0.30", "My attempt: 9Count again.", "First, the layers"):
         assert text in prose(shown)
     assert "may hold an assessment" in card
-    assert "In 1 turn the student asked in the middle of its reasoning" in card
+    pir = recipe_with().tasks.model_copy(update={"kind": "pir"})
+    assert "middle of its reasoning" in exported(tmp_path / "pir", played, tasks=pir)[2]
+    assert "middle of its reasoning" not in card
 
 
 def test_outcomes_have_their_size_may_be_negative_and_stay_text(tmp_path):

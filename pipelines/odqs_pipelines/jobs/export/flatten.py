@@ -26,7 +26,7 @@ TABLES: dict[str, Columns] = {
     "episodes": {
         **dict.fromkeys(("status", "reason", "method", "opening"), TEXT),
         **dict.fromkeys(("left_out", "has_final"), BOOL),
-        **dict.fromkeys(("turns", "assessed_turns", "mid_thought_turns"), INT),
+        "turns": INT,
         "path": pa.list_(FLOAT),
         "kept": pa.list_(pa.struct({"name": TEXT, "value": TEXT})),
         "figures": pa.list_(_FIGURE),
@@ -38,7 +38,7 @@ TABLES: dict[str, Columns] = {
         **dict.fromkeys(("answers", "got_reply", "could_repeat"), BOOL),
         **dict.fromkeys(("score", "baseline", "cost"), FLOAT),
         **dict.fromkeys(("replies", "cut_off_replies", "first_replies", "leaked_replies"), INT),
-        **dict.fromkeys(("matched_replies", "facts_told", "unreadable"), INT),
+        **dict.fromkeys(("matched_replies", "facts_told"), INT),
         "flags": pa.list_(TEXT),
     },
     # `Tables` applies the caps, and adds `paired`. The view `pairs` has the rows that are.
@@ -84,10 +84,6 @@ def _rows(selection: Selection, episode: Episode) -> Iterator[NamedRow]:
         "left_out": False,
         "has_final": episode.final is not None,
         "turns": len(episode.turns),
-        "assessed_turns": sum(turn.assessment is not None for turn in episode.turns),
-        "mid_thought_turns": sum(
-            message["role"] == "assistant" for turn in episode.turns for message in turn.prompt[-1:]
-        ),
         "path": [value(score) for score in episode.path],
         "opening": opening(episode),
         "kept": [
@@ -128,7 +124,6 @@ def _candidate(episode: Episode, candidate: Candidate) -> Row:
         "leaked_replies": sum(reply.leak is not None for reply in first),
         "matched_replies": len(matched) or int(Flag.UNMATCHED in candidate.flags),
         "facts_told": sum(bool(reply.facts) for reply in matched),
-        "unreadable": int(Flag.UNMATCHED in candidate.flags),
     }
 
 

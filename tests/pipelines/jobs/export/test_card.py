@@ -35,7 +35,7 @@ HOSTILE = "a|b ``` <script>x</script>\n---\n# [link](x) \x1b[2J\u202e {{ 7 * 7 }
 
 def audited(run, *, held):
     gain = Estimate(value=0.31, low=0.2, high=0.4)
-    figures = ("stored_margin", "replayed_margin", "gain", "gain_without_reply", "teacher_gain")
+    figures = ("stored_margin", "replayed_margin", "gain", "teacher_gain")
     counts = {"pairs": 20, "unscored": 0, "held": held, "tied": 0, "flipped": 20 - held}
     audit = Audit(
         pair_rules=PairRules(),
@@ -142,7 +142,7 @@ def test_an_audit_goes_on_the_card_with_a_warning_unless_it_beats_chance(tmp_pat
     summary = export(audited(run_of(tmp_path, episodes_of(20)), held=held))
     text = card_of(tmp_path)[1]
     assert f"{held} held" in text
-    assert "| Gain with the reply withheld | +0.31" in text
+    assert "| Gain owed to the reply | +0.31" in text
     assert ("from noise" in text) == ("from noise" in str(summary.warnings)) == doubted
 
 
