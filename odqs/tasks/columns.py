@@ -41,14 +41,6 @@ NOTES = Column(
 )
 
 
-class MissingColumn(RowError):
-    """A row lacks a required column. Its `cells` may show which other kind of task it is."""
-
-    def __init__(self, message: str, cells: Cells) -> None:
-        super().__init__(message)
-        self.cells = cells
-
-
 class ColumnMapper:
     """Picks the cells of some columns from rows.
 
@@ -86,11 +78,9 @@ class ColumnMapper:
         """The row's cells by column, with scalars as text. Empty optional ones are left out."""
         headers, cells, picked = self.headers(row), self.cells(row), {}
         for name in (c.name for c in self.columns if c.required and c.name not in headers):
-            title = ", or remove any title above the header" if len(row) == 1 else ""
-            raise MissingColumn(
+            raise RowError(
                 f'no "{self.renamed.get(name, name)}" column (found {quoted(list(row))}). '
-                f"Set tasks.columns.{name}{title}.",
-                row,
+                f"Check tasks.kind, or set tasks.columns.{name}."
             )
         for column in self.columns:
             name, value = column.name, cells.get(column.name)

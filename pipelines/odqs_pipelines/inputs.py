@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
-from odqs.environments import find_environment, naming_other_kinds
+from odqs.environments import find_environment
 from odqs.loading import load_recipe
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe
@@ -115,9 +115,8 @@ def read_inputs(
     stored = (episode.as_task() for folder, shards in stores for episode in shards.read(folder))
     trained = trained_on(recipe.student.adapter) if recipe.student.adapter else None
     known = carried_identities(TaskReader(environment), hashes, stored, prepared or trained or ())
-    with naming_other_kinds(recipe.tasks.kind):
-        reader = reader_class(environment, known)
-        tasks = load_tasks(reader, recipe.tasks.limit, for_evaluation=for_evaluation)
+    reader = reader_class(environment, known)
+    tasks = load_tasks(reader, recipe.tasks.limit, for_evaluation=for_evaluation)
     for warning in tasks.warnings:
         log.warning("%s.", warning)
     return Inputs(recipe, environment, tasks, tasks.rows_skipped, known)

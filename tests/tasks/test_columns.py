@@ -27,7 +27,7 @@ def test_a_missing_column_names_those_found_and_the_key_to_set(load):
         load("tasks.jsonl", json.dumps({"question": "q", "result": 1}))
     assert str(error.value) == (
         'tasks.jsonl, line 1: no "answer" column (found "question", "result"). '
-        "Set tasks.columns.answer."
+        "Check tasks.kind, or set tasks.columns.answer."
     )
 
 

@@ -119,23 +119,6 @@ def test_bad_shards_are_named_with_their_line(inputs_of):
 
 
 @pytest.mark.parametrize(
-    ("kind", "row", "ending"),
-    [
-        ("math", {"question": "q", "db_id": "d", "query": "SELECT 1"}, "the file fits sql."),
-        ("math", {"text": "q", "test_list": ["assert f()"]}, "the file fits code."),
-        ("math", {"question": "q", "rubric": "r"}, "the file fits text."),
-        ("code", {"question": "q", "answer": "1"}, "the file fits math, premise."),
-        ("sql", QUESTBENCH, "the file fits math, premise."),
-        ("math", {"question": "q", "result": "1"}, "Set tasks.columns.answer."),
-    ],
-)
-def test_missing_column_names_the_kinds_that_fit(inputs_of, kind, row, ending):
-    with pytest.raises(InputError, match="line 1: no ") as raised:
-        inputs_of(kind, row)
-    assert str(raised.value).endswith(ending)
-
-
-@pytest.mark.parametrize(
     ("file", "tasks", "vague"),
     [
         ("askbench/questbench.jsonl", 147, 147),

@@ -21,7 +21,7 @@ def test_bad_rows_are_skipped_and_counted_by_cause_with_the_first_few_named(load
         "2 row(s) skipped, such as t.jsonl, line 6: the answer is unreadable "
         "(also t.jsonl, line 7)",
         '1 row(s) skipped, such as t.jsonl, line 1: no "answer" column (found "question", "n"). '
-        "Set tasks.columns.answer",
+        "Check tasks.kind, or set tasks.columns.answer",
     ]
 
 

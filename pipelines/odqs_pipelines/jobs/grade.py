@@ -12,7 +12,7 @@ from odqs.core.log import log
 from odqs.core.markdown import split_reasoning
 from odqs.core.records import Ask, Candidate, Exchange, Flag
 from odqs.core.tool_calls import split_calls
-from odqs.environments import find_environment, naming_other_kinds
+from odqs.environments import find_environment
 from odqs.loading import NOBODY, load_recipe
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
@@ -164,11 +164,6 @@ def grade(
     before any is graded. A row that is unread has None for its verdict. So has one that the grader
     fails on, and `OdqsError` is then raised after the last row.
     """
-    if kind.lower() in ("leak", "leaks"):
-        raise InputError(
-            f'"{kind}" is not a kind of task: what counts as a leak depends on the kind. Name '
-            f'that, as in `odqs grade math {file}`. Each row with a "teacher_reply" is checked.'
-        )
     keys = {
         "tasks": {"kind": kind, "source": os.fspath(file)},
         "student": {"model": NOBODY},
@@ -182,17 +177,14 @@ def grade(
     rows = read_rows(recipe.tasks.source, subset=recipe.tasks.subset, split=recipe.tasks.split)
     # Its output must line up with its rows, so a bad one stops it.
     skipped, reader, cases = SkippedRows(0), TaskReader(agents.environment), list[Case]()
-    with naming_other_kinds(recipe.tasks.kind):
-        for row in rows:
-            try:
-                cases.append(
-                    Case.of(row, len(cases) + 1, agents.environment, reader, matches=matches)
-                )
-            except NotATask as error:
-                # A public set's rows of another kind are passed over, but not a task with no gold.
-                skipped.add(row.place, error if reader.layout(row.values) else RowError(error))
-            except RowError as error:
-                skipped.add(row.place, error)
+    for row in rows:
+        try:
+            cases.append(Case.of(row, len(cases) + 1, agents.environment, reader, matches=matches))
+        except NotATask as error:
+            # A public set's rows of another kind are passed over, but not a task with no gold.
+            skipped.add(row.place, error if reader.layout(row.values) else RowError(error))
+        except RowError as error:
+            skipped.add(row.place, error)
     for line in skipped.lines():
         log.warning("%s.", line)
     if not cases:

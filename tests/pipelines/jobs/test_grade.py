@@ -66,11 +66,6 @@ def test_unsound_reference_costs_only_its_own_row(tmp_path):
         next(results)
 
 
-def test_leak_is_explained_to_be_no_kind():
-    with pytest.raises(InputError, match=r"odqs grade math rows\.jsonl"):
-        grade("leak", "rows.jsonl")
-
-
 def test_judge_is_asked_for_only_where_a_row_needs_it(tmp_path):
     file = saved(tmp_path, RETURN, a={"teacher_reply": "Store credit, I think."})
     assert [row["leaks"] for row in grade("text", file)] == [True]
