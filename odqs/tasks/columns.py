@@ -217,13 +217,7 @@ class Layout(NamedTuple):
 
 def layout_of(row: Cells, layouts: Sequence[Layout]) -> Layout | None:
     """The first layout whose headers the row has."""
-    return _fitting(tuple(row), tuple(layouts))
-
-
-# Nearly every row of a source has the same headers.
-@lru_cache(maxsize=64)
-def _fitting(headers: tuple[str, ...], layouts: tuple[Layout, ...]) -> Layout | None:
-    folded = set(map(fold, headers))
+    folded = set(map(fold, row))
     return next((one for one in layouts if folded.issuperset(map(fold, one.headers))), None)
 
 

@@ -32,7 +32,6 @@ _USUAL_HEADERS = """
     id taskid question problem prompt request messages answer finalanswer solution reference test
     tests notes facts
 """
-_ANY_HEADER = re.compile(r"[^\W\d][\w .()'/-]{0,40}")
 # In a file with semicolons: 1.500 and 1,500 have two readings, but 2,5 and 1.250,5 have one.
 _AMBIGUOUS_NUMBER = re.compile(r"-?[1-9]\d{0,2}(?:(?:\.\d{3})+|,\d{3})")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+")
@@ -170,26 +169,14 @@ def _csv_records(lines: Iterator[str], name: str) -> Iterator[tuple[str, list[st
 
 
 def _lines_above_header(lines: Sequence[str]) -> int:
-    """Find the header, below any title or comments. In doubt, it is the first line with text.
-
-    The header has two of the usual names. It may also be a line of other names, where each line
-    above it is a comment or a single cell.
-    """
-    first, below_title, is_title = None, None, True
-    for index, line in enumerate(lines):
-        cells = next(csv.reader([line.rstrip()], delimiter=_delimiter_of(line)), [])
-        filled = [cell.strip().strip('"') for cell in cells if cell.strip()]
-        if not filled or _is_comment(line):
-            continue
-        names = ("".join(filter(str.isalnum, cell)).lower() for cell in filled)
-        usual = sum(name in _USUAL_HEADERS.split() for name in names)
-        if usual > 1 or (usual and is_title and (len(filled) > 1 or first is None)):
+    """The header is the first line with two of the usual names, or else the first with text."""
+    written = [i for i, line in enumerate(lines) if line.strip(f"{_DELIMITERS} \n")]
+    written = [i for i in written if not _is_comment(lines[i])]
+    for index in written:
+        cells = lines[index].lower().split(_delimiter_of(lines[index]))
+        if sum("".join(filter(str.isalnum, cell)) in _USUAL_HEADERS.split() for cell in cells) > 1:
             return index
-        first = index if first is None else first
-        if is_title and len(filled) > 1:
-            is_title = False
-            below_title = index if all(map(_ANY_HEADER.fullmatch, filled)) else None
-    return below_title or (0 if lines[0].startswith("#") else first) or 0
+    return next(iter(written), 0)
 
 
 def _is_comment(line: str) -> bool:

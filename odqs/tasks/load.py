@@ -114,24 +114,18 @@ class TaskList(Sequence[Task]):
     def __getitem__(self, index: int | slice) -> Task | list[Task]:
         if isinstance(index, slice):
             return [self[one] for one in range(len(self))[index]]
-        return Task.from_dict(json.loads(self._line(index))[1])
+        self._file.flush()
+        start, end = self._starts[self._order[index] : self._order[index] + 2]
+        return Task.from_dict(json.loads(os.pread(self._file.fileno(), end - start, start)))
 
-    def place(self, index: int) -> str:
-        return str(json.loads(self._line(index))[0])
-
-    def append(self, task: Task, place: str) -> None:
-        size = self._file.write(json.dumps([place, task], default=vars).encode())
+    def append(self, task: Task) -> None:
+        size = self._file.write(json.dumps(task, default=vars).encode())
         self._order.append(len(self._starts) - 1)
         self._starts.append(self._starts[-1] + size)
 
     def keep(self, indices: Iterable[int]) -> None:
         """Keep only these tasks, in this order."""
         self._order = array("q", (self._order[index] for index in indices))
-
-    def _line(self, index: int) -> bytes:
-        self._file.flush()
-        start, end = self._starts[self._order[index] : self._order[index] + 2]
-        return os.pread(self._file.fileno(), end - start, start)
 
 
 def load_tasks(reader: TaskReader, limit: int | None, *, for_evaluation: bool = False) -> TaskList:
@@ -195,30 +189,28 @@ class _DistinctTasks:
         self.by_hash: dict[str, int] = {}
         self._by_content: dict[str, int] = {}
         self._by_id: dict[str, int] = {}
-        self._repeats, self._examples = 0, list[str]()
+        self._repeats, self._first_repeat = 0, ""
 
     def add(self, task: Task, place: str) -> None:
         content = digest([task.fields, task.facts, task.system])
         index = self._by_content.setdefault(content, len(self.tasks))
         if index < len(self.tasks):
             self._repeats += 1
-            if len(self._examples) < _PLACES_SHOWN:
-                self._examples.append(f"{place} repeats {self.tasks.place(index)}")
+            self._first_repeat = self._first_repeat or place
         else:
             if task.hash in self.by_hash:  # The rows differ in a cell that only a layout reads.
                 task = replace(task, id=task.id.replace(task.hash, content), hash=content)
             self.by_hash[task.hash] = index
-            self.tasks.append(task, place)
-        if (owner := self._by_id.setdefault(task.id, index)) != index:
+            self.tasks.append(task)
+        if self._by_id.setdefault(task.id, index) != index:
             raise InputError(
-                f'{place}: the id "{task.id}" already names a different task, the one at '
-                f"{self.tasks.place(owner)}. Give each task its own id, or set "
-                'tasks.columns.id to "" to use hashes.'
+                f'{place}: the id "{task.id}" already names a different task. Give each task its '
+                'own id, or set tasks.columns.id to "" to use hashes.'
             )
 
     def warnings(self) -> Iterator[str]:
         if self._repeats:
-            yield f"{self._repeats} repeated task(s) will run once ({'; '.join(self._examples)})"
+            yield f"{self._repeats} repeated task(s) will run once, such as {self._first_repeat}"
 
 
 class _HeaderChecks:
@@ -239,8 +231,8 @@ class _HeaderChecks:
         if header := self._reader.ignored_tools(row):
             self._refuse_tools(source.place, header)
         self._unkept -= task.kept.keys()
-        if self._absent != set():
-            self._absent = mapper.absent_paths(row) & (self._absent or mapper.absent_paths(row))
+        absent = mapper.absent_paths(row)
+        self._absent = absent if self._absent is None else absent & self._absent
         if tuple(row) != self._headers:
             self._headers, unkept = tuple(row), self._reader.kept.unread(row)
             unread = [name for name in mapper.unread(row) if name in unkept and self._is_new(name)]

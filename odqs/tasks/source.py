@@ -4,7 +4,6 @@ import glob
 import gzip
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePosixPath
@@ -87,14 +86,9 @@ def _reading(name: str) -> Iterator[None]:
             f'{name}: not UTF-8 text, near {near!r}. Save the file as UTF-8 ("CSV UTF-8" in Excel) '
             "or, if it is gzipped, end its name in .gz."
         ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(
-            f"{name}: not a whole gzip file ({error}). Copy it again or, if it is not "
-            "compressed, take .gz off its name."
-        ) from None
     except Exception as error:  # Each filesystem has its own error types.
         raise InputError(
-            f"{name}: cannot be read ({error}). Check the path and your access to it."
+            f"{name}: cannot be read ({error}). Check the path, the file and your access."
         ) from error
 
 
@@ -112,9 +106,7 @@ def _files(filesystem: AbstractFileSystem, pattern: str, name: str) -> dict[str,
             f"{name}: a folder. Name its files with a glob, such as {name.rstrip('/')}/*.jsonl."
         )
     if not glob.has_magic(name):
-        way_out = "Check the URL and your access to it" if "://" in name else "Check the path"
-        hub = "" if "/" in name or "." in name else ", or name a Hub dataset as owner/name"
-        raise InputError(f"{name}: no such file. {way_out}{hub}.")
+        raise InputError(f"{name}: no such file. Check the path, or name a dataset as owner/name.")
     files = {
         path: filesystem.unstrip_protocol(path).removeprefix("file://")
         for path, info in sorted(filesystem.glob(pattern, detail=True).items())

@@ -44,10 +44,7 @@ def test_an_id_that_is_a_list_is_refused(load):
 def test_repeats_run_once_and_are_reported(load):
     tasks = load("t.jsonl", numbered([1, 2, 1, 2, 1, 1, 3]))
     assert answers(tasks) == [1, 2, 3]
-    assert tasks.warnings == [
-        "4 repeated task(s) will run once (t.jsonl, line 3 repeats t.jsonl, line 1; "
-        "t.jsonl, line 4 repeats t.jsonl, line 2; t.jsonl, line 5 repeats t.jsonl, line 1)"
-    ]
+    assert tasks.warnings == ["4 repeated task(s) will run once, such as t.jsonl, line 3"]
 
 
 def test_a_repeat_under_another_id_keeps_the_first(load):
@@ -56,7 +53,7 @@ def test_a_repeat_under_another_id_keeps_the_first(load):
 
 def test_one_id_on_two_tasks_is_refused_unless_ids_are_left_unread(load):
     text = "id,question,answer\n7,q,1\n7.0,r,2\n"
-    with pytest.raises(InputError, match=r'^t.csv, line 3: the id "7" .* t.csv, line 2'):
+    with pytest.raises(InputError, match=r'^t.csv, line 3: the id "7" already names'):
         load("t.csv", text)
     assert answers(load("t.csv", text, columns={"id": ""})) == [1, 2]
 
