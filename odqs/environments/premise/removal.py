@@ -64,12 +64,6 @@ _RATE = re.compile(r"^(?:each|every|an?|one)\b(.*)\b(?:costs?|weighs|holds|takes
 _PER = re.compile(r"\b(?:per|each|every) (\w+)\W*$")
 _ONE_MORE_THING = re.compile(r"\b(?:also|another|additional|extra|then|and|but)\b", re.I)
 _POINTS_BACK = re.compile(r"\s*(?:this|that|these|those|it)\b", re.I)
-_CONDITIONS = (
-    re.compile(r"^If (?P<said>(?:[^,]|,\d)+), (?:then )?(?=(?:how|what|calculate|find)\b)"),
-    re.compile(r",? if (?P<said>(?:[^,?]|,\d)+)(?=[?.]$)"),
-)
-_NAME = re.compile(r"(?!(?:The|There|They|She|His|Her|Each|This|If)\b)[A-Z][a-z]{2,}(?= [a-z])")
-_PRONOUN = re.compile(r"\b(?:s?he|(?P<whose>his|her(?= (?!an?\b|the\b)[a-z])))\b", re.I)
 # "the 5 boxes" and "a $5 bill" have no place for "some".
 _DETERMINED = re.compile(
     r"\b(?:an?|the|these|those|his|her|their|its|my|your|our|all|each|every|first|last|next|other"
@@ -195,16 +189,11 @@ def removed(
 
 
 def without_statement(question: str, answer: str, solution: str) -> Gap | None:
-    """Leave out a sentence, or the question's condition, whose words the rest has too."""
+    """Leave out a sentence whose words the rest has too."""
     numbers = mentions(question)
     needed = [number for number in numbers if _is_needed(number, numbers, answer, solution)]
-    gaps = [
-        (number, Gap(before + after if before else _opening(after, text), text))
-        for number, before, text, after in _sentences(question, numbers, needed)
-        if not _ONE_MORE_THING.match(after)
-    ]
-    gaps += _conditions(question, numbers, needed)
-    return _one_of([gap for number, gap in gaps if _is_spoken_of(number, gap)], question)
+    statements = filter(_is_spoken_of, _sentences(question, numbers, needed))
+    return _one_of([Gap(one.before + one.after, one.text) for one in statements], question)
 
 
 def recovered(complete: str, incomplete: str) -> Gap | None:
@@ -260,40 +249,12 @@ def _sentences(
             yield _Statement(own[0], question[:start], text, after)
 
 
-def _conditions(
-    question: str, numbers: list[Mention], needed: list[Mention]
-) -> Iterator[tuple[Mention, Gap]]:
-    """The "if" clause of the last sentence, if its only number is needed."""
-    start, _ = sentence_spans(question)[-1]
-    last = question[start:]
-    for found in (condition.search(last) for condition in _CONDITIONS if start):
-        if found and not _ONE_MORE_THING.search(found["said"]):
-            own = [n for n in numbers if found.start() <= n.start - start < found.end()]
-            rest = _capitalized(last[: found.start()] + last[found.end() :])
-            if len(own) == 1 and own[0] in needed:
-                yield own[0], Gap(question[:start] + rest, f"{_capitalized(found['said'])}.")
-
-
-def _opening(rest: str, first: str) -> str:
-    """The rest, with a name for its first pronoun if only the first sentence gave one."""
-    name, pronoun = _NAME.match(first), _PRONOUN.search(rest)
-    if not (name and pronoun) or mentions(name[0]):  # "Three friends share it."
-        return rest
-    before, after = rest[: pronoun.start()], rest[pronoun.end() :]
-    if name[0] in before or re.search(rf"\b{name[0].lower()}\b", rest):  # "Pens cost $2."
-        return rest
-    return before + name[0] + ("'s" if pronoun["whose"] else "") + after
-
-
-def _is_spoken_of(number: Mention, gap: Gap) -> bool:
+def _is_spoken_of(statement: _Statement) -> bool:
     """Whether the rest has every word of the statement, but for the verb before its number."""
-    verb = number.before.split()[-2:]
-    new = topics_of(gap.premise) - topics_of(" ".join([gap.incomplete, number.written]))
-    return len(new) <= 1 and new <= topics_of(" ".join(verb))
-
-
-def _capitalized(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    number, before, sentence, after = statement
+    new = topics_of(sentence) - topics_of(f"{before} {after} {number.written}")
+    is_verb = len(new) <= 1 and new <= topics_of(" ".join(number.before.split()[-2:]))
+    return is_verb and not _ONE_MORE_THING.match(after)
 
 
 def _is_rate(statement: _Statement) -> bool:
