@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ FLOODS = ["7", " ", "{", r"\boxed{", "1,", ",000", "1 ", "$", "*", " *a", "(", "
 
 
 def verifier_processes():
-    parent = psutil.Process(comparison._verifier.process.pid)
+    parent = psutil.Process(comparison._verifier(os.getpid()).process.pid)
     return [parent, *parent.children()]
 
 
@@ -76,7 +77,7 @@ async def test_worker_killed_from_outside_is_replaced_and_costs_no_verdict():
 
 @pytest.mark.parametrize("fault", ["missing program", "broken install"])
 async def test_broken_verifier_raises(fault, monkeypatch, tmp_path):
-    monkeypatch.setattr(comparison, "_verifier", comparison._Verifier())
+    monkeypatch.setattr(comparison, "_verifier", lambda pid: comparison._Verifier())
     if fault == "missing program":
         monkeypatch.setattr(comparison, "_COMMAND", [str(tmp_path / "math_verify")])
     else:
