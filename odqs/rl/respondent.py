@@ -27,6 +27,8 @@ from odqs.tasks import Task
 T = TypeVar("T")
 # A model, as a function from messages to its text. It is called from several threads at once.
 Chat: TypeAlias = Callable[[list[Message]], str]
+# Taken for a refusal, each of these would cost the policy a sound question.
+_FAULTS = frozenset({Flag.REPLY_CUT_OFF, Flag.UNMATCHED, Flag.UNREAD_REPLY})
 
 
 class RequestFailed(Exception):
@@ -69,16 +71,11 @@ class Respondent:
         context = EpisodeContext(task, environment.recipe.seed, turn=len(dialogue))
         replied = await self._agents.teacher.reply(context, dialogue, asked, 0)
         replied = await self._agents.teacher.with_leak_judge(task, dialogue, replied)
-        # Taken for a refusal, each of these faults would cost the policy a sound question.
-        if Flag.REPLY_CUT_OFF in replied.flags:
-            raise RequestFailed("the reply was cut off. Raise reply.max_tokens.")
-        if Flag.UNMATCHED in replied.flags:
+        for fault in _FAULTS.intersection(replied.flags):
             raise RequestFailed(
-                "the matcher could not tell what the question asks for. If this is common, use a "
-                "stronger judge, or raise judging.max_tokens."
+                f"a reply is flagged as {fault}. If this is common, use a stronger judge, or raise "
+                "reply.max_tokens and judging.max_tokens."
             )
-        if Flag.UNREAD_REPLY in replied.flags:
-            raise RequestFailed("the judge could not tell whether the reply leaks.")
         return next(iter(replied.exchanges), refused)
 
     async def helps(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> bool:

@@ -34,7 +34,6 @@ from odqs.environments.code.harness import SUPPLIED, callable_of
 from odqs.environments.code.syntax import (
     Definition,
     Function,
-    Import,
     block_of,
     holds,
     lines_of,
@@ -108,7 +107,6 @@ def _read_scripted(
     if stub:
         starter = ""
     elif method:
-        _require_prose(statement)
         context, setup = setup, ""
     else:
         context, stub = _split_prompt(starter, entry_point)
@@ -169,14 +167,6 @@ def _solution_of(reference: str) -> list[ast.stmt]:
 
 def _filled(**fields: str) -> dict[str, str]:
     return {name: value for name, value in fields.items() if value}
-
-
-def _require_prose(statement: str) -> None:
-    if any(isinstance(node, Import) for node in statements(statement)):
-        raise RowError(
-            '"question" holds code that states no problem. If it is what solutions may use, name '
-            "its column in tasks.columns.setup, and the problem's in tasks.columns.question"
-        )
 
 
 def _outline(

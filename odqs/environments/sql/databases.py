@@ -13,7 +13,7 @@ import os
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 from odqs.core.errors import InputError
@@ -54,7 +54,6 @@ class Databases:
 
     def __init__(self, source: str) -> None:
         self._folder = folder_of(source)
-        self._found: dict[str, Path] = {}
 
     def read(self, cell: str) -> tuple[str, dict[str, str]]:
         """The schema of a row's `database`, and the fields that stand for it in the task."""
@@ -70,9 +69,7 @@ class Databases:
                 f'"database" names the file "{cell}", but tasks.source is not on this machine. '
                 "Download the task file, and put its databases beside it"
             )
-        if cell not in self._found:
-            self._found[cell] = _find(self._folder, cell)
-        name = self._found[cell].as_posix()
+        name = _find(self._folder, cell).as_posix()
         try:
             content = _content(self._folder / name)
         except RowError as error:
@@ -108,11 +105,6 @@ def folder_of(source: str) -> Path | None:
 def _find(folder: Path, cell: str) -> Path:
     """The file's path from the folder."""
     name = Path(os.path.normpath(cell.replace("\\", "/")))
-    if "://" in cell or PureWindowsPath(cell).drive:
-        raise RowError(
-            f'"database" is "{cell}", which is no file on this machine. Write its path '
-            "from the task file's folder"
-        )
     if (name := Path(os.path.expanduser(name))).is_absolute():
         name = Path(os.path.relpath(name.resolve(), folder.resolve()))
     if os.path.isfile(folder / name):
@@ -140,12 +132,7 @@ def _content(path: Path) -> _Content:
     except sqlite3.Error as error:
         if error.sqlite_errorname.startswith("SQLITE_BUSY"):
             raise _in_use(path) from None
-        if error.sqlite_errorname == "SQLITE_READONLY_ROLLBACK":
-            raise RowError(
-                f"has an unfinished transaction in {path.name}-journal. Run any query on it "
-                "with sqlite3, which rolls that back"
-            ) from None
-        raise RowError(f"is damaged ({error}). Copy it again") from None
+        raise RowError(f"is damaged, or has an unfinished transaction ({error})") from None
     except UnicodeDecodeError:
         raise RowError("is neither a SQLite file nor UTF-8 text. Save it as one of them") from None
 
@@ -181,10 +168,7 @@ def _read(path: Path, version: tuple[int, ...]) -> _Content:
         header, size = file.read(100), version[0]
         is_sqlite = header.startswith(_SQLITE_HEADER)
         if size > (limit := MAX_SQLITE_BYTES if is_sqlite else MAX_SCRIPT_BYTES):
-            way_out = (
-                "Keep fewer rows" if is_sqlite else "Load it into a SQLite file, and name that"
-            )
-            raise RowError(f"has {size:,} bytes, and the limit is {limit:,}. {way_out}")
+            raise RowError(f"has {size:,} bytes, and the limit is {limit:,}. Keep fewer rows")
         if is_sqlite:
             # In WAL mode an empty log proves that the file is committed, and a lock would leave
             # files beside it. In any other mode, only a lock proves that.

@@ -169,11 +169,6 @@ def test_a_question_may_quote_a_function_that_is_not_the_one_to_write(load):
     assert load(row).fields["entry_point"] == "halve"
 
 
-def test_a_preamble_is_not_taken_for_the_question(load):
-    with pytest.raises(InputError, match=r"states no problem.*tasks\.columns\.setup"):
-        load(LEETCODE, setup="")
-
-
 @pytest.mark.parametrize(
     "change",
     [
