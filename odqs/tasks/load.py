@@ -11,7 +11,7 @@ import re
 import tempfile
 import weakref
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import overload
@@ -30,7 +30,7 @@ _MAX_MISREAD_SHARE = 0.01
 _HOPELESS = 1_000
 # `tasks.limit` may end the reading after too few rows to tell a share from.
 _FEWEST_ROWS = 100
-_PLACES_SHOWN, _CAUSES_SHOWN = 3, 10
+_CAUSES_SHOWN = 10
 # Where messages about one cause differ. A quoted name at the start is a column's, and stays.
 _PARTICULARS = re.compile(r'(?<=.)"[^"]*"(?=\W|$)|\d[\d,]*|\b[A-Z]\b')
 
@@ -42,8 +42,7 @@ class SkippedRows:
         self._max_share, self.good = max_bad_share, 0
         self._counts: Counter[str] = Counter()
         self._bad: Counter[str] = Counter()
-        self._places: defaultdict[str, list[str]] = defaultdict(list)
-        self._first: dict[str, RowError] = {}
+        self._first: dict[str, tuple[str, RowError]] = {}
 
     @property
     def count(self) -> int:
@@ -51,10 +50,8 @@ class SkippedRows:
 
     def add(self, place: str, error: RowError) -> None:
         cause = _PARTICULARS.sub("", str(error))
-        self._first.setdefault(cause, error)
+        self._first.setdefault(cause, (place, error))
         self._counts[cause] += 1
-        if len(self._places[cause]) < _PLACES_SHOWN:
-            self._places[cause].append(place)
         if not isinstance(error, NotATask):
             self._bad[cause] += 1
             if not self._max_share or (not self.good and self._bad.total() >= _HOPELESS):
@@ -65,9 +62,9 @@ class SkippedRows:
         bad, read = self._bad.total(), self._bad.total() + self.good
         among = read if read_all else max(read, _FEWEST_ROWS)
         for cause, count in self._bad.items():
-            error = self._first[cause]
+            _, error = self._first[cause]
             if isinstance(error, SignOfMisreading) and count > _MAX_MISREAD_SHARE * among:
-                raise InputError(f"{self._example(cause)}.") from error
+                raise InputError(f"{self._example(cause)}.")
         if bad > self._max_share * among:
             ((cause, _),) = self._bad.most_common(1)
             share = (
@@ -75,19 +72,18 @@ class SkippedRows:
                 "be. Check the columns or, to skip these rows, raise tasks.max_bad_share."
             )
             advice = share if self.good and self._max_share else ""
-            raise InputError(f"{self._example(cause)}.{advice}") from self._first[cause]
+            raise InputError(f"{self._example(cause)}.{advice}")
 
     def lines(self) -> Iterator[str]:
-        """A line for each cause, commonest first, with its count and its first few rows."""
+        """A line for each cause, commonest first, with its count and its first row."""
         for cause, count in self._counts.most_common(_CAUSES_SHOWN):
-            others = self._places[cause][1:] + (["..."] if count > _PLACES_SHOWN else [])
-            also = f" (also {'; '.join(others)})" if others else ""
-            yield f"{count:,} row(s) skipped, such as {self._example(cause)}{also}"
+            yield f"{count:,} row(s) skipped, such as {self._example(cause)}"
         if rest := self._counts.most_common()[_CAUSES_SHOWN:]:
             yield f"{sum(count for _, count in rest):,} row(s) skipped for other causes"
 
     def _example(self, cause: str) -> str:
-        return f"{self._places[cause][0]}: {self._first[cause]}".removesuffix(".")
+        place, error = self._first[cause]
+        return f"{place}: {error}".removesuffix(".")
 
 
 class TaskList(Sequence[Task]):

@@ -12,14 +12,13 @@ def rows(*answers):
 GOOD, EMPTY, UNREADABLE, ABSENT = {"answer": 1}, {"answer": ""}, {"answer": "unreadable"}, {"n": 1}
 
 
-def test_bad_rows_are_skipped_and_counted_by_cause_with_the_first_few_named(load):
+def test_bad_rows_are_skipped_and_counted_by_cause_with_the_first_named(load):
     tasks = load("t.jsonl", rows(ABSENT, *[EMPTY] * 4, UNREADABLE, UNREADABLE, *[GOOD] * 63))
     assert (len(tasks), tasks.rows_skipped) == (63, 7)
     assert tasks.warnings == [
         '4 row(s) skipped, such as t.jsonl, line 2: "answer" has no value. Fill it in or remove '
-        "the row (also t.jsonl, line 3; t.jsonl, line 4; ...)",
-        "2 row(s) skipped, such as t.jsonl, line 6: the answer is unreadable "
-        "(also t.jsonl, line 7)",
+        "the row",
+        "2 row(s) skipped, such as t.jsonl, line 6: the answer is unreadable",
         '1 row(s) skipped, such as t.jsonl, line 1: no "answer" column (found "question", "n"). '
         "Check tasks.kind, or set tasks.columns.answer",
     ]
