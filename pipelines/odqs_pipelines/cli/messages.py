@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import Any, NamedTuple
 
 from odqs.core.messages import text_of
@@ -12,7 +11,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.run import Status
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.evaluate.result import Evaluation, Scores
-from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, rows_in
+from odqs_pipelines.jobs.export.card import example_row
 from odqs_pipelines.jobs.pilot import Pilot
 from odqs_pipelines.jobs.plan import Plan
 from odqs_pipelines.jobs.prepare import Preparation
@@ -71,20 +70,17 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         cached = f"{number(usage.cached_tokens / max(1, usage.prompt_tokens), 'share')} cached"
         yield f"{role.title():<11}{_used(usage)}, {cached}, {duration(usage.seconds)} in requests"
     yield f"{'Time':<11}{_with_cost(duration(summary.seconds), summary.usd)}"
-    if ahead := summary.projection:
-        needs = f"{ahead.tasks:,} tasks and {duration(ahead.seconds)}"
-        cost = f", for {dollars(ahead.usd)}" if ahead.usd else ""
-        yield f"{'Projected':<11}{ahead.pairs:,} pairs would take {needs}{cost}"
     yield from warned(summary.warnings)
 
 
 def preparation_lines(made: Preparation) -> Iterator[str]:
     for example in made.examples:
-        yield f"Task {example.id}"
-        yield _labelled("logged" if example.is_mined else "was", example.original)
-        yield _labelled("request" if example.is_mined else "is now", example.request)
-        for i, fact in enumerate(example.facts):
-            yield _labelled("needed" if i in example.needed else "not needed", fact)
+        assert example.draft
+        yield f"Task {example.task_id}"
+        yield _labelled("logged" if example.outcome else "was", example.original)
+        yield _labelled("request" if example.outcome else "is now", example.draft.request)
+        for fact in example.draft.facts:
+            yield _labelled("needed" if fact in example.needed else "not needed", fact)
         yield ""
     ends = {"kept vague": made.kept_vague, "kept complete": made.kept_complete}
     ends |= {"dropped": made.why_dropped.total(), "left": made.left}
@@ -134,6 +130,8 @@ def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
     for side in ("chosen", "rejected"):
         score = number(row[f"score_{side}"], "score")
         yield _labelled(side, f"{text_of(row[side][0])}  (score {score})")
+        if reply := row.get(f"reply_{side}"):
+            yield _labelled("  reply", reply)
 
 
 def training_lines(training: Training) -> Iterator[str]:
@@ -162,13 +160,9 @@ def status_lines(status: Status) -> Iterator[str]:
 
 
 def pilot_lines(pilot: Pilot) -> Iterator[str]:
-    for example in pilot.examples:
-        yield _labelled("task", example.task)
-        for name, side in [("chosen", example.chosen), ("rejected", example.rejected)]:
-            yield _labelled(name, f"{side.text}  (score {number(side.score, 'score')})")
-            if side.reply:
-                yield _labelled("  reply", side.reply)
-        yield ""
+    for row in pilot.examples:
+        yield from pair_lines(row)
+    yield ""
     yield f"{'Sample':<11}{pilot.played:,} of {pilot.tasks:,} tasks"
     yield f"{'Whole run':<11}{forecast_text(pilot)}"
     yield f"{'':<11}The ranges of pairs and dollars hold nine times in ten."
@@ -193,10 +187,9 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     for reason, ids in plan.skipped.items():
         shown = ", ".join([*ids[:5], "..."] if len(ids) > 5 else ids)
         yield f"  {len(ids):,} as {reason} ({meaning(reason)}): {shown}"
-    for task in plan.first_tasks:
-        yield f"\nTask {task.id}"
-        texts = list(task._asdict().items())[1:]
-        yield from (_labelled(name, _abridged(text)) for name, text in texts if text)
+    for task_id, texts in plan.first_tasks.items():
+        yield f"\nTask {task_id}"
+        yield from (_labelled(name, _abridged(text)) for name, text in texts.items() if text)
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
         yield from (_labelled(message["role"], text_of(message)) for message in chat)
@@ -279,12 +272,5 @@ def _labelled(label: str, text: str) -> str:
 
 
 def example_pair(run: Location) -> Row | None:
-    """Pick, among the first rows, an early turn's short question with a wide margin."""
     folder = Folder(run)
-    rows = rows_in(folder, folder.names("dpo", ".parquet")[-1:])
-    return min(islice(rows, ROWS_PER_GROUP), key=_example_rank, default=None)
-
-
-def _example_rank(row: Row) -> tuple[bool, int, float, int]:
-    said, margin = text_of(row["chosen"][0]), row["score_chosen"] - row["score_rejected"]
-    return not said.endswith(("?", '?")')), row["turn"], -round(margin, 1), len(said)
+    return example_row(folder, folder.names("dpo", ".parquet")[-1:])

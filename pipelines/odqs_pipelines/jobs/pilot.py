@@ -2,31 +2,29 @@
 
 import heapq
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
-
-from pydantic import BaseModel
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.forecast import Forecast
-from odqs.core.records import Candidate, Episode
 from odqs.core.seeds import stable_hash
 from odqs.recipe import Recipe
-from odqs.scoring.pairs import Pair
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import read_status
+from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import derive
-from odqs_pipelines.jobs.export.decisions import recipe_as_exported
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported, with_rules
 from odqs_pipelines.jobs.export.flatten import tables_of
+from odqs_pipelines.jobs.export.rows import Rows
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.run import play_all, playable
 from odqs_pipelines.jobs.run.counts import Counter
 from odqs_pipelines.results.rules import Evidence, findings, obstacles
-from odqs_pipelines.results.summary import Summary, summarize
+from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.tables import Row
 
 PILOT_FILE = "pilot.json"
 # Fewer tasks say too little about their own spread for an interval to hold.
@@ -34,22 +32,11 @@ _FEWEST = 10
 _EXAMPLES = 3
 
 
-class Side(BaseModel, frozen=True):
-    text: str
-    reply: str
-    score: float
-
-
-class Example(BaseModel, frozen=True):
-    task: str
-    chosen: Side
-    rejected: Side
-
-
 class Pilot(Forecast, frozen=True):
     """pilot.json. `played` of the `sample` tasks came in, out of the run's `tasks` episodes.
 
     `go` says whether to go on. If not, each of `obstacles` has a cause and the key to change.
+    `examples` are rows of `dpo`, with their replies.
     """
 
     format_version: int = FORMAT_VERSION
@@ -59,7 +46,7 @@ class Pilot(Forecast, frozen=True):
     tasks: int
     sample: int
     played: int
-    examples: list[Example]
+    examples: list[Row]
     warnings: list[str]
 
 
@@ -87,19 +74,15 @@ def pilot(
         played, status = recipe_as_exported(folder), read_status(folder)
         # A run that has reached `stop.pairs` plays no more.
         status.tasks = whole.done + whole.skipped if whole.complete else status.tasks
-        with tables_of(Selection.of(folder, played)) as tables:
-            tables.keep_only("play = 0 and task_id in (select unnest(?::text[]))", sorted(sample))
-            summary = summarize(tables)
-            counts = Counter(played, (episode for episode, _ in tables.episodes("from episodes")))
-            paired = islice(tables.episodes("from pairs"), _EXAMPLES)
-            examples = [_example(episode, comparisons) for episode, comparisons in paired]
-        summary.remedies, summary.failed = whole.remedies, status.failed
-        came = summary.done + summary.skipped
+        sampled = (e for e in EPISODES.read(folder) if e.play == 0 and e.task_id in sample)
+        counts = Counter(played, sampled)
+        came = counts.ended
         if came < min(_FEWEST, len(sample)) and not (came and whole.complete):
             cause = next(iter(whole.why_failed), status.reason)
             raise OdqsError(f"{came} task(s) came in, which is too few for a forecast: {cause}")
 
-        forecast, found = counts.forecast(status), obstacles(summary, played)
+        forecast = counts.forecast(status)
+        found = obstacles(whole, played, counts.teacher_cut_off)
         missing = 0 if whole.complete else len(sample) - came
         result = Pilot(
             **dict(forecast),
@@ -109,25 +92,17 @@ def pilot(
             tasks=status.tasks,
             sample=len(sample),
             played=came,
-            examples=examples,
+            examples=_examples(folder, played),
             warnings=[*_of_the_data(whole, played), *_warnings(played, forecast, missing)],
         )
         folder.write(PILOT_FILE, result.model_dump_json(indent=2).encode())
         return result
 
 
-def _example(episode: Episode, comparisons: list[Pair]) -> Example:
-    pair = next(each for each in comparisons if not each.reasons)
-
-    def side(candidate: Candidate, score: float) -> Side:
-        reply = "".join(exchange.reply for exchange in candidate.exchanges[:1])
-        return Side(text=candidate.completion, reply=reply, score=score)
-
-    return Example(
-        task=episode.task.get("question", episode.task_id),
-        chosen=side(pair.chosen, pair.score_chosen),
-        rejected=side(pair.rejected, pair.score_rejected),
-    )
+def _examples(folder: Folder, recipe: Recipe) -> list[Row]:
+    rows = Rows(with_rules(recipe, {"pairs.replies": True}))
+    with tables_of(Selection.of(folder, recipe)) as tables:
+        return [rows.of_pair(episode, pair) for episode, pair in tables.sample(_EXAMPLES, "pilot")]
 
 
 def _of_the_data(whole: Summary, recipe: Recipe) -> list[str]:

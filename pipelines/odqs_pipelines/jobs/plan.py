@@ -4,10 +4,10 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from odqs.core.concurrency import run_interruptibly
 from odqs.core.errors import OdqsError
@@ -32,21 +32,6 @@ _SCREENING_SECONDS = 10.0
 _TASKS_SHOWN = 3
 
 
-class ShownTask(NamedTuple):
-    """A task as it was read. `gold` is "" in a kind that has no one right answer.
-
-    Where the answer is a call, `tools` names the tools, and `missing` the untold arguments.
-    """
-
-    id: str
-    question: str
-    gold: str
-    notes: str = ""
-    logged: str = ""
-    tools: str = ""
-    missing: str = ""
-
-
 @dataclass(frozen=True)
 class Plan:
     """What a run would do. `prompts` are the first task's.
@@ -54,18 +39,19 @@ class Plan:
     `skipped` has, by reason, the ids that a run would skip among the first `screened` tasks.
     `rows_skipped` counts the rows that gave no task, and `logged` the tasks with a logged reply.
     `gpus` says how many the recipe needs, and whether they are there.
+    `first_tasks` has, by id, the parts of a few tasks as they were read.
     """
 
     tasks: int
     plays: int
     prompts: dict[str, list[Message]]
     roles: dict[str, str]
-    screened: int = 0
-    skipped: dict[str, list[str]] = field(default_factory=dict)
-    rows_skipped: int = 0
-    first_tasks: tuple[ShownTask, ...] = ()
-    logged: int = 0
-    gpus: str = ""
+    screened: int
+    skipped: dict[str, list[str]]
+    rows_skipped: int
+    first_tasks: dict[str, dict[str, str]]
+    logged: int
+    gpus: str
 
 
 def plan(
@@ -85,7 +71,7 @@ def plan(
         screened=screened,
         skipped=skipped,
         rows_skipped=inputs.rows_skipped,
-        first_tasks=tuple(_shown(environment, t) for t in islice(inputs.tasks, _TASKS_SHOWN)),
+        first_tasks={t.id: _shown(environment, t) for t in islice(inputs.tasks, _TASKS_SHOWN)},
         logged=sum(bool(task.logged_reply) for task in inputs.tasks),
         gpus=_gpus(inputs.recipe, address or os.environ.get("RAY_ADDRESS")),
     )
@@ -100,18 +86,19 @@ def _gpus(recipe: Recipe, address: str | None) -> str:
     return describe_gpus(recipe.roles, gpus_by_node(address), "The cluster")
 
 
-def _shown(environment: Environment, task: Task) -> ShownTask:
-    gold = environment.reference(task) or task.fields.get("answer", "")
-    question, notes = task.fields.get("question", ""), task.fields.get("notes", "")
-    shown = ShownTask(task.id, question, gold.strip(), notes, task.logged_reply)
-    if not (schemas := environment.tool_schemas(task)):
-        return shown
-    return shown._replace(
-        gold=task.fields.get("reference", shown.gold),
-        notes="\n".join(fact.text for fact in task.facts or ()),
-        tools=", ".join(tool["function"]["name"] for tool in schemas),
-        missing=task.fields.get("missing", ""),
-    )
+def _shown(environment: Environment, task: Task) -> dict[str, str]:
+    shown = {
+        "question": task.fields.get("question", ""),
+        "gold": (environment.reference(task) or task.fields.get("answer", "")).strip(),
+        "notes": task.fields.get("notes", ""),
+        "logged": task.logged_reply,
+    }
+    if schemas := environment.tool_schemas(task):
+        shown["gold"] = task.fields.get("reference", shown["gold"])
+        shown["notes"] = "\n".join(fact.text for fact in task.facts or ())
+        shown["tools"] = ", ".join(tool["function"]["name"] for tool in schemas)
+        shown["missing"] = task.fields.get("missing", "")
+    return shown
 
 
 def _described(role: Role) -> str:
@@ -152,9 +139,7 @@ def _screen(environment: Environment, tasks: Iterable[Task]) -> tuple[int, dict[
             log.warning("The references could not be checked. %s", error)
         else:
             if not screened:
-                log.warning(
-                    "No reference was checked: the first took over %g seconds.", _SCREENING_SECONDS
-                )
+                log.warning("No reference was checked: the first took too long.")
     return screened, skipped
 
 

@@ -18,7 +18,7 @@ from odqs.core.seeds import stable_hash
 from odqs.environments import KINDS
 from odqs.environments.sql.databases import folder_of
 from odqs.loading import NOBODY
-from odqs.preparing import MOST_AUC, Prepared, Separation, prepare_task, separation
+from odqs.preparing import Prepared, Separation, prepare_task, separation
 from odqs.preparing.mining import LOG_FAMILY, LogReader
 from odqs.preparing.rewriter import REWRITERS, Draft, Source, rewriter_of
 from odqs.recipe import Recipe
@@ -48,23 +48,12 @@ TASKS_FILE = "tasks.jsonl"
 _EXAMPLES = 3
 
 
-class Example(BaseModel):
-    """`needed` indexes `facts`. For a task that `is_mined`, `original` is the logged reply."""
-
-    id: str
-    original: str
-    request: str
-    facts: list[str]
-    needed: list[int]
-    is_mined: bool = False
-
-
 class Preparation(BaseModel):
     """What `prepare` kept and dropped. With `left`, those add up to `tasks`.
 
     `auc` is how well a bag-of-words classifier tells the vague tasks from the complete ones, where
     0.5 is chance. It is None with too few of either. `mined` counts the tasks that were kept from
-    logs, by what the assistant did in them.
+    logs, by what the assistant did in them. `examples` are the first vague tasks.
     """
 
     complete: bool
@@ -77,7 +66,7 @@ class Preparation(BaseModel):
     auc: float | None
     usage: Usage
     usd: float
-    examples: list[Example]
+    examples: list[Prepared]
     warnings: list[str]
 
 
@@ -240,7 +229,6 @@ def _write_tasks(
     records = [prepared[task.hash] for task in inputs.tasks if task.hash in prepared]
     vague, whole, separated = _forms(records, inputs.recipe.prepare.complete)
     reader, rewriter = TaskReader(inputs.environment), rewriter_of(inputs.environment)
-    examples: list[Example] = []
     with tempfile.TemporaryFile() as file:
         for source, row in sources(inputs):
             if (task_hash := source.task.hash) not in vague and task_hash not in whole:
@@ -258,16 +246,6 @@ def _write_tasks(
             family = f"{LOG_FAMILY if record.outcome else ''}{source.task.family}"
             cells |= {"complete": is_complete, "family": family}
             file.write(f"{json.dumps(cells, ensure_ascii=False, default=str)}\n".encode())
-            if needed and len(examples) < _EXAMPLES:
-                shown = Example(
-                    id=record.task_id,
-                    original=record.original,
-                    request=draft.request,
-                    facts=draft.facts,
-                    needed=sorted(map(draft.facts.index, needed)),
-                    is_mined=bool(record.outcome),
-                )
-                examples.append(shown)
         file.seek(0)
         folder.write(TASKS_FILE, file)
 
@@ -284,7 +262,7 @@ def _write_tasks(
         auc=separated.auc,
         usage=sum((used for record in records for used in record.usage.values()), Usage()),
         usd=usd,
-        examples=examples,
+        examples=[record for record in records if record.task_hash in vague][:_EXAMPLES],
         warnings=list(_warnings(separated, left)),
     )
 
@@ -354,12 +332,9 @@ def _rewritten(
 def _warnings(separated: Separation, left: int) -> Iterator[str]:
     if separated.dropped:
         phrases = ", ".join(f'"{phrase}"' for phrase in separated.phrases)
-        still = (
-            " The rest can still be told by their words." if (separated.auc or 0) > MOST_AUC else ""
-        )
         yield (
             f"Words such as {phrases} showed which tasks leave something out, so the most obvious "
-            f"tasks were dropped.{still} A stronger teacher writes fewer such words."
+            "tasks were dropped. A stronger teacher writes fewer such words."
         )
     if left:
         yield f"{left:,} task(s) failed or are left. Run the same command again to finish them."

@@ -277,17 +277,12 @@ def check_verdict(summary: Summary, run: Folder, *, ignore: bool = False) -> Non
         raise NotToTrain(f"{run}: {summary.verdict} To go on all the same, pass --ignore-verdict.")
 
 
-def obstacles(summary: Summary, recipe: Recipe) -> list[str]:
-    """What speaks against going on after a pilot's sample, each with the key to change."""
-    found, flags, tasks = [], summary.flags, summary.done + summary.skipped
-    asked = summary.scored + flags["leak"] + flags["reply_cut_off"] + flags["no_reply"]
-    if cut_off := summary.teacher_cut_off:
-        found.append(f"The teacher is cut off: {cut_off}")
-    if 2 * flags["leak"] > asked:
-        found.append(
-            f"The teacher leaks: {flags['leak']} of {asked} questions got the answer. Use another "
-            "teacher.model or reply.system, or tasks with facts (`odqs prepare`)."
-        )
+def obstacles(summary: Summary, recipe: Recipe, teacher_cut_off: str | None = None) -> list[str]:
+    """What speaks against going on after a pilot, each with the key to change."""
+    found = [f"The teacher is cut off: {teacher_cut_off}"] if teacher_cut_off else []
+    leaks, tasks = summary.quality.checks.get("leaks"), summary.done + summary.skipped
+    if leaks and leaks.fault and leaks.estimate.value > 0.5:
+        found.append(" ".join(leaks.fault))
     if summary.failed > tasks:
         found.append(f"Most tasks failed: {summary.failed}. Mend the cause that the summary gives.")
     if not found and (not summary.pairs or summary.pairs < _LOW_YIELD * tasks):
@@ -330,7 +325,10 @@ def diagnosis(summary: Summary, recipe: Recipe) -> tuple[str, str]:
 def _when_alike(summary: Summary, recipe: Recipe) -> str:
     """What to change where a turn's candidates score alike, which depends on where they do."""
     if _is_saturated(summary, recipe):
-        return "Export with --set pairs.k=1 to compare single attempts, or use harder tasks."
+        return (
+            "The tasks are too easy at this k. Export with --set pairs.k=1 to compare single "
+            "attempts, or use harder tasks (tasks.source)."
+        )
     if 2 * summary.saturated_turns > summary.ranked_turns:
         return (
             "The tasks are too easy: the student solves most of them whatever it asks. Use harder "

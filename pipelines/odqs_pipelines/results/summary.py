@@ -1,9 +1,8 @@
 """summary.json: what a run made, what it dropped and why, what it cost, and how good it is."""
 
 import json
-import math
 from collections import Counter
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -30,7 +29,6 @@ ROLE_OF_STEP = {
 NEAR_CHANCE = 0.7
 # A turn whose best score is below this is out of the student's reach.
 _FLOOR = 0.01
-_ENOUGH_TEXTS = 10
 
 _TOTALS = """
     from (select sum(turns) as turns from episodes), (
@@ -44,8 +42,6 @@ _TOTALS = """
     ), (
         select count(*) as candidates,
             count(score) as scored,
-            sum(replies) as replies,
-            sum(cut_off_replies) as cut_off_replies,
             sum(matched_replies) as matched,
             sum(facts_told) as facts_told
         from candidates
@@ -138,25 +134,6 @@ class Reviewed(BaseModel, frozen=True):
         accepted = self.accepted - self.picked_accepted
         sampled = accepted + self.rejected - self.picked_rejected
         return share(accepted, sampled) if sampled else None
-
-
-class Projection(BaseModel):
-    """What a number of pairs would take, at this run's yield and pace."""
-
-    pairs: int
-    tasks: int
-    seconds: float
-    usd: float
-
-    @classmethod
-    def of(cls, summary: "Summary", target: int | None) -> Self:
-        """The projection to `stop.pairs` or, once that is reached, to a round number."""
-        if not target or target <= summary.pairs:
-            target = max(10_000, 10 ** math.ceil(math.log10(summary.pairs + 1)))
-        scale = target / summary.pairs
-        tasks = math.ceil((summary.done + summary.skipped) * scale)
-        seconds, usd = summary.seconds * scale, summary.usd * scale
-        return cls(pairs=target, tasks=tasks, seconds=seconds, usd=usd)
 
 
 class Metric(BaseModel, frozen=True):
@@ -269,8 +246,6 @@ class Summary(BaseModel):
     candidates: int = 0
     scored: int = 0
     flags: Counter[str] = Counter()
-    replies: int = 0
-    cut_off_replies: int = 0
     matched: int = 0
     facts_told: int = 0
     pairs: int = 0
@@ -293,7 +268,6 @@ class Summary(BaseModel):
     refused: dict[str, list[str]] = {}
     audit: Audit | None = None
     quality: Quality = Quality()
-    projection: Projection | None = None
     remedies: list[Remedy] = []
     warnings: list[str] = []
 
@@ -307,21 +281,6 @@ class Summary(BaseModel):
             ("candidates", self.candidates, "scored", self.scored, self.flags),
             ("comparisons", compared, "written as pairs", self.pairs, self.why_no_pair),
         ]
-
-    @property
-    def teacher_cut_off(self) -> str | None:
-        """What to do, if most of the teacher's texts were cut off."""
-        solutions = self.usage_by_step.get("solve", Usage())
-        for cut_off, count, what in [
-            (self.cut_off_replies, self.replies, "replies"),
-            (solutions.cut_off, solutions.samples, "solutions"),
-        ]:
-            if count >= _ENOUGH_TEXTS and 2 * cut_off > count:
-                return (
-                    f"{cut_off} of its {count} {what} reached the token limit, and were not "
-                    "scored. Raise reply.max_tokens, which also has to hold any reasoning."
-                )
-        return None
 
 
 def why_incomplete(status: Status, stored: int) -> str | None:

@@ -84,10 +84,9 @@ class Tables:
         accepted_only: bool = False,
     ) -> None:
         self._folder, self.rules, self.accepted_only = folder, rules, accepted_only
-        self._names, self._shards = list(schemas), _write_tables(folder, scratch, schemas, flatten)
+        self._shards = _write_tables(folder, scratch, schemas, flatten)
         self._db = duckdb.connect(config=_DUCKDB | {"temp_directory": f"{scratch}/spill"})
         self._db.execute("set enable_progress_bar = false")
-        self._kind = "table" if sum(map(len, self._shards.values())) <= MOST_IN_MEMORY else "view"
         for name in schemas:
             self._db.read_parquet(f"{scratch}/{name}.parquet").create_view(f"all_{name}")
         # An episode is stored twice only if two jobs overlapped in a takeover. The first counts.
@@ -96,7 +95,12 @@ class Tables:
             "qualify row_number() over (partition by task_id, play order by episode) > 1"
         )
         self._drop_pairs()
-        self._create_tables()
+        kind = "table" if sum(map(len, self._shards.values())) <= MOST_IN_MEMORY else "view"
+        for name in schemas:
+            rows = _COMPARISONS if name == "comparisons" else f"all_{name}"
+            self._db.execute(
+                f"create {kind} {name} as from {rows} anti join hidden using (episode)"
+            )
         self._db.execute("create view pairs as from comparisons where paired")
 
     def close(self) -> None:
@@ -115,12 +119,6 @@ class Tables:
     def counts(self, sql: str, *params: object) -> Counter[Any]:
         """The counts that a query selects as rows of a key and a number."""
         return Counter(dict(self._db.execute(sql, params).fetchall()))
-
-    def keep_only(self, condition: str, *params: object) -> None:
-        """Take the episodes that do not meet a condition out of every table."""
-        sql = f"insert into hidden select episode from episodes where not ({condition})"
-        self._db.execute(sql, params)
-        self._create_tables()
 
     def episodes(
         self, sql: str = "from episodes where not left_out", *params: object
@@ -174,12 +172,6 @@ class Tables:
         drop("rejected_in_review", "where not accept")
         if self.accepted_only:
             drop("not_accepted", "where accept is null")
-
-    def _create_tables(self) -> None:
-        for name in self._names:
-            rows = _COMPARISONS if name == "comparisons" else f"all_{name}"
-            shown = f"from {rows} anti join hidden using (episode)"
-            self._db.execute(f"create or replace {self._kind} {name} as {shown}")
 
 
 def _write_tables(

@@ -121,6 +121,7 @@ def test_pilot_warns_as_the_finished_run_would(tmp_path, in_process):
     found = pilot(recipe_file(tmp_path, QUICK, tasks=30), out=tmp_path / "out", tasks=10)
     assert any("only one reply" in warning for warning in found.warnings)
     assert not any("incomplete" in warning for warning in found.warnings)
+    assert "\n".join(pilot_lines(found)).count("\n    reply ") == 6
 
 
 def fail_all_but(count, monkeypatch):

@@ -43,7 +43,7 @@ from odqs_pipelines.results.luck import remedies
 from odqs_pipelines.results.metrics import quality_of
 from odqs_pipelines.results.report import page
 from odqs_pipelines.results.rules import Evidence, findings, verdict
-from odqs_pipelines.results.summary import Projection, Summary, summarize, why_incomplete
+from odqs_pipelines.results.summary import Summary, summarize, why_incomplete
 from odqs_pipelines.results.tables import NamedRow, Tables
 from odqs_pipelines.results.wording import counted
 
@@ -187,7 +187,6 @@ def _written(
             writer.add(config, split, row)
     summary.splits, summary.rows = recipe.splits, writer.rows
     _add_progress(summary, folder, tables)
-    summary.projection = Projection.of(summary, recipe.stop.pairs) if summary.pairs else None
     summary.quality = quality_of(tables, recipe, read_labeller(folder))
     summary.remedies = remedies(summary, tables)
     audits = read_audits(folder)

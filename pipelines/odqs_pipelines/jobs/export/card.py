@@ -19,7 +19,7 @@ from odqs_pipelines.jobs.export.decisions import Origin, read_origins
 from odqs_pipelines.jobs.export.rows import SIDES
 from odqs_pipelines.jobs.export.schemas import COLUMNS
 from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.jobs.export.writer import Shards, rows_in
+from odqs_pipelines.jobs.export.writer import ROWS_PER_GROUP, Shards, rows_in
 from odqs_pipelines.results.report import templates
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import Row
@@ -28,7 +28,6 @@ from odqs_pipelines.terminal import printable
 
 CARD_FILE = "README.md"
 
-_EXAMPLE_AMONG = 100
 _EXAMPLE_CHARACTERS = 600
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B")
 # Who made the public sets that the recipes and the manual use.
@@ -82,7 +81,7 @@ def card(
         columns=list(_described(columns)),
         # Only a run with logged replies gives its training rows an origin.
         has_logs="origin" in selection.schemas["sft"].names,
-        example=_example(into, firsts[:1]),
+        example=_shortened(example_row(into, firsts[:1])),
         credits=_CREDITS,
         release=release,
     )
@@ -103,15 +102,15 @@ def _described(columns: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, list
             yield name, datasets, COLUMNS[name][1] if name in COLUMNS else _KEPT
 
 
-def _example(folder: Folder, shards: Sequence[str]) -> Any:
-    """Among the first rows, a short one that asks a question."""
+def example_row(folder: Folder, shards: Sequence[str]) -> Row | None:
+    """Among the first rows, an early turn's short question with a wide margin."""
 
-    def rank(row: Row) -> tuple[bool, int]:
+    def rank(row: Row) -> tuple[bool, int, float, int]:
         said = next((text_of(row[s][0]) for s in SIDES if s in row), row.get("question") or "")
-        return "?" not in said, len(str(row))
+        margin = row.get("score_chosen", 0) - row.get("score_rejected", 0)
+        return not said.endswith(("?", '?")')), row["turn"], -round(margin, 1), len(said)
 
-    rows = islice(rows_in(folder, shards), _EXAMPLE_AMONG)
-    return _shortened(min(rows, key=rank, default=None))
+    return min(islice(rows_in(folder, shards), ROWS_PER_GROUP), key=rank, default=None)
 
 
 def _shortened(value: Any) -> Any:

@@ -37,8 +37,7 @@ TABLES: dict[str, Columns] = {
         **dict.fromkeys(("origin", "curiosity", "curiosity_group", "question_type"), TEXT),
         **dict.fromkeys(("answers", "got_reply", "could_repeat"), BOOL),
         **dict.fromkeys(("score", "baseline", "cost"), FLOAT),
-        **dict.fromkeys(("replies", "cut_off_replies", "first_replies", "leaked_replies"), INT),
-        **dict.fromkeys(("matched_replies", "facts_told"), INT),
+        **dict.fromkeys(("first_replies", "leaked_replies", "matched_replies", "facts_told"), INT),
         "flags": pa.list_(TEXT),
     },
     # `Tables` applies the caps, and adds `paired`. The view `pairs` has the rows that are.
@@ -118,8 +117,6 @@ def _candidate(episode: Episode, candidate: Candidate) -> Row:
         "flags": candidate.flags,
         "length": len(candidate.completion),
         "got_reply": got_reply(candidate),
-        "replies": len(candidate.replies),
-        "cut_off_replies": sum(reply.cut_off for reply in candidate.replies),
         "first_replies": len(first),
         "leaked_replies": sum(reply.leak is not None for reply in first),
         "matched_replies": len(matched) or int(Flag.UNMATCHED in candidate.flags),

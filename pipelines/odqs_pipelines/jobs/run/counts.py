@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from odqs.core.forecast import Amounts, Forecast, Forecaster
-from odqs.core.records import Episode, Usage
+from odqs.core.records import Episode
 from odqs.recipe import PairRules, Recipe
 from odqs.scoring.pairs import answers_allowed
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status
 from odqs.storage.shards import EPISODES
-from odqs_pipelines.results.summary import ROLE_OF_STEP, Summary
+from odqs_pipelines.results.summary import ROLE_OF_STEP
 from odqs_workers.stints import TALLY_JSON, Tally, hash_of_rules, tally_of
+
+_ENOUGH_TEXTS = 10
 
 
 def stored_tallies(folder: Folder, rules: PairRules) -> Iterator[Tally]:
@@ -76,10 +78,17 @@ class Counter:
 
     @property
     def teacher_cut_off(self) -> str | None:
-        solving = {"solve": Usage(samples=self._solutions, cut_off=self._cut_off_solutions)}
-        return Summary.model_construct(
-            replies=self._replies, cut_off_replies=self._cut_off_replies, usage_by_step=solving
-        ).teacher_cut_off
+        """What to do, if most of the teacher's texts were cut off."""
+        for cut_off, count, what in [
+            (self._cut_off_replies, self._replies, "replies"),
+            (self._cut_off_solutions, self._solutions, "solutions"),
+        ]:
+            if count >= _ENOUGH_TEXTS and 2 * cut_off > count:
+                return (
+                    f"{cut_off} of its {count} {what} reached the token limit, and were not "
+                    "scored. Raise reply.max_tokens, which also has to hold any reasoning."
+                )
+        return None
 
     def forecast(self, status: Status) -> Forecast:
         """For the status's tasks, at its pace."""

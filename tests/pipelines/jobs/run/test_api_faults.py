@@ -108,7 +108,6 @@ def test_stop_usd_caps_spending_across_roles_and_restarts(tmp_path):
             assert not summary.complete
         # The money went on episodes that finished, not on many that were cut short.
         assert sum(usage.usd for usage in summary.usage.values()) > 0.6 * cap
-        assert summary.projection.usd == pytest.approx(summary.usd * 10_000 / summary.pairs)
         assert generate(recipe, out=out).complete
     assert stored_ids(out) == each_once(10)
 
