@@ -19,15 +19,7 @@ from odqs.method.reader import conversation_of
 from odqs.method.scorer import Scorer
 from odqs.preparing.arguments import without_arguments
 from odqs.preparing.mining import mine
-from odqs.preparing.rewriter import (
-    Draft,
-    Dropped,
-    MathRewriter,
-    Rewriter,
-    Source,
-    read_draft,
-    rewriter_of,
-)
+from odqs.preparing.rewriter import Draft, Dropped, Rewriter, Source, read_draft, rewriter_of
 from odqs.recipe import Step
 from odqs.tasks import RowError, TaskReader
 
@@ -102,7 +94,7 @@ async def _with_details_moved(context: EpisodeContext, source: Source, agents: A
         raise Dropped(reason)
     details = _DETAILS[context.seed("details") % len(_DETAILS)]
     if agents.recipe.prepare.writer == "rule":
-        draft = MathRewriter(agents.environment).by_rule(source, details)
+        draft = await rewriter.by_rule(source, details)
         if not (needed := draft.moved):
             raise Dropped("no_detail")
     else:

@@ -1,14 +1,15 @@
 """How a kind's requests are made incomplete, and what can be checked before any attempt.
 
 A check here reads only formats: numbers, question marks and labelled lines. What the words mean is
-left to this package's trials, in which a model reads them. The rewriter for math can also
+left to this package's trials, in which a model reads them. The rewriters for math and code can also
 work by rules, with no model.
 """
 
+import ast
 import json
 import re
 import textwrap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -34,6 +35,10 @@ _MOST_FACTS = 3
 _BACKGROUND_CHARACTERS = 4_000
 _DOCSTRING = re.compile(
     r"""(?<![ \t])(?P<indent>[ \t]*)[rR]?(?P<quotes>\"{3}|'{3})(?P<text>.*?)(?P=quotes)""", re.S
+)
+# A number or a quoted text that is no part of a name, a call or a list.
+_LITERAL = re.compile(
+    r"""(?<![\w.'"(\[,-])(?:\d+(?:\.\d+)?(?![\w%'"]|[.,-]\w)|(['"])[^'"\n]{1,30}\1(?!\w))"""
 )
 
 
@@ -115,6 +120,10 @@ class Rewriter:
         """All the cells that a draft changes or adds, by column."""
         indices = [index for index, fact in enumerate(draft.facts) if fact in needed]
         return self.with_request(source, draft.request) | {"facts": draft.facts, "needed": indices}
+
+    async def by_rule(self, source: Source, details: int) -> Draft:
+        """A draft that needs no model and no trial, with up to `details` facts."""
+        raise NotImplementedError
 
     def prompt(self, source: Source, details: int) -> list[Message]:
         """The teacher's prompt for a draft. It holds what the assistant knows, such as a schema."""
@@ -207,7 +216,7 @@ class MathRewriter(Rewriter):
         ),
     }
 
-    def by_rule(self, source: Source, details: int) -> Draft:
+    async def by_rule(self, source: Source, details: int) -> Draft:
         """Leave out a statement, or else numbers, that the worked solution calculates with."""
         request = self.request(source)
         answer, solution = source.task.fields["answer"], str(source.cells["answer"])
@@ -254,6 +263,20 @@ class CodeRewriter(Rewriter):
         text = textwrap.indent(request.replace(docstring["quotes"], ""), indent).lstrip()
         return {"question": f"{code[:start]}{text}\n{indent}{code[end:]}"}
 
+    async def by_rule(self, source: Source, details: int) -> Draft:
+        """Hide constants whose change in the reference makes its tests fail."""
+        task, vague, moved = source.task, self.request(source), list[str]()
+        for written, value in _constants(vague):
+            changed = _with_another(task.fields["stub"], task.fields["reference"], value)
+            if not changed or await self.environment.verdict(task, changed):
+                continue
+            name = next(letter for letter in "NKMPQRST" if not _as_token(letter).search(vague))
+            vague = _as_token(written).sub(name, vague, count=1)
+            moved.append(f"{name} is {written}.")
+            if len(moved) == details:
+                break
+        return Draft(vague, tuple(moved))
+
 
 class SqlRewriter(Rewriter):
     examples: ClassVar[Mapping[str, Draft]] = {
@@ -284,3 +307,31 @@ def _docstring(source: Source) -> re.Match[str] | None:
         return None
     code = str(source.cells["question"]).replace("\r\n", "\n")
     return _DOCSTRING.search(code, max(0, code.rfind(stub.partition("\n")[0])))
+
+
+def _as_token(text: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w){re.escape(text)}(?!\w)")
+
+
+def _constants(request: str) -> Iterator[tuple[str, object]]:
+    """The constants that the request states once, so that nothing left in it gives them away."""
+    for found in _LITERAL.finditer(request):
+        bare = found[0].strip("'\"")
+        if len(_as_token(bare).findall(request)) == 1:
+            yield found[0], bare if found[1] else float(bare)
+
+
+def _with_another(stub: str, reference: str, value: object) -> str | None:
+    """The reference with another constant in place of this one, or None if it lacks this one."""
+    for source in (reference, f"{stub}\n{reference}"):
+        try:
+            tree = ast.parse(source)
+        except (SyntaxError, ValueError):
+            continue
+        constants = (node for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        same = [c for c in constants if c.value == value and not isinstance(c.value, bool)]
+        for constant in same:
+            old = constant.value
+            constant.value = f"{old}~" if isinstance(old, str) else old + 1  # type: ignore[operator]
+        return ast.unparse(tree) if same else None
+    return None

@@ -1,5 +1,6 @@
 """Drafts: how they are read, checked by their words, and told from complete tasks."""
 
+import asyncio
 import random
 from statistics import fmean
 
@@ -30,7 +31,7 @@ def source_of(question, answer="60", solution=""):
 
 
 def hide_numbers(request, answer, solution, details):
-    return MathRewriter(MATH).by_rule(source_of(request, answer, solution), details)
+    return asyncio.run(MathRewriter(MATH).by_rule(source_of(request, answer, solution), details))
 
 
 @pytest.mark.parametrize(

@@ -156,13 +156,13 @@ def _recipe(source: RecipeSource, overrides: Mapping[str, Any]) -> Recipe:
     writer = recipe.prepare.writer or ("rule" if "teacher" in keys else "teacher")
     if kind in KINDS and kind not in (known := (*REWRITERS, "calls")):
         raise InputError(f"tasks.kind: {kind} tasks cannot be prepared. Use {', '.join(known)}.")
-    if writer == "rule" and kind != "math":
+    if writer == "rule" and kind not in ("math", "code"):
         raise InputError(
             f"teacher: rules cannot prepare {kind} tasks. Name a teacher to write them."
         )
     if writer == "teacher" and "teacher" in keys:
         raise InputError("teacher: missing. Add it, or set prepare.writer to rule.")
-    if recipe.prepare.statements_only and writer != "rule":
+    if recipe.prepare.statements_only and (writer, kind) != ("rule", "math"):
         raise InputError("prepare.statements_only: it takes math tasks, and prepare.writer: rule.")
     # Whether a task can be solved is a question for the teacher at its best, and for no matcher.
     keys |= {"prepare.writer": writer, "reply.matcher": "none", "attempt.style": "reasoned"}

@@ -84,7 +84,7 @@ _MEANINGS = {
     "has_notes": "the task already has notes or facts",
     "no_solution": "the answer has no worked solution, which the rules need",
     "no_statement": "no whole sentence can be removed, which prepare.statements_only requires",
-    "no_detail": "the rules found no number that the task is shown to need",
+    "no_detail": "the rules found no number or constant that the task is shown to need",
     "unreadable": "the teacher's draft could not be read",
     "no_question": "the draft lost the question, or made a fact of it",
     "invents": "the draft has a number that is not in the task",

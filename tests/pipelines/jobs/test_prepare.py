@@ -17,7 +17,6 @@ from odqs import InputError
 from odqs.core.engine import Completion
 from odqs.core.records import Usage
 from odqs.preparing import prepare_task
-from odqs.preparing.rewriter import rewriter_of
 from odqs_pipelines import prepare
 from odqs_pipelines.inputs import SHIPPED, find_recipe, read_inputs
 from odqs_pipelines.jobs.prepare import sources
@@ -207,16 +206,25 @@ class TestWrittenTasks:
         assert (again.kept_complete, again.usd) == (10, made.usd)
         assert [row["family"] for row in written(out)] == families
 
-    def test_request_of_a_code_task_is_its_docstring(self, tmp_path):
-        prompt = 'def grow(x):\n    """Add to x. Add 12. What is the sum?"""\n'
-        row = {"prompt": prompt, "test": "assert grow(1) == 13"}
-        inputs = read_inputs(find_recipe(MINIMAL | recipe_of(tmp_path, [row], "code")))
-        ((source, _),) = sources(inputs)
-        rewriter = rewriter_of(inputs.environment)
+    @pytest.mark.usefixtures("in_process")
+    def test_rule_hides_a_constant_only_if_the_tests_depend_on_it(self, tmp_path):
+        def function(name, says, body, test):
+            prompt = f'def {name}(x):\n    """{says}"""\n'
+            return {"prompt": prompt, "canonical_solution": f"    return {body}\n", "test": test}
 
-        assert rewriter.request(source) == "Add to x. Add 12. What is the sum?"
-        cells = rewriter.with_request(source, "Add to x.")
-        assert cells == {"question": 'def grow(x):\n    """Add to x.\n    """\n'}
+        rows = [
+            function("grow", "Add 12 to x.", "x + 12", "assert grow(1) == 13"),
+            function("cap", "Limit x to 90.", "min(x, 90)", "assert cap(1) == 1"),
+        ]
+        recipe = recipe_of(tmp_path, rows, "code", prepare={"complete": 0})
+        made = prepare(recipe, out=tmp_path / "out")
+
+        (row,) = written(tmp_path / "out")
+        assert made.why_dropped == {"no_detail": 1}
+        assert row["prompt"] == 'def grow(x):\n    """Add N to x.\n    """\n'
+        assert row["facts"] == ["N is 12."]
+        inputs = as_a_run_reads(tmp_path / "out", "code")
+        assert "13" not in str(inputs.environment.ask_prompt(next(iter(inputs.tasks)), ()))
 
     @pytest.mark.usefixtures("in_process")
     def test_prepared_sql_still_finds_its_database(self, tmp_path):
