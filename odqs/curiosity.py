@@ -5,14 +5,13 @@ which is all that the judge saw. It therefore follows its question through any p
 of id.
 """
 
-import difflib
 import hashlib
 import uuid
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -93,18 +92,13 @@ def replied_to(episode: Episode) -> Iterator[Candidate]:
 class Labels:
     """A run's labels in memory, at eight bytes a question."""
 
-    def __init__(self, batches: Iterable[Mapping[int, Label]] = ()) -> None:
-        self._packed = array("Q")
-        self.add(batches)
+    def __init__(self, stored: Iterable["StoredLabel"] = ()) -> None:
+        self._packed = array("Q", (each.key << 8 | _CODES[each.label] for each in stored))
+        if self._packed:
+            np.frombuffer(self._packed, np.uint64).sort()
 
     def __len__(self) -> int:
         return len(self._packed)
-
-    def add(self, batches: Iterable[Mapping[int, Label]]) -> None:
-        for batch in batches:
-            self._packed.extend(key << 8 | _CODES[label] for key, label in batch.items())
-        if self._packed:
-            np.frombuffer(self._packed, np.uint64).sort()
 
     def get(self, key: int) -> Label | None:
         place = bisect_left(self._packed, key << 8)
@@ -129,9 +123,9 @@ class Labels:
 def check_types(rules: PairRules, *, labelled: bool) -> None:
     known = [*GROUPS, *CURIOSITY, *QUESTION_TYPES]
     if unknown := [name for name in rules.types if name not in known]:
-        close = difflib.get_close_matches(unknown[0], known, n=1, cutoff=0.7)
-        way_out = f"{close[0]}, if that is what you meant" if close else ", ".join(known)
-        raise InputError(f'pairs.types: there is no type "{unknown[0]:.40}". Use {way_out}.')
+        raise InputError(
+            f'pairs.types: there is no type "{unknown[0]:.40}". Use {", ".join(known)}.'
+        )
     if rules.types and not labelled:
         raise InputError(
             "pairs.types: the run's questions have no labels yet. Its episodes are safe: run "
@@ -187,17 +181,8 @@ _SHARDS = Shards("labels", StoredLabel, _COLUMNS, lambda stored: str(stored.key)
 LABELS = Store(
     "labels/judge.json", Labeller, _SHARDS, migrate_labeller, "run `odqs label --restart`"
 )
-read_labeller, remove_labels = LABELS.settings, LABELS.remove
+read_labeller = LABELS.settings
 
 
 def read_labels(folder: Folder, labeller: Labeller | None) -> Labels:
-    return Labels(read_shards(folder, labeller) if labeller else ())
-
-
-def read_shards(folder: Folder, labeller: Labeller) -> Iterator[dict[int, Label]]:
-    for batch in LABELS.batches(folder, labeller):
-        yield {stored.key: stored.label for stored in batch}
-
-
-def write_labels(folder: Folder, labeller: Labeller, labels: Mapping[int, Label]) -> None:
-    LABELS.write(folder, labeller, [StoredLabel(key, *label) for key, label in labels.items()])
+    return Labels(chain.from_iterable(LABELS.batches(folder, labeller)) if labeller else ())

@@ -26,6 +26,7 @@ from odqs.curiosity import (
 from odqs.judging.judge import Judge, UnreadableVerdict
 from odqs.loading import resolved_role
 from odqs.recipe import PairRules, Recipe
+from odqs.recipe.access import check_cap
 from odqs.recipe.parsing import overridden, validated
 from odqs.recipe.resume import with_stored_engines
 from odqs.storage.folder import Folder
@@ -120,22 +121,19 @@ def labelling_recipe(run: Recipe, overrides: Mapping[str, Any]) -> LabelRecipe:
                 f"{section}: this command takes only judge.*, judging.*, cluster.* and stop.usd, "
                 "as in --set judge.model=NAME."
             )
-    judge = _judge(run, given.get("judge", {}))
-    priced = given.get("judge", {}).get("prices", judge.get("prices"))
-    is_hosted = judge.get("engine") == "openai" or (judge | given.get("judge", {})).get("base_url")
-    if not priced and given.get("stop", {}).get("usd", is_hosted and run.stop.usd):
-        raise InputError("stop.usd: the judge has no prices. Set judge.prices.")
     keys = {
         "seed": run.seed,
-        "judge": judge,
+        "judge": _judge(run, given.get("judge", {})),
         # The run's own wording for its judge is about other questions.
         "judging": run.judging.model_dump(exclude={"system", "instruction"}),
         "cluster": run.cluster.model_dump(),
-        "stop": {"usd": run.stop.usd if priced else None},
+        "stop": {"usd": run.stop.usd},
     }
     recipe = validated(LabelRecipe, overridden(keys, overrides), "--set")
     here = (Path.cwd(),)
-    return recipe.model_copy(update={"judge": resolved_role(recipe.judge, here, here)})
+    recipe = recipe.model_copy(update={"judge": resolved_role(recipe.judge, here, here)})
+    check_cap(recipe)
+    return recipe
 
 
 def _judge(run: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,15 +12,7 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.records import Episode
-from odqs.curiosity import (
-    Labeller,
-    Labels,
-    check_types,
-    read_labeller,
-    read_shards,
-    remove_labels,
-    write_labels,
-)
+from odqs.curiosity import LABELS, Labeller, check_types, read_labeller
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Publish, Stop
 from odqs.recipe.resume import changes_to_data
@@ -54,7 +46,6 @@ from odqs_pipelines.jobs.export.selection import EXCLUDED, FILTERED, Selection
 from odqs_pipelines.results.summary import Summary, why_incomplete
 
 _EPISODES_A_SHARD = 500
-_CHANGES_SHOWN = 4
 # These go into the merge's decisions and not its recipe, so that they can be cleared.
 _NOTHING_LEFT_OUT: dict[str, Any] = {"pairs.exclude_tasks": [], "pairs.where": None}
 
@@ -122,12 +113,9 @@ def _shared_recipe(parts: Sequence[tuple[Folder, Recipe]]) -> Recipe:
         adapter = {"adapter_hash": first.student.adapter_hash}
         alike["student"] = recipe.student.model_copy(update=adapter)
         if changes := changes_to_data(first, recipe.model_copy(update=alike)):
-            # Another kind of task brings a dozen other defaults with it.
-            changes.sort(key=lambda change: not change.startswith("tasks.kind"))
             raise InputError(
                 f"Cannot merge {leader} with {folder}, since their scores would not mean the same: "
-                f"{'; '.join(changes[:_CHANGES_SHOWN])}. Merge runs that differ in seed, tasks and "
-                "student.adapter."
+                f"{changes[0]}. Merge runs that differ in seed, tasks and student.adapter."
             )
         own = with_rules(recipe, _NOTHING_LEFT_OUT)
         if (own.pairs, own.splits) != (shared.pairs, shared.splits):
@@ -147,17 +135,11 @@ def _labelled(folders: Sequence[Folder]) -> list[tuple[Folder, Labeller]]:
 
 
 def _carry_labels(parts: Sequence[tuple[Folder, Labeller]], merged: Folder) -> None:
-    """Copy the runs' labels into the merge. A question that two runs have keeps the first."""
-    remove_labels(merged)
-    if not parts:
-        return
-    joint = Labeller(recipe=parts[0][1].recipe, usd=sum(labeller.usd for _, labeller in parts))
-    carried = Labels()
-    for part in parts:
-        for shard in read_shards(*part):
-            new = {key: label for key, label in shard.items() if not carried.get(key)}
-            write_labels(merged, joint, new)
-        carried.add(read_shards(*part))
+    LABELS.remove(merged)
+    if parts:
+        joint = Labeller(recipe=parts[0][1].recipe, usd=sum(each.usd for _, each in parts))
+        for batch in (batch for part in parts for batch in LABELS.batches(*part)):
+            LABELS.write(merged, joint, list(batch))
 
 
 def _check_new(folder: Folder) -> None:
@@ -182,7 +164,7 @@ class _Joiner:
     def episodes(self, folder: Folder, recipe: Recipe) -> Iterator[Episode]:
         theirs, total = read_status(folder), self.status
         selection, fingerprints, read = Selection(folder, recipe), set(), 0
-        unplayed, repeats = set(recipe.pairs.exclude_tasks), 0
+        unplayed = set(recipe.pairs.exclude_tasks)
         for episode in EPISODES.read(folder):
             read += 1
             task_id, left_out = self._id(episode), selection.why_left_out(episode)
@@ -194,7 +176,6 @@ class _Joiner:
             if is_renamed and left_out == FILTERED:
                 continue
             if (fingerprint := _fingerprint(episode, recipe)) in self._seen:
-                repeats += 1
                 continue
             fingerprints.add(fingerprint)
             total.tasks += 1
@@ -203,8 +184,6 @@ class _Joiner:
             yield replace(episode, task_id=task_id, play=self._plays[task_id])
             self._plays[task_id] += 1
         self._seen |= fingerprints
-        if repeats:
-            log.info("%d episode(s) of %s are repeats, and count once.", repeats, folder)
         # Another run may have played a task that this one excluded and never reached.
         self.excluded |= unplayed
         total.seconds += theirs.seconds

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from odqs.core.errors import BudgetSpent, InputError, OdqsError
 from odqs.core.records import Answer, Candidate, Flag, Usage
-from odqs.curiosity import Label, Labels
+from odqs.curiosity import Label, Labels, StoredLabel
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe, write_recipe
 from odqs.storage.shards import EPISODES
@@ -215,7 +215,6 @@ def test_judge_on_another_server_gets_neither_the_teachers_key_nor_an_uncounted_
         ({"judge": "name"}, r"as in --set judge\.model=NAME"),
         ({"student.model": "x"}, "takes only judge"),
         ({"judge.model": "x", "judge.base_ulr": "y"}, r"Did you mean judge\.base_url"),
-        ({"judge.model": "x", "stop.usd": 1}, r"Set judge\.prices"),
     ],
 )
 def test_a_wrong_option_is_refused_with_the_way_out(overrides, message):
@@ -255,7 +254,7 @@ def test_a_misspelt_type_or_an_unlabelled_run_is_an_error(tmp_path, group):
     with pytest.raises(InputError, match=r"no labels yet.*odqs label"):
         export(run, overrides={"pairs.types": ["curious"]})
     label(run)
-    with pytest.raises(InputError, match=r'no type "casual"\. Use causal'):
+    with pytest.raises(InputError, match=r'no type "casual"\. Use .*causal'):
         export(run, overrides={"pairs.types": ["casual"]})
     EPISODES.write(Folder(run), [two_turns("new")])
     assert export(run, overrides={"pairs.types": ["curious"]}).why_no_pair["unlabelled"] == 2
@@ -287,7 +286,7 @@ def test_damaged_or_later_labels_are_named(tmp_path, group):
 def test_a_label_takes_about_eight_bytes():
     causal = Label("causal", "grounded")
     tracemalloc.start()
-    labels = Labels(dict.fromkeys(range(n, 50_000, 100), causal) for n in range(100))
+    labels = Labels(StoredLabel(7 * n % 50_000, *causal) for n in range(50_000))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (labels.get(49_999), labels.get(50_000)) == (causal, None)

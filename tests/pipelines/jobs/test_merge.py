@@ -133,7 +133,7 @@ def test_an_unfinished_run_makes_the_merge_incomplete(runs, tmp_path, capsys):
     assert command(capsys, "merge", *runs, "--out", tmp_path / "merged")[0] == 3
     assert "7 of its 13 tasks are missing" in card_of(tmp_path / "merged")[1]
     assert "The run is incomplete" in report(tmp_path / "merged").warnings[0]
-    with pytest.raises(InputError, match="Finish the runs in it"):
+    with pytest.raises(InputError, match="is unfinished"):
         publish(tmp_path / "merged", "me/both", dry_run=True)
 
 

@@ -29,7 +29,6 @@ from odqs_pipelines.terminal import printable
 CARD_FILE = "README.md"
 
 _EXAMPLE_CHARACTERS = 600
-_SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B")
 # Who made the public sets that the recipes and the manual use.
 _CREDITS = {
     "openai/gsm8k": "Cobbe et al. 2021",
@@ -72,7 +71,7 @@ def card(
     # The first dataset is the default one, and a reader wants its training split.
     firsts = [splits.get("train", splits[min(splits)])[0] for splits in shards.values()]
     text = _template().render(
-        metadata=_metadata(recipe, origins, summary, shards, release),
+        metadata=_metadata(recipe, origins, shards, release),
         recipe=shown_recipe(recipe, origins),
         measure=recipe.measure_name,
         origins=origins,
@@ -126,20 +125,10 @@ def _shortened(value: Any) -> Any:
     return value
 
 
-def _size_category(rows: int) -> str:
-    step = max(0, len(str(rows)) - 3)
-    return f"{_SIZES[step - 1]}<n<{_SIZES[step]}" if step else f"n<{_SIZES[0]}"
-
-
 def _metadata(
-    recipe: Recipe,
-    origins: Sequence[Origin],
-    summary: Summary,
-    shards: Shards,
-    release: Release | None,
+    recipe: Recipe, origins: Sequence[Origin], shards: Shards, release: Release | None
 ) -> dict[str, Any]:
     license = release.license if release else recipe.publish.license
-    rows = [sum(summary.rows[config].values()) for config in shards]
     sources = dict.fromkeys(origin.tasks.source for origin in origins)
     configs = [
         {
@@ -154,7 +143,6 @@ def _metadata(
     metadata = {
         "license": license and license.lower(),
         "language": release and list(release.languages),
-        "size_categories": [_size_category(count) for count in rows[:1]],
         "task_categories": ["text-generation"],
         "annotations_creators": ["machine-generated"],
         "source_datasets": list(filter(is_hub_id, sources)),

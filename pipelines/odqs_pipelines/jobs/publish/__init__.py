@@ -15,7 +15,7 @@ from odqs.recipe import Recipe
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.jobs.export.decisions import is_merged, recipe_as_exported
+from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.export.schemas import SCHEMAS
 from odqs_pipelines.jobs.export.selection import with_filter
 from odqs_pipelines.results.rules import check_verdict, diagnosis
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from odqs_pipelines.jobs.publish.privacy import Finding
 
 TRAINING_DATASETS = ("dpo", "sft", "kto")
+_ALL_WITHHELD = "Its rows all hold the right answer, or fail the filter."
 _WAYS_PAST_PRIVATE_TEXT = (
     "--redact replaces the values that were found, and `odqs export --exclude` leaves tasks out. "
     "Once you have read the rows, --allow-private uploads what remains. In a recipe, these flags "
@@ -91,13 +92,12 @@ def publish(
         staged = stage(folder, recipe, Path(into), datasets, repo_id, license, redact=redact)
         summary = staged.summary
         if not (summary.complete or unfinished):
-            finish = "Finish the runs in it and merge again" if is_merged(folder) else "Finish it"
-            raise InputError(
-                f"{folder} is unfinished: {summary.why_incomplete}. {finish}, or pass --unfinished."
-            )
+            why = summary.why_incomplete
+            raise InputError(f"{folder} is unfinished: {why}. Finish it, or pass --unfinished.")
         rows = {name: summary.rows[name] for name in datasets}
         if not any(rows.values()):
-            raise InputError(f"{folder} has no pairs to publish. {_why_empty(summary, recipe)}")
+            why = _ALL_WITHHELD if summary.pairs else " ".join(diagnosis(summary, recipe))
+            raise InputError(f"{folder} has no pairs to publish. {why}")
         check_verdict(summary, folder, ignore=ignore_verdict)
         findings = list(described(staged.findings))
         # All the reasons are given at once, since one --allow-private overrules them all.
@@ -179,11 +179,3 @@ def _recipe_allows(recipe: Recipe, repo_id: str, public: bool) -> bool:
     wanted = recipe.publish
     is_same_audience = wanted.repo_id in (None, repo_id) and (wanted.public or not public)
     return wanted.allow_private and is_same_audience
-
-
-def _why_empty(summary: Summary, recipe: Recipe) -> str:
-    if recipe.pairs.where:
-        return "The filter (--where or pairs.where) may be too narrow. Try a wider one."
-    if summary.pairs:
-        return "Every pair holds the right answer. Train from the folder itself."
-    return " ".join(diagnosis(summary, recipe))

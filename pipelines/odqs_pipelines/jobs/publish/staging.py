@@ -5,10 +5,9 @@ and may be behind a URL. The run's own folder keeps all its text.
 """
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import py3langid
@@ -21,15 +20,15 @@ from odqs.storage.folder import Folder
 from odqs.tasks import split_of
 from odqs_pipelines.jobs.export import stream
 from odqs_pipelines.jobs.export.card import CARD_FILE, Release, card, shown_recipe
-from odqs_pipelines.jobs.export.decisions import SUMMARY_FILE, read_origins
+from odqs_pipelines.jobs.export.decisions import read_origins
 from odqs_pipelines.jobs.export.rows import SIDES, shown_reply
 from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.jobs.export.writer import DatasetWriter, Shards, rows_in
+from odqs_pipelines.jobs.export.writer import DatasetWriter
 from odqs_pipelines.jobs.publish.privacy import Finding, PrivacyScreen
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import NamedRow, Row
 
-_LANGUAGE_ROWS_PER_SHARD = 500
+_LANGUAGE_REQUESTS = 500
 # Shorter texts are often misread, and a rarer language is more likely a misreading than real.
 _LEAST_CHARACTERS = 20
 _LEAST_SHARE = 0.1
@@ -74,8 +73,10 @@ def stage(
     redact: bool,
 ) -> Staged:
     local, answers, privacy = Folder(into), AnswerScreen(), PrivacyScreen(redact=redact)
+    requests: deque[str] = deque(maxlen=_LANGUAGE_REQUESTS)
 
     def screen(episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
+        requests.append(episode.task.get("question", ""))
         wanted = answers(episode, (named for named in rows if named[0] in datasets))
         return privacy.rows(episode, wanted, split_of(episode.family, recipe.splits))
 
@@ -84,15 +85,13 @@ def stage(
         summary = stream(selection, writer, screen)
         shards = writer.finish()
     origins = read_origins(folder, recipe)
-    languages, redacted = _languages(local, shards), redact and bool(privacy.findings)
+    languages, redacted = _languages(requests), redact and bool(privacy.findings)
     release = Release(repo_id, license, answers.counts["withheld"], languages, redacted)
     text = card(selection, summary, shards, local, release)
     (into / CARD_FILE).write_bytes(privacy.card(text, shown_recipe(recipe, origins)).encode())
     names = [name for splits in shards.values() for split in splits.values() for name in split]
 
     warnings, reasons = [*summary.warnings, *answers.warnings()], []
-    if (newer := summary.done + summary.skipped - _episodes_last_exported(folder)) > 0:
-        warnings.append(f"{newer:,} episode(s) are newer than the last export, and are included.")
     if logged := answers.counts["logs"]:
         reasons.append(f"{logged:,} episode(s) come from logged conversations. {_UNSURE}")
     if not all(origin.tasks.license for origin in origins):
@@ -119,29 +118,12 @@ def _is_from_logs(episode: Episode) -> bool:
     return len(earlier) > own_steps or any(c.origin == "logged" for c in first.candidates)
 
 
-def _languages(folder: Folder, shards: Shards) -> list[str]:
-    """ISO 639 codes, commonest first, from the first rows of the first dataset's shards."""
-    names = [name for split in next(iter(shards.values()), {}).values() for name in split]
-    rows = (r for name in names for r in islice(rows_in(folder, [name]), _LANGUAGE_ROWS_PER_SHARD))
-    texts = {text: None for text in map(_own_words, rows) if len(text) >= _LEAST_CHARACTERS}
+def _languages(requests: Iterable[str]) -> list[str]:
+    """ISO 639 codes, commonest first."""
+    texts = (text for text in requests if len(text) >= _LEAST_CHARACTERS)
     counts = Counter(py3langid.classify(text)[0] for text in texts)
     del counts[_NO_LANGUAGE]
     return [code for code, n in counts.most_common() if n >= _LEAST_SHARE * counts.total()]
-
-
-def _own_words(row: Row) -> str:
-    """The row's question, and its request without the recipe's instruction at the end."""
-    requests = (m["content"] for m in row.get("prompt", ()) if m["role"] == "user")
-    said = (text_of(row[side][0]) for side in SIDES if side in row)
-    return " ".join([next(requests, "").partition("\n\n")[0], row.get("question") or "", *said])
-
-
-def _episodes_last_exported(folder: Folder) -> int:
-    try:
-        last = Summary.model_validate_json(folder.read(SUMMARY_FILE) or b"{}")
-    except ValueError:
-        return 0
-    return last.done + last.skipped
 
 
 class AnswerScreen:

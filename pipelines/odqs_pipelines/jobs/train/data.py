@@ -74,7 +74,7 @@ def write_data(
                 "Loosen pairs.* or --where, or leave the stage out of train.stages."
             )
         check_verdict(summary, run, ignore=ignore_verdict)
-        _warn(run, settings, summary)
+        _warn(run, summary)
     elif "sft" in settings.stages:
         shards, families = _write_logged(recipe, into)
         seen |= families
@@ -92,14 +92,9 @@ def write_data(
     )
 
 
-def _warn(run: Folder, settings: Train, summary: Summary) -> None:
+def _warn(run: Folder, summary: Summary) -> None:
     if summary.verdict and summary.verdict.answer != "train":
         log.warning("%s", summary.verdict)
-    if settings.weigh_by and summary.one_reply_pairs:
-        log.warning(
-            "train.weigh_by: %d pair(s) have weights that leave out luck in the reply.",
-            summary.one_reply_pairs,
-        )
     if not summary.complete:
         log.warning("%s is unfinished. Once it grows, this training cannot be resumed.", run)
 

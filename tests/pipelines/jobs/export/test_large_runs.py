@@ -9,7 +9,7 @@ import pytest
 
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.records import Answer, Candidate, Figure, Flag, Usage
-from odqs.curiosity import Label, Labeller, key_of, replied_to, write_labels
+from odqs.curiosity import LABELS, Labeller, StoredLabel, key_of, replied_to
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export
@@ -46,8 +46,9 @@ def run(tmp_path):
     for start in (20, 40, 60):
         EPISODES.write(folder, episodes[start : start + 20])
     EPISODES.write(folder, [replace(episode, turns=()) for episode in episodes[15:25]])
-    labels = {key_of(e, c): Label("causal", "conceptual") for e in episodes for c in replied_to(e)}
-    write_labels(folder, Labeller(recipe={"judge": {"model": "judge"}}), labels)
+    keys = {key_of(episode, c) for episode in episodes for c in replied_to(episode)}
+    labels = [StoredLabel(key, "causal", "conceptual") for key in keys]
+    LABELS.write(folder, Labeller(recipe={"judge": {"model": "judge"}}), labels)
     return path
 
 

@@ -142,7 +142,7 @@ def test_kept_columns_and_replies_go_up_filtered_scanned_and_described(hub, tmp_
     text = card_of(hub.root / REPO)[1]
     for line in ("| `shop` | all | A column", "| `reply_chosen` | dpo |", "left out 1 episode,"):
         assert line in text
-    with pytest.raises(InputError, match="may be too narrow"):
+    with pytest.raises(InputError, match=r"no pairs to publish.*Loosen --where"):
         publish(run, REPO, where="shop == 'None'")
 
 

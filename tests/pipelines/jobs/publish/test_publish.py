@@ -142,9 +142,8 @@ def test_kept_leaks_take_the_prompts_and_pairs_that_hold_them_along(hub, tmp_pat
 def test_episodes_newer_than_the_export_go_up_under_its_rules(hub, run):
     export(run, overrides={"pairs.rule": "best_vs_worst"})
     EPISODES.write(Folder(run), [episode_of("new")])
-    published = publish(run, REPO, license="mit")
+    publish(run, REPO, license="mit")
     assert len(rows_of(hub.root / REPO, "dpo")) == 21
-    assert "1 episode(s) are newer than the last export" in str(published.warnings)
 
 
 def test_a_run_on_s3_is_published(hub, run, s3):

@@ -9,7 +9,6 @@ from markdown_it import MarkdownIt
 
 from odqs.recipe.checks import OURS
 from odqs_pipelines import publish
-from odqs_pipelines.jobs.export.card import _size_category
 from odqs_pipelines.jobs.export.schemas import COLUMNS
 from tests.exported import asked, card_of, episode_of, episodes_of, rows_of, run_of, turn_of
 
@@ -28,7 +27,8 @@ def published(tmp_path, hub):
 
 
 def about(said, task_id="t"):
-    return episode_of(task_id, turn_of(asked("Hm?", 10), asked("Oh?", 0), said=said))
+    turn = turn_of(asked("Hm?", 10), asked("Oh?", 0), said=said)
+    return episode_of(task_id, turn, question=said)
 
 
 def example_of(repo):
@@ -62,18 +62,10 @@ def test_every_column_of_ours_has_a_meaning():
     assert COLUMNS.keys() == OURS | {"tools"}
 
 
-def test_metadata_has_the_languages_size_and_licence(published):
+def test_metadata_has_the_languages_and_licence(published):
     requests = [GERMAN, f"{GERMAN} Warum?", ENGLISH]
     metadata, _ = card_of(published([about(said, said) for said in requests]))
-    found = [metadata[key] for key in ("language", "size_categories", "license")]
-    assert found == [["de", "en"], ["n<1K"], "mit"]
-
-
-@pytest.mark.parametrize(
-    ("rows", "category"), [(999, "n<1K"), (1000, "1K<n<10K"), (250_000, "100K<n<1M")]
-)
-def test_sizes_are_the_hubs_categories(rows, category):
-    assert _size_category(rows) == category
+    assert (metadata["language"], metadata["license"]) == (["de", "en"], "mit")
 
 
 def test_a_hostile_row_stays_text_and_a_long_one_is_cut(published):
