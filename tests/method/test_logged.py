@@ -194,7 +194,7 @@ def test_useless_questions_seldom_reject_a_wrong_log_and_no_advice_says_to(tmp_p
 
     summary = export(run)
     assert summary.quality.metrics[-1].estimate.value <= 0.1
-    assert summary.remedies == []
+    assert not summary.remedy
     loose = export(run, overrides={"pairs.must_beat_baseline": False})
     assert loose.quality.metrics[-1].estimate.value > 0.4
 

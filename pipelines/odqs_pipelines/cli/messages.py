@@ -19,11 +19,11 @@ from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.audit import audit_figures
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import Row
-from odqs_pipelines.results.wording import meaning, number
+from odqs_pipelines.results.wording import abridged, meaning, number
 from odqs_pipelines.terminal import dollars, duration, forecast_text
 
 _ERRORS_SHOWN = 3
-_CHARACTERS_SHOWN = 600
+_LONGEST = 600
 
 
 class Result(NamedTuple):
@@ -110,10 +110,6 @@ def quality_lines(summary: Summary) -> Iterator[str]:
 def audit_lines(summary: Summary) -> Iterator[str]:
     yield from _verdict(summary)
     if audit := summary.audit:
-        yield (
-            f"Scored {audit.pairs:,} of {audit.of_pairs:,} pairs again: {audit.held:,} held, "
-            f"{audit.tied:,} tied, {audit.flipped:,} flipped. {audit.unscored:,} more got no score."
-        )
         yield from _aligned(audit_figures(audit))
         if audit.misread_pairs:
             yield f"The misread pairs, by pair_id: {', '.join(audit.misread_pairs)}"
@@ -189,7 +185,9 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield f"  {len(ids):,} as {reason} ({meaning(reason)}): {shown}"
     for task_id, texts in plan.first_tasks.items():
         yield f"\nTask {task_id}"
-        yield from (_labelled(name, _abridged(text)) for name, text in texts.items() if text)
+        yield from (
+            _labelled(name, abridged(text, _LONGEST)) for name, text in texts.items() if text
+        )
     for step, chat in plan.prompts.items():
         yield f"\nThe first task's {step} prompt"
         yield from (_labelled(message["role"], text_of(message)) for message in chat)
@@ -236,12 +234,6 @@ def _cells(scores: Scores, measure: str, *, signed: bool = False) -> dict[str, s
 
 def _turns(turns: int | None) -> str:
     return "never" if turns is None else str(turns)
-
-
-def _abridged(text: str) -> str:
-    """Both ends of a long text, since a question's options come last."""
-    half = _CHARACTERS_SHOWN // 2
-    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:half]} [...] {text[-half:]}"
 
 
 def _task_counts(run: Summary | Status) -> str:

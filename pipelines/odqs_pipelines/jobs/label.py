@@ -39,6 +39,7 @@ from odqs_pipelines.jobs.export import refresh
 from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.recording import work_through
 from odqs_pipelines.results.summary import Summary
+from odqs_pipelines.results.wording import abridged
 
 if TYPE_CHECKING:
     from odqs_workers.group import ActorGroup
@@ -202,8 +203,8 @@ async def _typed(question: Question, judge: Judge) -> StoredLabel:
         prompt = (
             "A student who is working on a task has asked a question. Do not answer it. "
             f"Say which one of these types fits it best.\n\n{listed}\n\n"
-            f"<task>\n{_clipped(question.task.fields['question'])}\n</task>\n\n"
-            f"<question>\n{_clipped(question.text)}\n</question>"
+            f"<task>\n{abridged(question.task.fields['question'], _MAX_CHARACTERS)}\n</task>\n\n"
+            f"<question>\n{abridged(question.text, _MAX_CHARACTERS)}\n</question>"
         )
         try:
             return await judge.choose(prompt, [*types])
@@ -211,9 +212,3 @@ async def _typed(question: Question, judge: Judge) -> StoredLabel:
             return UNKNOWN
 
     return StoredLabel(question.key, *await together(map(among, (CURIOSITY, QUESTION_TYPES))))
-
-
-def _clipped(text: str) -> str:
-    """Cut the middle out of a long text. The end stays, since it often holds the question."""
-    half = _MAX_CHARACTERS // 2
-    return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"

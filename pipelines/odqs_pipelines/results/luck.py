@@ -1,4 +1,4 @@
-"""How many pairs luck alone could explain, and which looser pair rules add pairs beyond that.
+"""How many pairs luck alone could explain, and which looser pair rule adds pairs beyond that.
 
 A lead is a comparison that a turn's best question wins with a confidence of 0.5 or more. Among
 equally good questions, leads still come about. If confidence is calibrated or cautious, at most
@@ -8,29 +8,26 @@ is picked after the scores are seen. The bound uses no constant of any scorer, a
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from odqs_pipelines.results.summary import Remedy, Summary
 from odqs_pipelines.results.tables import Tables
+from odqs_pipelines.results.wording import counted
 
 # Fewer pairs than this are too few to train on. It is a rule of thumb.
 FEW_PAIRS = 100
 _THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
-# The looser rules to try, in this order. The last is for comparisons that fail several rules.
-_LOOSER: tuple[dict[str, Any], ...] = (
-    {"min_margin": 0.01},
-    {"must_beat_baseline": False},
-    *({"min_confidence": confidence} for confidence in (0.95, 0.9, 0.8)),
-    {"min_margin": 0.01, "min_confidence": 0.8},
-)
-# The comparisons that are pairs under other rules, before the caps. Any question surely beats a
+# The looser rule that lets in what a reason keeps out.
+_LOOSER = {
+    "small_margin": "pairs.min_margin=0.01",
+    "no_gain": "pairs.must_beat_baseline=false",
+    "low_confidence": "pairs.min_confidence=0.8",
+}
+# The comparisons that one of those rules would let in, before the caps. Any question surely beats a
 # wrong logged answer, so those show nothing.
-_PAIRS_UNDER = """(
+_KEPT_OUT_BY = """(
     select distinct pair_id, confidence, chosen_answers from comparisons
-    where list_has_all(['small_margin', 'low_confidence', 'no_gain'], reasons)
-        and not (rejected_answers and origin_rejected = 'logged')
-        and score_chosen - score_rejected >= $1 - 1e-9 and confidence >= $2
-        and (score_chosen > baseline or not $3)
+    where reasons = [?] and not (rejected_answers and origin_rejected = 'logged')
+        and score_chosen - score_rejected >= 0.01 and confidence >= 0.8
 )"""
 
 # Comparisons whose chosen side is a question, counted by their confidence in thousandths.
@@ -60,29 +57,17 @@ def lucky_pairs(leads: Histogram, pairs: Histogram) -> int:
     return round(sum(pairs.values()) - real)
 
 
-def remedies(summary: Summary, tables: Tables) -> list[Remedy]:
-    """For a run with few pairs, the looser rules that add some which luck cannot explain.
+def remedy(tables: Tables) -> str:
+    """Advice on the looser rule that adds the most pairs, if luck cannot explain most of them.
 
     Only pairs that prefer a question count, since the others alone would teach never to ask.
     """
-    if summary.pairs >= FEW_PAIRS or not summary.why_no_pair:
-        return []
-    leads = _histogram(tables, "comparisons")
-
-    def outcome(change: Mapping[str, Any]) -> tuple[int, int]:
-        """The pairs under this change, and how many of them luck could explain."""
-        rules = tables.rules.model_copy(update=change)
-        limits = rules.min_margin, rules.min_confidence, rules.must_beat_baseline
-        pairs = _histogram(tables, _PAIRS_UNDER, *limits)
-        return sum(pairs.values()), lucky_pairs(leads, pairs)
-
-    pairs_now, lucky_now = outcome({})
-    found = []
-    for change in _LOOSER:
-        pairs, lucky = outcome(change)
-        if pairs - pairs_now > 2 * max(0, lucky - lucky_now) and 2 * lucky <= pairs:
-            found.append(Remedy(rules=change, pairs=pairs - pairs_now))
-    return [each for each in found if all(2 * each.pairs > other.pairs for other in found)]
+    leads, gains = _histogram(tables, "comparisons"), {}
+    for reason, rule in _LOOSER.items():
+        added = _histogram(tables, _KEPT_OUT_BY, reason)
+        if (count := sum(added.values())) > 2 * lucky_pairs(leads, added):
+            gains[f"Export with --set {rule} to add about {counted(count, 'pair')}."] = count
+    return max(gains, key=gains.__getitem__, default="")
 
 
 def _histogram(tables: Tables, comparisons: str, *params: object) -> Histogram:

@@ -17,7 +17,7 @@ from odqs.core.words import gist
 from odqs.curiosity import CURIOSITY, GROUPS, QUESTION_TYPES, UNKNOWN, Labeller
 from odqs.recipe import Recipe
 from odqs_pipelines.results.luck import lucky_pairs_in
-from odqs_pipelines.results.summary import CheckResult, Curiosity, Metric, OfType, Point, Quality
+from odqs_pipelines.results.summary import CheckResult, Curiosity, Metric, OfType, Quality
 from odqs_pipelines.results.tables import Row, Tables
 from odqs_pipelines.results.wording import MIN_TASKS, Unit, public_name, with_interval
 
@@ -25,19 +25,14 @@ from odqs_pipelines.results.wording import MIN_TASKS, Unit, public_name, with_in
 MAX_VALUES = 30
 _OPENING_WORDS = 4
 
-# The score that each episode has reached at each step, and the mean score of the student's own
-# candidates there, both before the cost of asking. An episode that has ended keeps its last score,
-# or the curve would fall as solved episodes left. Adaptive scores are biased, and are left out.
-_SCORES_BY_STEP = """(
-    with played as (from episodes where turns > 0 and has_final and method in ('fixed', 'exact')),
-    own as (
-        select episode, turn, avg(score + cost) as average from candidates
-        where origin = 'student' and score is not null group by all
-    )
-    select step, task_hash, path[least(step, turns) + 1] as reached, average
+# The score that each episode has reached at each step, before the cost of asking. That is the next
+# turn's baseline, since the winner's own score has its luck. An episode that has ended keeps its
+# last score, or the curve would fall as solved episodes left. Adaptive scores are biased.
+_SCORES_BY_STEP = """
+    with played as (from episodes where turns > 0 and has_final and method in ('fixed', 'exact'))
+    select step, task_hash, path[least(step, turns) + 1], 1
     from played cross join (select unnest(range(max(turns) + 1)) as step from played)
-    left join own on own.episode = played.episode and own.turn + 1 = step
-)"""
+"""
 _FIGURES = """(
     select family, unnest(figures, recursive := true), generate_subscripts(figures, 1) as place
     from episodes
@@ -97,18 +92,6 @@ class Check:
 
 
 CHECKS = {
-    "repeats": Check(
-        label="Repeated questions",
-        query="""
-            select task_hash, list_contains(flags, 'repeat'), 1 from candidates
-            where could_repeat and origin = 'student'
-        """,
-        description="Of the student's questions after turn 1, those that repeat an earlier one.",
-        counted="candidates",
-        most=0.1,
-        problem="The student repeats itself: {} of its later questions had been asked before.",
-        advice="Raise ask.temperature, or lower dialogue.turns.",
-    ),
     "template": Check(
         label="Questions that start alike",
         query="select episode, opening = (select mode(opening) from episodes), 1 from episodes",
@@ -155,11 +138,7 @@ CHECKS = {
 
 
 def quality_of(tables: Tables, recipe: Recipe, labeller: Labeller | None) -> Quality:
-    # The followed score is the next turn's baseline, since the winner's own score has its luck.
-    followed, average = (
-        _ratios(tables, f"select step, task_hash, {score}, 1 from {_SCORES_BY_STEP}")
-        for score in ("reached", "coalesce(average, reached)")
-    )
+    followed = _ratios(tables, _SCORES_BY_STEP)
     metrics = []
     if last := max(followed, default=0):
         for step, when in [(0, "before any question"), (last, f"after turn {last}")]:
@@ -175,9 +154,7 @@ def quality_of(tables: Tables, recipe: Recipe, labeller: Labeller | None) -> Qua
             for name, check in CHECKS.items()
             if applies.get(name, True) and (found := _ratio(tables, check.query)).count
         },
-        curve=[
-            Point(turn=n, followed=followed[n].mean(), average=average[n].mean()) for n in followed
-        ],
+        curve=[reached.mean() for reached in followed.values()],
         curiosity=_question_types(tables, labeller) if labeller else None,
         lucky_pairs=lucky_pairs_in(tables),
     )

@@ -6,7 +6,7 @@ follows from it. The verdict is that of the most severe finding.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from odqs.core.errors import InputError
 from odqs.recipe import Recipe
@@ -61,8 +61,6 @@ _ADVICE = {
     ),
 }
 
-Level: TypeAlias = Literal["do_not_train", "check", "warning"]
-
 
 class NotToTrain(InputError):
     """The run's verdict rules its data out."""
@@ -71,7 +69,7 @@ class NotToTrain(InputError):
 class Finding(NamedTuple):
     """What is wrong and what to do about it, each in whole sentences."""
 
-    level: Level
+    level: Literal["do_not_train", "check", "warning"]
     problem: str
     advice: str = ""
 
@@ -159,14 +157,14 @@ def _luck(run: Evidence) -> Iterator[Finding]:
     if weak := summary.near_chance_pairs:
         leave_out = f"Export with --set pairs.min_confidence={NEAR_CHANCE} to leave them out."
         yield Finding(
-            _level(weak / pairs, check=_SOME, do_not_train=0.5),
+            "do_not_train" if 2 * weak > pairs else "check" if weak > _SOME * pairs else "warning",
             f"The confidence is under {NEAR_CHANCE:.0%} in {weak:,} of {counted(pairs, 'pair')}, "
             "so their order is little better than a coin toss.",
             leave_out if pairs - weak > _NOTABLE * pairs and lucky <= _ALL_LUCK * asking else alike,
         )
     if lucky > _MOSTLY_LUCK * asking and not run.passed_audit:
         yield Finding(
-            _level(lucky / asking, check=_MOSTLY_LUCK, do_not_train=_ALL_LUCK),
+            "do_not_train" if lucky > _ALL_LUCK * asking else "check",
             f"Luck alone could explain {lucky:,} of the {counted(asking, 'pair')} that prefer a "
             "question. If all questions were equally good, about as many would win this clearly.",
             alike if summary.audit else _AUDIT,
@@ -252,7 +250,7 @@ def verdict(run: Evidence) -> Verdict:
     if 0 < summary.pairs < FEW_PAIRS:
         # This comes last, since more pairs are no help until the present ones can be trusted.
         problem = f"The run has only {counted(summary.pairs, 'pair')}."
-        found.append(Finding("check", problem, _remedy(summary) or "Play more tasks."))
+        found.append(Finding("check", problem, summary.remedy or "Play more tasks."))
     reviews = [
         f"{review.reviewer} accepted {review.accepted:,} of "
         f"{counted(review.accepted + review.rejected, 'reviewed pair')}."
@@ -313,8 +311,8 @@ def diagnosis(summary: Summary, recipe: Recipe) -> tuple[str, str]:
         return "No task has finished yet." if not summary.done else "", ""
     ((reason, count),) = counts.most_common(1)
     cause = f"For {count:,} of the {counts.total():,} {what}, {meaning(reason)} ({reason})."
-    if counts is summary.why_no_pair and summary.remedies:
-        return cause, _remedy(summary)
+    if counts is summary.why_no_pair and summary.remedy:
+        return cause, summary.remedy
     # Where most scores are at an end of the scale, no question can gain or lead.
     is_extreme = 2 * max(summary.saturated_turns, summary.floored_turns) > summary.ranked_turns
     if reason in _ALIKE or (is_extreme and reason == "no_gain"):
@@ -346,13 +344,3 @@ def _when_alike(summary: Summary, recipe: Recipe) -> str:
         "The student's questions are about equally good. Raise ask.temperature, add a peer, or "
         "use tasks with facts, which `odqs prepare` writes."
     )
-
-
-def _remedy(summary: Summary) -> str:
-    return f"Export with {summary.remedies[0]}." if summary.remedies else ""
-
-
-def _level(part: float, *, check: float, do_not_train: float) -> Level:
-    if part > do_not_train:
-        return "do_not_train"
-    return "check" if part > check else "warning"

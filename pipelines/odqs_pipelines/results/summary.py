@@ -1,6 +1,5 @@
 """summary.json: what a run made, what it dropped and why, what it cost, and how good it is."""
 
-import json
 from collections import Counter
 from typing import Any, Literal
 
@@ -99,17 +98,6 @@ class Verdict(BaseModel, frozen=True):
         return f"{self.headline}. {self.why} {self.advice}".strip()
 
 
-class Remedy(BaseModel, frozen=True):
-    """Looser pair rules, and the pairs that prefer a question that they add, before any cap."""
-
-    rules: dict[str, Any]
-    pairs: int
-
-    def __str__(self) -> str:
-        options = (f"--set pairs.{key}={json.dumps(value)}" for key, value in self.rules.items())
-        return f"{' '.join(options)} to add about {counted(self.pairs, 'pair')}"
-
-
 class Reviewed(BaseModel, frozen=True):
     """The pairs whose standing review is one reviewer's: a `model`, an import, or else people.
 
@@ -158,14 +146,6 @@ class CheckResult(Metric, frozen=True):
     fault: tuple[str, str] | None = None
 
 
-class Point(BaseModel, frozen=True):
-    """The score after a turn, for the candidate that was followed and for the average one."""
-
-    turn: int
-    followed: Estimate
-    average: Estimate
-
-
 class OfType(BaseModel, frozen=True):
     """The questions of one type. Their `share` is of all the questions whose type could be read.
 
@@ -197,13 +177,13 @@ class Quality(BaseModel, frozen=True):
     """What the report measured. It holds no text that a model wrote.
 
     `metrics` are the scores before and after the dialogue, and the environment's own figures.
-    `curve` has the score by turn. `lucky_pairs` is an upper bound on the pairs that prefer a
-    question by luck alone.
+    `curve` has the score by turn, from 0. `lucky_pairs` is an upper bound on the pairs that prefer
+    a question by luck alone.
     """
 
     metrics: list[Metric] = []
     checks: dict[str, CheckResult] = {}
-    curve: list[Point] = []
+    curve: list[Estimate] = []
     curiosity: Curiosity | None = None
     lucky_pairs: int = 0
 
@@ -224,6 +204,7 @@ class Summary(BaseModel):
     `one_reply_pairs` have a confidence that does not cover luck in the teacher's reply.
     `floored_turns` are the ranked ones in which every score is next to 0.
     `refused` has, by role, the settings that its server would not take, and so were not used.
+    `remedy` names a looser rule that would add sound pairs to a run that has few.
     """
 
     format_version: int = FORMAT_VERSION
@@ -268,7 +249,7 @@ class Summary(BaseModel):
     refused: dict[str, list[str]] = {}
     audit: Audit | None = None
     quality: Quality = Quality()
-    remedies: list[Remedy] = []
+    remedy: str = ""
     warnings: list[str] = []
 
     def funnel(self) -> list[tuple[str, int, str, int, Counter[str]]]:

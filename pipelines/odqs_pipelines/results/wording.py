@@ -136,6 +136,11 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def abridged(text: str, most: int) -> str:
+    """Both ends of a long text, since a task's question or its options come last."""
+    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"
+
+
 def interval(estimate: Estimate, unit: Unit) -> str:
     return f"{number(estimate.low, unit)} to {number(estimate.high, unit)}"
 

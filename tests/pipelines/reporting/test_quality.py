@@ -72,12 +72,6 @@ def sound(n):
     return [first, second]
 
 
-def repeating(n):
-    first, second = sound(n)
-    again = candidate(first.candidates[0].question, flags=(Flag.REPEAT,))
-    return [first, turn(0.5, *second.candidates, again)]
-
-
 def templated(n):
     rejected = "Why?" if n % 2 else "Who was it that bought all of the pears first?"
     return [turn(0, candidate(f"What is {n} times the rate?", 0.9), candidate(rejected, 0.1))]
@@ -106,7 +100,6 @@ def test_sound_run_gets_no_warning():
 @pytest.mark.parametrize(
     ("make", "name", "value", "key"),
     [
-        (repeating, "repeats", 1 / 3, "ask.temperature"),
         (templated, "template", 1, "ask.instruction"),
         (leaking, "leaks", 3 / 7, "reply.system"),
         (wordy, "length", 1, "ask.instruction"),
@@ -147,8 +140,7 @@ def test_followed_path_is_the_fresh_score_and_not_the_winners_own():
     first = turn(0.1, candidate("A?", 0.9), candidate("B?", 0.1), candidate("Dropped?"))
     second = turn(0.4, candidate("C?", 0.8), candidate("D?", 0.6))
     curve = quality_of([episode("t", first, second, final=0.5, method="fixed")]).curve
-    assert [p.followed.value for p in curve] == pytest.approx([0.1, 0.4, 0.5])
-    assert [p.average.value for p in curve] == pytest.approx([0.1, 0.5, 0.7])
+    assert [p.value for p in curve] == pytest.approx([0.1, 0.4, 0.5])
 
 
 def test_episodes_solved_early_do_not_lower_the_curve():
@@ -157,14 +149,13 @@ def test_episodes_solved_early_do_not_lower_the_curve():
         [episode(f"easy{n}", easy, final=1.0, reason="solved") for n in range(20)]
         + [episode(f"hard{n}", hard, hard, hard, final=0.2) for n in range(20)]
     )
-    for path in ("followed", "average"):
-        assert [getattr(p, path).value for p in quality.curve] == pytest.approx([0.1, *[0.6] * 3])
+    assert [p.value for p in quality.curve] == pytest.approx([0.1, *[0.6] * 3])
 
 
 def test_adaptive_scores_do_not_reach_the_curve():
     biased = episode("biased", *sound(1), final=1.0, method="adaptive")
     quality = quality_of([biased, episode("t", turn(0, candidate("A?", 0.3)), final=0.3)])
-    assert (quality.metrics[0].count, quality.curve[-1].followed.value) == (1, 0.3)
+    assert (quality.metrics[0].count, quality.curve[-1].value) == (1, 0.3)
 
 
 def test_curve_is_at_the_exports_k():
@@ -186,7 +177,7 @@ def test_playing_the_same_tasks_again_does_not_narrow_an_interval():
         for play in range(10)
     ]
     expected = intervals.mean(values, least=0, most=1).model_dump()
-    assert quality_of(plays).curve[1].followed.model_dump() == pytest.approx(expected)
+    assert quality_of(plays).curve[1].model_dump() == pytest.approx(expected)
 
 
 def test_share_covers_the_truth_when_a_tasks_trials_are_alike():

@@ -59,7 +59,7 @@ def test_advice_for_a_run_with_no_teacher_does_not_ask_for_a_stronger_one(
     assert "teacher" not in no_pairs
 
 
-def test_answering_at_once_counts_towards_no_check_and_no_average():
+def test_answering_at_once_counts_towards_no_check():
     def holding_back(n):
         again = replace(answer_now(0), origin="student", score=None, flags=(Flag.DUPLICATE,))
         last = turn(0.8, answer_now(0.8), candidate("Who owns this basket of pears?", 0.6), again)
@@ -67,10 +67,8 @@ def test_answering_at_once_counts_towards_no_check_and_no_average():
 
     quality = quality_of(run_of(holding_back, 200))
     assert warnings_of(quality) == []
-    counts = {name: quality.checks[name].count for name in ("length", "repeats")}
-    assert counts == {"length": 400, "repeats": 600}
+    assert quality.checks["length"].count == 400
     assert quality.checks["template"].estimate.value < 0.05
-    assert quality.curve[3].average.value == pytest.approx(0.6)
 
 
 def test_card_and_page_tell_of_holding_back_its_cost_a_peer_and_a_judge(tmp_path):

@@ -155,7 +155,7 @@ def test_equally_good_questions_get_no_looser_rule_and_a_warning_under_one(tmp_p
     keys = {"score.method": "adaptive", "reply.samples": 1, "pairs.must_beat_baseline": False}
     run = simulated_run(tmp_path, keys, tasks=12, spread=0, level=-3, level_sd=0)
     strict = export(run, overrides={"pairs.min_confidence": 0.99})
-    assert (strict.pairs, strict.remedies) == (0, [])
+    assert (strict.pairs, strict.remedy) == (0, "")
     assert "--set" not in strict.warnings[0]
 
     loose = export(run, overrides={"pairs.min_confidence": 0.5})
@@ -166,19 +166,9 @@ def test_equally_good_questions_get_no_looser_rule_and_a_warning_under_one(tmp_p
 @pytest.mark.parametrize(
     ("episodes", "overrides", "options"),
     [
-        (leads(9, confidence=0.92), {}, "--set pairs.min_confidence=0.9"),
-        (
-            leads(9, confidence=0.96),
-            {"pairs.min_confidence": 0.99},
-            "--set pairs.min_confidence=0.95",
-        ),
+        (leads(9, confidence=0.92), {}, "--set pairs.min_confidence=0.8"),
         (leads(9, other=0.58), {}, "--set pairs.min_margin=0.01"),
         (leads(9, baseline=0.7), {}, "--set pairs.must_beat_baseline=false"),
-        (
-            leads(9, other=0.58, confidence=0.92),
-            {},
-            "--set pairs.min_margin=0.01 --set pairs.min_confidence=0.8",
-        ),
     ],
 )
 def test_a_remedy_brings_the_pairs_that_it_promises(tmp_path, capsys, episodes, overrides, options):

@@ -39,7 +39,7 @@ from odqs_pipelines.jobs.export.writer import (
     write_format,
 )
 from odqs_pipelines.results.audit import read_audits
-from odqs_pipelines.results.luck import remedies
+from odqs_pipelines.results.luck import FEW_PAIRS, remedy
 from odqs_pipelines.results.metrics import quality_of
 from odqs_pipelines.results.report import page
 from odqs_pipelines.results.rules import Evidence, findings, verdict
@@ -188,7 +188,7 @@ def _written(
     summary.splits, summary.rows = recipe.splits, writer.rows
     _add_progress(summary, folder, tables)
     summary.quality = quality_of(tables, recipe, read_labeller(folder))
-    summary.remedies = remedies(summary, tables)
+    summary.remedy = remedy(tables) if summary.pairs < FEW_PAIRS else ""
     audits = read_audits(folder)
     if audits and audits[0].covers(summary.pair_rules, summary.pairs):
         summary.audit = audits[0]

@@ -35,7 +35,7 @@ TABLES: dict[str, Columns] = {
     "candidates": {
         **dict.fromkeys(("turn", "candidate", "length"), INT),
         **dict.fromkeys(("origin", "curiosity", "curiosity_group", "question_type"), TEXT),
-        **dict.fromkeys(("answers", "got_reply", "could_repeat"), BOOL),
+        "got_reply": BOOL,
         **dict.fromkeys(("score", "baseline", "cost"), FLOAT),
         **dict.fromkeys(("first_replies", "leaked_replies", "matched_replies", "facts_told"), INT),
         "flags": pa.list_(TEXT),
@@ -95,10 +95,8 @@ def _rows(selection: Selection, episode: Episode) -> Iterator[NamedRow]:
     yield "episodes", row
     for index, turn in enumerate(episode.turns):
         place = {"turn": index, "baseline": value(turn.baseline)}
-        has_asked = any(earlier.taken for earlier in episode.turns[:index])
         for number, candidate in enumerate(turn.candidates):
             row = place | _candidate(episode, candidate) | {"candidate": number}
-            row["could_repeat"] = has_asked and not candidate.answers
             if score := candidate.score:
                 row |= {"score": value(score), "cost": score.cost}
             if label := selection.labels.of(episode, candidate):
@@ -113,7 +111,6 @@ def _candidate(episode: Episode, candidate: Candidate) -> Row:
     matched = candidate.replies if episode.facts is not None else ()
     return {
         "origin": candidate.origin,
-        "answers": candidate.answers,
         "flags": candidate.flags,
         "length": len(candidate.completion),
         "got_reply": got_reply(candidate),

@@ -6,7 +6,6 @@ different columns, so each clause that `and` joins holds for the datasets that h
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Self
 
@@ -79,8 +78,6 @@ class RowFilter:
         known = dict.fromkeys(name for names in columns.values() for name in names)
         for clause in self._clauses:
             for name in sorted(clause.columns - known.keys()):
-                if close := get_close_matches(name, [*known], n=1, cutoff=0.8):
-                    raise InputError(f"--where: there is no column {name}. Is it {close[0]}?")
                 raise InputError(
                     f"--where: there is no column {name}. If it is text, write '{name}'. If it is "
                     f"a column of your tasks, a run must list it in tasks.keep. "

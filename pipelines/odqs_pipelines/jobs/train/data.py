@@ -30,7 +30,6 @@ from odqs_pipelines.jobs.export.writer import DatasetWriter, Shards
 from odqs_pipelines.jobs.online_rl import columns_of
 from odqs_pipelines.jobs.train.record import SPLITS, WEIGHT, Online, Training, respondents_of
 from odqs_pipelines.results.rules import check_verdict
-from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import NamedRow, Row
 
 
@@ -74,7 +73,10 @@ def write_data(
                 "Loosen pairs.* or --where, or leave the stage out of train.stages."
             )
         check_verdict(summary, run, ignore=ignore_verdict)
-        _warn(run, summary)
+        if summary.verdict and summary.verdict.answer != "train":
+            log.warning("%s", summary.verdict)
+        if not summary.complete:
+            log.warning("%s is unfinished. Once it grows, this training cannot be resumed.", run)
     elif "sft" in settings.stages:
         shards, families = _write_logged(recipe, into)
         seen |= families
@@ -90,13 +92,6 @@ def write_data(
         online=online,
         tasks=sorted(seen),
     )
-
-
-def _warn(run: Folder, summary: Summary) -> None:
-    if summary.verdict and summary.verdict.answer != "train":
-        log.warning("%s", summary.verdict)
-    if not summary.complete:
-        log.warning("%s is unfinished. Once it grows, this training cannot be resumed.", run)
 
 
 def _dpo_schema(settings: Train) -> pa.Schema:

@@ -7,8 +7,8 @@ import asyncio
 import math
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -122,12 +122,12 @@ def _mean_rewards(
 class _Hosted:
     """An engine on one event loop, to which its connections belong, for callers on any other."""
 
-    def __init__(self, engine: HostedEngine, role: Role, host: "_Host") -> None:
-        self._engine, self._host = engine, host
+    def __init__(self, engine: HostedEngine, role: Role, loop: asyncio.AbstractEventLoop) -> None:
+        self._engine, self._loop = engine, loop
         self._room = asyncio.Semaphore(role.concurrency or _AT_ONCE)
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
-        sampled = asyncio.run_coroutine_threadsafe(self._sample(request), self._host.loop)
+        sampled = asyncio.run_coroutine_threadsafe(self._sample(request), self._loop)
         return await asyncio.wrap_future(sampled)
 
     async def answer_probability(
@@ -147,54 +147,49 @@ class _Hosted:
                 raise RequestFailed(str(error)) from error
 
 
-class _Host:
-    def __init__(self, usd: float | None) -> None:
-        self.loop, self._meter = asyncio.new_event_loop(), Meter(Budget(usd, 0) if usd else None)
-        self._served: list[OpenAIEngine] = []
-        threading.Thread(target=self.loop.run_forever, daemon=True).start()
-
-    def start(self, name: str, role: Role, recipe: Recipe) -> Engine:
-        if role.engine in ("auto", "vllm", "transformers"):
-            log.info("%s: loading %s beside the policy.", name, role.model)
-        if role.engine in ("auto", "vllm"):  # vLLM would take the memory that training needs.
-            shared = {key: value for key, value in role.engine_args.items() if key in _SHARED}
-            role = role.model_copy(update={"engine": "transformers", "engine_args": shared})
-        settings: dict[str, Any] = {
-            "gpus": float(torch.cuda.is_available()),
-            "wait_seconds": recipe.cluster.wait_seconds,
-            "adapter": read_adapter(role.adapter) if role.adapter else None,
-            "steps": recipe.steps_of(name),
-            "meter": self._meter,
-        }
-        try:
-            engine = engine_class(role.engine)(Setup(name, role, _AT_ONCE, **settings))
-        except OdqsError:
-            raise
-        except (OSError, ValueError, torch.OutOfMemoryError) as error:
-            raise InputError(
-                f"{name}: cannot load {role.model}: {error}. To use a server, pass "
-                f"--set {name}.base_url=URL."
-            ) from None
-        if isinstance(engine, OpenAIEngine):
-            self._served.append(engine)
-        asyncio.run_coroutine_threadsafe(engine.check(), self.loop).result()
-        return _Hosted(engine, role, self)
-
-    def close(self) -> None:
-        for engine in self._served:
-            asyncio.run_coroutine_threadsafe(engine.close(), self.loop).result()
-        self.loop.call_soon_threadsafe(self.loop.stop)
+def _engine(name: str, role: Role, recipe: Recipe, meter: Meter) -> HostedEngine:
+    if role.engine in ("auto", "vllm", "transformers"):
+        log.info("%s: loading %s beside the policy.", name, role.model)
+    if role.engine in ("auto", "vllm"):  # vLLM would take the memory that training needs.
+        shared = {key: value for key, value in role.engine_args.items() if key in _SHARED}
+        role = role.model_copy(update={"engine": "transformers", "engine_args": shared})
+    settings: dict[str, Any] = {
+        "gpus": float(torch.cuda.is_available()),
+        "wait_seconds": recipe.cluster.wait_seconds,
+        "adapter": read_adapter(role.adapter) if role.adapter else None,
+        "steps": recipe.steps_of(name),
+        "meter": meter,
+    }
+    try:
+        return engine_class(role.engine)(Setup(name, role, _AT_ONCE, **settings))
+    except OdqsError:
+        raise
+    except (OSError, ValueError, torch.OutOfMemoryError) as error:
+        raise InputError(
+            f"{name}: cannot load {role.model}: {error}. To use a server, pass "
+            f"--set {name}.base_url=URL."
+        ) from None
 
 
 @contextmanager
 def respondent_engines(recipe: Recipe) -> Iterator[dict[str, Engine]]:
     """By role. Roles with the same settings share an engine."""
-    check_cap(recipe.only(*respondents_of(recipe)))
-    host, engines, roles = _Host(recipe.stop.usd), dict[str, Engine](), respondents_of(recipe)
-    try:
+    check_cap(recipe.only(*(roles := respondents_of(recipe))))
+    meter = Meter(Budget(recipe.stop.usd, 0) if recipe.stop.usd else None)
+    loop, engines = asyncio.new_event_loop(), dict[str, Engine]()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    def wait_for(work: Coroutine[Any, Any, object]) -> None:
+        asyncio.run_coroutine_threadsafe(work, loop).result()
+
+    with ExitStack() as stack:
+        stack.callback(loop.call_soon_threadsafe, loop.stop)
         for name, role in roles.items():
-            twin = next((engines[other] for other in engines if roles[other] == role), None)
-            engines[name] = twin or host.start(name, role, recipe)
+            if twin := next((other for other in engines if roles[other] == role), None):
+                engines[name] = engines[twin]
+                continue
+            if isinstance(engine := _engine(name, role, recipe, meter), OpenAIEngine):
+                stack.callback(wait_for, engine.close())
+            wait_for(engine.check())
+            engines[name] = _Hosted(engine, role, loop)
         yield engines
-    finally:
-        host.close()

@@ -74,7 +74,7 @@ def test_files_give_the_same_rows_counts_and_page(run, monkeypatch, options):
     whole = exported(run, **options)
     monkeypatch.setattr(tables, "MOST_IN_MEMORY", 20)
     assert exported(run, **options) == whole
-    assert whole[0]["remedies"] or "pairs.min_margin" not in options.get("overrides", ())
+    assert whole[0]["remedy"] or "pairs.min_margin" not in options.get("overrides", ())
     assert whole[0]["done"] + whole[0]["skipped"] == 80
 
 

@@ -148,7 +148,7 @@ def test_later_jobs_keep_to_the_filter_and_narrow_it(run, tmp_path, capsys):
         ("(" * 2000 + "turn" + ")" * 2000, "cannot read"),
         ("product | lowr == 'a'", "No filter named 'lowr'"),
         ("product == router", "no column router. If it is text, write 'router'"),
-        ("Product == 1", "no column Product. Is it product?"),
+        ("Product == 1", "no column Product. If it is text"),
         ("label or confidence > 0", "no dataset has all of confidence, label"),
         ("product > 2", 'clause on product fails for task "a"'),
         ("chosen[0].contnt == 'x'", "no attribute 'contnt'"),
