@@ -25,7 +25,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location, with_overrides
-from odqs_pipelines.jobs.export import refresh
+from odqs_pipelines.jobs.export import report
 from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.export.flatten import tables_of
 from odqs_pipelines.jobs.export.selection import Selection
@@ -96,7 +96,7 @@ def audit(
         faulty = (earlier for earlier in read_audits(folder) or () if earlier.fault)
         found = found.model_copy(update={"earlier": tuple(a for a in faulty if a != found)})
         folder.write(AUDIT_FILE, found.model_dump_json(indent=2).encode())
-        return refresh(folder)
+        return report(run)
 
 
 @dataclass(frozen=True)

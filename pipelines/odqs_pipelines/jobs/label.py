@@ -35,7 +35,7 @@ from odqs.storage.shards import EPISODES
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.interrupts import sigterm_interrupts
-from odqs_pipelines.jobs.export import refresh
+from odqs_pipelines.jobs.export import report
 from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.recording import work_through
 from odqs_pipelines.results.summary import Summary
@@ -110,7 +110,7 @@ def label(
                 )
         if not count:
             raise OdqsError("No question was labelled: every request failed, or stop.usd ran out.")
-        return refresh(folder)
+        return report(run)
 
 
 def labelling_recipe(run: Recipe, overrides: Mapping[str, Any]) -> LabelRecipe:

@@ -210,9 +210,6 @@ def _question_types(tables: Tables, labeller: Labeller) -> Curiosity:
 
     def of_types(column: str, names: Iterable[str]) -> dict[str, OfType]:
         counts = tables.counts(f"select {column}, count(*) from {_LABELLED} group by 1")
-        cells = f"name, task_hash, {column} = name, {column} != $2"
-        sql = f"select {cells} from {_LABELLED}, unnest($1::text[]) as names(name)"
-        shares = _ratios(tables, sql, list(names), UNKNOWN)
         # Every question costs the same, so the cost would only shift all types alike.
         cells = f"{column}, task_hash, score + cost - baseline, 1"
         gains = _ratios(tables, f"select {cells} from {_LABELLED}")
@@ -220,7 +217,6 @@ def _question_types(tables: Tables, labeller: Labeller) -> Curiosity:
             name: OfType(
                 questions=counts[name],
                 tasks=gains[name].tasks,
-                share=shares[name].share() if shares[name].count else None,
                 gain=gains[name].mean(least=-1) if gains[name].count else None,
             )
             for name in (*names, UNKNOWN)
@@ -228,13 +224,11 @@ def _question_types(tables: Tables, labeller: Labeller) -> Curiosity:
 
     found = of_types("curiosity_group", GROUPS) | of_types("curiosity", CURIOSITY)
     nested = [name for group, types in GROUPS.items() for name in (group, *types)]
-    questions = _ratio(tables, f"select task_hash, 0, 1 from {_LABELLED}")
     unlabelled = "select count(*) from candidates where got_reply and curiosity is null"
     return Curiosity(
         judge=public_name(labeller.model),
         usd=labeller.usd,
-        questions=round(questions.count),
-        tasks=questions.tasks,
+        questions=tables.value(f"select count(*) from {_LABELLED}"),
         unlabelled=tables.value(unlabelled),
         curiosity={name: found[name] for name in (*nested, UNKNOWN)},
         question_types=of_types("question_type", QUESTION_TYPES),

@@ -55,18 +55,14 @@ def _pages() -> jinja2.Environment:
 def page(tables: Tables, summary: Summary, recipe: Recipe, labels: Labels) -> str:
     """The page of a run whose summary has its quality and its verdict."""
     context = {"recipe": recipe, "labels": labels, "value": Pairing(recipe.pairs).value}
-    episode = _pages().get_template("report.episode.jinja")
-    return (
-        _pages()
-        .get_template("report.html.jinja")
-        .render(
-            summary=summary,
-            recipe=recipe,
-            groups={name: metrics.groups(tables, name) for name in recipe.tasks.keep},
-            examples=tables.sample(_EXAMPLES, "example"),
-            episodes=_episodes(tables, partial(episode.render, context)),
-            played=tables.value("select count(*) from episodes where turns > 0"),
-        )
+    whole, episode = map(_pages().get_template, ("report.html.jinja", "report.episode.jinja"))
+    return whole.render(
+        summary=summary,
+        recipe=recipe,
+        groups={name: metrics.groups(tables, name) for name in recipe.tasks.keep},
+        examples=tables.sample(_EXAMPLES, "example"),
+        episodes=_episodes(tables, partial(episode.render, context)),
+        played=tables.value("select count(*) from episodes where turns > 0"),
     )
 
 

@@ -223,6 +223,7 @@ def _models(run: Evidence) -> Iterator[Finding]:
 
 
 def _incomplete(run: Evidence) -> Iterator[Finding]:
+    """Tasks are left to play, or questions to label."""
     if not run.summary.complete:
         problem = f"The run is incomplete: {run.summary.why_incomplete}."
         yield Finding("warning", problem, "Finish it with `odqs run`, within its stop.* limits.")

@@ -147,14 +147,10 @@ class CheckResult(Metric, frozen=True):
 
 
 class OfType(BaseModel, frozen=True):
-    """The questions of one type. Their `share` is of all the questions whose type could be read.
-
-    `gain` is the mean gain in score of those that were scored, which come from so many `tasks`.
-    """
+    """The questions of one type. `gain` is the scored ones' mean gain, over so many `tasks`."""
 
     questions: int
     tasks: int
-    share: Estimate | None
     gain: Estimate | None
 
 
@@ -167,7 +163,6 @@ class Curiosity(BaseModel, frozen=True):
     judge: str
     usd: float
     questions: int
-    tasks: int
     unlabelled: int
     curiosity: dict[str, OfType]
     question_types: dict[str, OfType]

@@ -103,7 +103,7 @@ def test_figures_by_type_are_shares_and_gains(tmp_path, group):
     found = label(run_with(tmp_path, 12), overrides={"judge.model": "/hush/my/critic"})
     types = found.quality.curiosity
     causal, request = types.curiosity["causal"], types.curiosity["information_request"]
-    assert (types.questions, types.curiosity["curious"].share.value) == (48, 0.25)
+    assert (types.questions, types.curiosity["curious"].questions) == (48, 12)
     assert causal.gain.value == pytest.approx(scored(10).value)
     assert request.gain.value == pytest.approx((scored(1).value - scored(2).value) / 2)
 
@@ -111,22 +111,23 @@ def test_figures_by_type_are_shares_and_gains(tmp_path, group):
     assert "48 of the student's questions were model-labelled by critic" in prose(page)
     assert "causalconceptual" in prose(sampled(page)[0])
     assert "are model-labelled, by `critic`" in card
-    assert "| Curious questions, model-labelled | 25%" in card
+    assert "| Questions by type, model-labelled | 12 curious, " in card
+    assert "curious1225%" in prose(page)
     assert "hush" not in page + card
 
 
-def test_an_unreadable_verdict_is_unknown_and_in_no_share(tmp_path, group):
+def test_an_unreadable_verdict_is_unknown_and_counted_apart(tmp_path, group):
     run = run_of(tmp_path, [episode_of("t", turn_of(asked("Why?", 9), asked("Eh?", 0)))])
     summary = label(run)
     assert [row["curiosity"] for row in rows_of(run, "candidates")] == ["causal", "unknown"]
-    assert summary.quality.curiosity.curiosity["curious"].share.value == 1
+    assert summary.quality.curiosity.curiosity["curious"].questions == 1
     assert summary.quality.curiosity.curiosity["unknown"].questions == 1
 
 
 def test_a_peers_question_is_labelled_but_not_counted_as_the_students(tmp_path, group):
     turn = turn_of(replace(asked("Why?", 9), origin="peer"), asked("How many?", 0))
     types = label(run_of(tmp_path, [episode_of("t", turn)])).quality.curiosity
-    assert (types.questions, types.curiosity["curious"].share.value) == (1, 0)
+    assert (types.questions, types.curiosity["curious"].questions) == (1, 0)
     assert export(tmp_path, overrides={"pairs.types": ["curious"]}).pairs == 1
 
 

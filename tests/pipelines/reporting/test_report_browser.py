@@ -343,13 +343,11 @@ def test_pairs_from_one_reply_say_so(tab, show):
 
 def many_types():
     wide = Estimate(value=-0.004, low=-0.25, high=0.9996)
-    share = Estimate(value=0.995, low=0.004, high=0.9996)
-    row = OfType(questions=123_456, tasks=99, share=share, gain=wide)
+    row = OfType(questions=123_456, tasks=99, gain=wide)
     return Curiosity(
         judge="judge",
         usd=0,
-        questions=123_456,
-        tasks=99,
+        questions=124_000,
         unlabelled=0,
         curiosity=dict.fromkeys((*GROUPS, *CURIOSITY, UNKNOWN), row),
         question_types=dict.fromkeys((*QUESTION_TYPES, UNKNOWN), row),

@@ -121,18 +121,13 @@ def export(
 
 def report(run: Location) -> Summary:
     """Write report.html again, with all else that is derived, under the last export's rules."""
-    return refresh(Folder(run))
+    last = read_decisions(Folder(run))
+    return export(run, overrides=last.overrides, format=last.format)
 
 
 def derive(folder: Folder) -> Summary:
     """Export under the recipe's own rules and splits."""
     return export(folder.url)
-
-
-def refresh(folder: Folder) -> Summary:
-    """Export under the last export's rules, splits and format."""
-    last = read_decisions(folder)
-    return export(folder.url, overrides=last.overrides, format=last.format)
 
 
 def keep_decisions(folder: Folder) -> None:

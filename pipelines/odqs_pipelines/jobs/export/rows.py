@@ -65,7 +65,8 @@ class Rows:
 
     def _imitates_whole_trace(self, episode: Episode) -> bool:
         """Whether the whole of the student's message is worth imitating, up to its answer."""
-        if not (episode.closing and episode.final and _followed_to_the_end(episode)):
+        # If the last turn was not followed, the student meant to ask again, and not to answer.
+        if not (episode.closing and episode.final and episode.turns and episode.turns[-1].taken):
             return False
         begun, floor = episode.closing.prompt[-1]["content"], self._rules.sft_min_score
         # A message that never leaves its reasoning would teach a student not to answer.
@@ -171,11 +172,6 @@ class Rows:
 
 def _place(episode: Episode, turn: int) -> Row:
     return {"task_id": episode.task_id, "play": episode.play, "turn": turn}
-
-
-def _followed_to_the_end(episode: Episode) -> bool:
-    """Whether the last turn was followed. If not, the student meant to ask again, not answer."""
-    return bool(episode.turns and episode.turns[-1].taken)
 
 
 def _without(lead_in: str, prompt: Sequence[Message]) -> Sequence[Message]:

@@ -21,7 +21,7 @@ from odqs.storage.shards import EPISODES
 from odqs.tasks import Task
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.interrupts import sigterm_interrupts
-from odqs_pipelines.jobs.export import refresh
+from odqs_pipelines.jobs.export import report
 from odqs_pipelines.jobs.export.decisions import (
     Review,
     add_reviews,
@@ -73,7 +73,7 @@ def review(
     recipe = recipe_as_exported(folder)
     if import_file:
         _import(folder, recipe, Path(import_file))
-        return refresh(folder)
+        return report(run)
     models = (
         labelling_recipe(recipe, {**(overrides or {}), "judge.model": judge}) if judge else None
     )
@@ -89,7 +89,7 @@ def review(
 
                 ReviewPage(folder, reviewable).serve(port)
         finally:
-            summary = refresh(folder)
+            summary = report(run)
     return summary
 
 

@@ -13,7 +13,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.lease import EXPORT, leased
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export, report
-from odqs_pipelines.jobs.export import refresh, writer
+from odqs_pipelines.jobs.export import writer
 from odqs_pipelines.jobs.export.schemas import SCHEMAS
 from tests.exported import (
     CONFIGS,
@@ -168,7 +168,7 @@ def test_refresh_takes_in_new_episodes_under_the_last_exports_rules(run):
     rules = WORST | {"splits": {"validation": 1}}
     export(run, overrides=rules, exclude_tasks=["t0"], format="jsonl")
     EPISODES.write(Folder(run), [episode_of("new", ranked(10, 1, 0))])
-    assert refresh(Folder(run)).rows["dpo"] == {"validation": 20}
+    assert report(run).rows["dpo"] == {"validation": 20}
     assert '"new"' in (run / "jsonl" / "dpo-validation.jsonl").read_text()
 
 

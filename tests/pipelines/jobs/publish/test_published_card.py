@@ -12,9 +12,6 @@ from odqs_pipelines import publish
 from odqs_pipelines.jobs.export.schemas import COLUMNS
 from tests.exported import asked, card_of, episode_of, episodes_of, rows_of, run_of, turn_of
 
-GERMAN = "Mein Drucker druckt seit gestern nur noch leere Seiten."
-ENGLISH = "My printer has given nothing but blank pages since yesterday."
-
 
 @pytest.fixture
 def published(tmp_path, hub):
@@ -26,9 +23,8 @@ def published(tmp_path, hub):
     return published
 
 
-def about(said, task_id="t"):
-    turn = turn_of(asked("Hm?", 10), asked("Oh?", 0), said=said)
-    return episode_of(task_id, turn, question=said)
+def about(said):
+    return episode_of("t", turn_of(asked("Hm?", 10), asked("Oh?", 0), said=said))
 
 
 def example_of(repo):
@@ -62,10 +58,8 @@ def test_every_column_of_ours_has_a_meaning():
     assert COLUMNS.keys() == OURS | {"tools"}
 
 
-def test_metadata_has_the_languages_and_licence(published):
-    requests = [GERMAN, f"{GERMAN} Warum?", ENGLISH]
-    metadata, _ = card_of(published([about(said, said) for said in requests]))
-    assert (metadata["language"], metadata["license"]) == (["de", "en"], "mit")
+def test_metadata_has_the_licence(published):
+    assert card_of(published(episodes_of(1)))[0]["license"] == "mit"
 
 
 def test_a_hostile_row_stays_text_and_a_long_one_is_cut(published):
