@@ -14,7 +14,8 @@ rounds:
     train.dpo: {learning_rate: 1.0e-4, beta: 0.1, loss_type: [sigmoid, sft]}
 eval:
   recipe: asker
-  tasks: {limit: 300, options: {sgd_unseen: true}}
+  tasks.limit: 300
+  tasks.options.sgd_unseen: true
   # Training reads questions with the encoder, so the test reads them with a model.
   reply.matcher: teacher
   judge.model: HuggingFaceTB/SmolLM3-3B
