@@ -54,6 +54,7 @@ class Release:
     repo_id: str
     license: str | None
     withheld_rows: int
+    languages: Sequence[str]
     redacted: bool
 
 
@@ -141,6 +142,7 @@ def _metadata(
     ]
     metadata = {
         "license": license and license.lower(),
+        "language": release and list(release.languages),
         "task_categories": ["text-generation"],
         "annotations_creators": ["machine-generated"],
         "source_datasets": list(filter(is_hub_id, sources)),

@@ -5,10 +5,12 @@ and may be behind a URL. The run's own folder keeps all its text.
 """
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+import py3langid
 
 from odqs.core.messages import text_of
 from odqs.core.records import ANSWER_NOW, Answer, Candidate, Episode, Flag, Turn
@@ -26,6 +28,11 @@ from odqs_pipelines.jobs.publish.privacy import Finding, PrivacyScreen
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import NamedRow, Row
 
+_LANGUAGE_REQUESTS = 500
+# Shorter texts are often misread, and a rarer language is more likely a misreading than real.
+_LEAST_CHARACTERS = 20
+_LEAST_SHARE = 0.1
+_NO_LANGUAGE = "zxx"
 _UNSURE = "No scan can show that such text is safe to make public."
 # Cut-off and duplicate questions are dropped before the check for answers, so they may hold one.
 _UNSAFE = frozenset({Flag.STATES_ANSWER, Flag.CUT_OFF, Flag.DUPLICATE})
@@ -66,8 +73,10 @@ def stage(
     redact: bool,
 ) -> Staged:
     local, answers, privacy = Folder(into), AnswerScreen(), PrivacyScreen(redact=redact)
+    requests: deque[str] = deque(maxlen=_LANGUAGE_REQUESTS)
 
     def screen(episode: Episode, rows: Iterable[NamedRow]) -> Iterator[NamedRow]:
+        requests.append(episode.task.get("question", ""))
         wanted = answers(episode, (named for named in rows if named[0] in datasets))
         return privacy.rows(episode, wanted, split_of(episode.family, recipe.splits))
 
@@ -76,8 +85,8 @@ def stage(
         summary = stream(selection, writer, screen)
         shards = writer.finish()
     origins = read_origins(folder, recipe)
-    redacted = redact and bool(privacy.findings)
-    release = Release(repo_id, license, answers.counts["withheld"], redacted)
+    languages, redacted = _languages(requests), redact and bool(privacy.findings)
+    release = Release(repo_id, license, answers.counts["withheld"], languages, redacted)
     text = card(selection, summary, shards, local, release)
     (into / CARD_FILE).write_bytes(privacy.card(text, shown_recipe(recipe, origins)).encode())
     names = [name for splits in shards.values() for split in splits.values() for name in split]
@@ -107,6 +116,14 @@ def _is_from_logs(episode: Episode) -> bool:
     earlier = [message for message in first.prompt[:-1] if message["role"] == "assistant"]
     own_steps = len(first.work.steps) if first.work else 0
     return len(earlier) > own_steps or any(c.origin == "logged" for c in first.candidates)
+
+
+def _languages(requests: Iterable[str]) -> list[str]:
+    """ISO 639 codes, commonest first."""
+    texts = (text for text in requests if len(text) >= _LEAST_CHARACTERS)
+    counts = Counter(py3langid.classify(text)[0] for text in texts)
+    del counts[_NO_LANGUAGE]
+    return [code for code, n in counts.most_common() if n >= _LEAST_SHARE * counts.total()]
 
 
 class AnswerScreen:

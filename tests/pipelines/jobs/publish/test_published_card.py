@@ -12,6 +12,9 @@ from odqs_pipelines import publish
 from odqs_pipelines.jobs.export.schemas import COLUMNS
 from tests.exported import asked, card_of, episode_of, episodes_of, rows_of, run_of, turn_of
 
+GERMAN = "Mein Drucker druckt seit gestern nur noch leere Seiten."
+ENGLISH = "My printer has given nothing but blank pages since yesterday."
+
 
 @pytest.fixture
 def published(tmp_path, hub):
@@ -23,8 +26,9 @@ def published(tmp_path, hub):
     return published
 
 
-def about(said):
-    return episode_of("t", turn_of(asked("Hm?", 10), asked("Oh?", 0), said=said))
+def about(said, task_id="t"):
+    turn = turn_of(asked("Hm?", 10), asked("Oh?", 0), said=said)
+    return episode_of(task_id, turn, question=said)
 
 
 def example_of(repo):
@@ -58,8 +62,10 @@ def test_every_column_of_ours_has_a_meaning():
     assert COLUMNS.keys() == OURS | {"tools"}
 
 
-def test_metadata_has_the_licence(published):
-    assert card_of(published(episodes_of(1)))[0]["license"] == "mit"
+def test_metadata_has_the_languages_and_licence(published):
+    requests = [GERMAN, f"{GERMAN} Warum?", ENGLISH]
+    metadata, _ = card_of(published([about(said, said) for said in requests]))
+    assert (metadata["language"], metadata["license"]) == (["de", "en"], "mit")
 
 
 def test_a_hostile_row_stays_text_and_a_long_one_is_cut(published):
