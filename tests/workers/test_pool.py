@@ -9,7 +9,6 @@ import ray
 from ray.exceptions import ActorDiedError
 
 from odqs.core.engine import Request, Slot
-from odqs.core.errors import ContextOverflow
 from odqs.core.records import Usage
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.recipe import Step
@@ -100,15 +99,15 @@ async def test_loss_of_many_replicas_at_once_fails_no_call(monkeypatch):
     assert set(await asyncio.gather(*(role.call(slot, "ready") for slot in range(72)))) == {8}
 
 
-async def test_episodes_requests_travel_together_to_its_slot_and_others_are_spread():
+async def test_episodes_requests_go_to_its_slot_and_others_are_spread():
     sent = []
 
     class Slots:
         slots = 4
 
-        async def call(self, number, method, calls):
-            sent.append((number, [call.request.order for call in calls]))
-            return [([], Usage())] * len(calls)
+        async def call(self, number, method, call):
+            sent.append((number, call.request.order))
+            return [], Usage()
 
     engine, chats = (
         RemoteEngine(Slots()),
@@ -118,29 +117,7 @@ async def test_episodes_requests_travel_together_to_its_slot_and_others_are_spre
     context = Stint(context, None, 1, True).in_slot(Slot(3, 7)).context
     sampler = Sampler(engine, "ask", Step(temperature=1))
     await asyncio.gather(*(sampler.sample(context, chat, 1, ()) for chat in chats[:2]))
-    assert sent.pop() == (3, [7, 7])
+    assert sent == [(3, 7), (3, 7)]
+    sent.clear()
     await asyncio.gather(*(engine.sample(Request(tuple(chat), 0, 1)) for chat in chats))
     assert (len(sent), {number for number, _ in sent}) == (40, {0, 1, 2, 3})
-
-
-async def test_verdicts_travel_together_and_one_that_overflows_fails_alone():
-    sent = []
-
-    class Slots:
-        slots = 4
-
-        async def call(self, number, method, calls):
-            sent.append(texts := [call.request.messages[-1]["content"] for call in calls])
-            if "long" in texts:
-                raise ContextOverflow
-            return [(text, Usage()) for text in texts]
-
-    async def verdicts(*texts):
-        engine, chats = RemoteEngine(Slots()), (({"role": "user", "content": t},) for t in texts)
-        asked = (engine.sample(Request(chat, 0, 1, options=("yes", "no"))) for chat in chats)
-        return await asyncio.gather(*asked, return_exceptions=True)
-
-    assert await verdicts("a", "b") == [("a", Usage()), ("b", Usage())]
-    assert sent == [["a", "b"]]
-    short, long = await verdicts("short", "long")
-    assert (short, type(long)) == (("short", Usage()), ContextOverflow)

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -18,7 +18,6 @@ from typing import Any, Protocol, TypeVar
 import ray
 from ray.util.metrics import Counter
 
-from odqs.core.concurrency import together
 from odqs.core.errors import OdqsError
 from odqs.core.log import log
 from odqs.core.records import Usage
@@ -116,11 +115,11 @@ class EngineActor(Actor):
         refused = frozenset(getattr(server.engine, "refused_keys", ()))
         return pulse._replace(used=server.meter.used, refused=refused)
 
-    async def serve(self, calls: Sequence[EngineCall]) -> list[Served]:
+    async def serve(self, call: EngineCall) -> Served:
         if not (self._server and self._serving.is_set()):
             raise NotServing
         try:
-            return await together(map(self._server.serve, calls))
+            return await self._server.serve(call)
         except EngineDead as death:
             print(f"Restarting the engine. {death!r}", file=sys.stderr, flush=True)
             # `exit_actor` would tell Ray that the end is meant, and nothing would restart.

@@ -1,17 +1,14 @@
 """The method's protocols over actors, so that an episode cannot tell them from local objects."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayActorError
 
 from odqs.core.engine import Completion, Request, Slot
-from odqs.core.errors import ContextOverflow, OdqsError
+from odqs.core.errors import OdqsError
 from odqs.core.records import Dialogue, Usage
 from odqs.core.scores import Method
 from odqs.core.seeds import stable_hash
@@ -19,46 +16,12 @@ from odqs.core.short_answer import ShortAnswer
 from odqs.method.context import EpisodeContext
 from odqs.scoring.states import State
 from odqs_workers.pool import Pool, result_of
-from odqs_workers.serving import EngineCall
-
-Call = TypeVar("Call")
-Result = TypeVar("Result")
-
-
-class Bundles(Generic[Call, Result]):
-    """Bundles the calls of one key that arrive before the event loop next comes round.
-
-    Each message between actors costs CPU, so a bundle travels as one.
-    A bundle is as slow as its slowest call, and fails or is cancelled as one. So a key must stand
-    for calls that are awaited together anyway, such as those of one step of one episode.
-    """
-
-    def __init__(self, send: Callable[[Sequence[Call]], Awaitable[Sequence[Result]]]) -> None:
-        self._send = send
-        self._open: dict[Hashable, tuple[list[Call], asyncio.Task[Sequence[Result]]]] = {}
-
-    async def call(self, key: Hashable, call: Call) -> Result:
-        if key not in self._open:
-            self._open[key] = [], asyncio.create_task(self._close(key))
-        calls, sent = self._open[key]
-        calls.append(call)
-        place = len(calls) - 1
-        try:
-            return (await sent)[place]
-        finally:
-            # A bundle that is cancelled before it leaves would otherwise stay open.
-            if key in self._open and self._open[key][1] is sent:
-                del self._open[key]
-
-    async def _close(self, key: Hashable) -> Sequence[Result]:
-        calls, _ = self._open.pop(key)
-        return await self._send(calls)
+from odqs_workers.serving import EngineCall, Served
 
 
 class RemoteEngine:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._bundles = Bundles(self._send)
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
         return await self._call(EngineCall("sample", request))
@@ -71,21 +34,11 @@ class RemoteEngine:
     async def logprob(self, request: Request, text: str) -> tuple[float, Usage]:
         return await self._call(EngineCall("logprob", request, (text,)))
 
-    async def _call(self, call: EngineCall) -> tuple[Any, Usage]:
-        if call.request.slot:
-            return await self._bundles.call(call.request.slot, call)
-        if call.request.options:
-            # A judge's verdicts take one token each, so those of several episodes may share a
-            # bundle. If it fails, each is sent alone, so that only the one at fault fails.
-            with suppress(ContextOverflow, RuntimeError):
-                return await self._bundles.call(None, call)
-        return (await self._send([call]))[0]
-
-    async def _send(self, calls: Sequence[EngineCall]) -> Sequence[tuple[Any, Usage]]:
-        request = calls[0].request
+    async def _call(self, call: EngineCall) -> Served:
+        request = call.request
         slot = request.slot or _any_slot(self._pool, request.messages[-1]["content"])
-        results: list[tuple[Any, Usage]] = await self._pool.call(slot.number, "serve", calls)
-        return results
+        served: Served = await self._pool.call(slot.number, "serve", call)
+        return served
 
 
 @dataclass(frozen=True)
