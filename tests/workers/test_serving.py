@@ -1,12 +1,13 @@
 """One replica's server: its response cache, and its watch on the engine."""
 
 import asyncio
+import re
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.simulated import simulated_recipe, write_tasks
-from odqs import InputError
+from odqs import OdqsError
 from odqs.core.engine import Completion, Entropy, Request, Slot
 from odqs.core.records import ToolCall, Usage
 from odqs.recipe import Role
@@ -22,7 +23,7 @@ def served(role, call, answer):
     async def serve(call):
         return answer, Usage(requests=1)
 
-    return asyncio.run(ResponseCache("student", role).through(call, serve))
+    return asyncio.run(ResponseCache(role).through(call, serve))
 
 
 @pytest.mark.parametrize("answer", [SAID, 0.25, 0.0, float("-inf")])
@@ -66,12 +67,12 @@ def test_empty_answer_is_not_kept_and_one_that_was_kept_is_asked_for_again(tmp_p
 
 
 def test_cache_that_cannot_be_written_is_refused_by_name(tmp_path):
-    ResponseCache("peer", Role(model="m", cache=str(tmp_path)))
+    ResponseCache(Role(model="m", cache=str(tmp_path)))
     assert not list(tmp_path.iterdir())
     (tmp_path / "file").touch()
     for cache in (str(tmp_path / "file" / "answers"), "nowhere://answers"):
-        with pytest.raises(InputError, match="peer: cannot write to its cache"):
-            ResponseCache("peer", Role(model="m", cache=cache))
+        with pytest.raises(OdqsError, match=re.escape(cache)):
+            ResponseCache(Role(model="m", cache=cache))
 
 
 class Slow:

@@ -46,14 +46,13 @@ class Budget:
     def __init__(self, cap: float, spent: float, patience: float = 600) -> None:
         self._cap, self._spent, self._patience = cap, spent, patience
         self._holds: dict[int | None, float] = {}
-        self._held = 0.0
         self._tickets = itertools.count()
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
 
     async def hold(self, usd: float) -> int:
         async with self._queue:
-            while self._holds and self._spent + self._held + usd > self._cap:
+            while self._holds and self._spent + sum(self._holds.values()) + usd > self._cap:
                 self._settled.clear()
                 try:
                     await asyncio.wait_for(self._settled.wait(), self._patience)
@@ -63,11 +62,10 @@ class Budget:
                 raise BudgetSpent(f"stop.usd is reached: ${self._spent:.4g} of ${self._cap:g}.")
             ticket = next(self._tickets)
             self._holds[ticket] = usd
-            self._held += usd
             return ticket
 
     async def settle(self, ticket: int | None, usd: float) -> None:
-        self._held -= self._holds.pop(ticket, 0.0)
+        self._holds.pop(ticket, None)
         self._spent += usd
         self._settled.set()
 

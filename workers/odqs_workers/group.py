@@ -28,7 +28,8 @@ from odqs_workers.placement import LOCAL, Resources
 from odqs_workers.pool import Pool
 from odqs_workers.remote import RemoteBudget, RemoteEngine, RemoteScorer
 from odqs_workers.replicas import Limits, Replicas
-from odqs_workers.slots import Failed, Item, KeepsSlot, Result, map_in_slots
+from odqs_workers.slots import Failed, Item, Result, map_in_slots
+from odqs_workers.stints import Stint
 
 W = TypeVar("W", bound=Worker)
 
@@ -123,7 +124,7 @@ class ActorGroup(Generic[W]):
         """
 
         async def apply_once(item: Item, slot: Slot) -> Result | Failed:
-            placed = item.in_slot(slot) if isinstance(item, KeepsSlot) else item
+            placed = item.in_slot(slot) if isinstance(item, Stint) else item
             try:
                 outcome: Result | Failed = await self._rollouts.call(
                     slot.number, "apply", function, placed

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 
 from odqs.core.engine import Completion, Request
-from odqs.core.errors import ContextOverflow, InputError, NoProbabilities, OdqsError
+from odqs.core.errors import ContextOverflow, NoProbabilities, OdqsError
 from odqs.core.records import Usage
 from odqs.recipe import Role
 from odqs.storage.folder import Folder
@@ -27,8 +27,6 @@ from odqs_workers.engines import EngineDead, HostedEngine, Setup
 
 Served: TypeAlias = tuple[Any, Usage]
 
-# A request may wait for this many timeouts while an engine finishes others and counts no steps.
-_PATIENCE = 4
 _RESPONSE: TypeAdapter[list[Completion] | float] = TypeAdapter(
     list[Completion] | float, config={"ser_json_inf_nan": "constants"}
 )
@@ -52,9 +50,8 @@ class EngineServer:
 
     def __init__(self, setup: Setup, engine_class: type[HostedEngine]) -> None:
         self._name, self._role, self.meter = setup.name, setup.role, setup.meter
-        self._cache = ResponseCache(setup.name, setup.role) if setup.role.cache else None
+        self._cache = ResponseCache(setup.role) if setup.role.cache else None
         self._limiter = PriorityLimiter(setup.concurrency)
-        self._served = 0
         self.engine = engine_class(setup)
 
     async def serve(self, call: EngineCall) -> Served:
@@ -76,7 +73,6 @@ class EngineServer:
                 # The caller may not be able to import the engine's own error classes.
                 message = f"{self._name}: {type(error).__name__}: {error}"
                 raise (RuntimeError if is_api else EngineError)(message) from None
-        self._served += 1
         return result, replace(usage, seconds=time.monotonic() - began)
 
     async def _metered(self, call: EngineCall, work: Callable[[], Awaitable[Served]]) -> Served:
@@ -89,18 +85,15 @@ class EngineServer:
         return await self.meter.run(send, worst_cost(prices, call, request.max_tokens, request.n))
 
     async def _while_progressing(self, work: Awaitable[Served]) -> Served:
-        """Await `work` for as long as the engine takes steps, or else finishes other requests."""
-        job, limit, idle = asyncio.ensure_future(work), self._role.timeout_seconds, 0
+        """Await `work` for as long as the engine takes steps."""
+        job, limit = asyncio.ensure_future(work), self._role.timeout_seconds
         try:
-            while idle < _PATIENCE:
-                served, steps = self._served, getattr(self.engine, "steps", 0)
+            while True:
+                steps = getattr(self.engine, "steps", 0)
                 if (await asyncio.wait([job], timeout=limit))[0]:
                     return job.result()
                 if steps == getattr(self.engine, "steps", 0):
-                    if served == self._served:
-                        raise EngineDead(f"it made no progress for {limit:g} s")
-                    idle += 1
-            raise TimeoutError(f"a request took over {_PATIENCE} times {limit:g} s")
+                    raise EngineDead(f"it made no progress for {limit:g} s")
         finally:
             job.cancel()
 
@@ -108,18 +101,12 @@ class EngineServer:
 class ResponseCache:
     """A role's `cache`: a folder that keeps a model's responses, for jobs that repeat requests."""
 
-    def __init__(self, name: str, role: Role) -> None:
+    def __init__(self, role: Role) -> None:
         """Refuse a folder that cannot be written, before a model is loaded or a request paid."""
         self._model = role.model_dump_json(include=_KEYS_OF_THE_MODEL)
-        try:
-            self._folder = Folder(str(role.cache))
-            self._folder.write(probe := f".{uuid.uuid4().hex}", b"")
-            self._folder.remove(probe)
-        except OdqsError as error:
-            cause = getattr(error.__cause__, "strerror", None) or error.__cause__ or error
-            raise InputError(
-                f"{name}: cannot write to its cache, {role.cache}: {cause}. Set another, or none."
-            ) from None
+        self._folder = Folder(str(role.cache))
+        self._folder.write(probe := f".{uuid.uuid4().hex}", b"")
+        self._folder.remove(probe)
 
     async def through(
         self, call: EngineCall, serve: Callable[[EngineCall], Awaitable[Served]]

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar, runtime_checkable
+from typing import TypeVar
 
 from odqs.core.engine import Slot
 from odqs.core.errors import OdqsError
@@ -13,13 +13,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-
-
-@runtime_checkable
-class KeepsSlot(Protocol):
-    """An item that passes its slot on to its requests, so that they stay on one replica."""
-
-    def in_slot(self, slot: Slot) -> Self: ...
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ class Stint:
     is_first: bool
 
     def in_slot(self, slot: Slot) -> Self:
+        """Its requests then carry the slot, so that they stay on one replica."""
         return replace(self, context=replace(self.context, slot=slot))
 
     async def play(self, agents: Agents) -> Played:
