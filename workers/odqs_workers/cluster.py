@@ -55,16 +55,11 @@ def is_embedded() -> bool:
 
 
 def _join(address: str) -> None:
-    if address.startswith(("http://", "https://")):
-        raise OdqsError(
-            f"{address} is a dashboard's address. Use `ray job submit --address {address} -- odqs "
-            "run ...`, or give the head's own address, such as host:6379."
-        )
     log.info("Joining Ray at %s", address)
     try:
         ray.init(address=address, **_QUIET)
     except Exception as error:
-        raise OdqsError(f"Cannot join Ray at {address}: {error}") from None
+        raise OdqsError(f"Cannot join Ray at {address} (the head's host:port): {error}") from None
 
 
 @contextmanager

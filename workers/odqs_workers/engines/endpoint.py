@@ -105,7 +105,7 @@ class Endpoint:
         except _Denied as denial:
             if patient and await self._serves_others(body):
                 raise Refused(f"{self._place} serves others, but not this request.") from denial
-            raise OdqsError(str(denial)) from None
+            raise
 
     async def _retried(self, body: dict[str, Any], *, patient: bool) -> tuple[ChatResponse, Usage]:
         began, tries, server_is_up = time.monotonic(), 0, False
@@ -135,10 +135,7 @@ class Endpoint:
         """Whether a trivial request succeeds, which tells an outage from one bad request."""
         hello = body | {"messages": [{"role": "user", "content": "Say OK."}]}
         hello.pop("n", None)
-        try:
-            return not isinstance(await self._try(hello), _Retry)
-        except _Denied as denial:
-            raise OdqsError(str(denial)) from None
+        return not isinstance(await self._try(hello), _Retry)
 
     async def _try(self, body: Body, capped: bool = True) -> tuple[ChatResponse, Usage] | _Retry:
         """Send a request once. The greeting at the start is counted, but `stop.usd` lets it by."""
@@ -239,11 +236,8 @@ class Endpoint:
         return _Retry(cause, throttled=status in (402, 429))
 
     def _key_refusal(self, cause: str) -> str:
-        variable = self._role.api_key_env or KEY_VARIABLE
-        if self._key:
-            return f"{self._place} refused the key ({cause}). Check the key in {variable}."
-        if key_variable(self._role):
-            return f"{self._place} asks for a key ({cause}). Set {variable}."
+        if variable := key_variable(self._role):
+            return f"{self._place} refused the key ({cause}). Set {variable} to the right one."
         return (
             f"{self._place} asks for a key ({cause}), and got none: {KEY_VARIABLE} goes only to "
             f"OpenAI. Name the variable that holds this server's key in {self._name}.api_key_env."
