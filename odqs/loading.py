@@ -238,12 +238,9 @@ def _unused(recipe: Recipe, environment: Environment, roles: Mapping[str, Role])
         "reply.instruction": reply.instruction != environment.defaults.get("reply.instruction"),
         "reply.samples": reply.samples != 1,
     }
-    if unused := ", ".join(key for key in changed if changed[key]):
-        way_out = ", or set reply.matcher to none" if recipe.teacher and reply.matches else ""
-        if not _writes_replies(recipe, environment):
-            yield f"{unused}: not used, since no model writes a reply. Remove it{way_out}."
-        elif reply.matches:
-            yield f"{unused}: not used for a task with facts. Remove it{way_out}."
+    unused = ", ".join(key for key in changed if changed[key])
+    if unused and (reply.matches or not _writes_replies(recipe, environment)):
+        yield f"{unused}: not used where facts or rules reply, and no model writes. Remove it."
     if recipe.select.score_with_facts_above is not None and not reply.matches:
         yield "select.score_with_facts_above: not used, since no reply is a fact. Remove it."
     is_agent = recipe.dialogue.tools or "grpo" in recipe.train.stages

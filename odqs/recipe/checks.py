@@ -25,12 +25,11 @@ _TRAINER_COLUMNS = frozenset(
 
 def check_consistent(recipe: Recipe, place: str) -> None:
     """Raise for the first key that contradicts another."""
-    for conflicts in (_of_tasks, _of_sampling, _of_dialogue):
-        for conflict in conflicts(recipe):
-            raise InputError(f"{place}: {conflict}.")
+    for conflict in _conflicts(recipe):
+        raise InputError(f"{place}: {conflict}.")
 
 
-def _of_tasks(recipe: Recipe) -> Iterator[str]:
+def _conflicts(recipe: Recipe) -> Iterator[str]:
     for name in recipe.tasks.keep:
         if name in OURS | _TRAINER_COLUMNS:
             why = "the datasets have" if name in OURS else "a trainer would train on"
@@ -39,8 +38,6 @@ def _of_tasks(recipe: Recipe) -> Iterator[str]:
                 f"name, as in keep: [my_{name}] with columns: {{my_{name}: {name}}}"
             )
 
-
-def _of_sampling(recipe: Recipe) -> Iterator[str]:
     ask, reply, score = recipe.ask, recipe.reply, recipe.score
     if recipe.stop.usd and not any(role.prices for role in recipe.roles.values()):
         yield (
@@ -68,9 +65,7 @@ def _of_sampling(recipe: Recipe) -> Iterator[str]:
             "attempt.style: direct, and no attempt.thinking"
         )
 
-
-def _of_dialogue(recipe: Recipe) -> Iterator[str]:
-    dialogue, ask, from_facts = recipe.dialogue, recipe.ask, recipe.reply.matches
+    dialogue, from_facts = recipe.dialogue, reply.matches
     if dialogue.tools and (recipe.score.measure == LIKELIHOOD or ask.scaffold):
         key = "ask.scaffold" if ask.scaffold else "score.measure: likelihood"
         yield f"dialogue.tools: {key} takes a student that writes text. Remove one"

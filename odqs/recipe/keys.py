@@ -66,13 +66,9 @@ def plain_url(url: str | None) -> str | None:
     parts = urlsplit(url or "http://unset")
     if "@" in parts.netloc or parts.query:
         raise ValueError("takes no password or query. Name the key's variable in api_key_env")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("expected a URL such as http://localhost:8000/v1")
-    if parts.path.rstrip("/").endswith("/completions") or "${" in parts.geturl():
-        raise ValueError(
-            "expected the server's base as plain text, such as http://localhost:8000/v1, "
-            "with no /chat/completions and no ${VARIABLE}"
-        )
+    is_url = parts.scheme in ("http", "https") and parts.hostname and "${" not in parts.geturl()
+    if not is_url or parts.path.rstrip("/").endswith("/completions"):
+        raise ValueError("expected the server's base URL, such as http://localhost:8000/v1")
     return url
 
 
@@ -81,6 +77,8 @@ Count = Annotated[int, Field(ge=1), _Number]
 Share = Annotated[float, Field(ge=0, le=1), _Number]
 Temperature = Annotated[float, Field(ge=0, le=2), _Number]
 Name = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v)]
+# Recipes are stored with the run and printed on its card, so they hold no secret.
+_Arguments = Annotated[dict[str, Any], AfterValidator(_without_secrets)]
 
 
 def _one_or_several(names: object) -> object:
@@ -188,9 +186,9 @@ class Role(Section):
     """The most requests in flight on one replica, in place of the engine's default."""
     resources: dict[str, NonNegativeFloat] = {}
     """The Ray resources of one replica, as in `{GPU: 0.5}`."""
-    engine_args: dict[str, Any] = {}
+    engine_args: _Arguments = {}
     """Arguments for a local engine, or more fields for each request to a server."""
-    base_url: Name | None = None
+    base_url: Annotated[Name | None, AfterValidator(plain_url)] = None
     """The address of an OpenAI-compatible server."""
     api_key_env: Name | None = None
     """The environment variable that holds the server's key."""
@@ -229,24 +227,12 @@ class Role(Section):
             raise ValueError("an amount above 1 must be a whole number")
         return named
 
-    # Recipes are stored with the run and printed on its card, so they hold no secret.
-
-    @field_validator("base_url")
-    @classmethod
-    def _plain_url(cls, url: str | None) -> str | None:
-        return plain_url(url)
-
     @field_validator("api_key_env")
     @classmethod
     def _variable_name(cls, name: str | None) -> str | None:
         if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
             raise ValueError("expected a variable's name, such as OPENAI_API_KEY, not the key")
         return name
-
-    @field_validator("engine_args")
-    @classmethod
-    def _no_secret(cls, args: dict[str, Any]) -> dict[str, Any]:
-        return _without_secrets(args)
 
 
 class Select(Section):
@@ -477,21 +463,16 @@ class Train(Section):
     """The seed of the first weights, the rows' order and a control's draws, in place of TRL's."""
     weigh_by: Annotated[Literal["confidence", "expected_margin"], _Word] | None = None
     """The column by which each DPO pair is weighted."""
-    lora: dict[str, Any] = {}
+    lora: _Arguments = {}
     """Fields of peft's `LoraConfig`."""
-    sft: dict[str, Any] = {}
+    sft: _Arguments = {}
     """Fields of TRL's `SFTConfig`."""
-    dpo: dict[str, Any] = {}
+    dpo: _Arguments = {}
     """Fields of TRL's `DPOConfig`."""
-    grpo: dict[str, Any] = {}
+    grpo: _Arguments = {}
     """Fields of TRL's `GRPOConfig`."""
     rewards: Annotated[tuple[Reward, ...], _Several] = ()
     """GRPO's rewards, which default to all that the tasks have except `shaped`."""
-
-    @field_validator("lora", "sft", "dpo", "grpo")
-    @classmethod
-    def _no_secret(cls, args: dict[str, Any]) -> dict[str, Any]:
-        return _without_secrets(args)
 
 
 class Prepare(Section):

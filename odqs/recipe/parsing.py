@@ -160,8 +160,6 @@ def _suggestion(model: type[BaseModel], path: list[str]) -> str:
     name = typed.lower().replace("-", "_")
     if "." in typed or ":" in typed:
         return "In a file, write each key on its own level, with a space after its colon"
-    if not parents and name in ("out", "output", "address"):
-        return f"Pass it on the command line, as --{name.removesuffix('put')}"
     if close := difflib.get_close_matches(name, beside, n=1, cutoff=0.7):
         return f"Did you mean {'.'.join([*parents, *close])}?"
     if elsewhere := [".".join(key) for key in keys if key[-1] == name]:
