@@ -30,26 +30,22 @@ class FailureLog:
 
     def __init__(self, items: str, slots: int) -> None:
         self._items, self._logged = items, 0
-        self._window, self._failed = _FEWEST_TO_JUDGE + slots, 0
-        self._last: deque[bool] = deque()
+        self._window = _FEWEST_TO_JUDGE + slots
+        self._last: deque[bool] = deque(maxlen=self._window)
 
     def succeeded(self) -> None:
-        self._add(failed=False)
+        self._last.append(False)
 
     def failed(self, what: str, error: str, *, expected: bool = False) -> None:
         if self._logged < _MAX_LOGGED:
             self._logged += 1
             log.warning("%s: %s", what, error)
         if not expected:
-            self._add(failed=True)
-        if len(self._last) == self._window and self._failed >= _MAX_SHARE * self._window:
-            told = f"{self._failed} of the last {self._window} {self._items} failed: {error}"
-            self._last, self._failed = deque(), 0  # Those that have arrived are still recorded.
-            raise OdqsError(told)
-
-    def _add(self, *, failed: bool) -> None:
-        self._last.append(failed)
-        self._failed += failed - (len(self._last) > self._window and self._last.popleft())
+            self._last.append(True)
+        failed = self._last.count(True)
+        if len(self._last) == self._window and failed >= _MAX_SHARE * self._window:
+            self._last.clear()  # Those that have arrived are still recorded.
+            raise OdqsError(f"{failed} of the last {self._window} {self._items} failed: {error}")
 
 
 class _OfTask(Protocol):

@@ -69,14 +69,6 @@ class Counter:
         return self.done + self.skipped
 
     @property
-    def tokens(self) -> int:
-        return int(self.tokens_each.total)
-
-    @property
-    def usd(self) -> float:
-        return self.usd_each.total
-
-    @property
     def teacher_cut_off(self) -> str | None:
         """What to do, if most of the teacher's texts were cut off."""
         for cut_off, count, what in [

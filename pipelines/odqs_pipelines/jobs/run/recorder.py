@@ -37,8 +37,8 @@ class Recorder:
         self._in_flight, self._busy_seconds, self._changed_at = 0, 0.0, 0.0
         self.reason = ""
         self._before = read_status(folder)
-        self._spent_before = max(self._before.usd, self.counts.usd)
-        self._tokens_before = max(self._before.tokens, self.counts.tokens)
+        self._spent_before = max(self._before.usd, self.counts.usd_each.total)
+        self._tokens_before = max(self._before.tokens, int(self.counts.tokens_each.total))
         self._ended_before, self._pairs_before = self.counts.ended, self.counts.pairs
         self._episodes: list[tuple[Play, bytes]] = []
         self._turns: dict[Play, bytes] = {}
@@ -111,15 +111,14 @@ class Recorder:
 
     @property
     def usd(self) -> float:
-        return max(
-            self._spent_before + (self._group.used.usd if self._group else 0), self.counts.usd
-        )
+        used = self._group.used.usd if self._group else 0
+        return max(self._spent_before + used, self.counts.usd_each.total)
 
     @property
     def tokens(self) -> int:
         """All that the run has paid for, which includes episodes that failed or are unfinished."""
         used = self._group.used.tokens if self._group else 0
-        return max(self._tokens_before + used, self.counts.tokens)
+        return max(self._tokens_before + used, int(self.counts.tokens_each.total))
 
     def has_enough(self) -> bool:
         return self.counts.pairs >= (self._backlog.recipe.stop.pairs or inf)
