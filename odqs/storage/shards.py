@@ -142,11 +142,8 @@ class Shards(Generic[Record]):
         self._records: TypeAdapter[list[Record]] = TypeAdapter(list[kind])  # type: ignore[valid-type]
         self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
-    def encoded(self, records: list[Record]) -> bytes:
-        return _as_parquet([self._batch(records)])
-
-    def write(self, folder: Folder, records: list[Record]) -> None:
-        self.write_rows(folder, [self._batch(records).serialize()])
+    def write(self, folder: Folder, records: list[Record], suffix: str = ".parquet") -> None:
+        self.write_rows(folder, [self._batch(records).serialize()], suffix)
 
     def row(self, record: Record, **cells: object) -> bytes:
         """A record, with further cells, in Arrow's form. A shard is quickly written from those."""
@@ -155,10 +152,12 @@ class Shards(Generic[Record]):
     def of_row(self, row: bytes) -> Record:
         return self._records_in(pa.ipc.read_record_batch(row, self._schema), FORMAT_VERSION)[0]
 
-    def write_rows(self, folder: Folder, rows: Iterable[bytes]) -> str:
+    def write_rows(self, folder: Folder, rows: Iterable[bytes], suffix: str = ".parquet") -> str:
         """Write a shard, and give its name."""
-        content = _as_parquet([pa.ipc.read_record_batch(row, self._schema) for row in rows])
-        folder.write(name := f"{self.name}/{new_shard_stem()}.parquet", content)
+        batches = [pa.ipc.read_record_batch(row, self._schema) for row in rows]
+        content, table = io.BytesIO(), pa.Table.from_batches(batches).combine_chunks()
+        pq.write_table(table, content, compression="zstd", write_page_checksum=True)
+        folder.write(name := f"{self.name}/{new_shard_stem()}{suffix}", content.getvalue())
         return name
 
     def read(self, folder: Folder) -> Iterator[Record]:
@@ -208,12 +207,6 @@ class Shards(Generic[Record]):
     def _batch(self, records: list[Record], **cells: object) -> pa.RecordBatch:
         rows = _with_calls(json.dumps, self._records.dump_python(records))
         return pa.RecordBatch.from_pylist([row | cells for row in rows], self._schema)
-
-
-def _as_parquet(batches: list[pa.RecordBatch]) -> bytes:
-    content, table = io.BytesIO(), pa.Table.from_batches(batches).combine_chunks()
-    pq.write_table(table, content, compression="zstd", write_page_checksum=True)
-    return content.getvalue()
 
 
 def rows_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from odqs.core.errors import InputError
 from odqs.storage.folder import Folder
 from odqs.storage.migrations import FORMAT_VERSION, Stored, require_known_format
-from odqs.storage.shards import Record, Shards, new_shard_stem
+from odqs.storage.shards import Record, Shards
 
 
 class StoreSettings(BaseModel):
@@ -62,8 +62,7 @@ class Store(Generic[Settings, Record]):
     def write(self, folder: Folder, settings: Settings, records: list[Record]) -> None:
         """Add a shard, and make `settings` the folder's. The caller holds the lease."""
         if records:
-            name = f"{self.shards.name}/{new_shard_stem()}{settings.shard_suffix}"
-            folder.write(name, self.shards.encoded(records))
+            self.shards.write(folder, records, settings.shard_suffix)
         stored = {"format_version": FORMAT_VERSION, **settings.model_dump(mode="json")}
         folder.write(self.settings_file, json.dumps(stored, indent=2).encode())
 
