@@ -19,17 +19,7 @@ from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.recipe.parsing import parse_overrides
 from odqs_pipelines.cli import messages
-from odqs_pipelines.cli.arguments import (
-    Address,
-    IgnoreVerdict,
-    Out,
-    RecipeName,
-    Run,
-    Settings,
-    Where,
-)
 from odqs_pipelines.cli.messages import Result, example_pair
-from odqs_pipelines.cli.publish import publish
 from odqs_pipelines.interrupts import Terminated, sigterm_interrupts
 from odqs_pipelines.jobs.export import REPORT_FILE
 from odqs_pipelines.jobs.export.decisions import read_ids
@@ -40,6 +30,25 @@ from odqs_pipelines.terminal import ConsoleLog, console, printable
 
 # The exit status of a job that has work left, which the same command goes on with.
 INCOMPLETE = 3
+
+# The arguments and options that several commands take.
+Run = Annotated[str, typer.Argument(metavar="DIR", help="A run's folder or URL.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="A folder or URL.")]
+RecipeName = Annotated[str, typer.Argument(help="A YAML file, or a shipped name: quickstart, ...")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a recipe key. May be repeated."),
+]
+Address = Annotated[
+    str | None, typer.Option(help="A Ray cluster. By default RAY_ADDRESS, else this machine.")
+]
+Where = Annotated[
+    str | None,
+    typer.Option(metavar="EXPRESSION", help="Keep the rows that meet it: \"language == 'de'\"."),
+]
+IgnoreVerdict = Annotated[
+    bool, typer.Option("--ignore-verdict", help="Go on although the verdict is not to train.")
+]
 
 app = typer.Typer(
     help="Generate preference pairs that teach language models to ask good questions.",
@@ -250,7 +259,54 @@ def merge(
     return Result([*messages.summary_lines(summary), _written(out)], summary.complete)
 
 
-command(publish)
+@command
+def publish(
+    run: Run,
+    repo_id: Annotated[str, typer.Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
+    license: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="mit, cc-by-4.0, ... By default, publish.license."),
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see it.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would go up, with no network.")
+    ] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Publish although tasks are missing.")
+    ] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="The datasets to upload. By default, dpo,sft,kto."),
+    ] = None,
+    where: Where = None,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Replace private values with placeholders.")
+    ] = False,
+    allow_private: Annotated[
+        bool,
+        typer.Option("--allow-private", help="Upload private values, and let logs be public."),
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Overrule the recipe's publish.allow_private.")
+    ] = False,
+    ignore_verdict: IgnoreVerdict = False,
+) -> Result:
+    """Upload the datasets and their card to the Hugging Face Hub, privately by default."""
+    published = jobs.publish(
+        run,
+        repo_id,
+        license=license,
+        public=public,
+        dry_run=dry_run,
+        unfinished=unfinished,
+        only=only or None,
+        where=where,
+        redact=redact,
+        allow_private=allow_private,
+        strict=strict,
+        ignore_verdict=ignore_verdict,
+    )
+    return Result(messages.publication_lines(published))
 
 
 @command

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from rich.filesize import decimal
+
 from odqs.core.messages import text_of
 from odqs.core.records import Usage
 from odqs.core.statistics import Estimate
@@ -15,6 +17,7 @@ from odqs_pipelines.jobs.export.card import example_row
 from odqs_pipelines.jobs.pilot import Pilot
 from odqs_pipelines.jobs.plan import Plan
 from odqs_pipelines.jobs.prepare import Preparation
+from odqs_pipelines.jobs.publish import Publication
 from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.audit import audit_figures
 from odqs_pipelines.results.summary import Summary
@@ -136,6 +139,20 @@ def training_lines(training: Training) -> Iterator[str]:
         rewards = [f"{n} from {a:.2f} to {b:.2f}" for n, (a, b) in (stage.rewards or {}).items()]
         work = ", ".join([f"{stage.steps:,} steps", *(rewards or [f"mean loss {stage.loss:.3f}"])])
         yield f"{name.upper():<11}{stage.rows:,} rows{left_out}, {work}"
+
+
+def publication_lines(publication: Publication) -> Iterator[str]:
+    yield from (f"{decimal(size):>9}  {name}" for name, size in publication.files.items())
+    yield from (f"{'removed':>9}  {name}" for name in publication.removed)
+    yield from (f"{config:<11}{counted(rows)}" for config, rows in publication.rows.items())
+    yield from warned(publication.warnings)
+    terms = (
+        f"{'public' if publication.public else 'private'}, {publication.license or 'no licence'}"
+    )
+    if publication.url:
+        yield f"{'Published':<11}{publication.url} ({terms})"
+    else:
+        yield f"{'Dry run':<11}these files would go to {publication.repo_id} ({terms})"
 
 
 def status_lines(status: Status) -> Iterator[str]:
