@@ -20,7 +20,6 @@ from odqs.core.records import (
     Ask,
     Candidate,
     Dialogue,
-    Exchange,
     Flag,
     Message,
     ToolCall,
@@ -316,7 +315,8 @@ class ToolStudent(Student):
         self, context: EpisodeContext, dialogue: Dialogue, n: int = 1, draw: int = 0
     ) -> list[Completion]:
         """An agent's attempt is given the facts with its task, and sees no question."""
-        told = dict.fromkeys(e.reply for e in sorted(dialogue, key=_first_fact) if e.facts)
+        in_order = sorted(dialogue, key=lambda exchange: exchange.facts[:1])
+        told = dict.fromkeys(e.reply for e in in_order if e.facts)
         prompt = self._environment.attempt_prompt(with_facts(context.task, told), ())
         return await self._attempter.draw(context, prompt, n, ("unscored", len(dialogue), draw))
 
@@ -374,7 +374,3 @@ def next_step(turn: Turn) -> ToolCall | None:
         return None
     calls = [turn.taken.call] if turn.taken.call else [c.call for c in turn.candidates if c.answers]
     return next((call for call in calls if call and call.name != SUBMIT), None)
-
-
-def _first_fact(exchange: Exchange) -> tuple[int, ...]:
-    return exchange.facts[:1]

@@ -87,6 +87,7 @@ def _one_or_several(names: object) -> object:
 
 
 _Several = BeforeValidator(_one_or_several)
+_EachOnce = AfterValidator(lambda names: tuple(dict.fromkeys(names)))
 
 
 class Section(BaseModel):
@@ -132,7 +133,7 @@ class Tasks(Section):
     """The kind's own settings."""
     license: Name | None = None
     """The source's licence, for the dataset card."""
-    keep: Annotated[tuple[Annotated[Name, Field(min_length=1)], ...], _Several] = ()
+    keep: Annotated[tuple[Annotated[Name, Field(min_length=1)], ...], _Several, _EachOnce] = ()
     """Columns of the source that are copied into the datasets."""
     max_bad_share: Share = 0.1
     """The largest share of unreadable rows that are skipped before the source is refused."""
@@ -140,11 +141,6 @@ class Tasks(Section):
     @property
     def reads_logs(self) -> bool:
         return self.columns.get("logged_reply") != ""
-
-    @field_validator("keep")
-    @classmethod
-    def _each_once(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(names))
 
 
 class Prices(Section):

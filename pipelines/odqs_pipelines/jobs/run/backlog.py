@@ -83,14 +83,11 @@ class Backlog:
             log.info(told, held, self.left, len(self.unfinished.found))
 
     def __iter__(self) -> Iterator[tuple[Task, int]]:
-        if self.only is None:
-            return self._missing()
-        return ((task, play) for task, play in self._missing() if not play and task.id in self.only)
-
-    def _missing(self) -> Iterator[tuple[Task, int]]:
         """Yield (task, play), first plays first, so that a run that stops early is varied."""
         for play, indices in enumerate(self._unplayed):
-            yield from ((self.inputs.tasks[index], play) for index in indices)
+            for task in (self.inputs.tasks[index] for index in indices):
+                if self.only is None or (not play and task.id in self.only):
+                    yield task, play
 
     def _resumed(self) -> Recipe:
         stored = read_recipe(self._folder)
