@@ -39,7 +39,7 @@ def arguments_of(group):
     ],
 )
 def test_auto_takes_vllm_only_where_it_can_run(has, gpus, engine):
-    assert choose_engine("student", recipe_with().student, has, gpus)[0] == engine
+    assert choose_engine("student", recipe_with().student, has, gpus) == engine
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_auto_takes_vllm_only_where_it_can_run(has, gpus, engine):
 )
 def test_short_run_on_a_cpu_does_not_wait_for_vllm(build, pairs, keys, engine):
     role, has = recipe_with(keys).student, Installed(build, True)
-    assert choose_engine("student", role, has, build == "gpu", pairs)[0] == engine
+    assert choose_engine("student", role, has, build == "gpu", pairs) == engine
 
 
 def test_base_install_says_which_extra_to_add():

@@ -98,10 +98,10 @@ def plan_resources(settings: Models) -> tuple[dict[str, Role], list[Deployment]]
         # A cluster that has vLLM's GPU build and no GPU is taken to scale up from none.
         may_grow = builds[name].vllm == "gpu" and not is_embedded()
         gpus = role.resources.get("GPU", ray.cluster_resources().get("GPU", may_grow)) > 0
-        engine, why = placement.choose_engine(name, role, builds[name], gpus, settings.stop.pairs)
+        engine = placement.choose_engine(name, role, builds[name], gpus, settings.stop.pairs)
         roles[name] = role.model_copy(update={"engine": engine})
         if role.engine == "auto":
-            log.info("%s: engine auto takes %s, since %s", name, engine, why)
+            log.info("%s: engine auto takes %s", name, engine)
     deployments = placement.plan(roles, builds, ray.cluster_resources().get("GPU", 0))
     _wait_for_room(deployments, settings)
     return roles, deployments

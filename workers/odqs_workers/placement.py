@@ -38,18 +38,16 @@ def installed() -> Installed:
 
 def choose_engine(
     name: str, role: Role, has: Installed, gpus: bool, pairs: int | None = None
-) -> tuple[str, str]:
-    """The engine that serves `role`, and why. `gpus` says whether it can expect one.
+) -> str:
+    """The engine that serves `role`. `gpus` says whether it can expect one.
 
-    `pairs` is where the run will stop.
+    `pairs` is where the run will stop. On a CPU, vLLM is too slow to start for a short run.
     """
-    is_trial = pairs and pairs <= _PAIRS_OF_A_TRIAL and not role.engine_args
-    if role.engine == "auto" and has.vllm == "cpu" and has.transformers and is_trial:
-        return "transformers", "vLLM is slow to start on a CPU, and this run is short"
-    if role.engine == "auto" and (has.vllm == "cpu" or (has.vllm and gpus)):
-        return "vllm", f"its {has.vllm.upper()} build is installed"
+    is_trial = pairs and pairs <= _PAIRS_OF_A_TRIAL and not role.engine_args and has.transformers
+    if role.engine == "auto" and has.vllm and (not is_trial if has.vllm == "cpu" else gpus):
+        return "vllm"
     if role.engine == "auto" and has.transformers:
-        return "transformers", "vLLM needs a GPU" if has.vllm else "vLLM is not installed"
+        return "transformers"
     if role.engine == "vllm" and not has.vllm:
         raise InputError(f"{name}.engine: vLLM is not installed. Install the [vllm] extra.")
     if role.engine == "auto" or (role.engine == "transformers" and not has.transformers):
@@ -57,7 +55,7 @@ def choose_engine(
             f"{name}.engine: nothing is installed that can load {role.model}. Install the [vllm] "
             f"extra (GPU) or the [local] extra, or set {name}.base_url to use a server."
         )
-    return role.engine, "the recipe names it"
+    return role.engine
 
 
 def _check_parallel(name: str, role: Role) -> None:

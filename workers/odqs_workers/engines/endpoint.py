@@ -59,13 +59,6 @@ class _Retry:
     throttled: bool = False
 
 
-@dataclass(frozen=True)
-class _HttpError:
-    status: int
-    text: str
-    retry_after: str | None
-
-
 class Endpoint:
     def __init__(self, setup: Setup) -> None:
         role = self._role = setup.role
@@ -143,8 +136,8 @@ class Endpoint:
         prompt = body["messages"], body.get("tools")
         worst = worst_cost(self._role.prices, prompt, token_limit(body), body.get("n", 1))
         outcome, usage = await self._meter.run(partial(self._send, body), worst if capped else 0)
-        if isinstance(outcome, _HttpError):
-            outcome = self._classify(outcome.status, outcome.text, outcome.retry_after)
+        if isinstance(outcome, Exception):
+            raise outcome
         if isinstance(outcome, _Retry):
             if outcome.throttled:
                 self._pacer.throttled(gap)
@@ -153,7 +146,7 @@ class Endpoint:
         self._served_at = time.monotonic()
         return outcome, usage
 
-    async def _send(self, body: Body) -> tuple[ChatResponse | _HttpError | _Retry, Usage]:
+    async def _send(self, body: Body) -> tuple[ChatResponse | _Retry | Exception, Usage]:
         """The outcome of one HTTP request, and what it is billed for, even if it is of no use."""
         n, limit = body.get("n", 1), token_limit(body)
         # A server shows no progress until it has finished, so a longer text gets more time.
@@ -172,14 +165,14 @@ class Endpoint:
             # The server has the request, and may well write and bill all that it is allowed.
             return _Retry("timed out"), self._billed(body, Counts(completion_tokens=n * limit))
 
-        outcome: ChatResponse | _HttpError | _Retry
+        outcome: ChatResponse | _Retry | Exception
         if response.ok:
             outcome = self._parsed(text)
         elif response.status == 400 and _LIMIT_REACHED.search(text):
             # A call that is cut off gives this error too. Any other text would have been sent.
             outcome = ChatResponse.at_limit(n, limit, is_thinking="tools" not in body)
         else:
-            outcome = _HttpError(response.status, text, response.headers.get("Retry-After"))
+            outcome = self._classify(response.status, text, response.headers.get("Retry-After"))
         if isinstance(outcome, ChatResponse):
             return outcome, self._billed(body, outcome.usage, outcome.written)
         with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -214,24 +207,24 @@ class Endpoint:
             return part
         return {k: v.replace(self._key, "[key]") if type(v) is str else v for k, v in part.items()}
 
-    def _classify(self, status: int, text: str, retry_after: str | None) -> _Retry:
-        """Turn an HTTP error into a retry, or raise if trying again is of no use."""
+    def _classify(self, status: int, text: str, retry_after: str | None) -> _Retry | Exception:
+        """Turn an HTTP error into a retry, or into an exception if trying again is of no use."""
         detail = self._scrubbed(text)
         cause = f"HTTP {status}: {detail}"
         # A limit by the minute, or on credit in flight, looks so too, but says when to come back.
         passing = retry_after or re.search(r"retry.?(in|after|delay)", text, re.I)
         if (status == 402 or _NO_QUOTA.search(detail)) and not passing:
-            raise BudgetSpent(f"{self._place}: the quota is exhausted ({cause}).")
+            return BudgetSpent(f"{self._place}: the quota is exhausted ({cause}).")
         # OpenAI answers 403 where a model gives no log-probabilities.
         if status == 401 or (status == 403 and "logprobs" not in detail):
-            raise (_Denied if status == 403 else OdqsError)(self._key_refusal(cause))
+            return (_Denied if status == 403 else OdqsError)(self._key_refusal(cause))
         if status in (404, 405):
-            raise _Denied(
+            return _Denied(
                 f"{self._place} was not found ({cause}). "
                 "Check the model's name, and that base_url ends as the server's does, often in /v1."
             )
         if status < 500 and status not in (402, 408, 409, 429):
-            raise Refused(f"{self._place} refused the request ({cause}).", detail)
+            return Refused(f"{self._place} refused the request ({cause}).", detail)
         self._pacer.pause(min(_retry_after(retry_after), self._wait_seconds))
         return _Retry(cause, throttled=status in (402, 429))
 
