@@ -19,14 +19,6 @@ class Forecast(BaseModel, frozen=True):
     seconds: Estimate
     usd: Estimate
 
-    def after(self, *, seconds: float, usd: float) -> "Forecast":
-        """No less than is already spent, which includes episodes that never came in."""
-        return Forecast(
-            pairs=self.pairs,
-            seconds=Estimate(**{end: max(seconds, n) for end, n in self.seconds}),
-            usd=Estimate(**{end: max(usd, n) for end, n in self.usd}),
-        )
-
 
 @dataclass
 class Amounts:
@@ -68,13 +60,14 @@ class Amounts:
 
 @dataclass
 class Forecaster:
-    """`most_pairs` is what one turn can give."""
+    """`most_pairs` is what one turn can give. `spent` also covers episodes that never came in."""
 
     most_pairs: int
     stop_pairs: int | None
     pairs: Amounts
     tokens: Amounts
     usd: Amounts
+    spent: float = 0.0
 
     def forecast(self, episodes: int, seconds: float, busy_seconds: float, tokens: int) -> Forecast:
         """For so many `episodes`. `tokens` took `seconds`, and kept all slots for `busy_seconds`.
@@ -90,10 +83,12 @@ class Forecaster:
         timed = [share * pace / max(1, tokens) for share, pace in zip(played, paces, strict=True)]
         return Forecast(
             pairs=Estimate(**{end: min(target, n) for end, n in pairs}),
-            seconds=_scaled(self.tokens.total_of(episodes), *timed),
-            usd=_scaled(self.usd.total_of(episodes), *played),
+            seconds=_scaled(self.tokens.total_of(episodes), timed, least=seconds),
+            usd=_scaled(self.usd.total_of(episodes), played, least=self.spent),
         )
 
 
-def _scaled(estimate: Estimate, value: float, low: float, high: float) -> Estimate:
-    return Estimate(value=estimate.value * value, low=estimate.low * low, high=estimate.high * high)
+def _scaled(estimate: Estimate, factors: list[float], *, least: float) -> Estimate:
+    """`factors` are for the value, the low end and the high end."""
+    ends = zip(estimate, factors, strict=True)
+    return Estimate(**{end: max(least, n * factor) for (end, n), factor in ends})

@@ -5,7 +5,7 @@ The judge only says what a message is, or which one gives a value. Code decides 
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from odqs.core.concurrency import together
 from odqs.core.records import Message, ToolSchema
@@ -31,13 +31,8 @@ from odqs.tasks import Cells, Task, TaskReader, holds_messages, messages_in, too
 # The family of a mined task starts so, by which `odqs publish` knows that it comes from a log.
 LOG_FAMILY = "log:"
 _OF_A_TASK = {"reference", "references", "rubric", "notes", "facts", "missing"}
-
-
-class Mined(NamedTuple):
-    """A task's cells, and what the assistant did where its conversation was cut."""
-
-    outcome: str
-    cells: dict[str, Any]
+# What the assistant did where its conversation was cut, and the task's cells.
+Mined: TypeAlias = tuple[str, dict[str, Any]]
 
 
 class LogReader(TaskReader):
@@ -152,7 +147,7 @@ async def _answer(judge: Judge, messages: list[Message]) -> Mined:
     outcome = _outcome(is_corrected=is_corrected, has_facts=bool(facts), is_accepted=not reactions)
     cells = {"messages": messages[:cut], "reference": accepted["content"], "facts": facts}
     logged = messages[cut]["content"] if reactions else ""
-    return Mined(outcome, cells | {"logged_reply": logged})
+    return outcome, cells | {"logged_reply": logged}
 
 
 # An accepted call
@@ -212,7 +207,7 @@ async def _call(judge: Judge, messages: list[Message], tools: list[ToolSchema]) 
     logged = logged_reply({"messages": messages[: cut + 1], "reference": reference})
     cells = {"messages": messages[:cut], "tools": goal.tools, "reference": reference}
     cells |= {"missing": list(missing), "facts": facts, "logged_reply": logged}
-    return Mined(outcome, cells)
+    return outcome, cells
 
 
 async def _is_accepted(judge: Judge, messages: Sequence[Message], call: int) -> bool:

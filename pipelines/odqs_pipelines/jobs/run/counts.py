@@ -85,10 +85,10 @@ class Counter:
     def forecast(self, status: Status) -> Forecast:
         """For the status's tasks, at its pace."""
         amounts = self.pairs_each, self.tokens_each, self.usd_each
-        forecaster = Forecaster(self._recipe.ask.candidates - 1, self._recipe.stop.pairs, *amounts)
+        most_pairs = self._recipe.ask.candidates - 1
+        forecaster = Forecaster(most_pairs, self._recipe.stop.pairs, *amounts, spent=status.usd)
         seconds, busy = status.seconds, status.busy_seconds or status.seconds
-        found = forecaster.forecast(status.tasks, seconds, busy, status.tokens)
-        return found.after(seconds=seconds, usd=status.usd)
+        return forecaster.forecast(status.tasks, seconds, busy, status.tokens)
 
     def _new_pairs(self, tally: Tally) -> list[bool]:
         """For each new pair within `pairs.max_per_task`, whether it prefers answering."""
