@@ -184,12 +184,11 @@ async def _is_noticed(context: EpisodeContext, agents: Agents, draft: Draft) -> 
 class Separation:
     """`auc` is cross-validated on the tasks that are left, and None if they are too few.
 
-    `dropped` indexes the vague tasks that the classifier was surest of, and `phrases` told it most.
+    `dropped` indexes the vague tasks that the classifier was surest of.
     """
 
     auc: float | None = None
     dropped: frozenset[int] = frozenset()
-    phrases: tuple[str, ...] = ()
 
 
 def separation(requests: Sequence[str], is_vague: Sequence[bool]) -> Separation:
@@ -220,8 +219,4 @@ def separation(requests: Sequence[str], is_vague: Sequence[bool]) -> Separation:
         if auc <= max(MOST_AUC, by_chance) or not count:
             break
         kept = np.delete(kept, np.argsort(-np.where(labels[kept], scores, -np.inf))[:count])
-    if left == vague:
-        return Separation(auc)
-    strongest = np.argsort(-classifier.fit(features, labels).coef_[0])[:3]
-    dropped = frozenset(range(len(requests))) - set(kept.tolist())
-    return Separation(auc, dropped, tuple(bags.get_feature_names_out()[strongest]))
+    return Separation(auc, frozenset(range(len(requests))) - set(kept.tolist()))

@@ -138,13 +138,12 @@ def test_tasks_that_no_phrase_marks_are_all_kept():
     assert (found.dropped, found.auc) == (frozenset(), pytest.approx(0.5, abs=0.12))
 
 
-def test_tasks_that_a_phrase_marks_are_dropped_and_it_is_named():
+def test_tasks_that_a_phrase_marks_are_dropped():
     texts, is_vague = requests(marked=50)
     found = separation(texts, is_vague)
     assert found.dropped
     assert found.auc <= MOST_AUC
     assert fmean("a certain number" in texts[i] for i in found.dropped) > 0.9
-    assert all(phrase in "a certain number" for phrase in found.phrases)
 
 
 def test_phrase_that_marks_every_vague_task_still_shows():

@@ -331,10 +331,9 @@ def _rewritten(
 
 def _warnings(separated: Separation, left: int) -> Iterator[str]:
     if separated.dropped:
-        phrases = ", ".join(f'"{phrase}"' for phrase in separated.phrases)
         yield (
-            f"Words such as {phrases} showed which tasks leave something out, so the most obvious "
-            "tasks were dropped. A stronger teacher writes fewer such words."
+            "The wording showed which tasks leave something out, so the most obvious tasks were "
+            "dropped. A stronger teacher leaves fewer such cues."
         )
     if left:
         yield f"{left:,} task(s) failed or are left. Run the same command again to finish them."
