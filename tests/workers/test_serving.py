@@ -57,12 +57,10 @@ def test_damaged_answer_is_asked_for_again(tmp_path):
     assert served(role, call, None) == (0.2, Usage())
 
 
-def test_empty_answer_is_not_kept_and_one_that_was_kept_is_asked_for_again(tmp_path):
+def test_empty_answer_is_not_kept(tmp_path):
     role, call = Role(model="m", cache=str(tmp_path)), EngineCall("sample", REQUEST)
     served(role, call, [*SAID, Completion(" ")])
     assert not list(tmp_path.iterdir())
-    served(role, call, SAID)
-    next(tmp_path.iterdir()).write_text('[{"text": ""}]')
     assert served(role, call, SAID) == (SAID, Usage(requests=1))
 
 

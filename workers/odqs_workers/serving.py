@@ -116,8 +116,7 @@ class ResponseCache:
         name = hashlib.sha256(f"{self._model} {asked}".encode()).hexdigest() + ".json"
         if kept := await asyncio.to_thread(self._folder.read, name):
             with suppress(ValidationError):  # A damaged response is asked for again.
-                if _is_reusable(response := _RESPONSE.validate_json(kept)):
-                    return response, Usage()
+                return _RESPONSE.validate_json(kept), Usage()
         response, usage = await serve(call)
         if _is_reusable(response):
             await asyncio.to_thread(self._folder.write, name, _RESPONSE.dump_json(response))

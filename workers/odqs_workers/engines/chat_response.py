@@ -98,10 +98,6 @@ class Choice(BaseModel):
     stop_reason: Any = None
     matched_stop: Any = None
 
-    @property
-    def tells_its_stop(self) -> bool:
-        return bool({"stop_reason", "matched_stop"} & self.model_fields_set)
-
     def completion(self, request: Request, tokens: int) -> Completion | None:
         """None if the server gave null or empty text, or broke off for a reason of its own."""
         said, reason = self.message or Said(), self.finish_reason and self.finish_reason.lower()

@@ -327,6 +327,6 @@ def _why_cannot_continue(continued: ChatResponse, closed: ChatResponse) -> str |
         return "it ignores continue_final_message"
     if "</think>" in continued.prompt_text.rpartition(_HELLO["content"])[2]:
         return "its chat template puts a closed <think> block before the message"
-    if not continued.choices[0].tells_its_stop:
+    if not {"stop_reason", "matched_stop"} & continued.choices[0].model_fields_set:
         return "it does not say which stop ended a sample"
     return None
