@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -51,18 +50,9 @@ def find_recipe(
     if isinstance(found, Path) and found.parent == SHIPPED:
         overrides = in_order(defaults, overrides)  # What a shipped recipe sets is a default too.
     recipe = load_recipe(found, overrides, defaults)
-    return recipe if reads_logged_replies(begun_in) else _without_logs(recipe)
-
-
-def _without_logs(recipe: Recipe) -> Recipe:
-    """The recipe of a run that was begun before logged replies were played, and goes on so."""
-    environment = environment_of(recipe)
-    if not TaskReader(environment).takes_logs:
+    if reads_logged_replies(begun_in) or not TaskReader(environment_of(recipe)).takes_logs:
         return recipe
-    with suppress(InputError):  # It may be about a logged reply. If not, it will come again.
-        if not any(t.logged_reply for t in load_tasks(TaskReader(environment), recipe.tasks.limit)):
-            return recipe
-        log.warning("This run was begun without its logged replies. For them, use another --out.")
+    log.info("This run was begun before logged replies were played, and goes on without any.")
     return with_overrides(recipe, {"tasks.columns.logged_reply": ""})
 
 
