@@ -12,6 +12,7 @@ from odqs.core.engine import Completion
 from odqs.core.records import ToolCall, Usage
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
+from odqs.storage.shards import EPISODES
 from odqs_pipelines import experiment
 from odqs_pipelines.inputs import SHIPPED, find_recipe
 from odqs_pipelines.jobs.experiment.plan import read_plan
@@ -132,14 +133,7 @@ def test_lift_goes_round_twice_for_each_seed_and_resumes(tmp_path, tiny_model, e
 
 
 @pytest.mark.model
-def test_arm_runs_on_another_arms_tokens_and_tasks_can_be_prepared(tmp_path, toy, without_ray):
-    rows = (
-        {
-            "question": f"Ida has {n} crates. Each crate holds 7 plums. How many plums has she?",
-            "answer": f"She has {n} * 7 = {n * 7} plums.\n#### {n * 7}",
-        }
-        for n in range(10, 14)
-    )
+def test_arm_runs_on_as_many_tokens_as_another(tmp_path, toy, without_ray):
     (file := tmp_path / "mine.yaml").write_text(
         "run: {recipe: gsm8k, train.stages: [sft]}\n"
         "arms: {a: {tokens_of: b, ask.candidates: 9}, b: {}}"
@@ -148,11 +142,25 @@ def test_arm_runs_on_another_arms_tokens_and_tasks_can_be_prepared(tmp_path, toy
     used = json.loads(next(out.glob("runs/plain-*/progress.json")).read_text())["tokens"]
     assert read_recipe(Folder(next(out.glob("runs/a-*")))).stop.tokens == used
 
-    file.write_text("prepare: {prepare.writer: rule}\nrun: {recipe: gsm8k}\narms: {a: null}")
+
+@pytest.mark.ray
+def test_experiment_plays_the_tasks_that_it_prepares(tmp_path, embedded_ray):
+    rows = (
+        {
+            "question": f"Ida has {n} crates. Each crate holds 7 plums. How many plums has she?",
+            "answer": f"She has {n} * 7 = {n * 7} plums.\n#### {n * 7}",
+        }
+        for n in range(10, 14)
+    )
+    (file := tmp_path / "mine.yaml").write_text(
+        "prepare: {prepare.writer: rule}\nrun: {recipe: gsm8k}\narms: {a: null}"
+    )
+    role = {"model": "simulated", "engine": ENGINE, "resources": {}}
     source = {"source": str(written(tmp_path / "crates.jsonl", *rows)), "subset": None}
-    keys = {"student": toy["student"], "teacher": toy["teacher"], "splits": {"test": 1}}
-    experiment(file, out=out, overrides=keys | {"prepare.tasks": source, "dialogue.turns": 1})
-    assert "crates" in next(out.glob("tasks/*/tasks.jsonl")).read_text()
+    keys = {"student": role, "teacher": role, "splits": {"test": 1}, "dialogue.turns": 1}
+    experiment(file, out=(out := tmp_path / "out"), overrides=keys | {"prepare.tasks": source})
+    (evaluation,) = out.glob("evals/*")
+    assert all(episode.task_facts for episode in EPISODES.read(Folder(evaluation)))
 
 
 def test_later_key_wins_over_a_section_that_came_between(tmp_path):
