@@ -222,11 +222,13 @@ class JudgeMatcher:
     async def _pick(self, question: Question, ask: str) -> tuple[int, float] | None:
         """The place of the topic that an ask is about, or one past the last, and its chance.
 
-        A first question about named topics is first read with no conversation, and with the topics
-        sorted. That one reading serves every task that has the same tool.
+        An ask about named topics is first read with no conversation, and with the topics sorted,
+        so that one reading serves every task with the same tool. After an earlier exchange an ask
+        may refer back to that, unless it names its topic.
         """
         topics = question.topics
-        if question.is_first and topics != question.facts and not question.has_solution:
+        stands_alone = question.is_first or any(names_topic(ask, topic) for topic in topics)
+        if stands_alone and topics != question.facts and not question.has_solution:
             order = sorted(range(len(topics)), key=topics.__getitem__)
             alone = replace(question, conversation="", topics=tuple(topics[i] for i in order))
             if (pick := await self._likeliest(alone, ask)) and pick[1] >= STANDS_ALONE:

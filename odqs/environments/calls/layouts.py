@@ -53,9 +53,11 @@ def joined_rows(rows: Iterable[Row], options: SgdOptions, seed: int) -> Iterator
         for row in dialogues:
             folder = _file_of(row)[0]
             split = folder.removesuffix("/").rpartition("/")[2]
-            train = f"{folder.removesuffix(f'{split}/')}train/schema.json"
-            seen = keyed(train, "service_name") if options.sgd_unseen else {}
-            if not (seen and seen.keys() & row.values["services"]):
+            # Settings are chosen on dev, so the test has seen its services too.
+            earlier = ("train", "dev") if split == "test" else ("train",)
+            schemas = (f"{folder.removesuffix(f'{split}/')}{name}/schema.json" for name in earlier)
+            seen = (keyed(file, "service_name").keys() & row.values["services"] for file in schemas)
+            if not (options.sgd_unseen and any(seen)):
                 more = {"sgd_services": keyed(f"{folder}schema.json", "service_name")}
                 test = {"sgd_test": True} if split == "test" else {}
                 yield Row(row.place, {**row.values, **more, "sgd_split": split, **test})

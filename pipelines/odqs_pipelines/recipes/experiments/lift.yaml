@@ -19,7 +19,7 @@ eval:
   # Training reads questions with the encoder, so the test reads them with a model.
   reply.matcher: teacher
   judge.model: HuggingFaceTB/SmolLM3-3B
-  dialogue.turns: 3
+  dialogue.turns: 4
   ask: {temperature: 0, candidates: 1, max_tokens: 96}
 tests: {sgd: sgd/test/dialogues*}
 seeds: 3
