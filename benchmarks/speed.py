@@ -112,8 +112,8 @@ def _cupboard(number: int, column: str) -> dict[str, Any]:
 def _keys(given: argparse.Namespace, scratch: Path, student: dict[str, Any]) -> dict[str, Any]:
     if given.tasks_of == "calls":
         keys: dict[str, Any] = yaml.safe_load((SHIPPED / "quickstart.yaml").read_text())
-        options = {"sgd_balanced": True, "exact_text": True}
-        tasks = {"kind": "calls", "source": given.sgd, "options": options, "limit": given.tasks}
+        tasks = {"kind": "calls", "source": given.sgd, "limit": given.tasks, "shuffle": True}
+        tasks["options"] = {"exact_text": True}
         return keys | {"tasks": tasks, "student": student, "peer": student}
     column = "facts" if given.tasks_of == "facts" else "notes"
     rows = (json.dumps(_cupboard(number, column)) for number in range(given.tasks))
@@ -167,7 +167,8 @@ async def _beside(
     finally:
         student._llm.shutdown()
     pairs = {e.task_id: Pairing(recipe.pairs).pairs(e) for e in EPISODES.read(Folder(run))}
-    ours = [[(pair.chosen, pair.rejected) for pair in pairs[task.id]] for task in tasks]
+    # The paper's protocol can only prefer a question, so our other pairs are not counted.
+    ours = [[(p.chosen, p.rejected) for p in pairs[t.id] if not p.chosen.answers] for t in tasks]
     truth = Agents(with_overrides(recipe, {"reply.matcher": "teacher"}), kind, served)
     tallies = [
         np.array(await together(_tally(truth, *each) for each in zip(tasks, side, strict=True)))

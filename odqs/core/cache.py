@@ -19,13 +19,10 @@ class Cache(Generic[T]):
 
     async def get(self, key: Hashable, compute: Callable[[], Awaitable[T]]) -> T:
         """The result for `key`. A caller that is cancelled leaves the work to the others."""
-        while True:
-            future: asyncio.Future[T] = self.future(key, lambda: asyncio.ensure_future(compute()))
-            if not future.done():
-                await asyncio.wait([future])
-            # Work can be cancelled with a bundle of another caller's requests.
-            if not future.cancelled():
-                return future.result()
+        future: asyncio.Future[T] = self.future(key, lambda: asyncio.ensure_future(compute()))
+        if not future.done():
+            await asyncio.wait([future])
+        return future.result()
 
     def future(self, key: Hashable, start: Callable[[], Future]) -> Future:
         """The future for `key`, which is shared and must not be cancelled."""

@@ -318,7 +318,7 @@ class Environment:
     def reference(self, task: Task) -> str | None:
         """A right attempt, as it would follow `lead`.
 
-        `score.measure: likelihood` scores it, and a right tool call may be a pair's chosen side.
+        `score.measure: likelihood` scores it, and a tool call may be a side of a pair.
         """
         return None
 

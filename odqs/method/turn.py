@@ -11,7 +11,7 @@ from odqs.core.scores import GOOD_ANSWER, Method, Score
 from odqs.core.tool_calls import split_calls
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
-from odqs.method.facts import after, needed
+from odqs.method.facts import after
 from odqs.method.ranking import Ranking, rank
 from odqs.tasks import Task
 
@@ -189,11 +189,10 @@ async def _with_wrong_calls(
 
 
 def _reference_call(agents: Agents, task: Task) -> Completion | None:
-    """The task's own call. It is right if all needed facts are told, and else a lucky guess."""
+    """The task's own call, as far as the user has told it. It is wrong while that lacks a fact."""
     if not (tools := agents.environment.tool_schemas(task)):
         return None
-    told = tuple(sorted(needed(task.facts or ()).union(task.told)))
-    text = agents.environment.reference(replace(task, told=told)) or ""
+    text = agents.environment.reference(task) or ""
     return Completion(text, calls=split_calls(text, tools)[1])
 
 

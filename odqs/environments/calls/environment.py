@@ -97,12 +97,15 @@ class CallsEnvironment(Environment):
         return None
 
     def reference(self, task: Task) -> str | None:
-        """The right calls, if they hold no value that the user has yet to tell."""
+        """The reference without the values that the user has yet to tell, which no row may hold.
+
+        It is right only once every needed fact is told.
+        """
         goal = Goal.of(task.fields)
-        calls = _as_told(task, goal)
         untold = {name for place, name in enumerate(goal.missing) if place not in task.told}
-        is_known = not any(untold.intersection(call.arguments) for call in calls)
-        if needed(task.facts or ()).difference(task.told) or not is_known:
+        calls = _as_told(task, goal)
+        has_unnamed_gap = not goal.missing and needed(task.facts or ()).difference(task.told)
+        if has_unnamed_gap or any(untold.intersection(call.arguments) for call in calls):
             return None
         return json.dumps([_first_listed(call._asdict()) for call in calls], ensure_ascii=False)
 

@@ -209,10 +209,10 @@ class _Joiner:
 def _fingerprint(episode: Episode, recipe: Recipe) -> int:
     """A hash that is equal for copies of an episode, and for two plays under one seed.
 
-    Only the first questions count, since batching can make such plays drift apart later.
+    Only the first messages count, since batching can make such plays drift apart later.
     """
     if not episode.turns:
         return hash((episode.task_hash, recipe.seed, recipe.student.adapter_hash, episode.play))
     first = episode.turns[0]
-    said = ((c.question, c.call) for c in first.candidates)
+    said = (candidate.completion for candidate in first.candidates)
     return hash((episode.task_hash, first.work and first.work.steps, *said))

@@ -1,4 +1,4 @@
-# Two minutes on a laptop, with no GPU or key: a small model is the assistant of a train app.
+# A minute or two on a laptop, with no GPU or key: a small model is the assistant of a train app.
 # Some of these model-written requests lack an argument of the tool, and some are complete.
 tasks: {kind: calls, source: assistant.jsonl, license: apache-2.0}
 student: {model: HuggingFaceTB/SmolLM2-360M-Instruct}

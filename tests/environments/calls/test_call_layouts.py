@@ -94,13 +94,15 @@ def test_sgds_next_question_can_be_the_logged_reply(tmp_path):
     assert [task.logged_reply for task in tasks] == ["Where to?", "Anything else?", ""]
 
 
-def test_sgd_unseen_leaves_out_the_services_of_the_train_split(tmp_path):
+def test_sgd_unseen_leaves_out_the_services_of_the_earlier_splits(tmp_path):
     sgd_files(tmp_path / "train")
     path, keys = sgd_files(tmp_path / "dev"), {"tasks.options.sgd_unseen": True}
     with pytest.raises(InputError, match="no tasks"):
         inputs_from(path, keys)
     written(tmp_path / "train/schema.json", [{"service_name": "Trains_1"}])
     assert len(inputs_from(path, keys).tasks) == 1
+    with pytest.raises(InputError, match="no tasks"):
+        inputs_from(sgd_files(tmp_path / "test"), keys, for_evaluation=True)
 
 
 def test_a_balanced_sample_of_sgd_has_its_shares_and_follows_the_seed(shared_data):

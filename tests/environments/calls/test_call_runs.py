@@ -158,7 +158,7 @@ def test_a_student_that_never_calls_rightly_gets_the_reference_as_its_chosen_sid
     assert not any(request.must_call for request in student.requests)
 
 
-def test_a_student_whose_guess_is_broken_gets_a_lucky_guess_as_its_rejected_side(tmp_path):
+def test_a_student_whose_guess_is_broken_gets_the_call_as_told_as_its_rejected_side(tmp_path):
     path = written(tmp_path / "tasks.jsonl", row(missing=["city"]))
     inputs = inputs_from(path, {"dialogue.turns": 1, "ask.resamples": 0})
     asks = ["Where is the city?", "Where to?"]
@@ -170,7 +170,7 @@ def test_a_student_whose_guess_is_broken_gets_a_lucky_guess_as_its_rejected_side
     )
     (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
     assert pair.chosen.question == asks[0], "of two equal questions, the one that names it wins"
-    assert pair.rejected.completion == 'book(city="Oslo", nightCount=2)'
+    assert pair.rejected.completion == "book(nightCount=2)"
     assert sum(request.n for request in student.requests if request.must_call) == 1
 
 
@@ -191,7 +191,7 @@ def test_each_wrong_call_of_the_students_is_rejected_once_and_holds_in_an_audit(
 def test_the_reference_never_holds_a_value_that_the_user_has_not_told(tmp_path):
     cells = row(reference=call(room="twin"), missing=["city", "room"])
     environment, task = read(tmp_path, cells)
-    assert environment.reference(task) is None
+    assert json.loads(environment.reference(task))[0]["arguments"] == {"nightCount": 2}
     assert json.loads(environment.reference(replace(task, told=(0,)))) == [call()]
     environment, task = read(tmp_path, cells | {"needed": []})
     assert environment.reference(task) is None

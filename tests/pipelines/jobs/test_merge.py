@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from odqs.core.errors import InputError, OdqsError
+from odqs.core.records import Answer, Candidate, ToolCall
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status, write_status
 from odqs.storage.shards import EPISODES
@@ -67,6 +68,16 @@ def test_rounds_of_one_student_merge_and_the_card_says_so(tmp_path):
     ]
     assert merge(parts, out=tmp_path / "merged").tasks == 6
     assert "different adapters" in (tmp_path / "merged/README.md").read_text()
+
+
+def test_plays_that_differ_only_in_a_calls_arguments_are_both_kept(tmp_path):
+    def calling(city):
+        call = Candidate(Answer("", (ToolCall("book", f'{{"city": "{city}"}}'),)), placeholder=True)
+        turn = ranked(9, 0)
+        return replace(episode_of("1"), turns=(replace(turn, candidates=(*turn.candidates, call)),))
+
+    parts = [run_of(tmp_path / city, [calling(city)]) for city in ("Oslo", "Rome")]
+    assert merge(parts, out=tmp_path / "merged").tasks == 2
 
 
 def test_two_tasks_with_one_id_are_both_kept_and_told_apart(tmp_path):

@@ -174,7 +174,7 @@ def asked_twice(recipe):
 
 
 def says(number, body):
-    if "temperature of" in str(body["messages"]):
+    if "readings are 85" in str(body["messages"]):
         return error(400, "The content filter refused this.")
     chat = [message for message in body["messages"] if message["content"]]
     chat = chat[:-1] if chat[-1]["role"] == "assistant" else chat

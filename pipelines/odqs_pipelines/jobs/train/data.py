@@ -145,7 +145,8 @@ def _write_logged(recipe: Recipe, into: Folder) -> tuple[Shards, set[str]]:
     with DatasetWriter(into, {"sft": pa.schema(columns)}) as writer:
         for task in inputs.tasks:
             tools = environment.tool_schemas(task)
-            said = task.logged_reply or (environment.reference(task) if tools else "")
+            can_call = tools and not task.needs_asking
+            said = task.logged_reply or (environment.reference(task) if can_call else "")
             if said and (split := split_of(task.family, recipe.splits)) in SPLITS:
                 prompt = environment.student_prompt(task, (), Step(temperature=0))
                 message = Candidate(Answer(*split_calls(said, tools)))

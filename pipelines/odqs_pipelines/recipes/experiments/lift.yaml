@@ -24,7 +24,8 @@ eval:
 tests: {sgd: sgd/test/dialogues*}
 seeds: 3
 arms:
-  prompted: {train: false, ask.instruction: "First ask me for one detail, in a short question."}
+  # Of four prompts that were tried on dev, only this one made the student ask.
+  prompted: {train: false, ask.instruction: 'Write a short question that starts with "What is the".'}
   control: {train.control: true}
   imitation:
     imitates: sft
