@@ -100,7 +100,8 @@ def _no_pairs(run: Evidence) -> Iterator[Finding]:
         yield Finding("check" if sft else "do_not_train", f"The run has {made}. {cause}", advice)
     elif summary.answering_pairs == summary.pairs:
         problem = "Every pair prefers answering, so on its own this data teaches never to ask."
-        yield Finding("do_not_train", problem, _ADVICE["over_answer_share"])
+        advice = f"{_ADVICE['over_answer_share']} If you have some, see what was dropped."
+        yield Finding("do_not_train", problem, advice)
 
 
 def _audits(run: Evidence) -> Iterator[Finding]:
