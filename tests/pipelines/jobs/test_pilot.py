@@ -65,7 +65,7 @@ def test_run_goes_on_from_its_pilot_and_ends_within_the_forecast(tmp_path, embed
 @pytest.mark.ray
 def test_command_prints_pairs_a_forecast_and_a_verdict(tmp_path):
     result = odqs("pilot", recipe_file(tmp_path, QUICK), "--out", tmp_path / "out", "--tasks", 10)
-    assert (result.returncode, result.stdout.count("chosen")) == (0, 3)
+    assert (result.returncode, result.stdout.count("\n  chosen ")) == (0, 3)
     assert "10 of 12 tasks" in result.stdout
     assert "Go on" in result.stdout
 
