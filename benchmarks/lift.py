@@ -96,7 +96,7 @@ def plot(out: Path) -> Iterator[str]:
             left, found = _LABELS + _PANEL * column, _shown(label, scores.figures[FIGURES[label]])
             low, high = (round(left + _BARS * end) for end in (found.low, found.high))
             if not row:
-                yield f'<text x="{left}" y="{_TOP - 14}" font-weight="bold">{label}</text>'
+                yield f'<text x="{left}" y="{_TOP - 14}">{label}</text>'
             bar = round(_BARS * found.value)
             yield f'<rect x="{left}" y="{y}" width="{bar}" height="18" fill="{colour}"/>'
             yield f'<path d="M{low} {y + 9}H{high}M{left} {y - 4}v{_ROW}" stroke="#333"/>'
