@@ -57,6 +57,24 @@ def test_adapter_is_refused_only_if_it_reaches_no_layer(tmp_path, kind, layers):
         asyncio.run(start(kind, model, adapter))
 
 
+def test_on_a_cpu_vllm_is_given_the_model_with_its_adapter_merged_in(tmp_path):
+    import peft
+    import torch
+
+    from odqs_workers.engines.checkpoints import load_checkpoint
+    from odqs_workers.engines.vllm import _saved_with_adapter, engine_arguments
+
+    model = save_checkpoint("gemma2", tmp_path / "model")
+    adapter = save_adapter(model, tmp_path / "adapter", 0.1)
+    role = Role(model=model, adapter=adapter, engine_args={"dtype": "float32"})
+    setup = Setup("student", role, 1, adapter=read_adapter(adapter))
+    assert "enable_lora" not in (keys := engine_arguments(setup))
+    merged, _ = load_checkpoint(_saved_with_adapter(setup, keys, str(tmp_path / "out"))["model"])
+    adapted = peft.PeftModel.from_pretrained(load_checkpoint(model)[0], adapter)
+    tokens = torch.tensor([[5, 6, 7]])
+    torch.testing.assert_close(merged(tokens).logits, adapted(tokens).logits, atol=1e-4, rtol=1e-3)
+
+
 def test_untrained_adapter_is_accepted_with_a_warning(tmp_path, caplog):
     model = save_checkpoint("gemma2", tmp_path / "model")
     asyncio.run(start("transformers", model, save_adapter(model, tmp_path / "adapter", 0)))
