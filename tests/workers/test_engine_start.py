@@ -68,7 +68,8 @@ def test_on_a_cpu_vllm_is_given_the_model_with_its_adapter_merged_in(tmp_path):
     adapter = save_adapter(model, tmp_path / "adapter", 0.1)
     role = Role(model=model, adapter=adapter, engine_args={"dtype": "float32"})
     setup = Setup("student", role, 1, adapter=read_adapter(adapter))
-    assert "enable_lora" not in (keys := engine_arguments(setup))
+    keys = engine_arguments(setup)
+    assert "enable_lora" not in keys
     merged, _ = load_checkpoint(_saved_with_adapter(setup, keys, str(tmp_path / "out"))["model"])
     adapted = peft.PeftModel.from_pretrained(load_checkpoint(model)[0], adapter)
     tokens = torch.tensor([[5, 6, 7]])

@@ -158,6 +158,9 @@ def test_experiment_plays_the_tasks_that_it_prepares(tmp_path, embedded_ray):
     role = {"model": "simulated", "engine": ENGINE, "resources": {}}
     source = {"source": str(written(tmp_path / "crates.jsonl", *rows)), "subset": None}
     keys = {"student": role, "teacher": role, "splits": {"test": 1}, "dialogue.turns": 1}
+    # The simulated student fails these tasks even with their facts, so none may be skipped.
+    keys |= {"select.score_with_facts_above": None, "select.student_score_below": None}
+    keys |= {"select.teacher_solves": False}
     experiment(file, out=(out := tmp_path / "out"), overrides=keys | {"prepare.tasks": source})
     (evaluation,) = out.glob("evals/*")
     assert all(episode.task_facts for episode in EPISODES.read(Folder(evaluation)))
