@@ -153,7 +153,7 @@ def test_experiment_plays_the_tasks_that_it_prepares(tmp_path, embedded_ray):
         for n in range(10, 14)
     )
     (file := tmp_path / "mine.yaml").write_text(
-        "prepare: {prepare.writer: rule}\nrun: {recipe: gsm8k}\narms: {a: null}"
+        "prepare: {prepare: {writer: rule, complete: 0}}\nrun: {recipe: gsm8k}\narms: {a: null}"
     )
     role = {"model": "simulated", "engine": ENGINE, "resources": {}}
     source = {"source": str(written(tmp_path / "crates.jsonl", *rows)), "subset": None}
