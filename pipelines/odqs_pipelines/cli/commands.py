@@ -254,7 +254,7 @@ def merge(
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder or URL.")],
     settings: Settings = None,
 ) -> Result:
-    """Join runs that differ only in their seeds and tasks, and export the result."""
+    """Join runs that differ only in seeds, tasks and student.adapter, and export the result."""
     summary = jobs.merge(runs, out=out, overrides=parse_overrides(settings))
     return Result([*messages.summary_lines(summary), _written(out)], summary.complete)
 
@@ -311,7 +311,7 @@ def publish(
 
 @command
 def train(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run or, for GRPO alone, a recipe.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run or, without DPO, a recipe.")],
     out: Annotated[str, typer.Option(metavar="ADAPTER", help="A local folder.")],
     settings: Settings = None,
     where: Where = None,
