@@ -132,25 +132,27 @@ def _with_calls_as_text(messages: Sequence[Message], call: str, result: str) -> 
 
 
 def _tool_lines(tool: ToolSchema) -> Iterator[str]:
-    """A tool's signature and description, and a line for each argument that is described."""
+    """A line for the tool, one for each argument, and one that names the required ones.
+
+    A small model learns sooner from that last line than from a mark on the optional ones.
+    """
     function = tool["function"]
     parameters = function.get("parameters") or {}
-    signature = f"{function['name']}({_fields(parameters, parameters.get('$defs') or {})})"
-    yield " ".join([signature, *str(function.get("description") or "").split()])
+    yield _described(function["name"], function)
     for name, schema in (parameters.get("properties") or {}).items():
-        if isinstance(schema, dict) and schema.get("description"):
-            yield f"  {name}: {' '.join(str(schema['description']).split())}"
+        yield _described(f"- {name} ({_typed(schema, parameters.get('$defs') or {})})", schema)
+    yield f"Required: {', '.join(parameters.get('required') or ['none'])}"
 
 
-def _fields(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
-    """An object's fields. A question mark follows the name of an optional one."""
-    fields = []
-    for name, field in (schema.get("properties") or {}).items():
-        mark = "" if name in (schema.get("required") or ()) else "?"
-        has_default = isinstance(field, dict) and "default" in field
-        default = f" = {json.dumps(field['default'], ensure_ascii=False)}" if has_default else ""
-        fields.append(f"{name}{mark}: {_type(field, definitions)}{default}")
-    return ", ".join(fields)
+def _described(name: str, schema: Any) -> str:
+    words = str(schema.get("description") or "").split() if isinstance(schema, dict) else ()
+    return f"{name}: {' '.join(words)}" if words else name
+
+
+def _typed(field: Any, definitions: dict[str, Any]) -> str:
+    has_default = isinstance(field, dict) and "default" in field
+    default = f" = {json.dumps(field['default'], ensure_ascii=False)}" if has_default else ""
+    return _type(field, definitions) + default
 
 
 def _type(schema: Any, definitions: dict[str, Any]) -> str:
@@ -164,8 +166,10 @@ def _type(schema: Any, definitions: dict[str, Any]) -> str:
         return "|".join(json.dumps(value, ensure_ascii=False) for value in values)
     if alternatives := schema.get("anyOf") or schema.get("oneOf"):
         return "|".join(_type(alternative, definitions) for alternative in alternatives)
-    if schema.get("properties"):
-        return f"{{{_fields(schema, definitions)}}}"
+    if fields := schema.get("properties"):
+        marks = {name: "" if name in (schema.get("required") or ()) else "?" for name in fields}
+        listed = (f"{name}{marks[name]}: {_typed(fields[name], definitions)}" for name in fields)
+        return f"{{{', '.join(listed)}}}"
     if schema.get("items"):
         return f"[{_type(schema['items'], definitions)}]"
     kind = schema.get("type", "any")

@@ -93,7 +93,7 @@ async def test_forced_call_that_goes_astray_is_a_broken_call():
     assert (said.text, said.calls) == ("", (ToolCall("unknown", '{"name": "well, I think'),))
 
 
-def test_model_without_a_tool_template_sees_signatures_and_one_line_calls():
+def test_model_without_a_tool_template_sees_a_list_of_arguments_and_one_line_calls():
     stop = {"properties": {"at": {"type": "string"}, "next": {"$ref": "#/$defs/Stop"}}}
     properties = {
         "city": {"type": "string", "description": "Where\n to."},
@@ -105,9 +105,11 @@ def test_model_without_a_tool_template_sees_signatures_and_one_line_calls():
     chat = with_plain_tools([{"role": "system", "content": "Be brief."}, *CHAT], [tool])
     assert [message["content"] for message in chat] == [
         "Be brief.\n\nTools:\n"
-        'book(city: string, seat?: "aisle"|"window" = "aisle", '
-        "stops?: [{at?: string, next?: Stop}]) Book it.\n"
-        "  city: Where to.\n\n"
+        "book: Book it.\n"
+        "- city (string): Where to.\n"
+        '- seat ("aisle"|"window" = "aisle")\n'
+        "- stops ([{at?: string, next?: Stop}])\n"
+        "Required: city\n\n"
         'To call a tool, reply with one line of JSON: {"name": ..., "arguments": {...}}',
         "Count.",
         '{"name": "ask_human", "arguments": {"question": "Which year?"}}',

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from random import Random
 from typing import Any, ClassVar
 
 from odqs.core.errors import InputError
@@ -12,13 +13,14 @@ from odqs.core.tool_calls import split_calls
 from odqs.environments.calls.grader import Call, compared, right_values
 from odqs.environments.calls.layouts import LAYOUTS, SgdOptions, joined_rows
 from odqs.environments.calls.rows import COLUMNS, Goal, logged_reply, read_facts, read_fields
+from odqs.environments.calls.variation import varied
 from odqs.environments.grading import mean_grade
 from odqs.environments.text.request import Request, transcript
 from odqs.judging.judge import Judge
 from odqs.method.environment import Ending, Environment, Prompts
 from odqs.method.facts import after, needed, state_of
 from odqs.recipe import Recipe, Step
-from odqs.recipe.keys import PASS_AT_K, RECALL
+from odqs.recipe.keys import PASS_AT_K, RECALL, Share
 from odqs.tasks import Fact, Row, Task
 
 
@@ -26,6 +28,8 @@ class CallsEnvironment(Environment):
     class Options(SgdOptions):
         # Whether the reference lists every right text, so that any other is wrong.
         exact_text: bool = False
+        # The share of tasks whose tool gets other required arguments.
+        vary_tools: Share = 0
 
     columns = COLUMNS
     layouts = LAYOUTS
@@ -67,7 +71,12 @@ class CallsEnvironment(Environment):
     def read_task(self, row: Mapping[str, Any], task: Task) -> Task:
         fields = self.read(row)
         logged = logged_reply(row) if self.recipe.tasks.reads_logs else ""
-        facts = read_facts(row, Goal.of(fields))
+        facts = read_facts(row, goal := Goal.of(fields))
+        dice = Random(f"{self.recipe.seed} {fields}")
+        # A logged reply was written for the tool as it is.
+        if dice.random() < self.options.vary_tools and not logged:
+            goal, facts = varied(goal, facts, dice)
+            fields |= goal.as_fields()
         return replace(task, fields=fields, facts=facts, logged_reply=logged)
 
     def student_prompt(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:

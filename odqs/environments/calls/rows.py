@@ -58,6 +58,14 @@ class Goal:
         reference = [Call(**call) for call in json.loads(fields["reference"])]
         return cls(json.loads(fields["tools"]), reference, json.loads(fields["missing"]))
 
+    def as_fields(self) -> dict[str, str]:
+        calls = [call._asdict() for call in self.reference]
+        return {
+            "tools": _json(self.tools),
+            "reference": _json(calls),
+            "missing": _json(self.missing),
+        }
+
     @cached_property
     def offered(self) -> Offered:
         functions = (tool["function"] for tool in self.tools)
@@ -102,11 +110,7 @@ def read_fields(row: Cells, *, logs: bool) -> dict[str, str]:
     _check(goal)
     if row.get("reference") is None:
         _check_no_guess(goal, chat["messages"])
-    return read_request(chat, logs=logs) | {
-        "tools": _json(tools),
-        "reference": _json([call._asdict() for call in calls]),
-        "missing": _json(goal.missing),
-    }
+    return read_request(chat, logs=logs) | goal.as_fields()
 
 
 def _check_no_guess(goal: Goal, messages: Sequence[Message]) -> None:

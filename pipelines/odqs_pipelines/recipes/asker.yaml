@@ -4,17 +4,17 @@
 tasks:
   kind: calls
   source: sgd/train/dialogues*
-  options: {sgd_balanced: true, exact_text: true}
-  limit: 800
+  options: {sgd_balanced: true, exact_text: true, vary_tools: 0.6}
+  limit: 1400
   license: cc-by-sa-4.0
 student: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
 peer: {model: HuggingFaceTB/SmolLM3-3B}
 reply: {matcher: embedding}
 dialogue: {turns: 2}
-ask: {candidates: 3, resamples: 0, max_tokens: 96, hindsight: true, peer_candidates: 2}
+ask: {candidates: 3, resamples: 0, max_tokens: 96, hindsight: true, peer_candidates: 1}
 attempt: {max_tokens: 80}
 train:
   epochs: 1
-  batch_size: 8
+  batch_size: 12
   lora: {lora_dropout: 0}
-  sft: {learning_rate: 1.0e-3, warmup_steps: 5}
+  sft: {learning_rate: 2.0e-3, warmup_steps: 5}

@@ -16,6 +16,7 @@ eval:
   recipe: asker
   tasks.limit: 300
   tasks.options.sgd_unseen: true
+  tasks.options.vary_tools: 0
   # Training reads questions with the encoder, so the test reads them with a model.
   reply.matcher: teacher
   judge.model: HuggingFaceTB/SmolLM3-3B
@@ -30,6 +31,7 @@ arms:
   imitation:
     imitates: sft
     tasks.options.sgd_turn: every
+    tasks.options.vary_tools: 0
     tasks.columns.logged_reply: next_question
   sft: {train.stages: [sft]}
   odqs: {}
