@@ -187,16 +187,15 @@ class TaskReader:
         notes = {} if facts is None else {"notes": "\n".join(fact.text for fact in facts)}
         if facts and any(column.name == "notes" for column in self.kind.columns):
             own |= notes
-        task = Task("", "", {}, facts=facts, complete=complete, system=system)
+        reads_logs = self.takes_logs and self._settings.reads_logs
+        logged = text_said(cells.get("logged_reply", ""), "assistant") if reads_logs else ""
+        task = Task("", "", {}, logged, facts=facts, complete=complete, system=system)
         task = self.kind.read_task(own, task)
-        logged = ""
-        if self.takes_logs and self._settings.reads_logs:
-            logged = text_said(cells.get("logged_reply", ""), "assistant") or task.logged_reply
-            if task.logged_reply not in ("", logged):
-                raise RowError(
-                    'the conversation ends with one reply, and "logged_reply" holds another. '
-                    "Keep one."
-                )
+        if logged and task.logged_reply not in ("", logged):
+            raise RowError(
+                'the conversation ends with one reply, and "logged_reply" holds another. Keep one.'
+            )
+        logged = (logged or task.logged_reply) if reads_logs else ""
         return replace(task, fields={**notes, **task.fields}, logged_reply=logged)
 
     def forms(self, task: Task) -> list[Task]:

@@ -74,7 +74,7 @@ class CallsEnvironment(Environment):
         facts = read_facts(row, goal := Goal.of(fields))
         dice = Random(f"{self.recipe.seed} {fields}")
         # A logged reply was written for the tool as it is.
-        if dice.random() < self.options.vary_tools and not logged:
+        if dice.random() < self.options.vary_tools and not (logged or task.logged_reply):
             goal, facts = varied(goal, facts, dice)
             fields |= goal.as_fields()
         return replace(task, fields=fields, facts=facts, logged_reply=logged)

@@ -41,14 +41,16 @@ class Schema:
     def items(self) -> Self:
         return self._part(self.keys.get("items"))
 
+    @property
+    def is_nullable(self) -> bool:
+        return "null" in self.keys.get("type", ()) or _NULL in self.keys.get("anyOf", ())
+
     def argument(self, name: str) -> Self:
         return self._part(self.properties.get(name))
 
     def requires(self, name: str) -> bool:
         """OpenAI's strict mode lists every argument as required, and lets optional ones be null."""
-        keys = self.argument(name).keys
-        is_nullable = "null" in keys.get("type", ()) or _NULL in keys.get("anyOf", ())
-        return name in self.keys.get("required", ()) and not is_nullable
+        return name in self.keys.get("required", ()) and not self.argument(name).is_nullable
 
     def allows(self, name: str) -> bool:
         """Whether the object declares this key, or says that it takes others."""

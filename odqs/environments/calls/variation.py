@@ -9,7 +9,7 @@ from dataclasses import replace
 from random import Random
 
 from odqs.core.records import ToolSchema
-from odqs.environments.calls.grader import Call, right_values
+from odqs.environments.calls.grader import Call, Schema, right_values
 from odqs.environments.calls.rows import Goal
 from odqs.tasks import Fact
 
@@ -27,24 +27,31 @@ def varied(goal: Goal, facts: Sequence[Fact], dice: Random) -> tuple[Goal, tuple
     if len(goal.reference) > 1 or len(facts) != len(goal.missing):
         return goal, tuple(facts)
     ((name, values),) = goal.reference
-    (count,) = dice.choices((0, 1, len(facts)), _NEEDED)
-    needed = dice.sample(goal.missing, min(count, len(facts)))
+    schema = goal.offered[name]
+    firm = [key for key in values if _can_be_required(schema, key, values[key])]
+    askable = [key for key in goal.missing if key in firm]
+    (count,) = dice.choices((0, 1, len(askable)), _NEEDED)
+    needed = dice.sample(askable, min(count, len(askable)))
     stated = [key for key in values if key not in goal.missing]
-    # The user may never have said a value that the call can leave out.
-    said = [key for key in stated if None not in right_values(values[key])]
-    required = needed + [key for key in said if dice.random() < _REQUIRED]
+    required = needed + [key for key in stated if key in firm and dice.random() < _REQUIRED]
     kept = [key for key in goal.topics() if key in (*stated, *needed) or dice.random() < _OFFERED]
     kept.sort(key=lambda key: (key not in required, dice.random()))
 
     def narrowed(tool: ToolSchema) -> ToolSchema:
-        schema = tool["function"]["parameters"] | {
-            "properties": {key: goal.offered[name].properties.get(key, {}) for key in kept},
-            "required": kept[: len(required)],
-        }
-        return tool | {"function": tool["function"] | {"parameters": schema}}
+        properties = {key: schema.properties.get(key, {}) for key in kept}
+        parameters = {**schema.keys, "properties": properties, "required": kept[: len(required)]}
+        # OpenAI's strict mode allows no optional argument.
+        function = {key: part for key, part in tool["function"].items() if key != "strict"}
+        return tool | {"function": function | {"parameters": parameters}}
 
     tools = [narrowed(tool) if tool["function"]["name"] == name else tool for tool in goal.tools]
     call = Call(name, {key: values[key] for key in kept if key in values})
     missing = [key for key in kept if key in goal.missing]
     told = (replace(facts[goal.missing.index(key)], needed=key in needed) for key in missing)
     return Goal(tools, [call], missing), tuple(told)
+
+
+def _can_be_required(schema: Schema, name: str, value: object) -> bool:
+    """An argument with a default, or whose value may be null, may never have been said."""
+    argument = schema.argument(name)
+    return not (argument.is_nullable or "default" in argument.keys or None in right_values(value))

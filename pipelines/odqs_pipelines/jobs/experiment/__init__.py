@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,14 +13,14 @@ from odqs.recipe.parsing import in_order
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe, read_status
 from odqs.tasks import Task
-from odqs_pipelines.inputs import Location, find_recipe, with_overrides
+from odqs_pipelines.inputs import Location, find_recipe, read_inputs, with_overrides
 from odqs_pipelines.jobs.evaluate import check_unseen, evaluate_on, held_out, recipe_to_evaluate
 from odqs_pipelines.jobs.evaluate.result import Evaluation, Student, evaluation_of, plot
 from odqs_pipelines.jobs.experiment.plan import Arm, Folders, Plan, Step, of_a_run, read_plan
 from odqs_pipelines.jobs.prepare import TASKS_FILE, prepare
 from odqs_pipelines.jobs.run import generate
 from odqs_pipelines.jobs.train import train
-from odqs_pipelines.jobs.train.data import NoRows
+from odqs_pipelines.jobs.train.data import NoRows, require_logged
 from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.summary import Summary
 
@@ -95,6 +96,7 @@ class _Steps:
     def __init__(self, plan: Plan, folders: Folders, options: Mapping[str, Any]) -> None:
         self._folders, self._options = folders, options
         self._runs: dict[Path, Summary] = {}
+        self._rounds = cache(self._played_and_trained)
         if first := plan.prepare:
             tasks = folders.named("tasks", "prepared", Path(first.recipe).name, first.keys)
             source = {"tasks.source": str(tasks.resolve() / TASKS_FILE), "tasks.subset": None}
@@ -113,7 +115,9 @@ class _Steps:
     ) -> Folder:
         plan, arm = self._plan, self._plan.arms[name]
         step = _tested(plan).with_keys(arm.of_student)
-        if arm.is_trained:
+        if arm.imitates:
+            step = step.with_keys({"student.adapter": self._imitation(name, seed, arm.imitates)})
+        elif arm.is_trained:
             step = step.with_keys({"student.adapter": self._rounds(name, seed)[-1].adapter})
         which = plan.tests or (self._tasks_from and self._tasks_from.name)
         into = self._folders.played("evals", name, step, which)
@@ -144,11 +148,9 @@ class _Steps:
                 _finished(run, self._runs[run])
         return run
 
-    def _rounds(self, name: str, seed: int) -> list["_Round"]:
+    def _played_and_trained(self, name: str, seed: int) -> list["_Round"]:
         """Generate and train in turn. A later round has a new seed, and the last one's student."""
         plan, arm, done = self._plan, self._plan.arms[name], list[_Round]()
-        if arm.imitates:
-            return [self._imitation(name, seed, self._rounds(arm.imitates, 0))]
         for number, own in enumerate(plan.rounds):
             keys = in_order(arm.keys, own)
             if done:
@@ -168,15 +170,18 @@ class _Steps:
             done.append(_Round(run, adapter, training))
         return done
 
-    def _imitation(self, name: str, seed: int, others: Sequence["_Round"]) -> "_Round":
-        rows = sum(stage.rows for each in others for stage in each.training.stages.values())
+    def _imitation(self, name: str, seed: int, other: str) -> str:
+        """Train on as many logged replies as the other arm had rows, and return the adapter."""
+        rounds = self._rounds(other, 0)
+        rows = sum(stage.rows for each in rounds for stage in each.training.stages.values())
         keys = {"tasks.limit": rows, "train.stages": ["sft"]}
         step = self._plan.run.with_keys(in_order(keys, self._plan.arms[name].keys))
         recipe = _seeded(step, seed)
         settings = recipe.model_dump(include={"tasks", "train", "seed"}), recipe.student.model
         adapter = str(self._folders.named("adapters", name, settings).resolve())
         step = step.with_keys({"train.seed": recipe.train.seed})
-        return _Round(Path(), adapter, train(step.recipe, out=adapter, overrides=step.keys))
+        train(step.recipe, out=adapter, overrides=step.keys)
+        return adapter
 
 
 class _Round(NamedTuple):
@@ -220,6 +225,8 @@ def _check_arm(plan: Plan, arm: Arm) -> None:
             raise InputError(f"{min(unused)} does nothing to an untrained arm.")
         return
     *_, recipe = (find_recipe(*plan.run.with_keys(in_order(arm.keys, own))) for own in plan.rounds)
+    if arm.imitates:
+        require_logged(read_inputs(find_recipe(*plan.run.with_keys(arm.keys))).tasks)
     trained = recipe.train.model or recipe.student.model
     if tested.engine == "openai" or tested.model != trained:
         raise InputError(

@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from odqs.core.errors import InputError
 from odqs.core.log import log
-from odqs.core.messages import text_of
-from odqs.core.records import Answer, Candidate, Episode, Message, Turn
-from odqs.core.scores import Score
+from odqs.core.messages import calls_in, calls_message, text_of
+from odqs.core.records import Episode, Message
 from odqs.core.seeds import stable_hash
 from odqs.core.tool_calls import split_calls
 from odqs.curiosity import Labels
@@ -20,7 +19,7 @@ from odqs.rl.columns import agent_rows, sound_tasks
 from odqs.storage.adapters import fingerprint, trained_on
 from odqs.storage.folder import Folder
 from odqs.storage.shards import FLOAT, TEXT
-from odqs.tasks import split_of
+from odqs.tasks import Task, split_of
 from odqs_pipelines.inputs import environment_of, read_inputs
 from odqs_pipelines.jobs.export import stream
 from odqs_pipelines.jobs.export.rows import SIDES, completion_of
@@ -129,6 +128,14 @@ def shuffled(row: Row, episode: Episode, seed: int | None = None) -> Row:
     return row | {side: swapped(row[side]) for side in SIDES if side in row}
 
 
+def require_logged(tasks: Iterable[Task]) -> None:
+    if not any(task.logged_reply for task in tasks):
+        raise InputError(
+            "These tasks have no logged reply to imitate, so SFT needs a run. Give the folder that "
+            "`odqs run --out` wrote."
+        )
+
+
 def _write_logged(recipe: Recipe, into: Folder) -> tuple[Shards, set[str]]:
     """Write an SFT row for each of the recipe's tasks, as a baseline that needs no run.
 
@@ -136,11 +143,7 @@ def _write_logged(recipe: Recipe, into: Folder) -> tuple[Shards, set[str]]:
     """
     inputs, seen = read_inputs(recipe), set[str]()
     environment = inputs.environment
-    if not any(task.logged_reply for task in inputs.tasks):
-        raise InputError(
-            "These tasks have no logged reply to imitate, so SFT needs a run. Give the folder that "
-            "`odqs run --out` wrote."
-        )
+    require_logged(inputs.tasks)
     columns = dict.fromkeys(("prompt", "completion", "tools"), OBJECTS) | {"task_id": TEXT}
     with DatasetWriter(into, {"sft": pa.schema(columns)}) as writer:
         for task in inputs.tasks:
@@ -149,9 +152,10 @@ def _write_logged(recipe: Recipe, into: Folder) -> tuple[Shards, set[str]]:
             said = task.logged_reply or (environment.reference(task) if can_call else "")
             if said and (split := split_of(task.family, recipe.splits)) in SPLITS:
                 prompt = environment.student_prompt(task, (), Step(temperature=0))
-                message = Candidate(Answer(*split_calls(said, tools)))
-                completion = completion_of(message, Turn(tuple(prompt), Score(0, 0), ()))
-                row = {"prompt": prompt, "completion": completion, "tools": list(tools)}
+                text, calls = split_calls(said, tools)
+                plain = Message(role="assistant", content=said)
+                message = calls_message(text, calls, calls_in(prompt)) if calls else plain
+                row = {"prompt": prompt, "completion": [message], "tools": list(tools)}
                 writer.add("sft", split, row | {"task_id": task.id})
                 seen.add(task.family)
         if "train" not in (shards := writer.finish()).get("sft", {}):
