@@ -24,7 +24,7 @@ from odqs.recipe.keys import Judging, Models, Role
 from odqs.recipe.resume import changes_to_data
 from odqs.storage.folder import Folder
 from odqs.storage.migrations import migrate_labeller
-from odqs.storage.shards import INT, TEXT, Shards
+from odqs.storage.shards import Shards
 from odqs.storage.store import Store, StoreSettings
 
 UNKNOWN = "unknown"
@@ -176,8 +176,7 @@ class StoredLabel:
         )
 
 
-_COLUMNS = {"key": INT, "curiosity": TEXT, "question_type": TEXT}
-_SHARDS = Shards("labels", StoredLabel, _COLUMNS, lambda stored: str(stored.key))
+_SHARDS = Shards("labels", StoredLabel, lambda stored: str(stored.key))
 LABELS = Store(
     "labels/judge.json", Labeller, _SHARDS, migrate_labeller, "run `odqs label --restart`"
 )

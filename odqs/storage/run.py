@@ -12,9 +12,8 @@ from odqs.core.errors import InputError
 from odqs.core.forecast import Forecast
 from odqs.recipe import Recipe
 from odqs.recipe.parsing import parse_yaml, validated
-from odqs.storage import FORMAT_VERSION, require_known_format
 from odqs.storage.folder import Folder
-from odqs.storage.migrations import migrate_recipe
+from odqs.storage.migrations import FORMAT_VERSION, migrate_recipe, require_known_format
 from odqs.storage.shards import EPISODES, UNFINISHED
 
 State = Literal["running", "finished", "incomplete", "interrupted", "failed", "killed"]

@@ -1,4 +1,7 @@
-"""episodes/, unfinished/ and failures/: immutable Parquet shards of records."""
+"""episodes/, unfinished/ and failures/: immutable Parquet shards of records.
+
+A shard's columns are its record's fields, so to change a record is to change the stored format.
+"""
 
 import io
 import json
@@ -8,138 +11,67 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, Generic, TypeVar
+from itertools import chain
+from types import NoneType
+from typing import Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from odqs.core.errors import OdqsError
-from odqs.core.records import Episode, Failure
-from odqs.storage import FORMAT_VERSION, require_known_format
+from odqs.core.records import Episode, Failure, Flag, MessageCall, Usage
 from odqs.storage.folder import Folder
-from odqs.storage.migrations import Stored, migrate_episode
+from odqs.storage.migrations import FORMAT_VERSION, Stored, migrate_episode, require_known_format
 
 Record = TypeVar("Record")
 
 TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 CHAT = pa.list_(pa.struct({"role": TEXT, "content": TEXT}))
 
-# `tool_calls` is JSON, since each tool has arguments of its own.
-_MESSAGE = pa.struct(dict.fromkeys(("role", "content", "tool_calls", "name", "tool_call_id"), TEXT))
-_CALL = pa.struct({"name": TEXT, "arguments": TEXT, "preamble": TEXT})
-_STEP = pa.struct({"call": _CALL, "result": TEXT})
-_COUNTS = {"value": FLOAT, "rate": FLOAT, "samples": INT, "correct": INT}
-_SCORE = pa.struct(
-    {
-        **_COUNTS,
-        "confidence": FLOAT,
-        "cost": FLOAT,
-        "belief": pa.struct({"rates": pa.list_(FLOAT), "k": INT}),
-        "by_reply": pa.list_(pa.struct(_COUNTS)),
-        "is_grade": BOOL,
-    }
-)
-_REPLY = pa.struct(
-    {
-        "text": TEXT,
-        "reasoning": TEXT,
-        "leak": TEXT,
-        "scored": BOOL,
-        "facts": pa.list_(INT),
-        "others": INT,
-        "again": BOOL,
-        "cut_off": BOOL,
-    }
-)
-# The fields of an `Ask`, an `Answer` and a `ToolCall`. Those of the other two are null.
-_ACTION = pa.struct(
-    {
-        "question": TEXT,
-        "message": TEXT,
-        "lead_in": TEXT,
-        "call": _CALL,
-        "text": TEXT,
-        "calls": pa.list_(_CALL),
-        "name": TEXT,
-        "arguments": TEXT,
-        "preamble": TEXT,
-    }
-)
-_CANDIDATE = pa.struct(
-    {
-        "action": _ACTION,
-        "reasoning": TEXT,
-        "origin": TEXT,
-        "flags": pa.list_(TEXT),
-        "replies": pa.list_(_REPLY),
-        "score": _SCORE,
-        "placeholder": BOOL,
-    }
-)
-_TURN = pa.struct(
-    {
-        "prompt": pa.list_(_MESSAGE),
-        "baseline": _SCORE,
-        "candidates": pa.list_(_CANDIDATE),
-        "best": INT,
-        "followed": INT,
-        "assessment": pa.struct({"question": TEXT, "reply": TEXT, "lead_in": TEXT}),
-        "work": pa.struct({"steps": pa.list_(_STEP), "workspace": pa.map_(TEXT, TEXT)}),
-    }
-)
-USAGE = pa.struct(
-    {
-        "requests": INT,
-        "prompt_tokens": INT,
-        "cached_tokens": INT,
-        "output_tokens": INT,
-        "samples": INT,
-        "cut_off": INT,
-        "seconds": FLOAT,
-        "usd": FLOAT,
-        "unread": INT,
-    }
-)
-_EPISODE = {
-    "task_id": TEXT,
-    "task_hash": TEXT,
-    "task": pa.map_(TEXT, TEXT),
-    "play": INT,
-    "status": TEXT,
-    "reason": TEXT,
-    "method": TEXT,
-    "turns": pa.list_(_TURN),
-    "final": _SCORE,
-    "usage": pa.map_(TEXT, USAGE),
-    "static": _SCORE,
-    "figures": pa.map_(TEXT, pa.struct({"total": FLOAT, "count": FLOAT, "amount": BOOL})),
-    "closing": pa.struct({"prompt": CHAT, "text": TEXT}),
-    "facts": INT,
-    "kept": pa.map_(TEXT, TEXT),
-    "tools": TEXT,
-    "task_facts": pa.list_(pa.struct({"text": TEXT, "topic": TEXT, "needed": BOOL})),
-    "complete": BOOL,
-    "system": TEXT,
-    "family": TEXT,
-    # No part of the record: what a run counts of the episode, so that resuming reads only this.
-    "tally": TEXT,
-}
-_FAILURE = {"task_id": TEXT, "play": INT, "error": TEXT}
+# A message's calls are stored as JSON, since each tool has arguments of its own.
+_SCALARS = {str: TEXT, int: INT, float: FLOAT, bool: BOOL, Flag: TEXT, list[MessageCall]: TEXT}
 _REQUESTS_AT_ONCE = 32
 
 
+def arrow_type(kind: Any, within: tuple[Any, ...] = ()) -> pa.DataType:
+    """The Arrow type that stores a field of this Python type, inside the records `within`.
+
+    A union of records has the fields of them all, and those of the others are null. A record that
+    holds others of its class, as a score does, stores them one level deep.
+    """
+    origin, parts = get_origin(kind), [p for p in get_args(kind) if p not in (NoneType, ...)]
+    if kind in _SCALARS or origin is Literal:
+        return _SCALARS.get(kind, TEXT)
+    if not origin:
+        fields = get_type_hints(kind).items()
+        kept = [(name, t) for name, t in fields if not (kind in within and kind in get_args(t))]
+        return pa.struct({name: arrow_type(t, (*within, kind)) for name, t in kept})
+    first, *others = (arrow_type(part, within) for part in parts)
+    if origin is dict:
+        return pa.map_(first, *others)
+    if origin is tuple:
+        return pa.list_(first)
+    return pa.struct(chain(first, *others)) if others else first
+
+
+USAGE = arrow_type(Usage)
+
+
 class Shards(Generic[Record]):
+    """The shards in the subfolder `name`. `extra` are text columns that are no part of a record."""
+
     def __init__(
         self,
         name: str,
         kind: type[Record],
-        columns: dict[str, pa.DataType],
         key: Callable[[Record], str],
         migrate: Callable[[Stored, int], Stored] = lambda row, version: row,
+        extra: tuple[str, ...] = (),
     ) -> None:
         self.name, self._key, self._migrate = name, key, migrate
         self._records: TypeAdapter[list[Record]] = TypeAdapter(list[kind])  # type: ignore[valid-type]
+        columns = [*arrow_type(kind), *((column, TEXT) for column in extra)]
         self._schema = pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
 
     def write(self, folder: Folder, records: list[Record], suffix: str = ".parquet") -> None:
@@ -232,10 +164,11 @@ def _converter(kind: pa.DataType) -> Callable[[Any], Any] | None:
 
 def _with_calls(convert: Callable[[Any], Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Convert the tool calls in the rows' prompts, and drop the keys that a message lacks."""
-    for turn in (turn for row in rows for turn in row.get("turns", ())):
-        turn["prompt"] = [
+    prompted = (part for row in rows for part in (*row.get("turns", ()), row.get("closing")))
+    for part in filter(None, prompted):
+        part["prompt"] = [
             {k: convert(v) if k == "tool_calls" else v for k, v in message.items() if v is not None}
-            for message in turn["prompt"]
+            for message in part["prompt"]
         ]
     return rows
 
@@ -269,6 +202,7 @@ def _play(record: Episode | Failure) -> str:
     return f"{record.play} {record.task_id}"
 
 
-EPISODES = Shards("episodes", Episode, _EPISODE, _play, migrate_episode)
-UNFINISHED = Shards("unfinished", Episode, _EPISODE, _play, migrate_episode)
-FAILURES = Shards("failures", Failure, _FAILURE, _play)
+# The tally is what a run counts of an episode, so that resuming reads only that column.
+EPISODES = Shards("episodes", Episode, _play, migrate_episode, extra=("tally",))
+UNFINISHED = Shards("unfinished", Episode, _play, migrate_episode, extra=("tally",))
+FAILURES = Shards("failures", Failure, _play)

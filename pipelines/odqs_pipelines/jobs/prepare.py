@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from pydantic import BaseModel
 
 from odqs.core.errors import InputError
@@ -29,7 +28,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.migrations import migrate_preparation
 from odqs.storage.run import is_run
-from odqs.storage.shards import TEXT, USAGE, Shards
+from odqs.storage.shards import Shards
 from odqs.storage.store import Store, StoreSettings
 from odqs.tasks import Row, RowError, TaskReader, layout_of
 from odqs_pipelines.inputs import (
@@ -76,14 +75,7 @@ class _Settings(StoreSettings):
     keys: dict[str, Any]
 
 
-_TEXTS = pa.list_(TEXT)
-_COLUMNS = {
-    **dict.fromkeys(("task_id", "task_hash", "original", "reason", "row", "outcome"), TEXT),
-    "draft": pa.struct({"request": TEXT, "moved": _TEXTS, "extra": _TEXTS}),
-    "needed": _TEXTS,
-    "usage": pa.map_(TEXT, USAGE),
-}
-_PREPARED = Shards("prepared", Prepared, _COLUMNS, lambda record: record.task_hash)
+_PREPARED = Shards("prepared", Prepared, lambda record: record.task_hash)
 _STORE = Store("prepare.json", _Settings, _PREPARED, migrate_preparation, "use another --out")
 _OF_THE_TEACHER = ("teacher.", "judge.", "judging.", "attempt.", "reply.thinking", "reply.max_")
 
