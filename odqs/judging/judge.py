@@ -151,10 +151,14 @@ def named_option(said: str, options: Sequence[str], *, several: bool = False) ->
         return " ".join(re.findall(r"[^\W_]+", text.casefold())) + " "
 
     verdict = re.split(r"(?i)verdict[\s*]*:", said)[-1].strip().partition("\n")[0]
+    if (exact := verdict.strip(" *.")) in options:
+        return exact
     stated = _BEFORE_NUMBER.sub("", plain(verdict))
     for option in sorted(options, key=len, reverse=True):
         if stated.startswith(plain(option)):
             rest = stated.removeprefix(plain(option)).removeprefix("or ")
             listing = any(rest == plain(o) or rest.startswith(f"{plain(o)}or ") for o in options)
-            return None if listing and not several else option
+            # Without their signs, "C" and "C++" are one option, and so are 5 and -5.
+            is_ambiguous = list(map(plain, set(options))).count(plain(option)) > 1
+            return None if is_ambiguous or (listing and not several) else option
     return None

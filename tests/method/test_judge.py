@@ -30,6 +30,12 @@ def test_option_is_not_mistaken_for_its_prefix():
     assert named_option("Verdict: 12", [str(n) for n in range(13)]) == "12"
 
 
+@pytest.mark.parametrize("options", [("C", "C++", "C#"), ("5", "-5"), ("<", ">", "=")])
+def test_options_that_differ_only_in_signs_are_told_apart_or_left_unread(options):
+    assert [named_option(f"**Verdict:** {option}.", options) for option in options] == [*options]
+    assert named_option(f"Verdict: {options[0]}, I think", options) is None
+
+
 async def test_unreadable_verdict_is_asked_for_again_and_is_never_a_no():
     judge = Judge(Scripted(lambda r, i: "Verdict: yes" if r.temperature else "Hm."), Judging())
     assert await judge.agrees("Is it so?")
