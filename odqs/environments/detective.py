@@ -117,6 +117,10 @@ class DetectiveEnvironment(MysteryEnvironment):
             **self.read_key_questions(row),
         }
 
+    def briefing(self, task: Task) -> str:
+        """What the judge of the key questions is told. Each suspect has a prompt of their own."""
+        return task.fields["question"]
+
     def reply_prompt(
         self, task: Task, dialogue: Dialogue, question: str, *, again: bool = False
     ) -> list[Message]:

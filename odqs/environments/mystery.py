@@ -19,7 +19,7 @@ from odqs.judging.matchers import quoted
 from odqs.method.environment import Ending, Environment, Prompts
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
-from odqs.tasks import Column, RowError, Task, text_in, unpacked
+from odqs.tasks import Column, RowError, Task, text_in, texts_in
 
 KEY_QUESTIONS = "key_questions"
 KEY_COLUMN = Column("key_question", ("key_questions",), required=False)
@@ -48,10 +48,6 @@ class MysteryEnvironment(Environment, ABC):
         super().__init__(recipe, judge)
         self._known: Cache[frozenset[str]] = Cache()
 
-    def background(self, task: Task) -> str:
-        """What the judge is told of the task."""
-        return task.fields["question"]
-
     @abstractmethod
     def informs(self, task: Task, exchange: Exchange) -> bool:
         """Whether an exchange could settle anything, and so is worth the judge's time."""
@@ -65,12 +61,7 @@ class MysteryEnvironment(Environment, ABC):
 
     def read_key_questions(self, row: Mapping[str, Any]) -> dict[str, str]:
         """The task's field for them, which has one on each line."""
-        listed = unpacked(row.get(KEY_COLUMN.name, []))
-        if isinstance(listed, str) and not listed.lstrip().startswith("["):
-            listed = listed.splitlines()
-        if not isinstance(listed, list) or not all(isinstance(key, str) for key in listed):
-            raise RowError('"key_question" is not a list of texts. Write it as ["...", "..."].')
-        lines = "\n".join(" ".join(key.split()) for key in listed if key.strip())
+        lines = "\n".join(" ".join(key.split()) for key in texts_in(row, KEY_COLUMN.name))
         if not lines and self.recipe.score.measure == KEY_QUESTIONS:
             raise RowError(
                 f'no "key_question" to score by. Add some, or set score.measure to {PASS_AT_K}.'
@@ -109,7 +100,7 @@ class MysteryEnvironment(Environment, ABC):
         record = "\n".join(f"Player: {e.question}\nReply: {e.reply}" for e in dialogue)
         while still_open := [number for number in keys if number not in settled]:
             named = await self.judge.choose(
-                f"{self.background(task)}\n\nKey questions:\n{listing}\n\nDialogue:\n{record}\n\n"
+                f"{self.briefing(task)}\n\nKey questions:\n{listing}\n\nDialogue:\n{record}\n\n"
                 "A key question is settled once the replies let the player answer it, or deduce "
                 f"the fact that it names. Still open: {', '.join(still_open)}. Which of these does "
                 "the last reply settle? If it settles several, name only the first.",
@@ -162,9 +153,6 @@ class PuzzleEnvironment(MysteryEnvironment):
 
     def briefing(self, task: Task) -> str:
         return f"{task.fields['question']}\n\nThe full story: {task.fields['notes']}"
-
-    def background(self, task: Task) -> str:
-        return self.briefing(task)
 
     def reply_prompt(
         self, task: Task, dialogue: Dialogue, question: str, *, again: bool = False

@@ -144,6 +144,17 @@ def list_in(cell: Any, column: str) -> list[Any]:
     return [cell]
 
 
+def texts_in(row: Cells, column: str) -> list[str]:
+    """A cell's texts: a list, which may be saved as text, or a text with one on each line."""
+    items = list_in(cell := row.get(column, []), column)
+    if isinstance(cell, str) and items == [cell]:
+        is_unquoted_list = re.fullmatch(r"\[.*\]", cell.strip())
+        items = [None] if is_unquoted_list else cell.splitlines()
+    if not all(isinstance(item, str) for item in items):
+        raise RowError(f'"{column}" is not a list of texts. Write it as ["one", "another"]')
+    return [text for item in items if (text := item.strip())]
+
+
 def as_json(value: Any) -> str:
     """A kept cell as JSON, which keeps its type and a number's spelling, as in version 1.10."""
     if isinstance(value, CsvCell):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from odqs.core.errors import InputError
-from odqs.tasks import ColumnMapper, RowError
+from odqs.tasks import ColumnMapper, RowError, texts_in
 from tests.tasks.conftest import COLUMNS
 
 
@@ -120,3 +120,14 @@ def test_a_misspelt_part_or_path_is_refused(load, columns):
     row = {"body": "b", "question": "q", "answer": 1, "meta": {"hint": "h"}}
     with pytest.raises(InputError, match=r'no row that was read has a "(bdoy|meta.hnit)" column'):
         load("t.jsonl", json.dumps(row), columns=columns)
+
+
+@pytest.mark.parametrize("cell", [["a b", "c"], '["a b", " c"]', "['a b' 'c']", "a b\r\n\nc"])
+def test_texts_read_alike_however_their_list_was_saved(cell):
+    assert texts_in({"keys": cell}, "keys") == ["a b", "c"]
+
+
+@pytest.mark.parametrize("cell", [[1], {"a": "b"}, "[a b, c]", '["a b", "c'])
+def test_cell_that_is_no_list_of_texts_is_refused(cell):
+    with pytest.raises(RowError, match='"keys" is'):
+        texts_in({"keys": cell}, "keys")

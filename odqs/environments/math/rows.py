@@ -145,7 +145,7 @@ def _questbench(row: Cells) -> Cells:
 def _askbench(row: Cells) -> Cells:
     """`degraded_info` discusses the edit, and may state the answer, so it is no reply."""
     request = _tidied(row, "degraded_question")
-    facts = [{"text": _left_out(_tidied(row, "ori_question"), request), "topic": _topic(row)}]
+    facts = [{"text": left_out(_tidied(row, "ori_question"), request), "topic": _topic(row)}]
     return {"question": request, "answer": row["expected_answer"], "facts": facts}
 
 
@@ -157,7 +157,7 @@ def _askbench_in_both_forms(row: Cells) -> Cells:
 def _mip(row: Cells) -> Cells:
     if not (request := text_in(row, "insufficient_question")):
         raise RowError('"insufficient_question" has no value. Fill it in or remove the row.')
-    return {"question": request, "facts": [_left_out(text_in(row, "question"), request)]}
+    return {"question": request, "facts": [left_out(text_in(row, "question"), request)]}
 
 
 def _aqua(row: Cells) -> Cells:
@@ -183,7 +183,7 @@ def _tidied(row: Cells, column: str) -> str:
     return _ESCAPED.sub(lambda found: _ESCAPES[found[0]], text)
 
 
-def _left_out(complete: str, request: str) -> str:
+def left_out(complete: str, request: str) -> str:
     """The sentences that the request lacks or has changed, if only by a sign.
 
     In some rows the two are the same. Then it is "", which is no fact, and the task is complete.

@@ -27,7 +27,7 @@ from odqs.judging.judge import Judge
 from odqs.method.environment import USER_PROMPTS, Ending, Environment, Write
 from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K, Section
-from odqs.tasks import Column, Layout, RowError, Task, text_in
+from odqs.tasks import Column, Layout, RowError, Task, list_in, text_in
 
 _TOKEN = re.compile(r"\w+|[^\w\s]")
 # A text that comes this near to the reference gives it away.
@@ -147,10 +147,11 @@ class TriviaEnvironment(Environment):
 
 
 def _names(row: Mapping[str, Any], column: str) -> list[str]:
-    """A list, or text with | between its names."""
-    value = row.get(column, [])
-    names = value.split("|") if isinstance(value, str) else value
-    if not isinstance(names, list) or not all(isinstance(n, str | int | float) for n in names):
+    """A list, which may be saved as text, or text with | between its names."""
+    names = list_in(cell := row.get(column, []), column)
+    if isinstance(cell, str) and names == [cell]:
+        names = cell.split("|")
+    if not all(isinstance(name, str | int | float) for name in names):
         raise RowError(f'"{column}" must be text or a list of texts')
     kept = [" ".join(str(name).split()) for name in names if _words(str(name)).strip()]
     if column == "answer" and not kept:

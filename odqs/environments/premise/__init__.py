@@ -7,13 +7,19 @@ from typing import Any, ClassVar
 from odqs.core.cache import Cache
 from odqs.environments.math import MathEnvironment
 from odqs.environments.math.grader import grade
-from odqs.environments.math.rows import ASKBENCH_IN_BOTH_FORMS, QUESTBENCH, SHARDS, WITHOUT_FACTS
-from odqs.environments.premise.removal import Gap, is_worked, recovered, removed
+from odqs.environments.math.rows import (
+    ASKBENCH_IN_BOTH_FORMS,
+    QUESTBENCH,
+    SHARDS,
+    WITHOUT_FACTS,
+    left_out,
+)
+from odqs.environments.premise.removal import Gap, is_worked, removed
 from odqs.judging.judge import Judge, UnreadableVerdict
 from odqs.method.environment import USER_PROMPTS
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Section
-from odqs.tasks import Column, RowError, Task, truth_of
+from odqs.tasks import Column, RowError, Task, list_in, truth_of
 
 # A fact that the obvious assumption supplies, such as the days in a week, is not needed.
 _SOLVE = (
@@ -56,14 +62,15 @@ class PremiseEnvironment(MathEnvironment):
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         # OlympiadBench lists its solutions.
-        if isinstance(solutions := row.get("solution"), list):
+        if solutions := list_in(row.get("solution", []), "solution"):
             row = {**row, "solution": str(solutions[0])}
         if truth_of(row.get("complete")) and "notes" in row:
             raise RowError("a complete row with facts has no premise. Use tasks.kind: math")
         cells = super().read(row)
         question, answer, notes = cells["question"], cells["answer"], cells.get("notes")
         if incomplete := cells.get("incomplete"):
-            gap = Gap(incomplete, notes) if notes else recovered(question, incomplete)
+            premise = notes or left_out(question, incomplete)
+            gap = Gap(incomplete, premise) if premise else None
         elif notes:  # The row is the incomplete form already.
             question, gap = f"{notes} {question}", Gap(question, notes)
         else:

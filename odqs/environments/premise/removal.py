@@ -16,7 +16,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from odqs.core.seeds import stable_hash
-from odqs.core.words import sentence_spans, sentences, topics_of
+from odqs.core.words import sentence_spans, topics_of
 from odqs.environments.math.gold import plain_number
 from odqs.environments.math.notation import DECIMAL, MAX_DIGITS
 
@@ -194,16 +194,6 @@ def without_statement(question: str, answer: str, solution: str) -> Gap | None:
     needed = [number for number in numbers if _is_needed(number, numbers, answer, solution)]
     statements = filter(_is_spoken_of, _sentences(question, numbers, needed))
     return _one_of([Gap(one.before + one.after, one.text) for one in statements], question)
-
-
-def recovered(complete: str, incomplete: str) -> Gap | None:
-    """The premise is the sentences that `incomplete` lacks or has changed."""
-
-    def words(text: str) -> str:
-        return " ".join(["", *re.findall(r"\d+(?:[.,]\d+)*|\w+", text.casefold()), ""])
-
-    lacking = [text for text in sentences(complete) if words(text) not in words(incomplete)]
-    return Gap(incomplete, " ".join(lacking)) if lacking else None
 
 
 def is_worked(solution: str, answer: str) -> bool:

@@ -24,18 +24,7 @@ from odqs.method.environment import USER_PROMPTS
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Count, Section
 from odqs.sandbox import Job, source_of
-from odqs.tasks import (
-    NOTES,
-    Cells,
-    Column,
-    Layout,
-    RowError,
-    Task,
-    is_empty,
-    sharded,
-    text_in,
-    unpacked,
-)
+from odqs.tasks import NOTES, Cells, Column, Layout, Task, is_empty, sharded, text_in, texts_in
 
 DOCUMENTATION = Column("documentation", required=False)
 _PASSAGES_SHOWN = 5
@@ -110,7 +99,9 @@ class SqlEnvironment(SandboxEnvironment):
         schema, database = self._databases.read(text_in(row, "database"))
         question = f"{text_in(row, 'question')}\n\nThe SQLite database:\n{schema}"
         fields = {"question": question, **database, "reference": text_in(row, "reference")}
-        return fields | (read_documentation(row) if self.recipe.dialogue.tools else {})
+        if self.recipe.dialogue.tools and (passages := texts_in(row, DOCUMENTATION.name)):
+            fields[DOCUMENTATION.name] = json.dumps(passages, ensure_ascii=False)
+        return fields
 
     async def defect(self, task: Task) -> str | None:
         checked = await self._compare(
@@ -218,17 +209,6 @@ class SqlEnvironment(SandboxEnvironment):
                 f"{location.files[0]}: the database was written to while a query ran. Use a copy."
             )
         return verdict
-
-
-def read_documentation(row: Mapping[str, Any]) -> dict[str, str]:
-    """The field for a row's passages, if it has any: a list, or a text with one on each line."""
-    passages = unpacked(row.get(DOCUMENTATION.name, []))
-    if isinstance(passages, str):
-        passages = passages.splitlines()
-    if not isinstance(passages, list) or not all(isinstance(text, str) for text in passages):
-        raise RowError('"documentation" is not a list of texts. Write it as ["one", "another"]')
-    passages = [text.strip() for text in passages if text.strip()]
-    return {DOCUMENTATION.name: json.dumps(passages, ensure_ascii=False)} if passages else {}
 
 
 def _search(passages: list[str], words: str) -> list[str]:

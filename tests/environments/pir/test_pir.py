@@ -226,6 +226,16 @@ def domain(name, **row):
     return environment, Task("t", "0", environment.read(row))
 
 
+@pytest.mark.parametrize(
+    "names", [["NYC", "Gotham"], '["NYC", "Gotham"]', "['NYC' 'Gotham']", "NYC | Gotham"]
+)
+@pytest.mark.parametrize("column", ["answer", "aliases"])
+async def test_each_name_is_right_however_its_list_was_saved(column, names):
+    environment, task = domain("facts", **{"question": "Where?", "answer": "NY", column: names})
+    assert await environment.verdict(task, "Answer: Gotham")
+    assert not await environment.verdict(task, "Answer: Boston")
+
+
 MEMO = {
     "question": "Fix it.",
     "document": "Meet Tom on Monday.",

@@ -5,7 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from odqs.core.engine import Completion
-from odqs.environments.premise.removal import recovered, removed
+from odqs.environments.math.rows import left_out
+from odqs.environments.premise.removal import removed
 from odqs.judging.judge import UnreadableVerdict
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from tests.stage import Scripted, matching, played, stored_run
@@ -91,11 +92,9 @@ def test_number_that_the_solution_divides_is_used():
 
 def test_premise_is_recovered_from_a_dropped_or_an_edited_sentence():
     whole = "Jo has a pie with 12 slices.  Dr. Wu eats 2. Find the rest."
-    assert (
-        recovered(whole, "Jo has a pie with 12 slices. Find the rest").premise == "Dr. Wu eats 2."
-    )
-    assert recovered(whole, whole.replace(" with 12 slices", "")).premise == whole[:28]
-    assert recovered(whole, whole.replace("  ", " ")) is None
+    assert left_out(whole, "Jo has a pie with 12 slices. Find the rest") == "Dr. Wu eats 2."
+    assert left_out(whole, whole.replace(" with 12 slices", "")) == whole[:28]
+    assert not left_out(whole, whole.replace("  ", " "))
 
 
 @pytest.mark.parametrize(
