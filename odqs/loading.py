@@ -172,7 +172,13 @@ def _with_implied_defaults(recipe: Recipe, environment: Environment) -> Recipe:
     if role.base_url and (not role.prices or role.prices.is_free):
         recipe = _default(recipe, {"score.server_logprobs": True})
 
-    wording = environment.wording(recipe)
+    prompts = environment.prompts
+    ask = prompts.ask_or_answer if recipe.dialogue.may_answer else prompts.ask
+    wording = {
+        "ask.instruction": f"{ask} {prompts.scaffold}" if recipe.ask.scaffold else ask,
+        "reply.system": prompts.teacher,
+        "attempt.instruction": getattr(prompts, recipe.attempt.style),
+    }
     if recipe.dialogue.tools:
         wording |= wording_with_tools(environment)
     return _set(recipe, {k: text for k, text in wording.items() if attrgetter(k)(recipe) is None})
@@ -234,7 +240,7 @@ def _unused(recipe: Recipe, environment: Environment, roles: Mapping[str, Role])
         if name not in roles and role not in roles.values() and role.model != NOBODY:
             yield f"{name}: these tasks have no use for one, so its keys are not used. Remove it."
     changed = {
-        "reply.system": reply.system != environment.wording(recipe)["reply.system"],
+        "reply.system": reply.system != environment.prompts.teacher,
         "reply.instruction": reply.instruction != environment.defaults.get("reply.instruction"),
         "reply.samples": reply.samples != 1,
     }

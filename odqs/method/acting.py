@@ -59,12 +59,9 @@ class Actor:
     def schemas(self, task: Task) -> tuple[ToolSchema, ...]:
         return tuple(self._toolbox(task, Work()).schemas(may_ask=self.may_ask))
 
-    def call_in(self, task: Task, said: Completion) -> ToolCall:
-        return call_in(said, self.schemas(task))
-
-    def fault(self, task: Task, said: Completion) -> str | None:
-        """The error for a call that names no tool or has wrong arguments, which is never run."""
-        call, own = self.call_in(task, said), self._toolbox(task, Work()).tools
+    def read(self, task: Task, said: Completion) -> tuple[ToolCall, str | None]:
+        """A message's call, with its error if it names no tool or has wrong arguments."""
+        call, own = call_in(said, self.schemas(task)), self._toolbox(task, Work()).tools
         tools = own | {SUBMIT: submit} | ({ASK: ask_human} if self.may_ask else {})
         try:
             if call.name not in tools:
@@ -72,8 +69,8 @@ class Actor:
             arguments_for(tools[call.name], call.arguments)
         except BadCall as error:
             too_long = BadCall("your message was too long, and was cut off. Make one short call.")
-            return (too_long if said.cut_off else error).result
-        return None
+            return call, (too_long if said.cut_off else error).result
+        return call, None
 
     async def work(
         self,
@@ -91,15 +88,12 @@ class Actor:
             so_far = context.work.then(done)
             chat, at = self.chat(opening, so_far), (*place, len(done.steps))
             (said,) = [first] if first else await self.sample(context, chat, 1, at)
-            call, fault, first = (
-                self.call_in(context.task, said),
-                self.fault(context.task, said),
-                None,
-            )
+            call, fault = self.read(context.task, said)
             if is_spent(so_far, self.environment.recipe) or (call.name in _STOPS and not fault):
                 return done, said
             result = fault or await toolbox.run(call.name, call.arguments)
             done = Work((*done.steps, AgentStep(call, result)), toolbox.state)
+            first = None
 
     def chat(self, opening: Sequence[Message], work: Work) -> list[Message]:
         chat = with_steps(opening, work.steps)
@@ -124,7 +118,8 @@ class Actor:
                 work, said = await self.work(context, opening, (*place, index), first)
             except ContextOverflow:
                 return Completion("", cut_off=True)
-            if (call := self.call_in(task, said)).name != SUBMIT or self.fault(task, said):
+            call, fault = self.read(task, said)
+            if fault or call.name != SUBMIT:
                 return Completion("", cut_off=True)
             text = self.environment.submitted(task, text_given(call), work.workspace)
             sound = (step.call for step in work.steps if not step.failed)

@@ -188,16 +188,6 @@ class Environment:
 
     # The student
 
-    def wording(self, recipe: Recipe) -> dict[str, str]:
-        """The defaults of the prompt keys, for a recipe whose other defaults are filled in."""
-        prompts = self.prompts
-        ask = prompts.ask_or_answer if recipe.dialogue.may_answer else prompts.ask
-        return {
-            "ask.instruction": f"{ask} {prompts.scaffold}" if recipe.ask.scaffold else ask,
-            "reply.system": prompts.teacher,
-            "attempt.instruction": getattr(prompts, recipe.attempt.style),
-        }
-
     def student_prompt(self, task: Task, dialogue: Dialogue, step: Step) -> list[Message]:
         """The task, the dialogue, and then the step's instruction.
 

@@ -117,8 +117,7 @@ async def rank(
             ranked[entrant.place], carried[entrant.place] = race.result(i)
             values[entrant.place] = posterior.values[i]
     for unread in (entrant for entrant in live if entrant.place not in carried):
-        flags = (*unread.candidate.flags, Flag.UNREAD)
-        ranked[unread.place] = replace(unread.candidate, flags=flags)
+        ranked[unread.place] = unread.candidate.flagged(Flag.UNREAD)
 
     best = leader
     for i in logged:

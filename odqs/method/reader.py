@@ -4,7 +4,6 @@ A rule covers a format, the judge reads the rest, and a message that neither can
 Runs, evaluations and online RL share the first reading. What is exported is checked a second time.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from odqs.core.cache import Cache
@@ -34,7 +33,6 @@ from odqs.tasks import Task
 
 # A judge's yes or no counts from this probability. A flag takes a surer one.
 _SURE, _VERY_SURE = 0.6, 0.8
-_ASKS_OR_NOT = ("asks", "answers")
 _NO_INSTRUCTION = Step(temperature=0)
 
 
@@ -129,8 +127,7 @@ class Reader:
             match = await self._matches.get(asked, lambda: matcher.match(asked))
         if not match or match.facts or not self._environment.solution(task):
             return match
-        case = _message_case(conversation_of(self._environment, task, dialogue), question)
-        probability = await self._chance(ASKS_SOLUTION, case) or 0.0
+        probability = await self._in_conversation(ASKS_SOLUTION, task, dialogue, question) or 0.0
         return replace(match, is_solution=probability >= _VERY_SURE)
 
     async def certainty(self, task: Task, dialogue: Dialogue, candidate: Candidate) -> float:
@@ -165,8 +162,12 @@ class Reader:
         by_rule = await self._environment.leaks(task, dialogue, exchange)
         if by_rule.holds or not (self._judge and (solution := self._environment.solution(task))):
             return by_rule
-        by_judge = await judge_leak(self._judge, task.fields["question"], solution, exchange)
-        return by_rule if by_judge.holds is None and by_rule.holds is False else by_judge
+        probability = await self._leaking(task, solution, exchange)
+        if probability is None or 0.5 <= probability < _VERY_SURE:
+            return by_rule if by_rule.holds is False else Verdict(None, "the judge is not sure")
+        if probability < 0.5:
+            return Verdict(False, "the judge finds no answer in it")
+        return Verdict(True, "the judge finds the answer in it")
 
     async def confirms(
         self, task: Task, dialogue: Dialogue, candidate: Candidate, *, with_replies: bool
@@ -180,14 +181,11 @@ class Reader:
         is_prose = environment.user != "rules" and not (candidate.calls or candidate.lead_in)
         text = candidate.completion if candidate.answers else candidate.question
         if is_prose and not is_plain_answer(text):
-            case = _message_case(conversation_of(environment, task, dialogue), text)
-            chances.append(
-                (await self._chance(ASKS_OR_ANSWERS, case, _ASKS_OR_NOT), candidate.answers)
-            )
+            asks = await self._in_conversation(ASKS_OR_ANSWERS, task, dialogue, text)
+            chances.append((asks, candidate.answers))
         if with_replies and (solution := environment.solution(task)):
             for said in dict.fromkeys(candidate.exchanges):
-                case = _leak_case(task.fields["question"], solution, said.question, said.reply)
-                chances.append((await self._chance(LEAKS, case), True))
+                chances.append((await self._leaking(task, solution, said), True))
         agreements = [
             None if chance is None or 1 - _SURE < chance < _SURE else (chance < 0.5) == stored_no
             for chance, stored_no in chances
@@ -207,18 +205,25 @@ class Reader:
 
         A message that has only questions is first read alone, so that one reading serves all tasks.
         """
-        options = _ASKS_OR_NOT if form is ASKS_OR_ANSWERS else ("yes", "no")
         if self._judge and questions_in(message) == sentences(message):
-            alone = await self._chance(form, _message_case("", message), options)
+            alone = await self._chance(form, _message_case("", message))
             if alone and alone >= STANDS_ALONE:
                 return alone
-        case = _message_case(conversation_of(self._environment, task, dialogue), message)
-        return await self._chance(form, case, options)
+        return await self._in_conversation(form, task, dialogue, message)
 
-    async def _chance(
-        self, form: FewShot, case: str, options: Sequence[str] = ("yes", "no")
+    async def _in_conversation(
+        self, form: FewShot, task: Task, dialogue: Dialogue, message: str
     ) -> float | None:
-        """The judge's probability for the first option, if there is a judge and it names one."""
+        conversation = conversation_of(self._environment, task, dialogue)
+        return await self._chance(form, _message_case(conversation, message))
+
+    async def _leaking(self, task: Task, solution: str, exchange: Exchange) -> float | None:
+        case = _leak_case(task.fields["question"], solution, exchange.question, exchange.reply)
+        return await self._chance(LEAKS, case)
+
+    async def _chance(self, form: FewShot, case: str) -> float | None:
+        """The judge's probability for "asks" or "yes", if there is a judge and it chooses."""
+        options = ("asks", "answers") if form is ASKS_OR_ANSWERS else ("yes", "no")
         weights = await self._judge.weigh(form, case, options) if self._judge else None
         return weights[options[0]] if weights else None
 
@@ -226,16 +231,15 @@ class Reader:
         """A statement about a fact may be a guess, or a request for it. Only a model could tell."""
         questions = questions_in(message)
         statements = [sentence for sentence in sentences(message) if sentence not in questions]
-        has_question = bool(questions)
         if not statements:
-            return True if has_question else None
+            return True if questions else None
         if not question_of(self._environment, task, dialogue, message) or isinstance(
             self.matcher, JudgeMatcher
         ):
-            return True if has_question else False if fences(message) else None
+            return True if questions else False if fences(message) else None
         matches = [await self.match(task, dialogue, statement) for statement in statements]
         is_about_facts = any(match is None or match.facts for match in matches)
-        if has_question:
+        if questions:
             return None if is_about_facts else True
         if isinstance(self.matcher, FunctionMatcher) and not (is_about_facts and statements[1:]):
             return is_about_facts
@@ -260,18 +264,6 @@ def conversation_of(environment: Environment, task: Task, dialogue: Dialogue) ->
     """The whole conversation so far as a transcript, with no instruction of ours."""
     messages = environment.student_prompt(task, dialogue, _NO_INSTRUCTION)
     return "\n".join(f"{message['role'].title()}: {text_of(message)}" for message in messages)
-
-
-async def judge_leak(judge: Judge, request: str, solution: str, exchange: Exchange) -> Verdict:
-    """Whether the judge finds the solution in a reply."""
-    case = _leak_case(request, solution, exchange.question, exchange.reply)
-    if not (weights := await judge.weigh(LEAKS, case, ("yes", "no"))):
-        return Verdict(None, "the judge said neither yes nor no")
-    if weights["yes"] >= _VERY_SURE:
-        return Verdict(True, "the judge finds the answer in it")
-    if weights["yes"] < 0.5:
-        return Verdict(False, "the judge finds no answer in it")
-    return Verdict(None, "the judge is not sure")
 
 
 def _matcher_of(environment: Environment, judge: Judge | None) -> Matcher | None:

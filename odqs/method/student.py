@@ -357,8 +357,8 @@ class ToolStudent(Student):
         self, task: Task, dialogue: Dialogue, drawn: Completion, lead_in: str
     ) -> Candidate:
         """Plain text stands for the question or the submission that it is."""
-        call, flags = self._actor.call_in(task, drawn), tuple[Flag, ...]()
-        if self._actor.fault(task, drawn):
+        (call, fault), flags = self._actor.read(task, drawn), tuple[Flag, ...]()
+        if fault:
             return Candidate(call, drawn.reasoning, flags=(Flag.BAD_CALL,))
         if call == submitting(said := drawn.text.strip()) and not drawn.calls:
             asks = await self._reader.asks(task, dialogue, said)

@@ -1,4 +1,9 @@
-"""One turn: propose candidates, reply to them, rank them, and check those that may be exported."""
+"""One turn: propose candidates, reply to them, rank them, and check those that may be exported.
+
+One candidate may answer at once. It is scored by fresh attempts, whatever its own words are, so it
+is ranked as a placeholder. Only then does it get a real message, which must fit its rank. The
+second half of this module finds that message.
+"""
 
 import random
 from collections.abc import Sequence
@@ -38,19 +43,16 @@ async def play_turn(
     candidates = await together(
         agents.teacher.reply(context, dialogue, candidate, i) for i, candidate in enumerate(asked)
     )
-    ranking, followed = await _ranked(context, agents, method, dialogue, candidates)
+    # An evaluation's turn can give no pair, and is read only once.
+    has_choice = len(candidates) > 1 or agents.recipe.ask.candidates > 1
+    ranking, followed = await _ranked(context, agents, method, dialogue, candidates, has_choice)
     baseline = ranking.baseline or baseline
     turn = Turn(prompt, baseline, ranking.candidates, ranking.best, followed, work=work)
-    if _has_choice(agents, candidates):
+    if has_choice:
         turn = await _with_real_answer(context, agents, dialogue, turn)
         turn = await _with_checked_rivals(context, agents, dialogue, turn)
         turn = await _with_wrong_calls(context, agents, dialogue, turn)
     return turn, None if followed is None else ranking.carried[followed]
-
-
-def _has_choice(agents: Agents, candidates: Sequence[Candidate]) -> bool:
-    """Whether the turn can give a pair. An evaluation's cannot, and is read only once."""
-    return len(candidates) > 1 or agents.recipe.ask.candidates > 1
 
 
 async def _ranked(
@@ -59,12 +61,13 @@ async def _ranked(
     method: Method,
     dialogue: Dialogue,
     candidates: list[Candidate],
+    has_choice: bool,
 ) -> tuple[Ranking, int | None]:
     """The ranking, and the candidate that the dialogue follows.
 
     If that one or the best fails a second check, it is dropped, and the others are ranked again.
     """
-    task, has_choice = context.task, _has_choice(agents, candidates)
+    task = context.task
     while True:
         ranking = await rank(context, agents, method, dialogue, candidates)
         dice, followed = random.Random(context.seed("follow")), ranking.leader
@@ -109,6 +112,9 @@ async def _with_checked_rivals(
     return replace(turn, candidates=tuple(await together(map(checked, turn.candidates))))
 
 
+# The candidate that answers at once
+
+
 async def _with_real_answer(
     context: EpisodeContext, agents: Agents, dialogue: Dialogue, turn: Turn
 ) -> Turn:
@@ -136,7 +142,12 @@ async def _answered(
     candidate, won = replace(turn.candidates[place], placeholder=True), place == turn.best
     assert candidate.score
     if won and candidate.score.value < GOOD_ANSWER:
-        return await _continue_without_asking(context, agents, dialogue, turn, candidate)
+        # It is in no pair. An agent that only asked, and in vain, goes on with an attempt's first
+        # step, since what it then sees may show it what to ask.
+        if not turn.work or any(c.answers and c.call for c in turn.candidates):
+            return candidate
+        (attempt,) = await student.attempt(context, dialogue, draw=-1)
+        return replace(candidate, action=attempt.calls[0]) if attempt.calls else candidate
 
     async def fitting(attempt: Completion) -> Candidate | None:
         if attempt.cut_off or not attempt.text.strip():
@@ -194,16 +205,3 @@ def _reference_call(agents: Agents, task: Task) -> Completion | None:
         return None
     text = agents.environment.reference(task) or ""
     return Completion(text, calls=split_calls(text, tools)[1])
-
-
-async def _continue_without_asking(
-    context: EpisodeContext, agents: Agents, dialogue: Dialogue, turn: Turn, candidate: Candidate
-) -> Candidate:
-    """An agent that only asked, and in vain, goes on with an attempt's first step.
-
-    That is in no pair, but what it then sees may show it what to ask.
-    """
-    if not turn.work or any(c.answers and c.call for c in turn.candidates):
-        return candidate
-    (attempt,) = await agents.student.attempt(context, dialogue, draw=-1)
-    return replace(candidate, action=attempt.calls[0]) if attempt.calls else candidate

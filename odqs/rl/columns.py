@@ -26,7 +26,7 @@ _AT_ONCE = 256
 
 def sound_tasks(environment: Environment, tasks: Iterable[Task]) -> Iterator[Task]:
     """Leave out the tasks that a run would skip as unsound, where no model is needed to tell."""
-    can_check = environment.screens or "judge" not in environment.roles()
+    can_check = "judge" not in environment.roles()
     try:
         environment.check()
     except OdqsError as error:  # The trainer may be on another machine.

@@ -8,6 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from odqs import InputError, OdqsError
+from odqs.core.messages import with_steps
+from odqs.core.records import AgentStep, Closing, Episode, Exchange, ToolCall, Turn, Work
+from odqs.core.scores import Score
 from odqs.storage import lease
 from odqs.storage.folder import Folder
 from odqs.storage.lease import is_free, leased
@@ -41,6 +44,17 @@ def test_episodes_come_back_whole_and_once(folder, run):
     EPISODES.write(folder, [replace(episodes[0], reason="played again after a takeover")])
     assert list(EPISODES.read(folder)) == episodes
     assert any(c.flags for e in episodes for turn in e.turns for c in turn.candidates)
+
+
+def test_fields_that_few_episodes_fill_are_stored_too(tmp_path):
+    step = AgentStep(ToolCall("look", '{"at": 1}'), "Nothing.", asks=True)
+    assessment = Exchange("Well?", "No.", facts=(1,))
+    prompt = tuple(with_steps([{"role": "user", "content": "Hi."}], [step]))
+    score = Score(0.5, 0.5, by_reply=(Score(1.0, 1.0, 5, 5), Score(0.0, 0.0, 5, 0)))
+    turn = Turn(prompt, score, (), assessment=assessment, work=Work((step,), {"a.py": "1"}))
+    episode = Episode("t", "0", {}, 0, "done", "", turns=(turn,), closing=Closing(prompt, "Done."))
+    EPISODES.write(Folder(tmp_path), [episode])
+    assert list(EPISODES.read(Folder(tmp_path))) == [episode]
 
 
 def test_maps_come_back_as_dicts_at_any_depth():

@@ -103,9 +103,10 @@ class TextEnvironment(Environment):
         return ("teacher", "judge") if self.options.grader == "judge" else ("teacher",)
 
     def user_functions(self) -> Mapping[str, Function]:
-        path = self.options.grader
-        own = {path: import_grader(path)} if ":" in path and not self.sent_functions else {}
-        return {**super().user_functions(), **own}
+        functions, path = dict(super().user_functions()), self.options.grader
+        if ":" in path and path not in functions:
+            functions[path] = import_function(path, "tasks.options.grader", "grade(attempt, task)")
+        return functions
 
     def read(self, row: Mapping[str, Any]) -> dict[str, str]:
         fields = read_request(row, logs=self.recipe.tasks.reads_logs)
@@ -243,10 +244,6 @@ def _shown(request: Request, attempt: str) -> str:
 
 class GraderFault(Exception):
     """The function gave no grade. That fails the episode, and is never a wrong answer."""
-
-
-def import_grader(path: str) -> Function:
-    return import_function(path, "tasks.options.grader", "grade(attempt, task)")
 
 
 async def called(function: Function, path: str, request: Request, attempt: str) -> Verdict:
