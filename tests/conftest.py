@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -34,6 +35,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: -weights[item.path])
 
 
+def pytest_collection_finish():
+    """What is imported stays, so no collection of garbage need visit it."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The public data sets, which are kept beside the checkout and not in it."""
@@ -45,10 +52,22 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def embedded_ray():
-    """One Ray for all jobs, which saves each the seconds that it takes to start."""
+    """The address of one Ray for all jobs, which saves each the seconds that Ray takes to start."""
+    import ray
+
     from odqs_workers.cluster import connected
 
     with connected():
+        port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
+        yield f"[::ffff:127.0.0.1]:{port}"
+
+
+@pytest.fixture
+def without_ray():
+    """Jobs run in this process, which saves each of their actors a second or two of imports."""
+    from tests.in_process import in_process
+
+    with in_process():
         yield
 
 

@@ -109,8 +109,7 @@ async def test_engines_own_error_is_one_that_another_replica_may_serve():
         await server.serve(EngineCall("sample", replace(REQUEST, seed=1)))
 
 
-@pytest.mark.ray
-def test_second_run_with_the_same_cache_uses_no_tokens(tmp_path, embedded_ray):
+def test_second_run_with_the_same_cache_uses_no_tokens(tmp_path, without_ray):
     keys = simulated_recipe(write_tasks(tmp_path / "tasks.jsonl", 4))
     cached = {f"{role}.cache": str(tmp_path / "answers") for role in ("student", "teacher")}
     first, second = (generate(keys, out=tmp_path / n, overrides=cached) for n in ("a", "b"))

@@ -9,6 +9,7 @@ from odqs.recipe.parsing import parse_overrides
 from odqs.storage.run import Status
 from odqs_pipelines import grade, plan
 from odqs_pipelines.terminal import printable, progress_line
+from tests.exported import command
 from tests.jobs import ROOT, odqs, recipe_file
 
 
@@ -16,10 +17,10 @@ from tests.jobs import ROOT, odqs, recipe_file
     ("kind", "cases", "key"),
     [("math", "math", "correct"), ("math", "leak", "leaks"), ("code", "code", "correct")],
 )
-def test_grade_prints_each_rows_verdict_in_order(kind, cases, key):
+def test_grade_prints_each_rows_verdict_in_order(kind, cases, key, capsys):
     file = ROOT / f"tests/cases/{cases}.jsonl"
-    result = odqs("grade", kind, file, *["--set", "tasks.options.seconds=2"] * (kind == "code"))
-    printed = list(map(json.loads, result.stdout.splitlines()))
+    options = ["--set", "tasks.options.seconds=2"] if kind == "code" else []
+    printed = list(map(json.loads, command(capsys, "grade", kind, file, *options)[1].splitlines()))
     rows = list(map(json.loads, file.read_text().splitlines()))
     assert [p["id"] for p in printed] == [row["id"] for row in rows]
     assert all(p[key] in (None, row[key]) for p, row in zip(printed, rows, strict=True))

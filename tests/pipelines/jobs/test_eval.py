@@ -1,4 +1,4 @@
-"""`odqs eval`: its statistics on made-up episodes, and the job on Ray."""
+"""`odqs eval`: its statistics on made-up episodes, and the whole job."""
 
 import json
 import random
@@ -20,7 +20,8 @@ from odqs_pipelines import evaluate, generate
 from odqs_pipelines.cli.messages import evaluation_lines
 from odqs_pipelines.inputs import find_recipe, read_inputs
 from odqs_pipelines.jobs.evaluate.result import Evaluation, scores, tallied, tasks_of
-from tests.jobs import odqs, recipe_file
+from tests.exported import command
+from tests.jobs import recipe_file
 
 
 def episode(task, path, *, leak_at=None, figures=None, play=0):
@@ -187,8 +188,9 @@ def test_bad_options_are_refused(tmp_path, options, message):
         evaluate(recipe_file(tmp_path), out=tmp_path / "eval", **options)
 
 
-@pytest.mark.ray
-def test_selected_test_tasks_are_played_unaided_and_compared(tmp_path, embedded_ray):
+def test_selected_test_tasks_are_played_unaided_and_compared(
+    tmp_path, capsys, without_ray, monkeypatch
+):
     keys = {"score.method": "adaptive", "select": {}, "splits": {"train": 0.3, "test": 0.7}}
     recipe = recipe_file(tmp_path, keys, tasks=60, leak_rate=0.5)
     generate(recipe, out=tmp_path / "run")
@@ -228,9 +230,11 @@ def test_selected_test_tasks_are_played_unaided_and_compared(tmp_path, embedded_
     assert len(drawn.findall(".//{*}polyline")) == 2
     assert "<strong>" in "".join(drawn.getroot().itertext())
 
-    # A finished evaluation plays nothing again, so this needs no Ray.
-    again = odqs("eval", recipe, "--out", tmp_path / "weak", "--tasks-from", tmp_path / "run")
-    assert (again.returncode, again.stdout.splitlines()[:-1]) == (0, list(evaluation_lines(weak)))
+    options = ["--out", tmp_path / "weak", "--tasks-from", tmp_path / "run"]
+    with monkeypatch.context() as patch:  # A finished evaluation plays nothing again.
+        patch.delattr("odqs_workers.group.actor_group")
+        code, said = command(capsys, "eval", recipe, *options)
+    assert (code, said.splitlines()[:-1]) == (0, list(evaluation_lines(weak)))
     with pytest.raises(InputError, match="not among these tasks"):
         evaluate(recipe, out=tmp_path / "weak", tasks_from=tmp_path / "run", split="train")
     with pytest.raises(InputError, match=r"Pass@5 over 2 turn\(s\), and this recipe Pass@1"):

@@ -99,7 +99,7 @@ class Judging(Faulty):
 
 
 @pytest.mark.ray
-def test_judge_on_a_server_grades_rows_in_order(tmp_path):
+def test_judge_on_a_server_grades_rows_in_order(tmp_path, embedded_ray):
     responses = {"a": "A voucher.", "b": "Cash.", "c": "Riddle me this."}
     file = saved(tmp_path, RETURN, **{name: {"response": r} for name, r in responses.items()})
     with (server := Judging()).running() as url:

@@ -12,7 +12,8 @@ from odqs_pipelines.cli.messages import pilot_lines, status_lines
 from odqs_pipelines.inputs import find_recipe
 from odqs_pipelines.results.rules import obstacles
 from odqs_workers.slots import Failed
-from tests.jobs import each_once, odqs, recipe_file, stored_ids
+from tests.exported import command
+from tests.jobs import each_once, recipe_file, stored_ids
 from tests.stage import SimulatedGroup
 
 QUICK = {"dialogue.turns": 1, "reply.samples": 1}
@@ -42,8 +43,7 @@ def in_process(monkeypatch):
     )
 
 
-@pytest.mark.ray
-def test_run_goes_on_from_its_pilot_and_ends_within_the_forecast(tmp_path, embedded_ray):
+def test_run_goes_on_from_its_pilot_and_ends_within_the_forecast(tmp_path, without_ray):
     keys = QUICK | {"teacher.prices": {"input": 1000, "output": 1000}}
     recipe, out = recipe_file(tmp_path, keys, tasks=120), tmp_path / "out"
     found = pilot(recipe, out=out, tasks=30)
@@ -63,11 +63,12 @@ def test_run_goes_on_from_its_pilot_and_ends_within_the_forecast(tmp_path, embed
 
 
 @pytest.mark.ray
-def test_command_prints_pairs_a_forecast_and_a_verdict(tmp_path):
-    result = odqs("pilot", recipe_file(tmp_path, QUICK), "--out", tmp_path / "out", "--tasks", 10)
-    assert (result.returncode, result.stdout.count("\n  chosen ")) == (0, 3)
-    assert "10 of 12 tasks" in result.stdout
-    assert "Go on" in result.stdout
+def test_command_prints_pairs_a_forecast_and_a_verdict(tmp_path, capsys, embedded_ray):
+    recipe = recipe_file(tmp_path, QUICK)
+    code, said = command(capsys, "pilot", recipe, "--out", tmp_path / "out", "--tasks", 10)
+    assert (code, said.count("\n  chosen ")) == (0, 3)
+    assert "10 of 12 tasks" in said
+    assert "Go on" in said
 
 
 def test_larger_sample_plays_only_what_the_smaller_lacked(tmp_path, in_process):

@@ -20,7 +20,7 @@ from odqs.preparing import prepare_task
 from odqs_pipelines import prepare
 from odqs_pipelines.inputs import SHIPPED, find_recipe, read_inputs
 from odqs_pipelines.jobs.prepare import sources
-from tests.jobs import odqs
+from tests.exported import command
 from tests.stage import MINIMAL, LocalGroup, agents_of
 
 TEACHER = {"model": "scripted", "engine": "tests.pipelines.jobs.test_prepare:Teacher"}
@@ -265,16 +265,16 @@ class TestWrittenTasks:
 
 
 @pytest.mark.ray
-def test_command_tells_what_it_kept_and_dropped_with_three_examples(tmp_path):
+def test_command_tells_what_it_kept_and_dropped_with_three_examples(tmp_path, capsys, embedded_ray):
     bare = {"question": "What is 6 times 7?", "answer": 42}
     recipe = recipe_of(tmp_path, [bare, *map(crates, range(10))])
     (path := tmp_path / "job.yaml").write_text(json.dumps(recipe))
-    result = odqs("prepare", path, "--out", tmp_path / "out")
+    code, said = command(capsys, "prepare", path, "--out", tmp_path / "out")
 
-    assert result.returncode == 0, result.stderr
-    assert "11: 7 kept vague, 3 kept complete, 1 dropped" in result.stdout
-    assert "1 dropped: the answer has no worked solution" in result.stdout
-    assert result.stdout.count("is now") == 3
+    assert code == 0
+    assert "11: 7 kept vague, 3 kept complete, 1 dropped" in said
+    assert "1 dropped: the answer has no worked solution" in said
+    assert said.count("is now") == 3
 
 
 @pytest.mark.usefixtures("in_process")

@@ -15,11 +15,17 @@ from benchmarks.simulated import SimulatedEngine
 from odqs import OdqsError
 from odqs.environments.math import MathEnvironment
 from odqs_pipelines import generate
-from odqs_workers import group
+from odqs_workers import group, replicas
 from odqs_workers.engines import EngineDead
 from tests.jobs import each_once, recipe_file, stored_ids, titled, until
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(replicas, "_FIRST_REST", 0.2)
+    monkeypatch.setattr(group, "_LEAST_SILENCE", 0)
 
 
 class Gated(SimulatedEngine):
@@ -44,12 +50,12 @@ def test_job_outlives_each_of_its_actors(tmp_path, caplog):
     (gate := tmp_path / "gate").write_text("0")
     student = {"model": str(gate), "engine": f"{__name__}:Gated", "timeout_seconds": 5}
     keys = {"student": student, "teacher.timeout_seconds": 5, "score.method": "adaptive"}
-    recipe = recipe_file(tmp_path, keys | {"cluster.episodes": 2, "cluster.scorers": 1}, tasks=24)
+    recipe = recipe_file(tmp_path, keys | {"cluster.episodes": 2, "cluster.scorers": 1}, tasks=18)
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(generate, recipe, out=tmp_path / "out")
         try:
             # To reach the next gate, the job has to finish tasks, and so needs every actor back.
-            for number, (role, blow) in zip(range(4, 24, 4), blows, strict=True):
+            for number, (role, blow) in zip(range(3, 18, 3), blows, strict=True):
                 gate.write_text(str(number))
                 until(lambda n=number: (tmp_path / f"held-{n}").exists() or job.done())
                 (actor,) = titled(f"ray::{role}")
@@ -57,7 +63,7 @@ def test_job_outlives_each_of_its_actors(tmp_path, caplog):
         finally:
             gate.write_text("24000")
         assert job.result().complete
-    assert stored_ids(tmp_path / "out") == each_once(24)
+    assert stored_ids(tmp_path / "out") == each_once(18)
     assert all(f"{role.lower()}-0 died" in caplog.text for role, _ in blows)
     assert "scorer-0 stopped answering" in caplog.text
     until(lambda: not titled("ray::(Student|Teacher|Scorer|Rollout)"))
@@ -132,7 +138,7 @@ def test_one_bad_replica_fails_no_task(tmp_path, caplog, fault, told):
     teacher = {"model": str(note), "engine": f"{__name__}:OneOfSeveral", "replicas": 2}
     keys = {"teacher": teacher, "cluster.episodes": 8}
     # A replica that cannot load is told of only after a pause.
-    tasks = 70 if told else 8
+    tasks = 40 if told else 8
     recipe = recipe_file(tmp_path, keys, tasks=tasks, latency=0.05)
     assert generate(recipe, out=tmp_path / "out").complete
     assert stored_ids(tmp_path / "out") == each_once(tasks)

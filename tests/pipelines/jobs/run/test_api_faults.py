@@ -9,10 +9,9 @@ from aiohttp import web
 
 from odqs import OdqsError
 from odqs_pipelines import generate, prepare, status
+from tests.in_process import in_process
 from tests.jobs import each_once, odqs, on_api, recipe_file, stored_ids
 from tests.servers import Faulty, error
-
-pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
 
 KEY = "sk-test-9f8e7d6c5b4a"
 BOTH = ("student", "teacher")
@@ -23,7 +22,7 @@ def api_recipe(tmp_path, url, overrides=None, tasks=6, **role):
     return recipe_file(tmp_path, keys, tasks=tasks)
 
 
-def test_job_rides_out_every_passing_fault(tmp_path):
+def test_job_rides_out_every_passing_fault(tmp_path, without_ray):
     faults = {
         3: lambda: error(429, "slow down", **{"Retry-After": "0.2"}),
         9: lambda: error(500, "oops"),
@@ -39,13 +38,16 @@ def test_job_rides_out_every_passing_fault(tmp_path):
         return faults.get(number % 100, lambda: None)()
 
     with (server := Faulty(fault)).running() as url:
-        summary = generate(api_recipe(tmp_path, url, timeout_seconds=3), out=tmp_path / "out")
+        summary = generate(api_recipe(tmp_path, url, timeout_seconds=1), out=tmp_path / "out")
     assert len(server.bodies) > 200
     assert (summary.complete, summary.flags) == (True, {})
     assert stored_ids(tmp_path / "out") == each_once(6)
 
 
-def test_replicas_share_a_rate_limit_and_tell_of_a_refused_setting_once(tmp_path, caplog):
+@pytest.mark.ray
+def test_replicas_share_a_rate_limit_and_tell_of_a_refused_setting_once(
+    tmp_path, caplog, embedded_ray
+):
     def fault(number, body):
         is_greedy = body.get("temperature") == 0
         return error(400, "'temperature' cannot be 0") if is_greedy else None
@@ -63,7 +65,7 @@ def test_replicas_share_a_rate_limit_and_tell_of_a_refused_setting_once(tmp_path
     assert "`temperature 0`" in (tmp_path / "out/README.md").read_text()
 
 
-def test_outage_is_waited_out_within_its_bound_and_then_stops_the_run(tmp_path):
+def test_outage_is_waited_out_within_its_bound_and_then_stops_the_run(tmp_path, without_ray):
     def outage(seconds):
         began = []
 
@@ -81,12 +83,13 @@ def test_outage_is_waited_out_within_its_bound_and_then_stops_the_run(tmp_path):
     assert stored_ids(tmp_path / "out") == each_once(6)
 
 
-def test_wrong_key_stops_the_run_at_once_and_shows_no_key(tmp_path):
+@pytest.mark.ray
+def test_wrong_key_stops_the_run_at_once_and_shows_no_key(tmp_path, embedded_ray):
     refusal = error(401, f"Incorrect API key provided: {KEY}")
     out, environment = tmp_path / "out", os.environ | {"OWN_KEY": KEY}
     with (server := Faulty(lambda number, body: refusal)).running() as url:
         recipe = api_recipe(tmp_path, url, api_key_env="OWN_KEY")
-        result = odqs("run", recipe, "--out", out, env=environment)
+        result = odqs("run", recipe, "--out", out, "--address", embedded_ray, env=environment)
 
     assert (result.returncode, len(server.bodies), server.keys) == (1, 1, {f"Bearer {KEY}"})
     assert "refused the key" in result.stderr
@@ -95,7 +98,8 @@ def test_wrong_key_stops_the_run_at_once_and_shows_no_key(tmp_path):
     assert KEY not in "".join([result.stdout, result.stderr, *written])
 
 
-def test_stop_usd_caps_spending_across_roles_and_restarts(tmp_path):
+@pytest.mark.ray
+def test_stop_usd_caps_spending_across_roles_and_restarts(tmp_path, embedded_ray):
     out, server = tmp_path / "out", Faulty()
     dollar_a_token = {"input": 1e6, "output": 1e6}
     with server.running() as url:
@@ -108,7 +112,8 @@ def test_stop_usd_caps_spending_across_roles_and_restarts(tmp_path):
             assert not summary.complete
         # The money went on episodes that finished, not on many that were cut short.
         assert sum(usage.usd for usage in summary.usage.values()) > 0.6 * cap
-        assert generate(recipe, out=out).complete
+        with in_process():
+            assert generate(recipe, out=out).complete
     assert stored_ids(out) == each_once(10)
 
 
@@ -118,7 +123,7 @@ def blank(content, tokens):
     return web.json_response({"choices": [choice], "usage": usage})
 
 
-def test_stop_usd_holds_against_a_server_that_bills_for_null_replies(tmp_path):
+def test_stop_usd_holds_against_a_server_that_bills_for_null_replies(tmp_path, without_ray):
     keys, out = {"stop.usd": 3, "teacher.model": "t"}, tmp_path / "out"
     with (server := Faulty(lambda number, body: blank(None, 100))).running() as url:
         recipe = api_recipe(tmp_path, url, keys, tasks=40, prices={"input": 1000, "output": 1000})
@@ -127,7 +132,7 @@ def test_stop_usd_holds_against_a_server_that_bills_for_null_replies(tmp_path):
     assert status(out).usd <= 3.1 + 1e-9
 
 
-def test_server_that_goes_empty_leaves_the_run_incomplete_until_it_is_back(tmp_path):
+def test_server_that_goes_empty_leaves_the_run_incomplete_until_it_is_back(tmp_path, without_ray):
     out, cache = tmp_path / "out", str(tmp_path / "answers")
     with (server := Faulty(lambda n, body: blank("", 9) if n > 20 else None)).running() as url:
         recipe = api_recipe(tmp_path, url, cache=cache)
@@ -140,7 +145,8 @@ def test_server_that_goes_empty_leaves_the_run_incomplete_until_it_is_back(tmp_p
     assert stored_ids(out) == each_once(6)
 
 
-def test_exhausted_quota_saves_exports_and_exits_3(tmp_path):
+@pytest.mark.ray
+def test_exhausted_quota_saves_exports_and_exits_3(tmp_path, embedded_ray):
     quota = itertools.count(60, -1)
 
     def fault(number, body):
@@ -148,11 +154,12 @@ def test_exhausted_quota_saves_exports_and_exits_3(tmp_path):
 
     out = tmp_path / "out"
     with Faulty(fault).running() as url:
-        result = odqs("run", api_recipe(tmp_path, url, {"cluster.episodes": 1}), "--out", out)
+        recipe = api_recipe(tmp_path, url, {"cluster.episodes": 1})
+        result = odqs("run", recipe, "--out", out, "--address", embedded_ray)
     assert result.returncode == 3
     assert "quota is exhausted" in result.stderr
     assert 0 < stored_ids(out).total() < 6
     assert list((out / "candidates").glob("*.parquet"))
-    with Faulty().running() as url:
+    with Faulty().running() as url, in_process():
         generate(api_recipe(tmp_path, url), out=out)
     assert stored_ids(out) == each_once(6)

@@ -13,21 +13,19 @@ import pytest
 from odqs import OdqsError
 from odqs_pipelines import generate, status
 from odqs_pipelines.jobs.run import recorder
+from tests.exported import command
 from tests.jobs import (
     ODQS,
     alive,
     each_once,
     finished,
-    odqs,
     recipe_file,
     started,
     stored_ids,
     until,
 )
 
-pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
-
-TASKS = 30
+TASKS = 20
 # Slow enough to be stopped in mid-run. The rerun has the default number of episodes in flight.
 ONE_BY_ONE = ("--set", "cluster.episodes=1")
 
@@ -40,7 +38,8 @@ def resume(recipe, out):
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_signal_keeps_all_that_had_finished(tmp_path, sent, code):
+@pytest.mark.ray
+def test_signal_keeps_all_that_had_finished(tmp_path, sent, code, without_ray):
     recipe, out = recipe_file(tmp_path, tasks=TASKS, latency=0.2), tmp_path / "out"
     with started(*ODQS, "run", recipe, "--out", out, *ONE_BY_ONE) as job:
         before = until(lambda: finished(out))
@@ -55,11 +54,12 @@ def test_signal_keeps_all_that_had_finished(tmp_path, sent, code):
     resume(recipe, out)
 
 
-def test_sigkill_keeps_what_was_saved_and_leaves_no_process(tmp_path):
+@pytest.mark.ray
+def test_sigkill_keeps_what_was_saved_and_leaves_no_process(tmp_path, capsys, embedded_ray):
     recipe, out = recipe_file(tmp_path, tasks=TASKS, latency=0.2), tmp_path / "out"
     with started(*ODQS, "run", recipe, "--out", out, *ONE_BY_ONE) as job:
         until(lambda: finished(out))
-        running = json.loads(odqs("status", out, "--json").stdout)
+        running = json.loads(command(capsys, "status", out, "--json")[1])
         assert running["state"] == "running"
         assert running["seconds_left"] > 0
         saved = until(lambda: stored_ids(out))
@@ -74,7 +74,7 @@ DIES_WRITING = """
 import os, sys
 from odqs.storage.folder import Folder
 from odqs_pipelines.cli import main
-
+from tests.in_process import in_process
 where, write = sys.argv.pop(1), Folder.write
 
 def fatal_write(self, name, content):
@@ -83,12 +83,13 @@ def fatal_write(self, name, content):
     write(self, name, content)
 
 Folder.write = fatal_write
-main()
+with in_process():
+    main()
 """
 
 
 @pytest.mark.parametrize("where", ["episodes/", "kto/"])
-def test_sigkill_in_the_middle_of_a_write_leaves_no_half_file(tmp_path, where):
+def test_sigkill_in_the_middle_of_a_write_leaves_no_half_file(tmp_path, where, without_ray):
     recipe, out = recipe_file(tmp_path, tasks=TASKS), tmp_path / "out"
     with started(sys.executable, "-c", DIES_WRITING, where, "run", recipe, "--out", out) as job:
         assert job.wait(180) == -signal.SIGKILL
@@ -97,7 +98,7 @@ def test_sigkill_in_the_middle_of_a_write_leaves_no_half_file(tmp_path, where):
     resume(recipe, out)
 
 
-def test_full_disk_stops_the_run_with_the_cause(tmp_path, monkeypatch):
+def test_full_disk_stops_the_run_with_the_cause(tmp_path, monkeypatch, without_ray):
     recipe, out = recipe_file(tmp_path, tasks=TASKS, latency=0.05), tmp_path / "out"
     generate(recipe, out=out, overrides={"tasks.limit": 5})
     room, fsync = iter(range(3)), os.fsync
@@ -115,7 +116,7 @@ def test_full_disk_stops_the_run_with_the_cause(tmp_path, monkeypatch):
     resume(recipe, out)
 
 
-def test_store_that_fails_for_a_while_is_waited_out(tmp_path, s3, monkeypatch, caplog):
+def test_store_that_fails_for_a_while_is_waited_out(tmp_path, s3, monkeypatch, caplog, without_ray):
     monkeypatch.setattr(recorder, "SAVE_SECONDS", 0.4)
     store = fsspec.get_filesystem_class("s3")
     failures, move = iter(range(2)), store.mv

@@ -1,4 +1,4 @@
-"""`generate` on real Ray actors."""
+"""`generate` from start to end. It is on real actors wherever those could make a difference."""
 
 import json
 import textwrap
@@ -14,13 +14,13 @@ from odqs.storage.lease import leased
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import generate, status
 from odqs_pipelines.inputs import find_recipe, read_inputs
+from tests.in_process import in_process
 from tests.jobs import each_once, recipe_file, stored_ids
 from tests.stage import simulated_episodes
 
-pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
 
-
-def test_actors_play_the_same_episodes_as_the_plain_loop(tmp_path):
+@pytest.mark.ray
+def test_actors_play_the_same_episodes_as_the_plain_loop(tmp_path, embedded_ray):
     keys = {"score.method": "adaptive", "tasks.plays": 2, "student.replicas": 2}
     recipe, out = recipe_file(tmp_path, keys, leak_rate=0.3), tmp_path / "out"
     summary = generate(recipe, out=out)
@@ -37,7 +37,7 @@ def test_actors_play_the_same_episodes_as_the_plain_loop(tmp_path):
     assert status(out).tokens == sum(usage.tokens for usage in summary.usage.values())
 
 
-def test_resume_takes_operational_changes_and_refuses_others(tmp_path):
+def test_resume_takes_operational_changes_and_refuses_others(tmp_path, without_ray):
     recipe, out = recipe_file(tmp_path), tmp_path / "out"
     generate(recipe, out=out, overrides={"tasks.limit": 5})
     first = {path: path.read_bytes() for path in (out / "episodes").iterdir()}
@@ -65,7 +65,8 @@ def test_resume_takes_operational_changes_and_refuses_others(tmp_path):
     assert status(out).state == "finished"
 
 
-def test_stop_pairs_ends_the_run_near_the_target(tmp_path):
+@pytest.mark.ray
+def test_stop_pairs_ends_the_run_near_the_target(tmp_path, embedded_ray):
     recipe = recipe_file(tmp_path, {"stop.pairs": 40}, tasks=500, latency=0.01)
     summary = generate(recipe, out=tmp_path / "out")
     assert summary.complete
@@ -73,7 +74,8 @@ def test_stop_pairs_ends_the_run_near_the_target(tmp_path):
     assert summary.done + summary.pending == 500
 
 
-def test_bad_task_is_a_failure_that_the_next_run_retries(tmp_path):
+@pytest.mark.ray
+def test_bad_task_is_a_failure_that_the_next_run_retries(tmp_path, embedded_ray):
     broken = tmp_path / "broken"
     (tmp_path / "moody.py").write_text(
         textwrap.dedent(f"""
@@ -96,7 +98,8 @@ def test_bad_task_is_a_failure_that_the_next_run_retries(tmp_path):
     assert summary.why_failed == Counter(["ValueError: the grader broke"])
 
     broken.unlink()
-    summary = generate(recipe, out=tmp_path / "out")
+    with in_process():
+        summary = generate(recipe, out=tmp_path / "out")
     assert (summary.complete, summary.failed) == (True, 0)
     assert stored_ids(tmp_path / "out") == each_once(12)
 
@@ -113,19 +116,22 @@ def test_folder_of_somebody_elses_files_is_left_alone(tmp_path):
     assert (tmp_path / "README.md").read_text() == "mine"
 
 
-def test_resources_that_this_machine_lacks_are_named(tmp_path):
+@pytest.mark.ray
+def test_resources_that_this_machine_lacks_are_named(tmp_path, embedded_ray):
     recipe = recipe_file(tmp_path, {"teacher.resources": {"quantum": 1}})
     with pytest.raises(InputError, match=r"teacher needs 1 quantum .* have 0 quantum"):
         generate(recipe, out=tmp_path / "out")
 
 
-def test_engine_that_cannot_load_stops_the_run_with_its_cause(tmp_path):
+@pytest.mark.ray
+def test_engine_that_cannot_load_stops_the_run_with_its_cause(tmp_path, embedded_ray):
     with pytest.raises(OdqsError, match=r"cannot load simulated-.*'colour'"):
         generate(recipe_file(tmp_path, colour="red"), out=tmp_path / "out")
     assert json.loads((tmp_path / "out/progress.json").read_text())["state"] == "failed"
 
 
-def test_stop_tokens_holds_with_many_slots(tmp_path):
+@pytest.mark.ray
+def test_stop_tokens_holds_with_many_slots(tmp_path, embedded_ray):
     recipe = recipe_file(tmp_path, {"stop.tokens": 5000, "cluster.episodes": 64}, tasks=63)
     summary = generate(recipe, out=tmp_path / "out")
     kept = sum(usage.tokens for usage in summary.usage.values())
