@@ -35,7 +35,8 @@ class Status(_Versioned):
     """Where a run stands. `tasks` counts each play of a task, and `seconds` all time at work.
 
     `busy_seconds` weighs each second by the share of slots that held an episode. `refused` has,
-    by role, the settings that its server would not take.
+    by role, the settings that its server would not take. `waiting_pairs` prefer answering, and
+    count in `pairs` only once enough others prefer a question (`pairs.max_answer_share`).
     """
 
     state: State = "running"
@@ -46,6 +47,7 @@ class Status(_Versioned):
     skipped: int = 0
     failed: int = 0
     pairs: int = 0
+    waiting_pairs: int = 0
     usd: float = 0.0
     tokens: int = 0
     seconds: float = 0.0

@@ -49,12 +49,19 @@ def forecast_text(forecast: Forecast) -> str:
     return ", ".join(parts)
 
 
+def waiting_note(status: Status) -> str:
+    """What follows the count of pairs, so that a run whose pairs are held back looks alive."""
+    if not (count := status.waiting_pairs):
+        return ""
+    return f" (and {count:,} that prefer answering, held back until more prefer a question)"
+
+
 def progress_line(status: Status, made: str = "pairs") -> str:
     waiting = "loading models" if status.pending == status.tasks else ""
     parts = [
         f"{status.tasks - status.pending:,}/{status.tasks:,} tasks",
         f"{status.failed:,} failed" if status.failed else "",
-        f"{status.pairs:,} {made}",
+        f"{status.pairs:,} {made}{waiting_note(status)}",
         f"{status.tokens_per_second:,.0f} tokens/s" if status.tokens_per_second else waiting,
         dollars(status.usd) if status.usd else "",
         f"{duration(status.seconds_left)} left" if status.seconds_left else "",

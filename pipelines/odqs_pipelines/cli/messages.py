@@ -22,8 +22,8 @@ from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.audit import audit_figures
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import Row
-from odqs_pipelines.results.wording import abridged, meaning, number
-from odqs_pipelines.terminal import dollars, duration, forecast_text
+from odqs_pipelines.results.wording import abridged, meaning, not_said_in, number
+from odqs_pipelines.terminal import dollars, duration, forecast_text, waiting_note
 
 _ERRORS_SHOWN = 3
 _LONGEST = 600
@@ -73,7 +73,7 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         cached = f"{number(usage.cached_tokens / max(1, usage.prompt_tokens), 'share')} cached"
         yield f"{role.title():<11}{_used(usage)}, {cached}, {duration(usage.seconds)} in requests"
     yield f"{'Time':<11}{_with_cost(duration(summary.seconds), summary.usd)}"
-    yield from warned(summary.warnings)
+    yield from warned(not_said_in(summary.warnings, summary.verdict))
 
 
 def preparation_lines(made: Preparation) -> Iterator[str]:
@@ -107,7 +107,7 @@ def quality_lines(summary: Summary) -> Iterator[str]:
     yield from _verdict(summary)
     yield from _aligned(figures)
     yield "Dialogues went on from their best candidates. `odqs eval` measures the student alone."
-    yield from warned(summary.warnings)
+    yield from warned(not_said_in(summary.warnings, summary.verdict))
 
 
 def audit_lines(summary: Summary) -> Iterator[str]:
@@ -118,12 +118,13 @@ def audit_lines(summary: Summary) -> Iterator[str]:
             yield f"The misread pairs, by pair_id: {', '.join(audit.misread_pairs)}"
         if not audit.reread:
             yield "No pair was read again. To check the readings, name another model with --judge."
-    yield from warned(summary.warnings)
+    yield from warned(not_said_in(summary.warnings, summary.verdict))
 
 
 def pair_lines(row: Mapping[str, Any]) -> Iterator[str]:
     baseline = number(row["baseline"], "score")
-    yield f"\nOne pair (task {row['task_id']}, turn {row['turn']}, baseline {baseline})"
+    # People read turns from 1, here as in the report.
+    yield f"\nOne pair (task {row['task_id']}, turn {row['turn'] + 1}, baseline {baseline})"
     for message in row["prompt"]:
         yield _labelled(message["role"], text_of(message))
     for side in ("chosen", "rejected"):
@@ -159,7 +160,7 @@ def status_lines(status: Status) -> Iterator[str]:
     reason = f": {status.reason}" if status.reason else ""
     yield f"{'State':<11}{status.state}{reason}"
     yield f"{'Tasks':<11}{_task_counts(status)}"
-    yield f"{'Pairs':<11}{status.pairs:,}"
+    yield f"{'Pairs':<11}{status.pairs:,}{waiting_note(status)}"
     pace = (
         f"{status.tasks_per_second * 60:,.1f} tasks/min, {status.tokens_per_second:,.0f} tokens/s"
     )
@@ -179,7 +180,7 @@ def pilot_lines(pilot: Pilot) -> Iterator[str]:
     yield f"{'Sample':<11}{pilot.played:,} of {pilot.tasks:,} tasks"
     yield f"{'Whole run':<11}{forecast_text(pilot)}"
     yield f"{'':<11}The ranges of pairs and dollars hold nine times in ten."
-    yield from warned(pilot.warnings)
+    yield from warned(not_said_in(pilot.warnings, " ".join(pilot.obstacles)))
     if pilot.go:
         yield f"{'Verdict':<11}Go on: `odqs run` with the same recipe and --out keeps these tasks."
     for obstacle in pilot.obstacles:

@@ -28,6 +28,7 @@ def status(run: Location) -> Status:
         for tally in stored_tallies(folder, recipe.pairs):
             counts.add(tally)
         now.done, now.skipped, now.pairs = counts.done, counts.skipped, counts.pairs
+        now.waiting_pairs = counts.waiting_pairs
         if now.state == "finished":
             now.state = "incomplete"
             now.reason = f"{lost:,} episode(s) are gone from episodes/. Run again to play them."

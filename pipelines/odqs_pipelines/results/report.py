@@ -37,7 +37,7 @@ def templates(**options: Any) -> jinja2.Environment:
         **options,
     )
     filters = (number, counted, meaning, duration, dollars, audit_figures)
-    of_wording = (wording.interval, wording.with_interval, wording.public_name)
+    of_wording = (wording.interval, wording.with_interval, wording.public_name, wording.not_said_in)
     pages.filters |= {each.__name__: each for each in (*filters, *of_wording)}
     pages.filters["commas"] = "{:,}".format
     return pages

@@ -247,12 +247,14 @@ def findings(run: Evidence) -> list[Finding]:
 
 
 def verdict(run: Evidence) -> Verdict:
-    """The problems of the most severe level, and the advice on the first of them."""
+    """The problems of the most severe level, and the advice on them."""
     summary, found = run.summary, findings(run)
     if 0 < summary.pairs < FEW_PAIRS:
-        # This comes last, since more pairs are no help until the present ones can be trusted.
+        # More pairs are no help until the present ones can be trusted.
+        is_sound = all(finding.level == "warning" for finding in found)
+        advice = (summary.remedy or "Play more tasks.") if is_sound else ""
         problem = f"The run has only {counted(summary.pairs, 'pair')}."
-        found.append(Finding("check", problem, summary.remedy or "Play more tasks."))
+        found.append(Finding("check", problem, advice))
     reviews = [
         f"{review.reviewer} accepted {review.accepted:,} of "
         f"{counted(review.accepted + review.rejected, 'reviewed pair')}."
@@ -261,7 +263,7 @@ def verdict(run: Evidence) -> Verdict:
     for level in ("do_not_train", "check"):
         if worst := [finding for finding in found if finding.level == level]:
             why = " ".join([*(finding.problem for finding in worst), *reviews])
-            advice = next((finding.advice for finding in worst if finding.advice), "")
+            advice = " ".join(dict.fromkeys(finding.advice for finding in worst if finding.advice))
             return Verdict(answer=level, why=why, advice=advice)
     mean = number(summary.mean_confidence or 0, "share")
     why = f"Its {summary.pairs:,} pairs have a mean confidence of {mean}, and no check warns."

@@ -1,6 +1,7 @@
 """How results are put into words: numbers, names, and the reasons for what was dropped."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from odqs.core.statistics import Estimate
@@ -134,6 +135,12 @@ def number(value: float, unit: Unit) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def not_said_in(warnings: Iterable[str], verdict: object) -> list[str]:
+    """The warnings that have a sentence which the verdict lacks."""
+    said = str(verdict)
+    return [text for text in warnings if not all(part in said for part in text.split(". "))]
 
 
 def abridged(text: str, most: int) -> str:

@@ -65,6 +65,12 @@ class Counter:
         self.usd_each.add(self._usd(tally))
 
     @property
+    def waiting_pairs(self) -> int:
+        """The pairs that prefer answering, and that more pairs with a question would let in."""
+        held_back = self._asking + self._answering - self.pairs
+        return held_back if self._recipe.pairs.max_answer_share else 0
+
+    @property
     def ended(self) -> int:
         return self.done + self.skipped
 

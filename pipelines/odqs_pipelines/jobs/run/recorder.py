@@ -140,6 +140,7 @@ class Recorder:
             skipped=now.skipped,
             failed=self.failed,
             pairs=now.pairs,
+            waiting_pairs=now.waiting_pairs,
             usd=self.usd,
             tokens=self.tokens,
             seconds=self._before.seconds + seconds,
