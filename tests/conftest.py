@@ -89,16 +89,23 @@ def tiny_model(tmp_path_factory):
     return str(folder)
 
 
-@pytest.fixture
-def s3(monkeypatch):
-    """The URL of an empty bucket on a moto server on loopback."""
-    import fsspec
+@pytest.fixture(scope="session")
+def s3_server():
     from moto.server import ThreadedMotoServer
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def s3(monkeypatch, s3_server):
+    """The URL of an empty bucket on a moto server on loopback."""
+    import fsspec
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
@@ -106,5 +113,4 @@ def s3(monkeypatch):
     fsspec.get_filesystem_class("s3").clear_instance_cache()
     bucket = f"runs-{uuid.uuid4().hex[:8]}"
     fsspec.filesystem("s3").mkdir(bucket)
-    yield f"s3://{bucket}"
-    server.stop()
+    return f"s3://{bucket}"

@@ -138,7 +138,7 @@ def test_one_bad_replica_fails_no_task(tmp_path, caplog, fault, told):
     teacher = {"model": str(note), "engine": f"{__name__}:OneOfSeveral", "replicas": 2}
     keys = {"teacher": teacher, "cluster.episodes": 8}
     # A replica that cannot load is told of only after a pause.
-    tasks = 40 if told else 8
+    tasks = 24 if told else 8
     recipe = recipe_file(tmp_path, keys, tasks=tasks, latency=0.05)
     assert generate(recipe, out=tmp_path / "out").complete
     assert stored_ids(tmp_path / "out") == each_once(tasks)

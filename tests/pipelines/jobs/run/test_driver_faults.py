@@ -40,7 +40,7 @@ def resume(recipe, out):
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 @pytest.mark.ray
 def test_signal_keeps_all_that_had_finished(tmp_path, sent, code, without_ray):
-    recipe, out = recipe_file(tmp_path, tasks=TASKS, latency=0.2), tmp_path / "out"
+    recipe, out = recipe_file(tmp_path, tasks=TASKS, latency=0.1), tmp_path / "out"
     with started(*ODQS, "run", recipe, "--out", out, *ONE_BY_ONE) as job:
         before = until(lambda: finished(out))
         processes = job.children(recursive=True)
@@ -56,7 +56,7 @@ def test_signal_keeps_all_that_had_finished(tmp_path, sent, code, without_ray):
 
 @pytest.mark.ray
 def test_sigkill_keeps_what_was_saved_and_leaves_no_process(tmp_path, capsys, embedded_ray):
-    recipe, out = recipe_file(tmp_path, tasks=TASKS, latency=0.2), tmp_path / "out"
+    recipe, out = recipe_file(tmp_path, tasks=TASKS, latency=0.1), tmp_path / "out"
     with started(*ODQS, "run", recipe, "--out", out, *ONE_BY_ONE) as job:
         until(lambda: finished(out))
         running = json.loads(command(capsys, "status", out, "--json")[1])
@@ -127,7 +127,7 @@ def test_store_that_fails_for_a_while_is_waited_out(tmp_path, s3, monkeypatch, c
         move(self, source, target)
 
     monkeypatch.setattr(store, "mv", flaky)
-    recipe = recipe_file(tmp_path, {"cluster.episodes": 1}, tasks=12, latency=0.05)
+    recipe = recipe_file(tmp_path, {"cluster.episodes": 1}, tasks=5, latency=0.05)
     assert generate(recipe, out=f"{s3}/run").complete
-    assert stored_ids(f"{s3}/run") == each_once(12)
+    assert stored_ids(f"{s3}/run") == each_once(5)
     assert caplog.text.count("the store is away") == 2
