@@ -116,7 +116,7 @@ def stored_run(path, recipe, episodes):
 class LocalGroup:
     """An `ActorGroup` in this process. A subclass's `apply` does the work."""
 
-    slots, used, refused = 1, Usage(), {}
+    slots, used, refused, roles = 1, Usage(), {}, {}
 
     def map(self, function, items, record, *, on_start=lambda: None, **limits):
         on_start()

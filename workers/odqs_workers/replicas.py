@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import ray
@@ -44,28 +44,24 @@ class Limits:
     between_pings: float = 1.0
 
 
+@dataclass
 class Replicas:
     """`create` makes the actor of a number, and `arguments` are those of its `start`."""
 
-    def __init__(
-        self,
-        name: str,
-        count: int,
-        create: Callable[[int], Any],
-        arguments: tuple[object, ...],
-        limits: Limits,
-    ) -> None:
-        self.name, self.count, self._create = name, count, create
-        self.arguments, self.limits = arguments, limits
-        self.members: list[Replica] = []
-        self.up: set[Replica] = set()
-        self.used = Usage()
-        self.refused: frozenset[str] = frozenset()
-        self._warned: set[str] = set()
+    name: str
+    count: int
+    create: Callable[[int], Any]
+    arguments: tuple[object, ...]
+    limits: Limits
+    members: list["Replica"] = field(default_factory=list)
+    up: set["Replica"] = field(default_factory=set)
+    used: Usage = field(default_factory=Usage)
+    refused: frozenset[str] = frozenset()
+    _warned: set[str] = field(default_factory=set)
 
     def grow(self, count: int) -> None:
         for number in range(len(self.members), count):
-            self.members.append(Replica(f"{self.name}-{number}", self._create(number), self))
+            self.members.append(Replica(f"{self.name}-{number}", self.create(number), self))
 
     async def until(self, reached: Callable[["Replica"], object]) -> None:
         """Wait for any one replica to get so far, or raise the reason why none will."""

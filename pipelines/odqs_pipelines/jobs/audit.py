@@ -1,7 +1,7 @@
 """`odqs audit`: replay a sample of pairs to measure luck, and have a judge read them again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -17,7 +17,7 @@ from odqs.curiosity import LabelRecipe
 from odqs.method.agents import Agents
 from odqs.method.context import EpisodeContext
 from odqs.method.ranking import rank, score_of
-from odqs.recipe import Models, Recipe
+from odqs.recipe import Recipe
 from odqs.recipe.keys import PASS_AT_K
 from odqs.recipe.resume import changes_to_data
 from odqs.scoring.pairs import Pair, Pairing
@@ -30,10 +30,9 @@ from odqs_pipelines.jobs.export.decisions import recipe_as_exported
 from odqs_pipelines.jobs.export.flatten import tables_of
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.label import labelling_recipe
-from odqs_pipelines.jobs.recording import work_through
+from odqs_pipelines.jobs.recording import Actors
 from odqs_pipelines.results.audit import AUDIT_FILE, Audit, read_audits
 from odqs_pipelines.results.summary import Summary
-from odqs_workers.slots import Result
 
 # For a run at temperature 0, where a fresh reply would only repeat the stored one.
 _WARM = 0.8
@@ -88,11 +87,21 @@ def audit(
             sample = [Trial.of(p, episode, seed) for episode, p in tables.sample(pairs, "audit")]
         if not sample:
             raise InputError(f"{folder} has no pairs to audit.")
-        auditor = _Auditor(recipe, sample, address, progress)
+        actors = Actors(address, progress)
         # The reading is the cheaper part, so a judge that cannot be reached wastes no replay.
-        readings = auditor.reread(models) if models else {}
+        readings = _reread(actors, recipe, models, sample) if models else {}
         log.info("Replaying %d of %d pairs, one a task", len(sample), total)
-        found = _findings(recipe, total, len(sample), auditor.replay(), readings)
+        replayed: list[tuple[Trial, Replay | None]] = []
+        actors.work_through(
+            recipe,
+            Trial.replay,
+            sample,
+            replayed.extend,
+            count=len(sample),
+            noun="pair",
+            made="replayed",
+        )
+        found = _findings(recipe, total, len(sample), replayed, readings)
         faulty = (earlier for earlier in read_audits(folder) or () if earlier.fault)
         found = found.model_copy(update={"earlier": tuple(a for a in faulty if a != found)})
         folder.write(AUDIT_FILE, found.model_dump_json(indent=2).encode())
@@ -173,54 +182,27 @@ class Trial:
         return Replay(chosen, rejected, control, baseline)
 
 
-@dataclass
-class _Auditor:
-    """Has models work through the sample. `usd` is what the reading and the replays have cost."""
-
-    recipe: Recipe
-    sample: list[Trial]
-    address: str | None
-    progress: bool
-    usd: float = 0.0
-
-    def reread(self, models: LabelRecipe) -> dict[str, bool]:
-        """By pair id, whether the judge finds the pair misread. Unsure readings are left out."""
-        recipe, model, count = self.recipe, models.judge.model, len(self.sample)
-        own = recipe.judge or (None if recipe.reply.matcher == "embedding" else recipe.teacher)
-        if own and own.model == model and not recipe.reply.function:
-            log.warning("%s made the first reading too, so it will mostly repeat itself.", model)
-        # The judge matches questions to facts, whatever did so in the run.
-        matcher = {"matcher": "teacher"} if recipe.reply.matches else {}
-        reply = recipe.reply.model_copy(update=matcher)
-        judging = recipe.judging.model_copy(update=models.judging.model_dump(exclude_none=True))
-        recipe = recipe.model_copy(update={"reply": reply, "judging": judging})
-        if not (results := self._map(models, recipe, Trial.is_misread, "read")):
-            raise OdqsError(f"{model} read none of {count} pairs: every request failed.")
-        readings = {trial.pair_id: reading for trial, reading in results if reading is not None}
-        if unread := count - len(readings):
-            log.warning("%d of %d pairs got no sure reading, and count neither way.", unread, count)
-        return readings
-
-    def replay(self) -> list[tuple[Trial, Replay | None]]:
-        return self._map(self.recipe, self.recipe, Trial.replay, "replayed")
-
-    def _map(
-        self,
-        models: Models,
-        recipe: Recipe,
-        work: Callable[[Trial, Agents], Awaitable[Result]],
-        made: str,
-    ) -> list[tuple[Trial, Result]]:
-        """The result of each trial that did not fail."""
-        # Ray takes seconds to import, which no other command should pay.
-        from odqs_workers.group import actor_group, agents_of
-
-        results: list[tuple[Trial, Result]] = []
-        with actor_group(models, agents_of(recipe), self.address, self.usd) as group:
-            job = partial(work_through, group, work, self.sample, results.extend)
-            job(count=len(self.sample), noun="pair", made=made, progress=self.progress)
-            self.usd += group.used.usd
-        return results
+def _reread(
+    actors: Actors, recipe: Recipe, models: LabelRecipe, sample: Sequence[Trial]
+) -> dict[str, bool]:
+    """By pair id, whether the judge finds the pair misread. Unsure readings are left out."""
+    model, count = models.judge.model, len(sample)
+    own = recipe.judge or (None if recipe.reply.matcher == "embedding" else recipe.teacher)
+    if own and own.model == model and not recipe.reply.function:
+        log.warning("%s made the first reading too, so it will mostly repeat itself.", model)
+    # The judge matches questions to facts, whatever did so in the run.
+    matcher = {"matcher": "teacher"} if recipe.reply.matches else {}
+    reply = recipe.reply.model_copy(update=matcher)
+    judging = recipe.judging.model_copy(update=models.judging.model_dump(exclude_none=True))
+    recipe = recipe.model_copy(update={"reply": reply, "judging": judging})
+    results: list[tuple[Trial, bool | None]] = []
+    read = partial(actors.work_through, recipe, Trial.is_misread, sample, results.extend)
+    if read(models=models, count=count, noun="pair", made="read") == count:
+        raise OdqsError(f"{model} read none of {count} pairs: every request failed.")
+    readings = {trial.pair_id: reading for trial, reading in results if reading is not None}
+    if unread := count - len(readings):
+        log.warning("%d of %d pairs got no sure reading, and count neither way.", unread, count)
+    return readings
 
 
 def _findings(

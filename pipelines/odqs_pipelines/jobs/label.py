@@ -1,13 +1,10 @@
 """`odqs label`: a judge model types each question that got a reply."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from odqs.core.concurrency import together
-from odqs.core.engine import Engine
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.curiosity import (
@@ -37,12 +34,9 @@ from odqs_pipelines.inputs import Location
 from odqs_pipelines.interrupts import sigterm_interrupts
 from odqs_pipelines.jobs.export import report
 from odqs_pipelines.jobs.export.decisions import recipe_as_exported
-from odqs_pipelines.jobs.recording import work_through
+from odqs_pipelines.jobs.recording import Actors
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.wording import abridged
-
-if TYPE_CHECKING:
-    from odqs_workers.group import ActorGroup
 
 _SETTABLE = ("judge", "judging", "cluster", "stop")
 # What a role's keys say about its server. The others describe its model.
@@ -82,7 +76,7 @@ def label(
         left = {q.key for q in _questions(folder, stored.pairs) if not labels.get(q.key)}
         if not (left or labels):
             raise InputError(f"{folder} has no question that got a reply, so nothing to label.")
-        count, spent = len(labels), labeller.usd
+        count, actors = len(labels), Actors(address, usd=labeller.usd)
 
         def unlabelled() -> Iterator[Question]:
             for question in _questions(folder, stored.pairs):
@@ -95,8 +89,8 @@ def label(
             nonlocal count
             if count := count + len(results):
                 check_lease()
-                as_run, usd = labeller.recipe.model_copy(update=group.roles), spent + group.used.usd
-                settings = labeller.model_copy(update={"recipe": as_run, "usd": usd})
+                as_run = labeller.recipe.model_copy(update=actors.roles)
+                settings = labeller.model_copy(update={"recipe": as_run, "usd": actors.usd})
                 LABELS.write(folder, settings, [typed for _, typed in results])
                 if count == len(results):
                     LABELS.remove(folder, but=settings)
@@ -104,10 +98,15 @@ def label(
 
         if total := len(left):
             log.info("Labelling %d question(s) with %s", total, labeller.model)
-            with judge_group(labeller.recipe, address, spent) as group:
-                work_through(
-                    group, _typed, unlabelled(), save, count=total, noun="question", made="labelled"
-                )
+            actors.work_through(
+                labeller.recipe,
+                _typed,
+                unlabelled(),
+                save,
+                count=total,
+                noun="question",
+                made="labelled",
+            )
         if not count:
             raise OdqsError("No question was labelled: every request failed, or stop.usd ran out.")
         return report(run)
@@ -173,26 +172,6 @@ def _questions(folder: Folder, rules: PairRules) -> Iterator[Question]:
             public = {"question": episode.task.get("question", "")}
             task = Task(episode.task_id, episode.task_hash, public)
             yield from (Question(key_of(episode, c), task, c.question) for c in replied_to(episode))
-
-
-class _JudgeWorker(Judge):
-    """The worker of a job that needs a judge, and neither an environment nor another model."""
-
-    def __init__(self, recipe: LabelRecipe, engines: Mapping[str, Engine], *_: object) -> None:
-        super().__init__(engines["judge"], recipe.judging, recipe.seed)
-
-    def check(self) -> None:
-        """A judge needs nothing of the machine."""
-
-
-def judge_group(
-    recipe: LabelRecipe, address: str | None, spent: float = 0.0
-) -> "AbstractContextManager[ActorGroup[Any]]":
-    """Start the actors of a job whose work is given a `Judge`."""
-    # Ray takes seconds to import, which no other command should pay.
-    from odqs_workers.group import actor_group
-
-    return actor_group(recipe, partial(_JudgeWorker, recipe), address, spent)
 
 
 async def _typed(question: Question, judge: Judge) -> StoredLabel:

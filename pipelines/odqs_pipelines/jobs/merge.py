@@ -28,7 +28,7 @@ from odqs.storage.run import (
 )
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location
-from odqs_pipelines.jobs.export import derive
+from odqs_pipelines.jobs.export import export
 from odqs_pipelines.jobs.export.decisions import (
     REVIEWS_FILE,
     Decisions,
@@ -89,7 +89,7 @@ def merge(
         write_decisions(merged, decisions.adding(tuple(sorted(joiner.excluded))))
         # The recipe comes last: until it is there, no command takes the folder for a run.
         write_recipe(merged, recipe)
-        summary = derive(merged)
+        summary = export(out)
         write_status(merged, joiner.status.model_copy(update={"pairs": summary.pairs}))
         return summary
 

@@ -12,16 +12,15 @@ from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
 from odqs.storage.run import read_status
-from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location, RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.interrupts import sigterm_interrupts
-from odqs_pipelines.jobs.export import derive
+from odqs_pipelines.jobs.export import export
 from odqs_pipelines.jobs.export.decisions import recipe_as_exported, with_rules
 from odqs_pipelines.jobs.export.flatten import tables_of
 from odqs_pipelines.jobs.export.rows import Rows
 from odqs_pipelines.jobs.export.selection import Selection
 from odqs_pipelines.jobs.run import play_all, playable
-from odqs_pipelines.jobs.run.counts import Counter
+from odqs_pipelines.jobs.run.counts import Counter, stored_tallies
 from odqs_pipelines.results.rules import Evidence, findings, obstacles
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import Row
@@ -70,11 +69,13 @@ def pilot(
     folder = playable(out)
     with sigterm_interrupts(), leased(folder) as check_lease:
         play_all(folder, inputs, check_lease, address=address, progress=progress, only=sample)
-        whole = derive(folder)
+        whole = export(out)
         played, status = recipe_as_exported(folder), read_status(folder)
         # A run that has reached `stop.pairs` plays no more.
         status.tasks = whole.done + whole.skipped if whole.complete else status.tasks
-        sampled = (e for e in EPISODES.read(folder) if e.play == 0 and e.task_id in sample)
+        sampled = (
+            t for t in stored_tallies(folder, played.pairs) if not t.play and t.task_id in sample
+        )
         counts = Counter(played, sampled)
         came = counts.ended
         if came < min(_FEWEST, len(sample)) and not (came and whole.complete):

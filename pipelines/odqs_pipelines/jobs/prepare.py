@@ -41,7 +41,7 @@ from odqs_pipelines.inputs import (
     read_inputs,
 )
 from odqs_pipelines.interrupts import sigterm_interrupts
-from odqs_pipelines.jobs.recording import work_through
+from odqs_pipelines.jobs.recording import Actors
 
 TASKS_FILE = "tasks.jsonl"
 _EXAMPLES = 3
@@ -106,33 +106,29 @@ def prepare(
         settings = _resumed(folder, loaded, has_records=bool(prepared))
         folder.sweep("", _PREPARED.name)
         _STORE.write(folder, settings, [])
-        earlier_usd = settings.usd
+        actors = Actors(address, progress, settings.usd)
 
         def save(results: list[tuple[Source, Prepared]]) -> None:
             check_lease()
-            settings.usd = earlier_usd + group.used.usd
+            settings.usd = actors.usd
             _STORE.write(folder, settings, [record for _, record in results])
             prepared.update((record.task_hash, record) for _, record in results)
 
         if count := sum(task.hash not in prepared for task in inputs.tasks):
-            # Ray takes seconds to import, which no other command should pay.
-            from odqs_workers.group import actor_group, agents_of
-
             if prepared:
                 log.info("Resuming: %d task(s) to go", count)
             roles = ("teacher", "judge") if loaded.prepare.writer == "teacher" else ()
-            with actor_group(loaded.only(*roles), agents_of(loaded), address, earlier_usd) as group:
-                work_through(
-                    group,
-                    prepare_task,
-                    (source for source, _ in sources(inputs) if source.task.hash not in prepared),
-                    save,
-                    count=count,
-                    noun="draft",
-                    made="kept",
-                    is_made=lambda record: not record.reason,
-                    progress=progress,
-                )
+            actors.work_through(
+                loaded,
+                prepare_task,
+                (source for source, _ in sources(inputs) if source.task.hash not in prepared),
+                save,
+                models=loaded.only(*roles),
+                count=count,
+                noun="draft",
+                made="kept",
+                is_made=lambda record: not record.reason,
+            )
         return _write_tasks(folder, inputs, prepared, settings.usd)
 
 

@@ -24,9 +24,8 @@ def status(run: Location) -> Status:
     lost = now.done + now.skipped - sum(1 for _ in EPISODES.column(folder, "status"))
     # A finished run has more only where two jobs overlapped, and each episode counts once.
     if lost > 0 or (lost and now.state != "finished"):
-        counts = Counter(recipe := read_recipe(folder))
-        for tally in stored_tallies(folder, recipe.pairs):
-            counts.add(tally)
+        recipe = read_recipe(folder)
+        counts = Counter(recipe, stored_tallies(folder, recipe.pairs))
         now.done, now.skipped, now.pairs = counts.done, counts.skipped, counts.pairs
         now.waiting_pairs = counts.waiting_pairs
         if now.state == "finished":

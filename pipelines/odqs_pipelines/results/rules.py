@@ -62,10 +62,6 @@ _ADVICE = {
 }
 
 
-class NotToTrain(InputError):
-    """The run's verdict rules its data out."""
-
-
 class Finding(NamedTuple):
     """What is wrong and what to do about it, each in whole sentences."""
 
@@ -276,7 +272,7 @@ def verdict(run: Evidence) -> Verdict:
 def check_verdict(summary: Summary, run: Folder, *, ignore: bool = False) -> None:
     """Refuse a run whose verdict is not to train, unless the user has said to `ignore` that."""
     if summary.verdict and summary.verdict.answer == "do_not_train" and not ignore:
-        raise NotToTrain(f"{run}: {summary.verdict} To go on all the same, pass --ignore-verdict.")
+        raise InputError(f"{run}: {summary.verdict} To go on all the same, pass --ignore-verdict.")
 
 
 def obstacles(summary: Summary, recipe: Recipe, teacher_cut_off: str | None = None) -> list[str]:

@@ -70,7 +70,9 @@ class Judges(LocalGroup):
 @pytest.fixture
 def group(monkeypatch):
     group = Judges()
-    monkeypatch.setitem(sys.modules, "odqs_workers.group", SimpleNamespace(actor_group=group.start))
+    monkeypatch.setitem(
+        sys.modules, "odqs_workers.group", SimpleNamespace(actor_group=group.start, agents_of=None)
+    )
     return group
 
 

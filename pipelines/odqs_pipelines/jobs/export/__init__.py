@@ -125,11 +125,6 @@ def report(run: Location) -> Summary:
     return export(run, overrides=last.overrides, format=last.format)
 
 
-def derive(folder: Folder) -> Summary:
-    """Export under the recipe's own rules and splits."""
-    return export(folder.url)
-
-
 def keep_decisions(folder: Folder) -> None:
     """Store the recipe's exclusions and filter, before a resumed run replaces the recipe."""
     if standing_decisions(folder) != read_decisions(folder):

@@ -32,8 +32,8 @@ from odqs_pipelines.jobs.export.decisions import (
 from odqs_pipelines.jobs.export.flatten import tables_of
 from odqs_pipelines.jobs.export.rows import Rows, shown_reply
 from odqs_pipelines.jobs.export.selection import Selection
-from odqs_pipelines.jobs.label import judge_group, labelling_recipe
-from odqs_pipelines.jobs.recording import work_through
+from odqs_pipelines.jobs.label import labelling_recipe
+from odqs_pipelines.jobs.recording import Actors
 from odqs_pipelines.results.summary import REVIEWABLE, Summary
 from odqs_pipelines.results.tables import Tables
 
@@ -82,7 +82,7 @@ def review(
             raise InputError(f"{folder} has no pairs to review.")
         try:
             if models:
-                _judge_pairs(folder, reviewable, pairs, models, address, progress)
+                _judge_pairs(folder, reviewable, pairs, models, Actors(address, progress))
             else:
                 # No other command needs a web server.
                 from odqs_pipelines.jobs.review.page import ReviewPage
@@ -203,12 +203,7 @@ async def _accepts(pair: ShownPair, judge: Judge) -> bool | None:
 
 
 def _judge_pairs(
-    folder: Folder,
-    pairs: ReviewablePairs,
-    most: int | None,
-    models: LabelRecipe,
-    address: str | None,
-    progress: bool,
+    folder: Folder, pairs: ReviewablePairs, most: int | None, models: LabelRecipe, actors: Actors
 ) -> None:
     """Have the judge review those pairs of a sample that neither it nor a user has decided."""
     model, undecided = models.judge.model, list[str]()
@@ -221,17 +216,9 @@ def _judge_pairs(
         verdicts = ((pair.pair_id, accept) for pair, accept in results if accept is not None)
         add_reviews(folder, (Review(pair_id=p, accept=a, model=model) for p, a in verdicts))
 
-    with judge_group(models, address) as group:
-        left = work_through(
-            group,
-            _accepts,
-            pairs.shown(ids),
-            save,
-            count=len(ids),
-            noun="review",
-            made="reviewed",
-            progress=progress,
-        )
+    left = actors.work_through(
+        models, _accepts, pairs.shown(ids), save, count=len(ids), noun="review", made="reviewed"
+    )
     if undecided:
         log.warning("%d pair(s) got no clear verdict, and stay unreviewed.", len(undecided))
     if left:

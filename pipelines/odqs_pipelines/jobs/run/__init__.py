@@ -11,7 +11,7 @@ from odqs.storage.lease import leased
 from odqs.storage.run import check_usable, holds_turns, write_recipe
 from odqs_pipelines.inputs import Inputs, Location, RecipeSource, find_recipe, read_inputs
 from odqs_pipelines.interrupts import sigterm_interrupts
-from odqs_pipelines.jobs.export import derive, keep_decisions
+from odqs_pipelines.jobs.export import export, keep_decisions
 from odqs_pipelines.jobs.export.decisions import is_merged
 from odqs_pipelines.jobs.export.selection import check_filter
 from odqs_pipelines.jobs.publish import check_publishing, publish_if_complete
@@ -41,7 +41,7 @@ def generate(
     check_publishing(inputs.recipe)
     with sigterm_interrupts(), leased(folder) as check_lease:
         play_all(folder, inputs, check_lease, address=address, progress=progress)
-        summary = derive(folder)
+        summary = export(out)
         publish_if_complete(folder, summary)
         return summary
 

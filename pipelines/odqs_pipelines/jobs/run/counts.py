@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from odqs.core.forecast import Amounts, Forecast, Forecaster
-from odqs.core.records import Episode
 from odqs.recipe import PairRules, Recipe
 from odqs.scoring.pairs import answers_allowed
 from odqs.storage.folder import Folder
@@ -32,7 +31,7 @@ def stored_tallies(folder: Folder, rules: PairRules) -> Iterator[Tally]:
 class Counter:
     """Counts episodes under a recipe. `pairs` is as many as export will keep."""
 
-    def __init__(self, recipe: Recipe, episodes: Iterable[Episode] = ()) -> None:
+    def __init__(self, recipe: Recipe, tallies: Iterable[Tally] = ()) -> None:
         self._recipe, self._excluded = recipe, frozenset(recipe.pairs.exclude_tasks)
         self._prices = {name: role.prices for name, role in recipe.roles.items()}
         self._pair_ids: set[str] = set()
@@ -41,8 +40,8 @@ class Counter:
         self._replies = self._cut_off_replies = self._solutions = self._cut_off_solutions = 0
         self.done = self.skipped = self.pairs = 0
         self.pairs_each, self.tokens_each, self.usd_each = Amounts(), Amounts(), Amounts()
-        for episode in episodes:
-            self.add(tally_of(episode, recipe.pairs))
+        for tally in tallies:
+            self.add(tally)
 
     def add(self, tally: Tally) -> None:
         """An excluded task counts as skipped."""

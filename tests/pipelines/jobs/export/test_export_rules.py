@@ -10,7 +10,6 @@ from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe, write_recipe
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import export, report
-from odqs_pipelines.jobs.export import derive
 from odqs_pipelines.jobs.export.decisions import read_ids, with_rules
 from tests.exported import (
     ASK,
@@ -146,7 +145,7 @@ def test_a_resumed_run_warns_of_dropped_options_but_not_of_its_recipes_own_chang
     folder = Folder(run_of(tmp_path, episodes_of(2)))
     export(tmp_path, overrides={"pairs.instruction": "", "pairs.k": 1})
     write_recipe(folder, with_rules(read_recipe(folder), {"pairs.k": 1, "pairs.min_margin": 0}))
-    (warning,) = derive(folder).warnings
+    (warning,) = export(folder.url).warnings
     assert "values: pairs.instruction (was ''). To keep" in warning
 
 

@@ -29,7 +29,7 @@ def play(monkeypatch):
     """Runs a job in this process. `on_turn` is called with the number of turns that have ended."""
     monkeypatch.setattr(recorder, "_STATUS_SECONDS", 0.1)
     # A job's closing export costs more than its turns. A test that needs one calls `export`.
-    for step in ("derive", "publish_if_complete"):
+    for step in ("export", "publish_if_complete"):
         monkeypatch.setattr(f"odqs_pipelines.jobs.run.{step}", lambda *_: None)
     monkeypatch.setattr(schedule, "_LONGEST_STINT_SECONDS", 0)
 
