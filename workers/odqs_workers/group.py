@@ -37,8 +37,6 @@ W = TypeVar("W", bound=Worker)
 _SLOTS_AN_ACTOR = 512
 _SLOTS_WITHOUT_MODELS = 32
 _PINGS_A_SECOND = 100
-# An actor may take so many seconds to answer a ping, however short its role's timeout.
-_LEAST_SILENCE = 10
 # A process may take this long to start, and a model to download, however short the recipe's wait.
 _PLACING_SECONDS, _LOADING_SECONDS = 120, 3600
 
@@ -56,7 +54,7 @@ class ActorGroup(Generic[W]):
         self._job = uuid.uuid4().hex[:6]
         self._replicas: list[Replicas] = []
         wait = self._cluster.wait_seconds
-        silence = max([_LEAST_SILENCE, *(role.timeout_seconds for role in self.roles.values())])
+        silence = max([10, *(role.timeout_seconds for role in self.roles.values())])
         self._limits = Limits(max(wait, _PLACING_SECONDS), max(wait, _LOADING_SECONDS), silence)
         capacity = sum(
             deployment.concurrency * deployment.role.replicas for deployment in deployments

@@ -25,7 +25,6 @@ pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("embedded_ray")]
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
     monkeypatch.setattr(replicas, "_FIRST_REST", 0.2)
-    monkeypatch.setattr(group, "_LEAST_SILENCE", 0)
 
 
 class Gated(SimulatedEngine):
