@@ -13,4 +13,3 @@ judge: {model: HuggingFaceTB/SmolLM3-3B}
 dialogue: {turns: 1}
 ask: {candidates: 3, resamples: 0, max_tokens: 96, hindsight: true, peer_candidates: 1}
 attempt: {max_tokens: 96}
-pairs: {max_answer_share: null}

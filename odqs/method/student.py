@@ -70,6 +70,14 @@ class Student:
     def tools(self, task: Task) -> tuple[ToolSchema, ...]:
         return self._environment.tool_schemas(task)
 
+    def guesses_freely(self, task: Task) -> bool:
+        """Whether it chooses between a question and a call with no instruction, as when deployed.
+
+        Then only a guess that it chose to make is a rejected side. A forced one in every turn
+        would outnumber its needless questions, and DPO would teach it to ask when in any doubt.
+        """
+        return bool(self._environment.tool_schemas(task)) and not self._recipe.ask.instruction
+
     async def work(
         self, context: EpisodeContext, turns: Sequence[Turn]
     ) -> tuple[Work | None, Completion | None]:
@@ -168,8 +176,9 @@ class Student:
         """
         if (untold := self._untold(task, dialogue)) is None:
             return None
-        has_winner = not untold
-        has_loser = origin == "peer" or bool(untold and any(c.origin == "rule" for c in found))
+        guesser = "student" if self.guesses_freely(task) else "rule"
+        has_guess = any(c.answers and c.origin == guesser for c in found)
+        has_winner, has_loser = not untold, origin == "peer" or bool(untold and has_guess)
         for candidate in found:
             if candidate.flags or candidate.answers:
                 continue

@@ -168,7 +168,8 @@ async def _answered(
         return answered if await agents.reader.certainty(task, dialogue, answered) else None
 
     own = [student.attempt_in(context, c) for c in turn.candidates if c.origin == "student"]
-    for draw, n in enumerate((0, *_BATCHES)):
+    batches = () if student.guesses_freely(task) and not won else _BATCHES
+    for draw, n in enumerate((0, *batches)):
         drawn = await student.attempt(context, dialogue, n, draw=-draw) if n else own
         # The student's own mistake is the better rejected side, so it gets one more try at that.
         by_rule = _reference_call(agents, task) if draw == (0 if won else 1) else None

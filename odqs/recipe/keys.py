@@ -390,7 +390,7 @@ class PairRules(Section):
     max_per_task: Count | None = None
     """The most pairs from one task, of which the widest margins are kept."""
     max_answer_share: Share | None = None
-    """The largest share of pairs that prefer answering: 0.3 under `may_answer`, 0.5 for `calls`."""
+    """The largest share of pairs that prefer answering: 0.3 under `may_answer`, 1 for `calls`."""
     exclude_tasks: tuple[Name, ...] = ()
     """The ids of tasks to leave out of every dataset and figure."""
     types: tuple[Annotated[str, _Word], ...] = ()

@@ -42,6 +42,12 @@ class Pair:
         """Whether `pairs.rule` sets these two against each other at all."""
         return self.reasons not in (("not_worst",), ("peers_question",))
 
+    @property
+    def vouches(self) -> bool:
+        """Whether the chosen side is worth imitating. A question may lack a real guess to beat."""
+        lacks_guess = self.reasons == ("no_real_answer",) and not self.chosen.answers
+        return lacks_guess or not self.reasons
+
 
 @dataclass(frozen=True)
 class Pairing:

@@ -41,8 +41,8 @@ class CallsEnvironment(Environment):
         "score.measure": RECALL,
         "dialogue.may_answer": True,
         "dialogue.explore": 0,
-        # Knowing when to call is half of what the student learns here.
-        "pairs.max_answer_share": 0.5,
+        # The rejected sides are the student's own mistakes, so their mix is the one it needs.
+        "pairs.max_answer_share": 1,
         # Enough to ask for five arguments one at a time, and then to call.
         "dialogue.turns": 6,
         "ask.max_tokens": 512,

@@ -17,3 +17,5 @@ ask:
   peer_candidates: 2
   temperature: 0.5
 attempt: {max_tokens: 48}
+# Told to ask, it asks needlessly in every complete task, which would outweigh its guesses.
+pairs: {max_answer_share: 0.5}

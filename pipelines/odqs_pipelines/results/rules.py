@@ -49,7 +49,7 @@ _ADVICE = {
     "no_reply": "Raise reply.max_tokens, or change ask.instruction.",
     "no_gain": "Use a stronger {helper}.",
     "poor_answer": "Use easier tasks, or a stronger {helper}.",
-    "no_real_answer": "Raise attempt.max_tokens.",
+    "no_real_answer": "Raise ask.candidates or attempt.max_tokens.",
     "over_answer_share": "Add tasks that need a question.",
     "unlabelled": "Run `odqs label`.",
     **dict.fromkeys(("reference_fails", "empty_program_passes"), "Check the tasks' tests."),

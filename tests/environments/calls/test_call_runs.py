@@ -158,9 +158,26 @@ def test_a_student_that_never_calls_rightly_gets_the_reference_as_its_chosen_sid
     assert not any(request.must_call for request in student.requests)
 
 
-def test_a_student_whose_guess_is_broken_gets_the_call_as_told_as_its_rejected_side(tmp_path):
+@pytest.mark.parametrize(("guesses", "rejected"), [(False, []), (True, ['book(city="Rome")'])])
+def test_only_a_guess_that_the_student_chose_to_make_is_rejected(tmp_path, guesses, rejected):
     path = written(tmp_path / "tasks.jsonl", row(missing=["city"]))
-    inputs = inputs_from(path, {"dialogue.turns": 1, "ask.resamples": 0})
+    inputs = inputs_from(path, {"dialogue.turns": 1, "splits": {"train": 1}})
+    # The guess comes only after a first batch that already has a winner.
+    said = iter(["What is the city?"] * 2 + [calling("book", city="Rome")] * guesses)
+    student = Scripted(lambda request, i: next(said, "What is the city?"))
+    (episode,) = played(inputs, student=student, teacher=matching(by_name))
+    pairs = Pairing(inputs.recipe.pairs).pairs(episode)
+    assert [pair.rejected.completion for pair in pairs] == rejected
+    assert not any(request.must_call for request in student.requests)
+    run = stored_run(tmp_path / "run", inputs.recipe, [episode])
+    (imitated,) = load(run, "sft", tmp_path / "cache")["train"]
+    assert imitated["completion"][0]["content"] == "What is the city?"
+
+
+def test_a_student_told_to_ask_whose_guess_is_broken_gets_the_call_as_told_rejected(tmp_path):
+    path = written(tmp_path / "tasks.jsonl", row(missing=["city"]))
+    keys = {"dialogue.turns": 1, "ask.resamples": 0, "ask.instruction": "Ask a question."}
+    inputs = inputs_from(path, keys)
     asks = ["Where is the city?", "Where to?"]
     student = Scripted(
         lambda request, i: Completion("{", cut_off=True) if request.must_call else asks[i % 2]

@@ -29,7 +29,7 @@ def shown_reply(candidate: Candidate) -> Reply | None:
 
 
 class Rows:
-    """Builds an episode's rows in every dataset, given the pairs that are to be written."""
+    """Builds an episode's rows in every dataset, given its comparisons."""
 
     def __init__(self, recipe: Recipe, labels: Labels | None = None) -> None:
         self._recipe, self._rules, self._labels = recipe, recipe.pairs, labels or Labels()
@@ -39,10 +39,11 @@ class Rows:
         traced = self._imitates_whole_trace(episode)
         for index, turn in enumerate(episode.turns):
             place = _place(episode, index)
-            own = [pair for pair in pairs if pair.turn == index]
+            own = [pair for pair in pairs if pair.turn == index and not pair.reasons]
+            is_vouched = any(pair.vouches for pair in pairs if pair.turn == index)
             for row in self._candidates(episode, turn):
                 yield "candidates", place | row
-            for row in self._sft_rows(episode, turn, bool(own), traced):
+            for row in self._sft_rows(episode, turn, is_vouched, traced):
                 yield "sft", place | row | _tools(episode)
             for row in self._kto_rows(turn, own):
                 yield "kto", place | row | _tools(episode)

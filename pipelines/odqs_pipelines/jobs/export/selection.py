@@ -205,12 +205,11 @@ class Selection:
         `pairs` are all its comparisons. An SFT row need not rest on a pair, but it goes too if
         review has left its turn with none.
         """
-        written = [pair for pair in pairs if not pair.reasons]
-        paired = {pair.turn for pair in written}
+        paired = {pair.turn for pair in pairs if not pair.reasons}
         reviewed = ((pair.turn, self.reviews.get(pair.pair_id)) for pair in pairs)
         rejected = {turn for turn, review in reviewed if review and not review.accept}
         kept = self.kept.values(episode.kept)
-        for config, row in Rows(self.recipe, self.labels).of(episode, written):
+        for config, row in Rows(self.recipe, self.labels).of(episode, pairs):
             is_unpaired_sft = config == "sft" and row["turn"] not in paired
             if is_unpaired_sft and (self.accepted_only or row["turn"] in rejected):
                 continue

@@ -3,15 +3,15 @@
 # Run it beside a folder `sgd` that holds the data set. To tune, set tests.sgd to 'sgd/dev/dialogues*'.
 run: {recipe: asker, tasks.source: sgd/train/dialogues*, splits: {train: 1}}
 rounds:
-  # The untrained student's messages are too poor to be worth rejecting, so they get little room.
-  - {train.stages: [sft], ask.candidates: 1, ask.max_tokens: 12, attempt.max_tokens: 12}
-  # The trained student's own guesses and needless questions are the rejected sides. The dialogue
-  # often follows its worse question, so that it also learns to ask for what is still missing.
-  - tasks.limit: 300
-    dialogue: {turns: 3, explore: 0.7}
+  # A warm start that all arms share. The untrained student's messages are too poor to be worth
+  # rejecting, so they get little room.
+  - train: {stages: [sft], control: false}
+    ask: {candidates: 1, max_tokens: 12}
+    attempt.max_tokens: 12
+  # The trained student's own guesses and needless questions are the rejected sides.
+  - tasks.limit: 500
     ask.temperature: 1.0
-    train.sft.learning_rate: 3.0e-4
-    train.dpo: {learning_rate: 1.0e-4, beta: 0.1, loss_type: [sigmoid, sft]}
+    train.sft.learning_rate: 5.0e-4
 eval:
   recipe: asker
   tasks.limit: 300
