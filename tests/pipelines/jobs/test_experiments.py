@@ -121,13 +121,13 @@ def test_lift_goes_round_twice_for_each_seed_and_resumes(tmp_path, tiny_model, e
 
     trainings = {p.parent: json.loads(p.read_text()) for p in out.glob("adapters/*/training.json")}
     rows = {p: {n: s["rows"] for n, s in t["stages"].items()} for p, t in trainings.items()}
-    # For each seed: the control's two rounds, the imitation, a shared first round and two second.
-    assert len(rows) == 2 * 6
+    # For each seed: the imitation, the warm start that all arms share, and three second rounds.
+    assert len(rows) == 2 * 5
     assert sum(bool(training["starts_from"]) for training in trainings.values()) == 2 * 3
     assert all(rows[path] == {"sft": 16} for path in out.glob("adapters/imitation-*"))
     assert all(rows[path]["dpo"] for path in out.glob("adapters/odqs-*"))
     runs = [read_recipe(Folder(path)) for path in out.glob("runs/*")]
-    assert sorted((r.seed, bool(r.student.adapter)) for r in runs) == [(0, False), *[(1, True)] * 4]
+    assert sorted((r.seed, bool(r.student.adapter)) for r in runs) == [(0, False), *[(1, True)] * 2]
     assert list(out.glob("answers/*.json")), "the arms share the peer's and the judge's responses"
     assert experiment("lift", out=out, overrides=keys) == found
 

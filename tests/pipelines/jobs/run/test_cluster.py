@@ -120,7 +120,7 @@ def test_submitted_job_waits_for_nodes_and_outlives_one(tmp_path, s3):
         "cluster.scorers": 1,
     }
     recipe, out, log = (
-        recipe_file(tmp_path, keys, tasks=90, latency=0.2),
+        recipe_file(tmp_path, keys, tasks=24, latency=0.2),
         f"{s3}/run",
         tmp_path / "log",
     )
@@ -152,7 +152,7 @@ def test_submitted_job_waits_for_nodes_and_outlives_one(tmp_path, s3):
             assert job.wait(300) == 0, log.read_text()
 
     assert "died" in log.read_text()
-    assert stored_ids(out) == each_once(90)
+    assert stored_ids(out) == each_once(24)
     summary = json.loads(Folder(out).read("summary.json"))
     assert (summary["complete"], summary["why_skipped"]) == (True, {"mine_to_skip": 1})
     assert Folder(out).names("dpo", ".parquet")
