@@ -298,9 +298,10 @@ class EmbeddingMatcher:
         named = [{i for i, each in enumerate(own) if each & topics_of(part)} for part in parts]
         # A part that names nothing may still ask for a fact, unless it is a word such as "Sure".
         is_clear = all(places or " " not in part for part, places in zip(parts, named, strict=True))
-        found = Match.of(question, set().union(*named))
-        is_plain = all(_is_named(question, i, own[i]) for i in match.facts)
-        agrees = is_clear and is_plain and any(named) and match.agrees_with(found)
+        asked = set[int]().union(*named)
+        # That a question asks for what is already stated is a reading too, and needs as much proof.
+        is_plain = all(_is_named(question, i, own[i]) for i in asked)
+        agrees = is_clear and is_plain and asked and match.agrees_with(Match.of(question, asked))
         return both_agree(match.probability) if agrees else 0.0
 
     def _match(self, question: Question) -> Match | None:

@@ -226,6 +226,16 @@ async def test_encoders_match_stands_only_if_the_words_bear_it_out(question, is_
 
 
 @pytest.mark.parametrize(
+    ("question", "is_kept"), [("Which shop was it?", True), ("What was bought in Hove?", False)]
+)
+async def test_encoder_needs_plain_words_to_call_a_question_needless(question, is_kept):
+    topics = ("product: What to return", "shop: Where it was bought")
+    asked = matchers.Question(question, "I got this in Hove.", "", ("A kettle.",), topics)
+    checker = matchers.EmbeddingMatcher(encoder=None)
+    assert bool(await checker.confirm(asked, matchers.Match(others=1, probability=0.9))) is is_kept
+
+
+@pytest.mark.parametrize(
     "message", ["One question before I answer: which dial?", "Which plan?\nA: Basic\nB: Pro"]
 )
 def test_label_inside_a_question_marks_no_answer(message):
