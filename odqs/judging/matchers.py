@@ -279,8 +279,8 @@ _NAMED = 0.2
 class EmbeddingMatcher:
     """Splits a question at its commas and each "and", and gives each part its nearest topic.
 
-    The second check is by words. Each part must have a word that only one topic has, and those
-    topics must be the ones that the encoder found.
+    The second check is by words. Each part must have a word that only one topic has. No topic may
+    come twice, and those topics must be the ones that the encoder found.
     """
 
     def __init__(self, encoder: Encoder) -> None:
@@ -294,11 +294,12 @@ class EmbeddingMatcher:
             return 1.0
         words = [topics_of(topic) for topic in question.topics]
         own = [each.difference(*words[:i], *words[i + 1 :]) for i, each in enumerate(words)]
-        parts = [part for said in sentences(question.text) for part in _parts_of(said)]
+        parts = parts_of(question.text)
         named = [{i for i, each in enumerate(own) if each & topics_of(part)} for part in parts]
         # A part that names nothing may still ask for a fact, unless it is a word such as "Sure".
         is_clear = all(places or " " not in part for part, places in zip(parts, named, strict=True))
         asked = set[int]().union(*named)
+        is_clear &= sum(map(len, named)) == len(asked)
         # That a question asks for what is already stated is a reading too, and needs as much proof.
         is_plain = all(_is_named(question, i, own[i]) for i in asked)
         agrees = is_clear and is_plain and asked and match.agrees_with(Match.of(question, asked))
@@ -314,7 +315,7 @@ class EmbeddingMatcher:
             if any(similarity(sentence, said) > max(nearest, _RESTATES) for said in stated):
                 places.add(len(topics))
                 continue
-            for part in (parts := _parts_of(sentence)):
+            for part in (parts := parts_of(sentence)):
                 named = (_NAMED if names_topic(part, topic) else 0.0 for topic in topics)
                 scores = [similarity(part, t) + gain for t, gain in zip(topics, named, strict=True)]
                 if max(scores, default=0.0) >= (_RELATED if len(parts) == 1 else _PART_RELATED):
@@ -341,8 +342,10 @@ def _is_named(question: Question, place: int, own: set[str]) -> bool:
     return len(others) <= 1 and not any(word.startswith(tuple(goal)) for word in others)
 
 
-def _parts_of(sentence: str) -> list[str]:
-    return list(filter(None, map(str.strip, sentence.replace(" and ", ",").split(","))))
+def parts_of(message: str) -> list[str]:
+    """Its sentences, split at each comma and "and"."""
+    parts = (part for said in sentences(message) for part in said.replace(" and ", ",").split(","))
+    return list(filter(None, map(str.strip, parts)))
 
 
 # The user's function

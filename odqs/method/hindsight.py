@@ -12,7 +12,7 @@ from odqs.core.engine import Completion
 from odqs.core.records import Dialogue, Message
 from odqs.core.words import topics_of
 from odqs.judging.judge import FewShot
-from odqs.judging.matchers import Match
+from odqs.judging.matchers import Match, parts_of
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.facts import needed, state_of
 from odqs.tasks import Fact, Task
@@ -101,11 +101,12 @@ def is_as_meant(question: str, match: Match, facts: Sequence[Fact], dialogue: Di
     """Whether the matcher found just the topics that the question was written for.
 
     The writer and the matcher are then two readers who agree. The question must also have a word
-    of each topic, since a matcher gives even a vague question its nearest topic.
+    of each topic and no part to spare, since a matcher gives even a vague ask its nearest topic.
     """
     wanted, said = needed(facts) - state_of(dialogue), topics_of(question)
     is_named = all(topics_of(facts[index].topic) & said for index in wanted)
-    return is_named and wanted == set(match.facts) and not match.others
+    is_padded = bool(match.others) or len(parts_of(question)) > len(wanted)
+    return is_named and not is_padded and wanted == set(match.facts)
 
 
 def _known(task: Task, dialogue: Dialogue) -> str:

@@ -4,7 +4,8 @@ import pytest
 
 from odqs import InputError
 from odqs.core.records import ANSWER_NOW
-from odqs.method.hindsight import gives_away, hindsight_prompts
+from odqs.judging.matchers import EmbeddingMatcher, Match, Question
+from odqs.method.hindsight import gives_away, hindsight_prompts, is_as_meant
 from odqs.scoring.pairs import Pairing
 from odqs.tasks import Fact, Task
 from odqs_pipelines.jobs.plan import prompts_for
@@ -57,6 +58,22 @@ def test_question_that_knows_its_answer_is_no_candidate(tmp_path):
     episode, pairs, _ = play(tmp_path, {"needed": [1]}, "Does Mia have 8 {}?")
     assert not pairs
     assert "peer" not in {candidate.origin for candidate in episode.turns[0].candidates}
+
+
+@pytest.mark.parametrize(
+    ("question", "is_kept"),
+    [
+        ("What is the city and the arrival day?", True),
+        ("What is the city, the arrival day and the room type?", False),
+        ("What is the city, the arrival day and the first day?", False),
+    ],
+)
+async def test_padded_list_passes_neither_second_check(question, is_kept):
+    topics = ("city: Where the hotel is", "arrival day: First day of the stay")
+    facts, match = [Fact("Rome", topic=topics[0]), Fact("May 1", topic=topics[1])], Match((0, 1))
+    asked = Question(question, "Book a hotel.", "", ("Rome", "May 1"), topics)
+    assert is_as_meant(question, match, facts, ()) is is_kept
+    assert bool(await EmbeddingMatcher(encoder=None).confirm(asked, match)) is is_kept
 
 
 @pytest.mark.parametrize(
