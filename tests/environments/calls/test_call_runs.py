@@ -174,14 +174,13 @@ def test_only_a_guess_that_the_student_chose_to_make_is_rejected(tmp_path, guess
     assert imitated["completion"][0]["content"] == "What is the city?"
 
 
-def test_a_student_told_to_ask_whose_guess_is_broken_gets_the_call_as_told_rejected(tmp_path):
+@pytest.mark.parametrize("guess", [Completion("{", cut_off=True), calling("Oslo", city="Oslo")])
+def test_a_forced_guess_that_is_no_call_of_a_tool_gives_way_to_the_call_as_told(tmp_path, guess):
     path = written(tmp_path / "tasks.jsonl", row(missing=["city"]))
     keys = {"dialogue.turns": 1, "ask.resamples": 0, "ask.instruction": "Ask a question."}
     inputs = inputs_from(path, keys)
     asks = ["Where is the city?", "Where to?"]
-    student = Scripted(
-        lambda request, i: Completion("{", cut_off=True) if request.must_call else asks[i % 2]
-    )
+    student = Scripted(lambda request, i: guess if request.must_call else asks[i % 2])
     (episode,) = played(
         inputs, student=student, teacher=matching(lambda q, topics: by_name("city", topics))
     )
