@@ -35,7 +35,8 @@ FIGURES = {
     "Right call at the end": "Right calls",
 }
 _PLOTTED = (_ASKS, "Needless asks", "Hard tasks: gets the argument", "Right call at the end")
-_LABELS, _PANEL, _BARS, _ROW, _TOP = 90, 220, 165, 26, 36
+_LABELS, _PANEL, _BARS, _ROW, _TOP = 160, 220, 165, 26, 36
+_ARMS = {"control": "Shuffled labels", "sft": "ODQS: SFT", "odqs": "ODQS: SFT and DPO"}
 
 
 def _shown(label: str, found: Estimate, whole: float = 1.0) -> Estimate:
@@ -90,13 +91,14 @@ def plot(out: Path) -> Iterator[str]:
     yield 'font-family="sans-serif" font-size="13">'
     yield '<rect width="100%" height="100%" fill="white"/>'
     for row, (arm, scores) in enumerate(arms):
-        y, colour = _TOP + _ROW * row, "#0072b2" if arm == results.name else "#bbb"
-        yield f'<text x="12" y="{y + 14}">{escape(arm)}</text>'
+        y, colour = _TOP + _ROW * row, "#0072b2" if arm in ("sft", "odqs") else "#bbb"
+        yield f'<text x="12" y="{y + 14}">{escape(_ARMS.get(arm, arm))}</text>'
         for column, label in enumerate(_PLOTTED):
             left, found = _LABELS + _PANEL * column, _shown(label, scores.figures[FIGURES[label]])
             low, high = (round(left + _BARS * end) for end in (found.low, found.high))
             if not row:
-                yield f'<text x="{left}" y="{_TOP - 14}">{label}</text>'
+                title = f"{label} (lower is better)" if label == "Needless asks" else label
+                yield f'<text x="{left}" y="{_TOP - 14}">{title}</text>'
             bar = round(_BARS * found.value)
             yield f'<rect x="{left}" y="{y}" width="{bar}" height="18" fill="{colour}"/>'
             yield f'<path d="M{low} {y + 9}H{high}M{left} {y - 4}v{_ROW}" stroke="#333"/>'

@@ -71,7 +71,8 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     yield from stage("Pairs", pairs, summary.why_no_pair, "comparison(s) gave no pair")
     for role, usage in summary.usage.items():
         cached = f"{number(usage.cached_tokens / max(1, usage.prompt_tokens), 'share')} cached"
-        yield f"{role.title():<11}{_used(usage)}, {cached}, {duration(usage.seconds)} in requests"
+        waited = f"{duration(usage.seconds)} over all requests"
+        yield f"{role.title():<11}{_used(usage)}, {cached}, {waited}"
     yield f"{'Time':<11}{_with_cost(duration(summary.seconds), summary.usd)}"
     yield from warned(not_said_in(summary.warnings, summary.verdict))
 
