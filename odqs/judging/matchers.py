@@ -299,10 +299,12 @@ class EmbeddingMatcher:
         # A part that names nothing may still ask for a fact, unless it is a word such as "Sure".
         is_clear = all(places or " " not in part for part, places in zip(parts, named, strict=True))
         asked = set[int]().union(*named)
-        is_clear &= sum(map(len, named)) == len(asked)
+        is_padded = sum(map(len, named)) > len(asked)
         # That a question asks for what is already stated is a reading too, and needs as much proof.
         is_plain = all(_is_named(question, i, own[i]) for i in asked)
-        agrees = is_clear and is_plain and asked and match.agrees_with(Match.of(question, asked))
+        if is_padded or not (asked and is_clear and is_plain):
+            return 0.0
+        agrees = match.agrees_with(Match.of(question, asked))
         return both_agree(match.probability) if agrees else 0.0
 
     def _match(self, question: Question) -> Match | None:

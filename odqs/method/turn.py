@@ -169,11 +169,11 @@ async def _answered(
 
     own = [student.attempt_in(context, c) for c in turn.candidates if c.origin == "student"]
     batches = () if student.guesses_freely(task) and not won else _BATCHES
-    offered = {tool["function"]["name"] for tool in agents.environment.tool_schemas(task)}
     for draw, n in enumerate((0, *batches)):
         drawn = await student.attempt(context, dialogue, n, draw=-draw) if n else own
-        if n and offered:
+        if n and (tools := agents.environment.tool_schemas(task)):
             # Made to call, a weak student makes up a tool, which teaches nothing about asking.
+            offered = {tool["function"]["name"] for tool in tools}
             drawn = [said for said in drawn if said and {c.name for c in said.calls} <= offered]
         # The student's own mistake is the better rejected side, so it gets one more try at that.
         by_rule = _reference_call(agents, task) if draw == (0 if won else 1) else None
