@@ -168,7 +168,7 @@ def test_proofs_are_skipped_in_any_share_and_the_dry_run_shows_what_is_left(keys
     printed = "\n".join(plan_lines(plan("tutor", overrides=keys(*rows))))
 
     assert printed.startswith("4 tasks (3 row(s) skipped)\n")
-    assert "Task 3\n  question   What is 3 + 1?\n  gold       4\n" in printed
+    assert "Task 3\n  question   What is 3 + 1?\n  reference  4\n" in printed
     assert "Task 4" not in printed
     assert [message[:16] for message in caplog.messages if "skipped" in message] == [
         "2 row(s) skipped",

@@ -116,14 +116,14 @@ def test_gpu_that_torch_cannot_use_is_refused_with_its_driver(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("keys", "nodes", "told"),
     [
-        ({}, [2], "2 in all (student 1 x 1, teacher 1 x 1). Here has 2."),
+        ({}, [2], "2 needed (1 for student, 1 for teacher). Here has 2."),
         ({}, [1], "has 1, so the models share"),
         ({}, [0], "has 0, so the models run on the CPU"),
-        ({"teacher.model": "student"}, [1], "1 in all (student+teacher 1 x 1)"),
+        ({"teacher.model": "student"}, [1], "1 needed (1 for student+teacher)"),
         (
             {"student.replicas": 4},
             [2],
-            "5 in all (student 4 x 1, teacher 1 x 1). Here has 2, which is too few",
+            "5 needed (4 for student, 1 for teacher). Here has 2, which is too few",
         ),
         ({"teacher.resources.GPU": 4}, [2, 2, 2], "too few: teacher needs 4 GPU on one node"),
         ({"student.engine": "openai", "teacher.engine": "openai"}, [0], "none are needed"),

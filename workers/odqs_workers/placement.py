@@ -165,8 +165,8 @@ def describe_gpus(roles: Mapping[str, Role], nodes: Sequence[float], place: str)
     if not (wanted := planned(math.inf)):
         return "none are needed"
     total, has = sum(d.resources["GPU"] * d.role.replicas for d in wanted), sum(nodes)
-    each = ", ".join(f"{d.name} {d.role.replicas} x {d.resources['GPU']:g}" for d in wanted)
-    text = f"{total:g} in all ({each}). {place} has {has:g}"
+    each = ", ".join(f"{d.role.replicas * d.resources['GPU']:g} for {d.name}" for d in wanted)
+    text = f"{total:g} needed ({each}). {place} has {has:g}"
     if missing := shortfall(planned(has), [{"GPU": gpus} for gpus in nodes]):
         return f"{text}, which is too few: {missing}."
     if has < total:

@@ -89,13 +89,13 @@ def _gpus(recipe: Recipe, address: str | None) -> str:
 def _shown(environment: Environment, task: Task) -> dict[str, str]:
     shown = {
         "question": task.fields.get("question", ""),
-        "gold": (environment.reference(task) or task.fields.get("answer", "")).strip(),
-        "notes": task.fields.get("notes", ""),
+        "reference": (environment.reference(task) or task.fields.get("answer", "")).strip(),
+        "notes": "" if task.facts else task.fields.get("notes", ""),
+        "facts": "\n".join(fact.text for fact in task.facts or ()),
         "logged": task.logged_reply,
     }
     if schemas := environment.tool_schemas(task):
-        shown["gold"] = task.fields.get("reference", shown["gold"])
-        shown["notes"] = "\n".join(fact.text for fact in task.facts or ())
+        shown["reference"] = task.fields.get("reference", shown["reference"])
         shown["tools"] = ", ".join(tool["function"]["name"] for tool in schemas)
         shown["missing"] = task.fields.get("missing", "")
     return shown

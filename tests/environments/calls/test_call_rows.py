@@ -140,7 +140,7 @@ def test_a_dry_run_shows_the_tools_the_reference_and_the_missing_arguments(tmp_p
     source = written(tmp_path / "tasks.jsonl", row(tools=[HOTEL, bare], missing=["city"]))
     planned = plan(MINIMAL, overrides={"tasks.kind": "calls", "tasks.source": str(source)})
     printed = "\n".join(plan_lines(planned))
-    assert f"gold       {json.dumps([call()])}\n  notes      city: Oslo" in printed
+    assert f"reference  {json.dumps([call()])}\n  facts      city: Oslo" in printed
     assert 'tools      book, hang_up\n  missing    ["city"]' in printed
     assert planned.prompts["ask"][0]["content"].startswith("book(city, nightCount, room")
 
