@@ -133,8 +133,9 @@ def _with_matcher(recipe: Recipe, environment: Environment, place: str) -> Recip
         if _is_set(recipe, "reply.matcher") and recipe.reply.matches:
             raise InputError(f"{place}: reply.matcher: rules reply in these tasks. Remove the key.")
         return _set(recipe, {"reply.matcher": "none"})
-    listed = "facts" in recipe.tasks.columns or TaskReader(environment).lists_facts()
     is_assessed = recipe.dialogue.assess_after is not None
+    matters = is_assessed or not tells_facts  # A look at the rows can take seconds.
+    listed = matters and ("facts" in recipe.tasks.columns or TaskReader(environment).lists_facts())
     if listed and is_assessed and not _is_set(recipe, "reply.matcher"):
         log.warning("%s: with dialogue.assess_after, facts are only a teacher's notes.", place)
     if is_assessed or not (listed or tells_facts):
