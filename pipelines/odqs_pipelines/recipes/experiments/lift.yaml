@@ -10,7 +10,7 @@ rounds:
     attempt.max_tokens: 12
   # The trained student's own guesses and needless questions are the rejected sides.
   - tasks.limit: 500
-    ask.temperature: 1.0
+    ask.candidates: 4
     train.sft.learning_rate: 5.0e-4
 eval:
   recipe: asker
