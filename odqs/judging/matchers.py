@@ -304,7 +304,8 @@ class EmbeddingMatcher:
         is_plain = all(_is_named(question, i, own[i]) for i in asked)
         if is_padded or not (asked and is_clear and is_plain):
             return 0.0
-        agrees = match.agrees_with(Match.of(question, asked))
+        second = Match.of(question, asked)
+        agrees = match.agrees_with(second) and second.agrees_with(match)
         return both_agree(match.probability) if agrees else 0.0
 
     def _match(self, question: Question) -> Match | None:

@@ -76,6 +76,13 @@ async def test_padded_list_passes_neither_second_check(question, is_kept):
     assert bool(await EmbeddingMatcher(encoder=None).confirm(asked, match)) is is_kept
 
 
+@pytest.mark.parametrize(("others", "is_kept"), [(0, False), (1, True)])
+async def test_needless_ask_that_only_the_words_show_fails_the_second_check(others, is_kept):
+    topics = ("origin: Where the trip starts", "destination: Where it ends")
+    asked = Question("What is the origin or the destination?", "To Rome.", "", ("Oslo",), topics)
+    assert bool(await EmbeddingMatcher(encoder=None).confirm(asked, Match((0,), others))) is is_kept
+
+
 @pytest.mark.parametrize(
     ("question", "fact", "expected"),
     [
