@@ -51,7 +51,6 @@ async def play_turn(
     if has_choice:
         turn = await _with_real_answer(context, agents, dialogue, turn)
         turn = await _with_checked_rivals(context, agents, dialogue, turn)
-        turn = await _with_wrong_calls(context, agents, dialogue, turn)
     return turn, None if followed is None else ranking.carried[followed]
 
 
@@ -181,27 +180,6 @@ async def _answered(
             if answered := await fitting(attempt):
                 return answered
     return candidate
-
-
-async def _with_wrong_calls(
-    context: EpisodeContext, agents: Agents, dialogue: Dialogue, turn: Turn
-) -> Turn:
-    """Where a right call has won, each of the student's own wrong calls becomes a rival.
-
-    Such a call often has a value that the user never gave, which is a guess too.
-    """
-    best = None if turn.best is None else turn.candidates[turn.best]
-    if not (best and isinstance(best.action, Answer) and best.calls) or best.placeholder:
-        return turn
-    task, candidates, seen = after(context.task, dialogue), list(turn.candidates), set()
-    for place, own in enumerate(turn.candidates):
-        attempt = agents.student.attempt_in(context, own)
-        if attempt and attempt.calls and not own.score and attempt.text not in seen:
-            seen.add(attempt.text)
-            if await agents.environment.grade(task, attempt.text) == 0:
-                score = replace(Score.of_grade(0, agents.recipe.k), confidence=1.0)
-                candidates[place] = replace(own, flags=(), score=score, placeholder=False)
-    return replace(turn, candidates=tuple(candidates))
 
 
 def _reference_call(agents: Agents, task: Task) -> Completion | None:

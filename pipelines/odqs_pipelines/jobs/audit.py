@@ -137,9 +137,6 @@ class Trial:
     def of(cls, pair: Pair, episode: Episode, seed: int) -> Self:
         context = EpisodeContext(episode.as_task(), seed, work=episode.work_at(pair.turn))
         chosen, rejected = (replace(c, flags=(), score=None) for c in (pair.chosen, pair.rejected))
-        if pair.rejected.score and pair.rejected.score.is_grade:
-            # The student's wrong call is a given text, as a logged one is, and is graded again.
-            rejected = replace(rejected, origin="logged")
         margins = pair.score_chosen - pair.score_rejected, pair.expected_margin
         dialogue = episode.dialogue_at(pair.turn)
         return cls(context, dialogue, chosen, rejected, *margins, pair.pair_id)

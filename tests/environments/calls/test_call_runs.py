@@ -1,6 +1,5 @@
 """Whole runs and evaluations of the demo's tasks, with a scripted student."""
 
-import asyncio
 import json
 from collections import Counter
 from contextlib import nullcontext
@@ -18,7 +17,6 @@ from odqs.scoring.pairs import Pairing
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES
-from odqs_pipelines.jobs.audit import Trial
 from odqs_pipelines.jobs.export.rows import Rows, completion_of
 from odqs_pipelines.jobs.train.data import shuffled
 from tests.calls import call, inputs_from, read, row, verdict, written
@@ -190,18 +188,15 @@ def test_a_forced_guess_that_is_no_call_of_a_tool_gives_way_to_the_call_as_told(
     assert sum(request.n for request in student.requests if request.must_call) == 1
 
 
-def test_each_wrong_call_of_the_students_is_rejected_once_and_holds_in_an_audit(tmp_path):
+def test_no_pair_sets_a_call_against_a_call(tmp_path):
     inputs = inputs_from(written(tmp_path / "tasks.jsonl", row()), {"ask.resamples": 0})
-    invents = calling("book", city="Oslo", nightCount=2, room="suite")
-    unread = calling("book", city="Oslo, Norway", nightCount=2)
-    said = [invents, invents, unread, calling("book", nightCount=2, city="oslo"), invents]
-    student, judge = Scripted(lambda request, i: said[i]), matching(by_name)
-    (episode,) = played(inputs, student=student, teacher=judge)
+    wrong = calling("book", city="Oslo", nightCount=2, room="suite"), calling("book", city="Oslo")
+    said = [*wrong, VAGUE, calling("book", nightCount=2, city="oslo"), *wrong]
+    student = Scripted(lambda request, i: said[i])
+    (episode,) = played(inputs, student=student, teacher=matching(by_name))
     (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
     assert pair.chosen.completion == 'book(nightCount=2, city="oslo")'
-    assert pair.rejected.completion == 'book(city="Oslo", nightCount=2, room="suite")'
-    agents = agents_of(inputs.recipe, student, judge)
-    assert asyncio.run(Trial.of(pair, episode, seed=1).replay(agents)).lead == 1
+    assert pair.rejected.completion == VAGUE
 
 
 def test_the_reference_never_holds_a_value_that_the_user_has_not_told(tmp_path):
