@@ -18,5 +18,5 @@ train:
   batch_size: 12
   lora: {lora_dropout: 0}
   sft: {learning_rate: 2.0e-3, warmup_steps: 5}
-  # Without the SFT term, a rejected side takes the chosen one down, as they share most tokens.
+  # The SFT term keeps the chosen side likely while DPO lowers the rejected one.
   dpo: {learning_rate: 2.0e-4, warmup_steps: 5, beta: 0.5, loss_type: [sigmoid, sft], loss_weights: [1, 5]}
