@@ -60,8 +60,8 @@ class Match:
         return cls(facts, len(asked) - len(facts), probability=probability)
 
     def agrees_with(self, second: Self) -> bool:
-        """Needless asks beside a fact cost the question, so those must be found again too."""
-        is_waste_in_doubt = self.facts and self.others and not second.others
+        """Needless asks beside a fact cost the question, so both readings or neither find some."""
+        is_waste_in_doubt = self.facts and bool(self.others) != bool(second.others)
         return self.facts == second.facts and not is_waste_in_doubt
 
 
@@ -304,8 +304,7 @@ class EmbeddingMatcher:
         is_plain = all(_is_named(question, i, own[i]) for i in asked)
         if is_padded or not (asked and is_clear and is_plain):
             return 0.0
-        second = Match.of(question, asked)
-        agrees = match.agrees_with(second) and second.agrees_with(match)
+        agrees = match.agrees_with(Match.of(question, asked))
         return both_agree(match.probability) if agrees else 0.0
 
     def _match(self, question: Question) -> Match | None:

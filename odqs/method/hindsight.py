@@ -12,7 +12,7 @@ from odqs.core.engine import Completion
 from odqs.core.records import Dialogue, Message
 from odqs.core.words import topics_of
 from odqs.judging.judge import FewShot
-from odqs.judging.matchers import Match, parts_of
+from odqs.judging.matchers import Match, Question, names_topic, parts_of
 from odqs.method.context import EpisodeContext, Sampler
 from odqs.method.facts import needed, state_of
 from odqs.tasks import Fact, Task
@@ -97,16 +97,19 @@ def hindsight_prompts(
     return [(_FROM_A_FACT.prompt(_case(text, _answer(text, known))), text) for text in texts]
 
 
-def is_as_meant(question: str, match: Match, facts: Sequence[Fact], dialogue: Dialogue) -> bool:
+def is_as_meant(asked: Question, match: Match, facts: Sequence[Fact], dialogue: Dialogue) -> bool:
     """Whether the matcher found just the topics that the question was written for.
 
     The writer and the matcher are then two readers who agree. The question must also have a word
-    of each topic and no part to spare, since a matcher gives even a vague ask its nearest topic.
+    of each topic, no part to spare and no other topic's name, since a matcher gives even a vague
+    ask its nearest topic.
     """
-    wanted, said = needed(facts) - state_of(dialogue), topics_of(question)
-    is_named = all(topics_of(facts[index].topic) & said for index in wanted)
-    is_padded = bool(match.others) or len(parts_of(question)) > len(wanted)
-    return is_named and not is_padded and wanted == set(match.facts)
+    wanted, said = needed(facts) - state_of(dialogue), topics_of(asked.text)
+    meant = [topics_of(facts[index].topic) for index in wanted]
+    names = (topic.partition(": ")[0] for topic in asked.topics if names_topic(asked.text, topic))
+    names_another = any(topics_of(name).difference(*meant) for name in names)
+    is_padded = match.others or names_another or len(parts_of(asked.text)) > len(wanted)
+    return all(words & said for words in meant) and not is_padded and wanted == set(match.facts)
 
 
 def _known(task: Task, dialogue: Dialogue) -> str:

@@ -152,7 +152,7 @@ class Reader:
                 return 0.0
             facts, ask = self._environment.known_facts(task) or (), self._environment.recipe.ask
             is_in_hindsight = candidate.origin == "peer" and ask.hindsight
-            if is_in_hindsight and is_as_meant(candidate.question, match, facts, dialogue):
+            if is_in_hindsight and is_as_meant(asked, match, facts, dialogue):
                 return min(certainty, both_agree(match.probability))
             certainty = min(certainty, await self.matcher.confirm(asked, match))
         return certainty

@@ -66,13 +66,18 @@ def test_question_that_knows_its_answer_is_no_candidate(tmp_path):
         ("What is the city and the arrival day?", True),
         ("What is the city, the arrival day and the room type?", False),
         ("What is the city, the arrival day and the first day?", False),
+        ("What is the city and the arrival or departure day?", False),
     ],
 )
 async def test_padded_list_passes_neither_second_check(question, is_kept):
-    topics = ("city: Where the hotel is", "arrival day: First day of the stay")
+    topics = (
+        "city: Where the hotel is",
+        "arrival day: First day of the stay",
+        "departure day: End",
+    )
     facts, match = [Fact("Rome", topic=topics[0]), Fact("May 1", topic=topics[1])], Match((0, 1))
     asked = Question(question, "Book a hotel.", "", ("Rome", "May 1"), topics)
-    assert is_as_meant(question, match, facts, ()) is is_kept
+    assert is_as_meant(asked, match, facts, ()) is is_kept
     assert bool(await EmbeddingMatcher(encoder=None).confirm(asked, match)) is is_kept
 
 

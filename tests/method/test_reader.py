@@ -256,6 +256,13 @@ def test_needless_ask_that_only_one_reading_finds_costs_no_pair(tmp_path):
     assert first_turn(episodes)[wordy].flags == (Flag.DISPUTED,)
 
 
+def test_needless_ask_that_only_the_second_reading_finds_costs_no_pair_either(tmp_path):
+    wordy = f"What does the {FIRST} dial show, friend?"
+    judge = erring(matchers.COPY, wordy, f"The {FIRST} dial shows\nother")
+    episodes, _, _ = play(tmp_path, wordy, DULL, teacher=judge)
+    assert first_turn(episodes)[wordy].flags == (Flag.DISPUTED,)
+
+
 def test_evaluation_follows_no_reply_that_the_judge_finds_to_leak(tmp_path):
     inputs = inputs_of(tmp_path, keys={"ask.candidates": 1})
     judge = erring(reader.LEAKS, f"The {FIRST} dial shows", "Gives it away: yes")
