@@ -251,8 +251,8 @@ class Environment:
         """Further topics that a question may be about, and that the user has no fact for."""
         return ()
 
-    def fact_reply(self, facts: Sequence[Fact]) -> str:
-        """What the user says to a question that asks for these facts."""
+    def fact_reply(self, facts: Sequence[Fact], others: int = 0) -> str:
+        """What the user says to a question that asks for these facts, and for `others` besides."""
         return " ".join(fact.text for fact in facts)
 
     def briefing(self, task: Task) -> str:
@@ -324,8 +324,11 @@ class Environment:
 
     async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
         """Figures for reports and evaluations, by their labels."""
-        if not self.recipe.dialogue.may_answer:
-            return {}
-        if task.needs_asking:
-            return {"Missed asks": Figure(not ending.asked)}
-        return {"Needless asks": Figure(bool(ending.asked))}
+        may_answer = self.recipe.dialogue.may_answer
+        return asking_figures(task, asked=bool(ending.asked)) if may_answer else {}
+
+
+def asking_figures(task: Task, *, asked: bool) -> dict[str, Figure]:
+    if task.needs_asking:
+        return {"Missed asks": Figure(not asked)}
+    return {"Needless asks": Figure(asked)}

@@ -60,7 +60,7 @@ class Teacher:
         asked = len(match.facts) + match.others
         if not match.facts or (environment.one_topic_a_question and asked > 1):
             return _with_replies(candidate, [Reply(environment.prompts.no_fact, others=asked)])
-        text = environment.fact_reply([facts[place] for place in match.facts])
+        text = environment.fact_reply([facts[place] for place in match.facts], match.others)
         told = Reply(text, facts=match.facts, others=match.others)
         checked = await self._with_leak_rule(task, dialogue, candidate.question, told)
         return _with_replies(candidate, [checked])

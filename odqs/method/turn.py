@@ -148,6 +148,8 @@ async def _answered(
         (attempt,) = await student.attempt(context, dialogue, draw=-1)
         return replace(candidate, action=attempt.calls[0]) if attempt.calls else candidate
 
+    reference = _reference_call(agents, task)
+
     async def fitting(attempt: Completion) -> Candidate | None:
         if attempt.cut_off or not attempt.text.strip():
             return None
@@ -155,9 +157,12 @@ async def _answered(
         if grade is None or (grade == 1) != won:
             return None
         action = student.answer_in(context, attempt, won=won)
-        answered = replace(candidate, action=action, placeholder=False)
         if isinstance(action, Answer) and action.is_broken:
             return None
+        # The grader forgives a value's case and spacing, which a chosen side should not teach.
+        if won and reference and isinstance(action, Answer):
+            action = replace(action, calls=reference.calls)
+        answered = replace(candidate, action=action, placeholder=False)
         # A side that asks would teach the wrong thing about asking.
         if (
             not answered.calls
@@ -175,7 +180,7 @@ async def _answered(
             offered = {tool["function"]["name"] for tool in tools}
             drawn = [said for said in drawn if said and {c.name for c in said.calls} <= offered]
         # The student's own mistake is the better rejected side, so it gets one more try at that.
-        by_rule = _reference_call(agents, task) if draw == (0 if won else 1) else None
+        by_rule = reference if draw == (0 if won else 1) else None
         for attempt in filter(None, (*drawn, by_rule)):
             if answered := await fitting(attempt):
                 return answered

@@ -116,7 +116,7 @@ class Pairing:
         if pair.chosen.answers:
             if pair.score_chosen < GOOD_ANSWER:
                 yield "poor_answer"
-        elif self.rules.must_beat_baseline and pair.score_chosen <= pair.baseline:
+        elif self.rules.must_beat_baseline and pair.score_chosen <= self._bar(episode, pair):
             yield "no_gain"
         elif self._needs_sure_gain(pair) and (
             _chance_of_gain(episode.turns[pair.turn], ours) < self.rules.min_confidence
@@ -128,6 +128,11 @@ class Pairing:
             yield "low_confidence"
         if pair.chosen.placeholder or pair.rejected.placeholder:
             yield "no_real_answer"
+
+    def _bar(self, episode: Episode, pair: Pair) -> float:
+        """What not asking is worth. Under `recall` a guess is worth less than the baseline."""
+        answer = _answering(episode.turns[pair.turn])
+        return self.value(answer) if answer and answer.samples is None else pair.baseline
 
     def _needs_sure_gain(self, pair: Pair) -> bool:
         """Even a useless question beats a wrong log, so that lead does not show that it helps."""
@@ -151,11 +156,15 @@ def _pair_id(episode: Episode, turn: int, chosen: Candidate, rejected: Candidate
     return base64.b32encode(digest).decode().lower()
 
 
+def _answering(turn: Turn) -> Score | None:
+    """The score of the student's answering at once, if that was a candidate."""
+    return next((c.score for c in turn.candidates if c.answers and c.is_live and c.score), None)
+
+
 def _chance_of_gain(turn: Turn, best: Score) -> float:
     """The chance that the turn's best question truly beats the student's answering at once."""
-    for candidate in turn.candidates:
-        if candidate.answers and candidate.is_live and candidate.score:
-            return candidate.score.confidence or 0.0
+    if answer := _answering(turn):
+        return answer.confidence or 0.0
     if not best.belief:
         return 1.0
     rates, before = (np.array(best.belief.rates) - best.cost).clip(0, 1), turn.baseline

@@ -92,12 +92,12 @@ class CallsEnvironment(Environment):
             return ()
         return tuple(topic for name, topic in goal.topics().items() if name not in goal.missing)
 
-    def fact_reply(self, facts: Sequence[Fact]) -> str:
-        """A single value needs no name, since the question has just named it."""
+    def fact_reply(self, facts: Sequence[Fact], others: int = 0) -> str:
+        """A value needs no name if the question asked for nothing else."""
         name, colon, value = facts[0].text.partition(": ")
         if not (colon and facts[0].topic.startswith(name)):
             return super().fact_reply(facts)
-        return "; ".join(fact.text for fact in facts) if facts[1:] else value
+        return "; ".join(fact.text for fact in facts) if facts[1:] or others else value
 
     async def leaks(self, task: Task, dialogue: Dialogue, exchange: Exchange) -> Verdict:
         return Verdict(False, "an argument's value is meant to be told")
@@ -146,7 +146,11 @@ class CallsEnvironment(Environment):
         # Where the best of several candidates was followed, the call is not the student's choice.
         if recipe.ask.candidates > 1 or recipe.peer or recipe.solver:
             return figures
-        if len(wanted) == 1 < Goal.of(task.fields).required_count:
+        required = Goal.of(task.fields).required_count
+        if required and not task.needs_asking:
+            # Where a tool requires nothing, the student need not read the request at all.
+            figures["Needless asks, if the tool requires something"] = Figure(bool(ending.asked))
+        if len(wanted) == 1 < required:
             # Where nearly every argument is missing, any question would get one.
             got = set(ending.first_reply.facts) if ending.first_reply else set()
             is_alone = got == wanted and ending.first_reply and not ending.first_reply.others
@@ -189,7 +193,7 @@ def _first_listed(value: Any) -> Any:
 
 
 def _invents(task: Task, calls: Sequence[Call]) -> bool:
-    """Whether a call of the right tool has a value that is neither the user's nor a default."""
+    """Whether a call of the right tool fills an argument that the user has not given."""
     goal = Goal.of(task.fields)
     if not goal.missing and needed(task.facts or ()).difference(task.told):
         return True

@@ -31,6 +31,7 @@ def test_each_missing_argument_is_a_fact_and_the_required_ones_are_needed(tmp_pa
     )
     assert environment.stated(task)[:2] == ("city: Where to stay", "breakfast")
     assert environment.fact_reply(task.facts[:1]) == "twin"
+    assert environment.fact_reply(task.facts[:1], others=1) == "room: twin"
     assert environment.fact_reply(task.facts) == "room: twin; night count: 2"
 
 

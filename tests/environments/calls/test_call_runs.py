@@ -19,7 +19,7 @@ from odqs.storage.run import read_recipe
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.jobs.export.rows import Rows, completion_of
 from odqs_pipelines.jobs.train.data import shuffled
-from tests.calls import call, inputs_from, read, row, verdict, written
+from tests.calls import PARAMETERS, call, inputs_from, read, row, verdict, written
 from tests.exported import command, load
 from tests.jobs import ROOT
 from tests.stage import MINIMAL, Scripted, SimulatedGroup, agents_of, matching, played, stored_run
@@ -131,7 +131,7 @@ def test_eval_prints_the_metrics_of_the_students_own_choices(tmp_path, monkeypat
         "Right calls": "0.50",
     }
     for name, value in expected.items():
-        (line,) = (line for line in printed.splitlines() if name in line)
+        (line,) = (line for line in printed.splitlines() if f"| {name} " in line)
         assert f"| {value} (" in line
 
 
@@ -172,6 +172,30 @@ def test_only_a_guess_that_the_student_chose_to_make_is_rejected(tmp_path, guess
     assert imitated["completion"][0]["content"] == "What is the city?"
 
 
+def test_a_broken_call_does_not_end_the_search_for_a_guess(tmp_path):
+    path = written(tmp_path / "tasks.jsonl", row(missing=["city"]))
+    inputs = inputs_from(path, {"dialogue.turns": 1})
+    said = iter(["What is the city?", Completion("", calls=(ToolCall("book", '{"city'),))])
+    student = Scripted(lambda request, i: next(said, calling("book", city="Rome")))
+    (episode,) = played(inputs, student=student, teacher=matching(by_name))
+    (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
+    assert pair.rejected.completion == 'book(city="Rome")'
+
+
+def test_asking_for_the_last_of_five_arguments_still_beats_a_guess(tmp_path):
+    names = ["alpha", "beta", "gamma", "delta", "omega"]
+    schema = {"properties": {name: {"type": "string"} for name in names}, "required": names}
+    reference = {"name": "book", "arguments": dict.fromkeys(names, "x")}
+    cells = row(tools=[{"name": "book", "parameters": schema}], reference=reference, missing=names)
+    inputs = inputs_from(written(tmp_path / "tasks.jsonl", cells), {"dialogue.turns": 5})
+
+    def say(request, i):
+        return calling("book") if i else f"What is the {names[len(request.messages) // 2]}?"
+
+    (episode,) = played(inputs, student=Scripted(say), teacher=matching(by_name))
+    assert [pair.turn for pair in Pairing(inputs.recipe.pairs).pairs(episode)] == [0, 1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("guess", [Completion("{", cut_off=True), calling("Oslo", city="Oslo")])
 def test_a_forced_guess_that_is_no_call_of_a_tool_gives_way_to_the_call_as_told(tmp_path, guess):
     path = written(tmp_path / "tasks.jsonl", row(missing=["city"]))
@@ -188,14 +212,14 @@ def test_a_forced_guess_that_is_no_call_of_a_tool_gives_way_to_the_call_as_told(
     assert sum(request.n for request in student.requests if request.must_call) == 1
 
 
-def test_no_pair_sets_a_call_against_a_call(tmp_path):
+def test_the_students_call_is_never_rejected_for_another_or_chosen_with_a_slip(tmp_path):
     inputs = inputs_from(written(tmp_path / "tasks.jsonl", row()), {"ask.resamples": 0})
     wrong = calling("book", city="Oslo", nightCount=2, room="suite"), calling("book", city="Oslo")
-    said = [*wrong, VAGUE, calling("book", nightCount=2, city="oslo"), *wrong]
+    said = [*wrong, VAGUE, calling("book", nightCount=2, city=" oslo"), *wrong]
     student = Scripted(lambda request, i: said[i])
     (episode,) = played(inputs, student=student, teacher=matching(by_name))
     (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
-    assert pair.chosen.completion == 'book(nightCount=2, city="oslo")'
+    assert pair.chosen.completion == 'book(city="Oslo", nightCount=2)'
     assert pair.rejected.completion == VAGUE
 
 
@@ -232,6 +256,15 @@ def test_a_hard_task_counts_only_the_first_question(tmp_path, first, figures):
     assert hard == [figures, []]
 
 
+def test_needless_asks_are_counted_apart_where_the_tool_requires_something(tmp_path):
+    free = [{"name": "book", "parameters": PARAMETERS | {"required": []}}]
+    rows = row(), row(question="Book.", tools=free), row(question="Go.", missing=["city"])
+    inputs = inputs_from(written(tmp_path / "tasks.jsonl", *rows), {"ask.candidates": 1})
+    episodes = played(inputs, student=Scripted(lambda r, i: VAGUE), teacher=matching(by_name))
+    needless = [[f.total for name, f in e.figures.items() if "Needless" in name] for e in episodes]
+    assert needless == [[1, 1], [1], []]
+
+
 def test_one_reading_and_one_hindsight_question_serve_all_tasks_with_one_tool(tmp_path):
     def requests_for(count):
         rows = (row(question=f"Book hotel {n}.", missing=["city"]) for n in range(count))
@@ -263,3 +296,10 @@ def test_a_controls_sides_are_the_turns_own_messages_in_a_random_order(run):
 def test_online_rl_refuses_these_tasks():
     with pytest.raises(InputError, match="online RL cannot offer the tools"):
         Respondent(inputs_from(DEMO).recipe, {})
+
+
+def test_a_dry_run_shows_that_a_misspelt_column_left_every_task_complete(tmp_path, capsys):
+    tasks = {"kind": "calls", "source": str(written(tmp_path / "t.jsonl", row(lacks=["city"])))}
+    (recipe := tmp_path / "recipe.yaml").write_text(yaml.safe_dump(MINIMAL | {"tasks": tasks}))
+    _, printed = command(capsys, "run", recipe, "--dry-run")
+    assert printed.startswith("1 task, 1 with nothing to ask for\n")

@@ -15,6 +15,7 @@ from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.core.records import LEAKS, Episode, Figure, Turn
 from odqs.core.statistics import Estimate, over_seeds
+from odqs.method.environment import asking_figures
 from odqs.recipe import Recipe
 from odqs.recipe.keys import DialogueRules
 from odqs.recipe.resume import changes_to_data
@@ -34,8 +35,8 @@ class Scores(BaseModel, frozen=True):
     """A student's estimates. `by_turn` starts at turn 0, with no dialogue, and ignores leaks.
 
     `with_leaks` is there if any episode followed one. `figures` are keyed by their labels. With
-    several training `seeds`, the intervals cover those too. `unread` counts the episodes that are
-    in no estimate, because nobody could tell what the student's message or attempts said.
+    several training `seeds`, the intervals cover those too. `unread` counts the episodes in which
+    nobody could tell what the student said. If it asked, that much of one is still counted.
     """
 
     tasks: int
@@ -96,7 +97,7 @@ class AtTurn(NamedTuple):
     with_leaks: bool = False
 
 
-# By a figure's label or a turn, and then by task.
+# By a figure's label or a turn, and then by task. The tasks of one family count as one.
 Tallies: TypeAlias = Mapping[str | AtTurn, Mapping[str, Figure]]
 _NOTHING = Figure(0, 0)
 # The reason of an unread episode, and the key under which those are tallied.
@@ -117,6 +118,9 @@ def tallied(episodes: Iterable[Episode], rules: DialogueRules) -> Tallies:
 def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtTurn, Figure]]:
     if episode.reason == _UNREAD:
         yield _UNREAD, Figure(1)
+        # Only a question can be unmatched, so leaving it out would flatter a vague asker.
+        if rules.may_answer and any(turn.asks for turn in episode.turns):
+            yield from asking_figures(episode.as_task(), asked=True).items()
         return
     if not (path := [score.value for score in episode.path]):
         return
@@ -164,10 +168,11 @@ def _unread(seeds: Sequence[Tallies]) -> int:
 
 def scores(seeds: Sequence[Tallies], tasks: set[str], less: Sequence[Tallies] = ()) -> Scores:
     """Estimates over `tasks`. With `less`, they are of the difference, paired by task."""
-    found = {}
+    found, unread = {}, {task for each in (*seeds, *less) for task in each.get(_UNREAD, ())}
     for key in seeds[0]:
         sides = [[tallies.get(key, {}) for tallies in side] for side in (seeds, less) if side]
-        if key != _UNREAD and (estimate := _estimate(sides, tasks)):
+        partly_read = unread.intersection(*chain(*sides))
+        if key != _UNREAD and (estimate := _estimate(sides, tasks | partly_read)):
             found[key] = estimate
     curves = [
         [found[key] for key in found if isinstance(key, AtTurn) and key.with_leaks == with_leaks]
