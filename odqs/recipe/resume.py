@@ -4,11 +4,11 @@ Recipes are compared key by key after validation, so a key that a later version 
 default on both sides and blocks nothing.
 """
 
-from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from odqs.recipe.keys import Models
+from odqs.recipe.parsing import dotted
 
 Settings = TypeVar("Settings", bound=Models)
 
@@ -38,7 +38,7 @@ _FREE_IN_A_ROLE = [
 def data_keys(recipe: Models) -> dict[str, Any]:
     """The keys that decide what kind of episodes a recipe gives."""
     free = _FREE + [f"{role}.{key}" for role in recipe.roles for key in _FREE_IN_A_ROLE]
-    leaves = _leaves(recipe.model_dump())
+    leaves = dotted(recipe.model_dump())
     return {key: v for key, v in leaves if not any(fnmatchcase(key, rule) for rule in free)}
 
 
@@ -60,11 +60,3 @@ def with_stored_engines(wanted: Settings, stored: Models) -> Settings:
         if role.engine == "auto" and name in stored.roles
     }
     return wanted.model_copy(update=roles)
-
-
-def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

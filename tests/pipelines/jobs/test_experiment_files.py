@@ -8,6 +8,7 @@ from odqs import InputError
 from odqs.storage.run import Status, write_recipe, write_status
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import experiment
+from odqs_pipelines.inputs import find_recipe
 from odqs_pipelines.jobs.experiment.plan import Arm, read_plan
 from tests.method.test_recall import KEYS, PENS, ROW
 from tests.stage import Scripted, played
@@ -105,3 +106,18 @@ def test_one_arms_key_can_be_set():
     assert sft.keys == shipped.arms["sft"].keys | {"peer.model": "large"}
     assert (untrained.is_trained, untrained.of_student) == (False, {"ask.instruction": "Ask."})
     assert (plan.run, plan.eval, plan.arms["odqs"]) == (shipped.run, shipped.eval, Arm.of({}))
+
+
+def test_key_on_the_command_line_wins_over_a_rounds():
+    plan = read_plan("lift", {"tasks.limit": 20, "run.ask": {"candidates": 8}, "train.epochs": 2})
+    recipes = [find_recipe(*plan.run.with_keys(keys)) for keys in plan.rounds]
+    assert [(r.tasks.limit, r.ask.candidates) for r in recipes] == [(20, 8), (20, 8)]
+    assert [r.ask.max_tokens for r in recipes] == [12, 96]
+    assert not any("train.epochs" in keys for keys in plan.rounds), "an arm may still set it"
+    assert {r.tasks.license for r in recipes} == {"cc-by-sa-4.0"}
+
+
+def test_count_of_rounds_cuts_the_files_list_or_repeats_its_last():
+    first, second = read_plan("lift", {}).rounds
+    assert read_plan("lift", {"rounds": 1}).rounds == [first]
+    assert read_plan("lift", {"rounds": 3}).rounds == [first, second, second]

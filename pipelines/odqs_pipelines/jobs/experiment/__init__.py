@@ -149,7 +149,7 @@ class _Steps:
         return run
 
     def _played_and_trained(self, name: str, seed: int) -> list["_Round"]:
-        """Generate and train in turn. A later round has a new seed, and the last one's student."""
+        """Generate and train in turn. A later round has a new seed, and the student so far."""
         plan, arm, done = self._plan, self._plan.arms[name], list[_Round]()
         for number, own in enumerate(plan.rounds):
             keys = in_order(arm.keys, own)

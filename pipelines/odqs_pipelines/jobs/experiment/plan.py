@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from odqs.core.errors import InputError
 from odqs.recipe import Recipe
 from odqs.recipe.keys import Count, Section
-from odqs.recipe.parsing import in_order, read_tree, validated
+from odqs.recipe.parsing import dotted, in_order, read_tree, validated
 from odqs.recipe.resume import data_keys
 from odqs.storage import FORMAT_VERSION
 from odqs.storage.folder import Folder
@@ -107,9 +107,9 @@ class Plan(NamedTuple):
 def read_plan(file: Location, overrides: Keys) -> Plan:
     path = find_file(file, SHIPPED / "experiments", "experiments")
     tree = dict(read_tree(path, "an experiment, with the keys run and arms"))
+    filed = validated(_File, tree, path.name)
     tree |= {key: overrides[key] for key in _COUNTS if key in overrides}
-    written = validated(_File, tree, path.name)
-    arms = _arms(written, _only("arms", overrides), path)
+    arms = _arms(filed, _only("arms", overrides), path)
     written = validated(_File, tree | {"arms": arms}, f"{path.name} with --set")
     tests = {name: _beside(path, source) for name, source in written.tests.items() if source}
     for name, source in _only("tests", overrides).items():
@@ -126,7 +126,7 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
 
     own = tuple(f"{name}." for name in (*_STEPS, "tests", "arms"))
     shared = {k: v for k, v in overrides.items() if k not in _COUNTS and not k.startswith(own)}
-    run = in_order(written.run, shared, _only("run", overrides))
+    run = in_order(written.run, given := in_order(shared, _only("run", overrides)))
     named = written.eval | _only("eval", overrides)
     tested = in_order(run if "recipe" not in named else {}, written.eval, shared)
     prepare = in_order(written.prepare, _only("prepare", overrides))
@@ -145,19 +145,31 @@ def read_plan(file: Location, overrides: Keys) -> Plan:
         plays_selected=not (sources or {"recipe", "tasks.source"} & named.keys()),
         tests=sources,
         seeds=written.seeds,
-        rounds=[{}] * written.rounds if isinstance(written.rounds, int) else written.rounds,
+        rounds=[_as_set(keys, given) for keys in _rounds(written.rounds, filed.rounds)],
         arms={name: Arm.of(keys) for name, keys in written.arms.items()},
     )
+
+
+def _rounds(wanted: int | Sequence[Keys], filed: int | Sequence[Keys]) -> Sequence[Keys]:
+    """A count cuts the file's list of rounds short, or repeats its last one."""
+    listed = [{}] if isinstance(filed, int) else filed
+    return [*listed, *[listed[-1]] * wanted][:wanted] if isinstance(wanted, int) else wanted
+
+
+def _as_set(keys: Keys, given: Keys) -> Keys:
+    """A round's keys, in which those that the command line sets too have its values."""
+    own = dict(dotted(keys))
+    return in_order(keys, {key: value for key, value in dotted(given) if key in own})
 
 
 def _arms(written: _File, overrides: Keys, path: Path) -> dict[str, Keys | None]:
     """The file's arms, with each override of the form NAME.KEY applied."""
     arms: dict[str, Keys | None] = dict(written.arms)
-    for dotted, value in overrides.items():
-        name, _, key = dotted.partition(".")
+    for written_key, value in overrides.items():
+        name, _, key = written_key.partition(".")
         if name not in arms or not key:
             raise InputError(
-                f"--set arms.{dotted}: expected arms.NAME.KEY, where {path.name} has the arms "
+                f"--set arms.{written_key}: expected arms.NAME.KEY, where {path.name} has the arms "
                 f"{', '.join(arms)}. To add or drop one, copy the file."
             )
         arms[name] = in_order(_UNTRAINED if (own := arms[name]) is None else own, {key: value})

@@ -236,7 +236,9 @@ def _train(name: str, config: Any, model: Any, tokenizer: Any, rows: Any) -> Sta
         share_prefixes(model)
         if GROUP in rows["train"].column_names and config.train_sampling_strategy == "random":
             keys = [f"{key} {stable_hash(config.seed, task)}" for key, task in rows["train"][GROUP]]
-            order = grouped(keys, config.per_device_train_batch_size, config.seed)
+            # The order must outlast a resume, which may take fewer rows at a time.
+            step = config.per_device_train_batch_size * config.gradient_accumulation_steps
+            order = grouped(keys, math.gcd(step, _ROWS_AT_ONCE), config.seed)
             rows["train"] = rows["train"].select(order)
             config.train_sampling_strategy = "sequential"
 
