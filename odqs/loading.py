@@ -239,7 +239,7 @@ def _unused(recipe: Recipe, environment: Environment, roles: Mapping[str, Role])
     reply = recipe.reply
     for name, role in recipe.roles.items():
         if name not in roles and role not in roles.values() and role.model != NOBODY:
-            yield f"{name}: these tasks have no use for one, so its keys are not used. Remove it."
+            yield f"{name}: these tasks have no use for one, so a run does not use its keys."
     changed = {
         "reply.system": reply.system != environment.prompts.teacher,
         "reply.instruction": reply.instruction != environment.defaults.get("reply.instruction"),

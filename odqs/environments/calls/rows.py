@@ -248,7 +248,7 @@ def _check(goal: Goal) -> None:
                 f"({', '.join(goal.offered):.200}). Correct the name, or add the tool."
             )
         if fault := _fault_of_call(call, goal.offered[call.name]):
-            raise RowError(f'"reference" breaks the schema of {call.name}: {fault}. Correct one.')
+            raise RowError(f'"reference" breaks the schema of {call.name}: {fault}. Correct it.')
     for name in goal.missing:
         if not goal.value_in_words(name):
             raise RowError(

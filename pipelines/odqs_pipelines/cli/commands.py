@@ -377,9 +377,9 @@ def experiment(
     overrides = parse_overrides(settings)
     last = jobs.experiment(file, out=out, overrides=overrides, address=address, progress=True)
     lines = []
-    for name, evaluation in last.tests.items():
-        lines += [name, *messages.evaluation_lines(evaluation), ""]
-    if last.tests:
+    if len(last.tests) > 1:
+        for name, evaluation in last.tests.items():
+            lines += [name, *messages.evaluation_lines(evaluation), ""]
         lines.append("All tests")
     return Result([*lines, *messages.evaluation_lines(last)], last.complete)
 

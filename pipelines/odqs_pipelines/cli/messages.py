@@ -22,7 +22,7 @@ from odqs_pipelines.jobs.train.record import Training
 from odqs_pipelines.results.audit import audit_figures
 from odqs_pipelines.results.summary import Summary
 from odqs_pipelines.results.tables import Row
-from odqs_pipelines.results.wording import abridged, meaning, not_said_in, number
+from odqs_pipelines.results.wording import abridged, counted, meaning, not_said_in, number
 from odqs_pipelines.terminal import dollars, duration, forecast_text, waiting_note
 
 _ERRORS_SHOWN = 3
@@ -40,7 +40,7 @@ def warned(warnings: Iterable[str]) -> Iterator[str]:
     return (f"Warning: {warning}" for warning in warnings)
 
 
-def counted(counts: Mapping[str, int]) -> str:
+def _by_name(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
 
 
@@ -55,7 +55,7 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     for error, count in summary.why_failed.most_common(_ERRORS_SHOWN):
         yield f"{count:>16,} failed: {error}"
     methods = {f"by the {name} method": n for name, n in summary.methods.items() if name != "none"}
-    turns = f"{summary.turns:,}" + (f" (episodes scored: {counted(methods)})" if methods else "")
+    turns = f"{summary.turns:,}" + (f" (episodes scored: {_by_name(methods)})" if methods else "")
     yield from stage("Turns", turns, summary.why_done, "episode(s) ended")
     candidates = f"{summary.candidates:,}, of which {summary.scored:,} were scored"
     yield from stage("Candidates", candidates, summary.flags, "flagged")
@@ -64,7 +64,7 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         yield f"{'Attempts':<11}{attempts.samples:,}, of which {attempts.unread:,} were unreadable"
     if summary.matched:
         yield f"{'Facts':<11}{summary.facts_told:,} of {summary.matched:,} questions got a fact"
-    pairs = f"{summary.pairs:,} ({counted(summary.rows.get('dpo', {}))})"
+    pairs = f"{summary.pairs:,} ({_by_name(summary.rows.get('dpo', {}))})"
     if answering := summary.answering_pairs:
         share = number(answering / summary.pairs, "share")
         pairs += f", of which {answering:,} ({share}) prefer answering"
@@ -88,7 +88,7 @@ def preparation_lines(made: Preparation) -> Iterator[str]:
         yield ""
     ends = {"kept vague": made.kept_vague, "kept complete": made.kept_complete}
     ends |= {"dropped": made.why_dropped.total(), "left": made.left}
-    yield f"{'Tasks':<11}{made.tasks:,}: {counted(ends)}"
+    yield f"{'Tasks':<11}{made.tasks:,}: {_by_name(ends)}"
     for outcome, count in made.mined.most_common():
         yield f"{count:>16,} kept: {meaning(outcome)}"
     for reason, count in made.why_dropped.most_common():
@@ -146,7 +146,7 @@ def training_lines(training: Training) -> Iterator[str]:
 def publication_lines(publication: Publication) -> Iterator[str]:
     yield from (f"{decimal(size):>9}  {name}" for name, size in publication.files.items())
     yield from (f"{'removed':>9}  {name}" for name in publication.removed)
-    yield from (f"{config:<11}{counted(rows)}" for config, rows in publication.rows.items())
+    yield from (f"{config:<11}{_by_name(rows)}" for config, rows in publication.rows.items())
     yield from warned(publication.warnings)
     terms = (
         f"{'public' if publication.public else 'private'}, {publication.license or 'no licence'}"
@@ -192,7 +192,8 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     plays = f", each played {plan.plays} times" if plan.plays > 1 else ""
     rows = f" ({plan.rows_skipped:,} row(s) skipped)" if plan.rows_skipped else ""
     logged = f", {plan.logged:,} with a logged reply" if plan.logged else ""
-    yield f"{plan.tasks:,} tasks{logged}{plays}{rows}"
+    complete = f", {plan.complete:,} with nothing to ask for" if plan.complete else ""
+    yield f"{counted(plan.tasks, 'task')}{complete}{logged}{plays}{rows}"
     yield from (_labelled(name, text) for name, text in plan.roles.items())
     yield _labelled("GPUs", plan.gpus)
     if plan.screened:
@@ -257,7 +258,7 @@ def _turns(turns: int | None) -> str:
 
 def _task_counts(run: Summary | Status) -> str:
     ends = {"played": run.done, "skipped": run.skipped, "failed": run.failed, "left": run.pending}
-    return f"{run.tasks:,}: {counted(ends)}"
+    return f"{run.tasks:,}: {_by_name(ends)}"
 
 
 def _verdict(summary: Summary) -> list[str]:

@@ -38,6 +38,7 @@ class Plan:
 
     `skipped` has, by reason, the ids that a run would skip among the first `screened` tasks.
     `rows_skipped` counts the rows that gave no task, and `logged` the tasks with a logged reply.
+    `complete` counts those that need no question.
     `gpus` says how many the recipe needs, and whether they are there.
     `first_tasks` has, by id, the parts of a few tasks as they were read.
     """
@@ -51,6 +52,7 @@ class Plan:
     rows_skipped: int
     first_tasks: dict[str, dict[str, str]]
     logged: int
+    complete: int
     gpus: str
 
 
@@ -73,6 +75,7 @@ def plan(
         rows_skipped=inputs.rows_skipped,
         first_tasks={t.id: _shown(environment, t) for t in islice(inputs.tasks, _TASKS_SHOWN)},
         logged=sum(bool(task.logged_reply) for task in inputs.tasks),
+        complete=sum(task.facts is not None and not task.needs_asking for task in inputs.tasks),
         gpus=_gpus(inputs.recipe, address or os.environ.get("RAY_ADDRESS")),
     )
 

@@ -55,7 +55,7 @@ _ADVICE = {
     **dict.fromkeys(("reference_fails", "empty_program_passes"), "Check the tasks' tests."),
     **dict.fromkeys(("solution_cut_off", "reply_cut_off"), "Raise reply.max_tokens."),
     **dict.fromkeys(("unmatched", "disputed", "unread_reply"), "Name a stronger judge.model."),
-    **dict.fromkeys(("duplicate", "repeat"), "Raise ask.temperature or ask.resamples."),
+    **dict.fromkeys(("duplicate", "repeat"), "Add a peer, or raise ask.temperature."),
     **dict.fromkeys(
         ("empty", "statement", "states_answer", "asks_answer"), "Change ask.instruction."
     ),
