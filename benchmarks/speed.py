@@ -2,9 +2,10 @@
 
 python -m benchmarks.speed calls --sgd SGD/dev/dialogues.json --judge URL
 python -m benchmarks.speed facts
-python -m benchmarks.speed tutor --judge URL
+python -m benchmarks.speed tutor
 
-The judge is a model on a server. It is the tutor, and it reads the questions of `calls` afterwards.
+The student's model is the peer and the tutor too. The judge is a model on a server, which reads the
+questions of `calls` afterwards.
 """
 
 import argparse
@@ -122,11 +123,8 @@ def _keys(given: argparse.Namespace, scratch: Path, student: dict[str, Any]) -> 
     if column == "facts":
         return keys | {"reply": {"matcher": "embedding"}}
     reply = {"max_tokens": 24, "system": "Answer the last question in one short sentence."}
-    return keys | {"reply": reply, "teacher": _judge(given).model_dump()}
-
-
-def _judge(given: argparse.Namespace) -> Role:
-    return Role(model=given.judge_model, base_url=given.judge, engine="openai")
+    # So small a student cannot compute, so the reply that helps it states the answer.
+    return keys | {"reply": reply, "teacher": student, "dialogue": {"turns": 1, "leaks": "keep"}}
 
 
 async def _true_worth(truth: Agents, task: Task, side: Candidate) -> float:
@@ -157,10 +155,11 @@ async def _beside(
     student = BenchedEngine(Setup("student", local, _IN_FLIGHT, int(GPU)))
     served: dict[str, Engine] = {}
     if given.judge:
-        served["teacher"] = engine_class("openai")(Setup("teacher", _judge(given), 64))
+        judge = Role(model=given.judge_model, base_url=given.judge, engine="openai")
+        served["teacher"] = engine_class("openai")(Setup("teacher", judge, 64))
     kind, tasks = type(environment_of(recipe)), list(read_inputs(recipe).tasks)
     one_reply = with_overrides(recipe, {"reply.samples": 1, "ask.temperature": 0.8})
-    agents = Agents(one_reply, kind, {"student": student, **(served if recipe.teacher else {})})
+    agents = Agents(one_reply, kind, dict.fromkeys(recipe.roles, student))
     try:
         _, replayed = await student.timed(student.replay(record))
         theirs, seconds = await student.timed(paper.play(agents, tasks))
