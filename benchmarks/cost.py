@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks import facts, paper
 from benchmarks.judge import reading
 from benchmarks.simulated import SimulatedEngine, puzzle, simulated_recipe
-from benchmarks.table import Figure, show
+from benchmarks.table import Figure
 from odqs.core.engine import Completion, Engine, Request
 from odqs.core.records import Candidate, Usage
 from odqs.core.short_answer import ShortAnswer
@@ -186,7 +186,3 @@ def measure(count: int = 150, first: int = 10_000) -> Iterator[Figure]:
         "Tutor, reasoned": with_a_tutor(_SAMPLED, WORKING, spread=2, luck=2),
     }.items():
         yield from compare(name, setting, range(first, first + 2 * count), 0.5)
-
-
-if __name__ == "__main__":
-    show(measure())

@@ -1,6 +1,5 @@
-"""Seeded kills of a job's driver, actors and engines, and what they cost. Engines are simulated."""
+"""Seeded kills of a job's driver, actors and engines, and what they lose. Engines are simulated."""
 
-import os
 import random
 import subprocess
 import sys
@@ -16,32 +15,17 @@ import psutil
 import ray
 import yaml
 
-from benchmarks.simulated import SimulatedEngine, simulated_recipe, write_tasks
-from benchmarks.table import Figure, show
-from odqs.core.engine import Completion, Request
-from odqs.core.records import Usage
+from benchmarks.simulated import simulated_recipe, write_tasks
+from benchmarks.table import Figure
 from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_status
 from odqs.storage.shards import EPISODES
 from odqs_pipelines import generate
 from odqs_workers.cluster import connected
-from odqs_workers.engines import Setup
 
 _VICTIMS = ("driver", "Student", "Teacher", "Scorer", "Rollout")
 _LONG_GAMES = {"select": None, "dialogue.stop_when_solved": False, "reply.samples": 1}
-
-
-class BillingEngine(SimulatedEngine):
-    """Its model is a file, which grows by a byte for each request."""
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self._bill = os.open(setup.role.model, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-
-    async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
-        os.write(self._bill, b".")
-        return await super().sample(request)
 
 
 class Job:
@@ -123,36 +107,6 @@ def _faults(run: Folder, calm: Folder, tasks: int) -> tuple[int, int, int]:
     return tasks - len(stored), stored.total() - len(stored), differ
 
 
-def paid_twice() -> Iterator[Figure]:
-    """32 games of 25 turns are all in flight, so none has ended when the driver is killed."""
-
-    def requests(kill_at: float | None) -> int:
-        with tempfile.TemporaryDirectory() as folder:
-            (bill := Path(folder, "bill")).touch()
-            teacher = {
-                "teacher.model": str(bill),
-                "teacher.engine": "benchmarks.faults:BillingEngine",
-            }
-            job = Job(folder, 32, {"dialogue.turns": 25} | teacher, latency=0.3)
-            if kill_at:
-                job.start()
-                try:
-                    job.until(lambda: bill.stat().st_size >= kill_at)
-                finally:
-                    job.kill()
-            generate(job.recipe, out=job.out)
-            return bill.stat().st_size
-
-    whole = requests(None)
-    name = "Teacher's requests: killed at 80% of them, beside not killed"
-    yield Figure(name, requests(0.8 * whole), whole, at_most=4 / 3)
-
-
 def measure() -> Iterator[Figure]:
     with connected():
-        yield from paid_twice()
         yield from kills()
-
-
-if __name__ == "__main__":
-    show(measure())

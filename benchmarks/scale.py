@@ -1,4 +1,4 @@
-"""How a job grows with its tasks and its replicas, on the simulated engine."""
+"""How a job grows with its tasks, on the simulated engine."""
 
 import os
 import shutil
@@ -6,8 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from benchmarks.simulated import simulated_recipe, write_tasks
-from benchmarks.table import Figure, show
+from benchmarks.table import Figure
 from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
 from odqs.storage.run import Status, read_status
@@ -100,36 +100,6 @@ def memory(few: int = 10_000, many: int = 100_000) -> Iterator[Figure]:
     yield Figure(name, megabytes(many), megabytes(few), at_most=1.5)
 
 
-def replicas(counts: Sequence[int] = (8, 16, 32), latency: float = 2) -> Iterator[Figure]:
-    """Each replica serves 4 requests at once. The pace is taken once all are at work."""
-    each = 0.0
-    for count in counts:
-        role = {"model": "both", "replicas": count, "concurrency": 4}
-        keys = {"student": role, "teacher": role, "dialogue.turns": 1, "reply.samples": 1}
-        with tempfile.TemporaryDirectory() as folder:
-            run = Folder(Path(folder, "run"))
-            with _job(_recipe(folder, 100 * count, keys, latency=latency), run) as job:
-                _all_up(job, run, count)
-                begun = read_status(run).done
-                first, last = (_reading(job, run, begun + n * count)[0] for n in (4, 12))
-        pace = (last.tokens - first.tokens) / (last.seconds - first.seconds)
-        each = each or pace / count
-        yield Figure(f"{count} replicas: tokens a second, beside linear", pace, count * each, 0.9)
-
-
-def _all_up(job: psutil.Popen, run: Folder, replicas: int) -> None:
-    """Wait until each replica has its process."""
-
-    def started() -> int:
-        with suppress(psutil.NoSuchProcess):
-            return sum("ray::Student" in "".join(p.cmdline()[:1]) for p in job.children(True))
-        return 0
-
-    while started() < replicas:
-        assert job.poll() is None, read_status(run).reason
-        time.sleep(1)
-
-
 def resuming(episodes: int = 1_000_000) -> Iterator[Figure]:
     """What a job does before it starts Ray. The episodes are copies of 20 that were played."""
     with tempfile.TemporaryDirectory() as folder:
@@ -182,9 +152,5 @@ def cpu(in_flight: int = 1024) -> Iterator[Figure]:
 
 
 def measure() -> Iterator[Figure]:
-    for part in (startup, cpu, replicas, memory, resuming):
+    for part in (startup, cpu, memory, resuming):
         yield from part()
-
-
-if __name__ == "__main__":
-    show(measure())

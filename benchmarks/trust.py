@@ -8,7 +8,7 @@ from statistics import stdev
 from typing import Any, NamedTuple
 
 from benchmarks.simulated import SimulatedEngine, World, puzzle, simulated_recipe
-from benchmarks.table import Figure, show
+from benchmarks.table import Figure
 from odqs.core.records import Candidate, Episode
 from odqs.environments.math import MathEnvironment
 from odqs.loading import load_recipe
@@ -150,7 +150,3 @@ def _against_the_paper(ours: Turns, paper: Turns) -> Iterator[Figure]:
     held = 100 * sum(pair.gap for pair in theirs) / sum(pair.margin for pair in theirs)
     true, expected = sum(p.gap for p in pairs), sum(p.expected_margin or 0 for p in pairs)
     yield Figure("% of expected_margin that is true", 100 * true / expected, held, ratio=False)
-
-
-if __name__ == "__main__":
-    show([*measure_noise(), *measure_luck()])
