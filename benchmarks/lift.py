@@ -30,13 +30,20 @@ _ASKS = "Asks when something is missing"
 FIGURES = {
     _ASKS: "Missed asks",
     "Needless asks": "Needless asks",
+    "Of those, if the tool requires something": "Needless asks, if the tool requires something",
     "Hard tasks: gets the argument": "Hard tasks: the first question gets the argument",
     "Hard tasks: asks for it alone": "Hard tasks: it asks for that argument alone",
     "Right call at the end": "Right calls",
 }
 _PLOTTED = (_ASKS, "Needless asks", "Hard tasks: gets the argument", "Right call at the end")
 _LABELS, _PANEL, _BARS, _ROW, _TOP = 160, 220, 165, 26, 36
-_ARMS = {"control": "Shuffled labels", "sft": "ODQS: SFT", "odqs": "ODQS: SFT and DPO"}
+_ARMS = {
+    "prompted": "Prompted to ask",
+    "control": "Shuffled labels",
+    "imitation": "Imitation of people",
+    "sft": "ODQS: SFT",
+    "odqs": "ODQS: SFT and DPO",
+}
 
 
 def _shown(label: str, found: Estimate, whole: float = 1.0) -> Estimate:
