@@ -26,6 +26,7 @@ import yaml
 
 from benchmarks import paper
 from benchmarks.paper import Sides
+from benchmarks.simulated import ENGINE, SimulatedEngine
 from odqs.core.concurrency import together
 from odqs.core.engine import Engine, Request
 from odqs.core.records import Candidate, Exchange, Reply
@@ -59,6 +60,8 @@ _SHORT: dict[str, Any] = {
         "instruction": 'Now give only the number of labels, as "Answer: <number>".',
     },
 }
+# So small a tutor cannot judge: it takes every question for an answer.
+_SIMULATED_JUDGE = Role(model="simulated-judge", engine=ENGINE)
 _NAMES = ("Mia", "Ana", "Lena", "Zoe", "Eva", "Sara", "Ida", "Nina")
 _THINGS = ("jars", "hats", "cups", "books", "keys", "pens", "bags", "toys")
 
@@ -124,7 +127,8 @@ def _keys(given: argparse.Namespace, scratch: Path, student: dict[str, Any]) -> 
         return keys | {"reply": {"matcher": "embedding"}}
     reply = {"max_tokens": 24, "system": "Answer the last question in one short sentence."}
     # So small a student cannot compute, so the reply that helps it states the answer.
-    return keys | {"reply": reply, "teacher": student, "dialogue": {"turns": 1, "leaks": "keep"}}
+    keys["dialogue"] = {"turns": 1, "leaks": "keep"}
+    return keys | {"reply": reply, "teacher": student, "judge": _SIMULATED_JUDGE.model_dump()}
 
 
 async def _true_worth(truth: Agents, task: Task, side: Candidate) -> float:
@@ -159,7 +163,10 @@ async def _beside(
         served["teacher"] = engine_class("openai")(Setup("teacher", judge, 64))
     kind, tasks = type(environment_of(recipe)), list(read_inputs(recipe).tasks)
     one_reply = with_overrides(recipe, {"reply.samples": 1, "ask.temperature": 0.8})
-    agents = Agents(one_reply, kind, dict.fromkeys(recipe.roles, student))
+    engines: dict[str, Any] = dict.fromkeys(recipe.roles, student)
+    if recipe.judge:
+        engines["judge"] = SimulatedEngine(Setup("judge", _SIMULATED_JUDGE, 64))
+    agents = Agents(one_reply, kind, engines)
     try:
         _, replayed = await student.timed(student.replay(record))
         theirs, seconds = await student.timed(paper.play(agents, tasks))
