@@ -1,6 +1,7 @@
 """What an experiment makes of its file, with no Ray and no training."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -114,7 +115,8 @@ def test_key_on_the_command_line_wins_over_a_rounds():
     assert [(r.tasks.limit, r.ask.candidates) for r in recipes] == [(20, 8), (20, 8)]
     assert [r.ask.max_tokens for r in recipes] == [12, 96]
     assert not any("train.epochs" in keys for keys in plan.rounds), "an arm may still set it"
-    assert {r.tasks.license for r in recipes} == {"cc-by-sa-4.0"}
+    sources = {(r.tasks.source, r.tasks.license) for r in recipes}
+    assert sources == {(str(Path.cwd() / "sgd/train/dialogues*"), "cc-by-sa-4.0")}
 
 
 def test_count_of_rounds_cuts_the_files_list_or_repeats_its_last():

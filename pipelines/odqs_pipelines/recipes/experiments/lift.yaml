@@ -1,7 +1,7 @@
 # Do the pairs teach a student when to ask, and what? It is trained on the first turns of
 # Schema-Guided Dialogue's train split, and tested on services that it has never seen.
 # Run it beside a folder `sgd` that holds the data set. To tune, set tests.sgd to 'sgd/dev/dialogues*'.
-run: {recipe: asker, splits: {train: 1}}
+run: {recipe: asker, tasks.source: sgd/train/dialogues*, tasks.license: cc-by-sa-4.0, splits: {train: 1}}
 rounds:
   # A warm start that all arms share. The untrained student's messages are too poor to be worth
   # rejecting, so they get little room.
