@@ -60,7 +60,7 @@ _SHORT: dict[str, Any] = {
         "instruction": 'Now give only the number of labels, as "Answer: <number>".',
     },
 }
-# So small a tutor cannot judge: it takes every question for an answer.
+# So small a tutor cannot judge: it lets no question pass.
 _SIMULATED_JUDGE = Role(model="simulated-judge", engine=ENGINE)
 _NAMES = ("Mia", "Ana", "Lena", "Zoe", "Eva", "Sara", "Ida", "Nina")
 _THINGS = ("jars", "hats", "cups", "books", "keys", "pens", "bags", "toys")

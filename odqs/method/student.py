@@ -176,10 +176,10 @@ class Student:
         """
         if (untold := self._untold(task, dialogue)) is None:
             return None
-        guesses = [c for c in found if c.answers]
+        guesser = "student" if self.guesses_freely(task) else "rule"
+        guesses = (c for c in found if c.answers and c.origin == guesser)
         # A guess of the student's own counts only if its words were whole, and so were kept.
-        own = (c.origin == "student" and c.placeholder for c in guesses)
-        has_guess = any(own if self.guesses_freely(task) else (c.origin == "rule" for c in guesses))
+        has_guess = any(guesser == "rule" or guess.placeholder for guess in guesses)
         has_winner, has_loser = not untold, origin == "peer" or bool(untold and has_guess)
         for candidate in found:
             if candidate.flags or candidate.answers:
