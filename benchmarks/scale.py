@@ -36,6 +36,12 @@ status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: print(int(re.search("VmHWM:(.*)kB", status.read_text())[1]) / 1024))
 main()
 """
+# The least that any job takes: Ray starts, and one actor answers one call.
+_EMPTY_JOB = """
+from odqs_workers.cluster import connected, ray
+with connected():
+    ray.get(ray.remote(type("Idle", (), {"ping": lambda self: None})).remote().ping.remote())
+"""
 _MAIN = "from odqs_pipelines.cli import main; main()"
 # Where a turn takes over 30 s, as it may on a full GPU, each one goes to the driver and is saved.
 # `replay` is imported from outside this package, which a job would pickle anew for each turn.
@@ -85,7 +91,10 @@ def _reading(job: psutil.Popen, run: Folder, done: int) -> tuple[Status, float]:
 def startup() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = _odqs("run", _recipe(folder, 10, {}), "--out", Path(folder, "run"))
-    yield Figure("Seconds for a run of 10 tasks, beside its target", seconds, 8, at_most=1)
+    began = time.monotonic()
+    subprocess.run([sys.executable, "-c", _EMPTY_JOB], check=True)
+    name = "Seconds for a run of 10 tasks, beside an empty job"
+    yield Figure(name, seconds, time.monotonic() - began, at_most=8, ratio=False)
 
 
 def memory(few: int = 10_000, many: int = 100_000) -> Iterator[Figure]:

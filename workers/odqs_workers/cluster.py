@@ -23,6 +23,13 @@ from odqs_workers.placement import Deployment, Installed, Resources
 
 # What the engines print stays in Ray's log files.
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_EMBEDDED_ENV = {
+    # This keeps Ray on loopback. Ray reads it only as it is imported, hence a new process.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # The raylet's first try at its own object store is often too soon, and it would wait a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "50",
+    "RAY_raylet_client_num_connect_attempts": "200",
+}
 
 
 @contextmanager
@@ -66,9 +73,7 @@ def _join(address: str) -> None:
 def _embedded() -> Iterator[str]:
     """Start Ray, and give its address."""
     log.info("Starting Ray on this machine")
-    # This keeps Ray on loopback. Ray reads it only as it is imported, hence a new process.
-    env = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    command = [sys.executable, "-m", head.__name__]
+    command, env = [sys.executable, "-m", head.__name__], os.environ | _EMBEDDED_ENV
     with Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=env, start_new_session=True) as own:
         for line in own.stdout or ():
             if line.startswith("127.0.0.1:"):
