@@ -65,6 +65,10 @@ def plan(
     check_cap(inputs.recipe)
     environment = inputs.environment
     screened, skipped = _screen(environment, inputs.tasks)
+    logged = complete = 0
+    for task in inputs.tasks:
+        logged += bool(task.logged_reply)
+        complete += task.facts is not None and not task.needs_asking
     return Plan(
         tasks=len(inputs.tasks),
         plays=inputs.recipe.tasks.plays,
@@ -74,8 +78,8 @@ def plan(
         skipped=skipped,
         rows_skipped=inputs.rows_skipped,
         first_tasks={t.id: _shown(environment, t) for t in islice(inputs.tasks, _TASKS_SHOWN)},
-        logged=sum(bool(task.logged_reply) for task in inputs.tasks),
-        complete=sum(task.facts is not None and not task.needs_asking for task in inputs.tasks),
+        logged=logged,
+        complete=complete,
         gpus=_gpus(inputs.recipe, address or os.environ.get("RAY_ADDRESS")),
     )
 
