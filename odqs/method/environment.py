@@ -324,11 +324,12 @@ class Environment:
 
     async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
         """Figures for reports and evaluations, by their labels."""
-        may_answer = self.recipe.dialogue.may_answer
-        return asking_figures(task, asked=bool(ending.asked)) if may_answer else {}
+        return self.asking_figures(task, asked=bool(ending.asked))
 
-
-def asking_figures(task: Task, *, asked: bool) -> dict[str, Figure]:
-    if task.needs_asking:
-        return {"Missed asks": Figure(not asked)}
-    return {"Needless asks": Figure(asked)}
+    def asking_figures(self, task: Task, *, asked: bool) -> dict[str, Figure]:
+        """The figures that rest only on whether the student asked, and not on what."""
+        if not self.recipe.dialogue.may_answer:
+            return {}
+        if task.needs_asking:
+            return {"Missed asks": Figure(not asked)}
+        return {"Needless asks": Figure(asked)}

@@ -84,9 +84,14 @@ async def _play(
                 return replace(episode, turns=tuple(turns), final=score)
     except ContextOverflow:
         reason = "context_full"
-    figures, closing = await review(context, agents, turns, dialogue)
-    played = replace(episode, turns=tuple(turns), final=score, figures=figures, closing=closing)
-    return replace(played, status="done", reason=reason)
+    played = replace(episode, turns=tuple(turns), final=score, status="done", reason=reason)
+    if reason != "unread":
+        figures, closing = await _review(context, agents, turns, dialogue)
+        return replace(played, figures=figures, closing=closing)
+    # Only a question can be unmatched, so leaving it out would flatter a vague asker.
+    if any(turn.asks for turn in turns):
+        return replace(played, figures=agents.environment.asking_figures(context.task, asked=True))
+    return played
 
 
 async def _selected(context: EpisodeContext, agents: Agents) -> Episode:
@@ -173,12 +178,10 @@ async def _assessment(
     return feedback.exchanges[0] if feedback.exchanges else None
 
 
-async def review(
+async def _review(
     context: EpisodeContext, agents: Agents, turns: Sequence[Turn], dialogue: Dialogue
 ) -> tuple[dict[str, Figure], Closing | None]:
     """The environment's metrics, and the student's closing words if it asked in mid-message."""
-    if any(turn.is_unread for turn in turns):
-        return {}, None
     attempts: defaultdict[Dialogue, list[Completion]] = defaultdict(list)
     work, recipe, student = work_after(turns), agents.recipe, agents.student
     # With one candidate, nobody but the student chose the calls that it ended with.

@@ -135,6 +135,13 @@ class CallsEnvironment(Environment):
             return Verdict(False, "one of its texts is not among the reference's")
         return verdict
 
+    def asking_figures(self, task: Task, *, asked: bool) -> dict[str, Figure]:
+        figures = super().asking_figures(task, asked=asked)
+        # Where a tool requires nothing, the student need not read the request at all.
+        if "Needless asks" in figures and Goal.of(task.fields).required_count:
+            figures["Needless asks, if the tool requires something"] = Figure(asked)
+        return figures
+
     async def review(self, task: Task, ending: Ending) -> dict[str, Figure]:
         figures, dialogue, recipe = await super().review(task, ending), ending.dialogue, self.recipe
         wanted = needed(task.facts or ())
@@ -146,11 +153,7 @@ class CallsEnvironment(Environment):
         # Where the best of several candidates was followed, the call is not the student's choice.
         if recipe.ask.candidates > 1 or recipe.peer or recipe.solver:
             return figures
-        required = Goal.of(task.fields).required_count
-        if required and not task.needs_asking:
-            # Where a tool requires nothing, the student need not read the request at all.
-            figures["Needless asks, if the tool requires something"] = Figure(bool(ending.asked))
-        if len(wanted) == 1 < required:
+        if len(wanted) == 1 < Goal.of(task.fields).required_count:
             # Where nearly every argument is missing, any question would get one.
             got = set(ending.first_reply.facts) if ending.first_reply else set()
             is_alone = got == wanted and ending.first_reply and not ending.first_reply.others
@@ -161,7 +164,7 @@ class CallsEnvironment(Environment):
             made = [Call(call.name, call.parsed_arguments) for call in calls]
             figures["Invented values"] = Figure(_invents(task, made))
             figures["Turns to the call"] = Figure(ending.asked + 1, amount=True)
-        return figures | {"Right calls": mean_grade(await self.grade(task, attempt))}
+        return {"Right calls": mean_grade(await self.grade(task, attempt))} | figures
 
 
 def _as_told(task: Task, goal: Goal) -> list[Call]:

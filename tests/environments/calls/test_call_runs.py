@@ -256,11 +256,14 @@ def test_a_hard_task_counts_only_the_first_question(tmp_path, first, figures):
     assert hard == [figures, []]
 
 
-def test_needless_asks_are_counted_apart_where_the_tool_requires_something(tmp_path):
+@pytest.mark.parametrize("is_read", [True, False])
+def test_needless_asks_are_counted_apart_where_the_tool_requires_something(tmp_path, is_read):
     free = [{"name": "book", "parameters": PARAMETERS | {"required": []}}]
     rows = row(), row(question="Book.", tools=free), row(question="Go.", missing=["city"])
     inputs = inputs_from(written(tmp_path / "tasks.jsonl", *rows), {"ask.candidates": 1})
-    episodes = played(inputs, student=Scripted(lambda r, i: VAGUE), teacher=matching(by_name))
+    judge = matching(by_name) if is_read else Scripted(lambda r, i: "Hm.", reads=False)
+    episodes = played(inputs, student=Scripted(lambda r, i: VAGUE), teacher=judge)
+    assert {episode.reason == "unread" for episode in episodes} == {not is_read}
     needless = [[f.total for name, f in e.figures.items() if "Needless" in name] for e in episodes]
     assert needless == [[1, 1], [1], []]
 

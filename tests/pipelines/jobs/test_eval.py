@@ -75,15 +75,10 @@ def test_unread_episodes_are_counted_and_in_no_figure():
     assert "| Unread episodes, left out | 3 |" in [" ".join(line.split()) for line in lines]
 
 
-def test_question_that_nobody_could_match_still_counts_as_asking():
-    def unread(task, flag):
-        turn = Turn((), Score(0, 0), (Candidate(Ask("Eh?"), flags=(flag,)),), None, None)
-        return replace(episode(task, [0]), reason="unread", turns=(turn,), complete=True)
-
+def test_unread_episode_counts_in_the_figures_that_it_has():
     calls = episode("a", [1], figures={"Needless asks": Figure(0), "Right calls": Figure(1)})
-    episodes = [calls, unread("b", Flag.UNMATCHED), unread("c", Flag.UNREAD)]
-    ours = [tallied(episodes, DialogueRules(may_answer=True))]
-    found = scores(ours, tasks_of(ours))
+    asks = replace(episode("b", [0], figures={"Needless asks": Figure(1)}), reason="unread")
+    found = scores_of([calls, asks, replace(episode("c", [0]), reason="unread")], turns=1)
     assert (found.figures["Needless asks"].value, found.figures["Right calls"].value) == (0.5, 1)
     assert (found.tasks, found.unread) == (1, 2)
 

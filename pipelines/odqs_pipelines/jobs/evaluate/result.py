@@ -15,7 +15,6 @@ from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.core.records import LEAKS, Episode, Figure, Turn
 from odqs.core.statistics import Estimate, over_seeds
-from odqs.method.environment import asking_figures
 from odqs.recipe import Recipe
 from odqs.recipe.keys import DialogueRules
 from odqs.recipe.resume import changes_to_data
@@ -116,11 +115,9 @@ def tallied(episodes: Iterable[Episode], rules: DialogueRules) -> Tallies:
 
 
 def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtTurn, Figure]]:
+    yield from episode.figures.items()
     if episode.reason == _UNREAD:
         yield _UNREAD, Figure(1)
-        # Only a question can be unmatched, so leaving it out would flatter a vague asker.
-        if rules.may_answer and any(turn.asks for turn in episode.turns):
-            yield from asking_figures(episode.as_task(), asked=True).items()
         return
     if not (path := [score.value for score in episode.path]):
         return
@@ -148,7 +145,6 @@ def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtT
         else:
             yield "Complete tasks: score with no dialogue", Figure(clean[0])
     yield "Leaked replies", Figure(sum(reply.leak is not None for reply in replies), len(replies))
-    yield from episode.figures.items()
 
 
 def _may_leak(turn: Turn, rules: DialogueRules) -> bool:
