@@ -4,6 +4,7 @@ A rule covers a format, the judge reads the rest, and a message that neither can
 Runs, evaluations and online RL share the first reading. What is exported is checked a second time.
 """
 
+import re
 from dataclasses import replace
 
 from odqs.core.cache import Cache
@@ -34,6 +35,8 @@ from odqs.tasks import Task
 # A judge's yes or no counts from this probability. A flag takes a surer one.
 _SURE, _VERY_SURE = 0.6, 0.8
 _NO_INSTRUCTION = Step(temperature=0)
+# Further words may set a condition, as in "... if you tell me the price".
+_READY = re.compile(ANSWER_NOW.rstrip(".") + r"(?!,? \w)")
 
 
 def _message_case(conversation: str, message: str) -> str:
@@ -285,5 +288,5 @@ def is_plain_answer(message: str) -> bool:
     """Whether the message has a box, a line that starts "Answer:", or says that it can answer."""
     lines = (line.replace("*", "").lstrip("#> ").casefold() for line in message.splitlines())
     is_labelled = any(line.startswith(("answer:", "final answer:")) for line in lines)
-    is_boxed = bool(boxed_answers(message)) and not questions_in(message)
-    return is_labelled or is_boxed or ANSWER_NOW.rstrip(".") in message
+    is_ready = boxed_answers(message) or _READY.search(message)
+    return is_labelled or bool(is_ready and not questions_in(message))

@@ -251,7 +251,9 @@ class Student:
 
     def _as_answer(self, task: Task, drawn: Completion) -> Answer:
         """The message as an answer. Markup of a call that a server left in the text is a call."""
-        text, calls = split_calls(drawn.text, self.tools(task))
+        text, calls = split_calls(drawn.text, tools := self.tools(task))
+        if text.strip() and not tools:  # With nothing to call, its words only quote the markup.
+            text, calls = drawn.text, ()
         return Answer(text.strip(), drawn.calls or calls)
 
     async def _logged(

@@ -112,6 +112,8 @@ async def test_student_that_says_it_can_answer_adds_no_second_such_candidate():
         (PEARS, DULL, {"Needless asks": Figure(1)}),
         (PEARS, "What is the answer?", {"Needless asks": Figure(1)}),
         (GAPPED, GOOD, {"Missed asks": Figure(0)}),
+        (GAPPED, 'Is it like {"name": "a", "parameters": {}}?', {"Missed asks": Figure(0)}),
+        (GAPPED, "I can answer now if you tell me. How many?", {"Missed asks": Figure(0)}),
         (GAPPED, "Try counting them.", {"Missed asks": Figure(1)}),
         (GAPPED, "Answer: 9", {"Missed asks": Figure(1)}),
     ],

@@ -274,3 +274,16 @@ def test_silence_is_a_missed_ask(tmp_path):
     inputs = inputs_of(tmp_path, keys={"ask.candidates": 1})
     (episode,) = played(inputs, student=student(""), teacher=matching(by_colour))
     assert episode.figures["Missed asks"].total == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "is_answer"),
+    [
+        ("Thanks, I can answer now: 42", True),
+        ("I can answer now if you give me the price.", False),
+        ("I can answer now, once I have the price.", False),
+        ("I can answer now. What is the price?", False),
+    ],
+)
+def test_student_that_sets_a_condition_is_not_ready_to_answer(message, is_answer):
+    assert reader.is_plain_answer(message) == is_answer
