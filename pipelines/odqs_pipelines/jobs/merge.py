@@ -171,9 +171,9 @@ class _Joiner:
             if left_out == EXCLUDED:
                 self.excluded.add(task_id)
                 unplayed.discard(episode.task_id)
-            # A filter on `task_id` or `play` would not know the episode by its new ones.
-            is_renamed = (task_id, self._plays[task_id]) != (episode.task_id, episode.play)
-            if is_renamed and left_out == FILTERED:
+            renamed = replace(episode, task_id=task_id, play=self._plays[task_id])
+            # A filter on `task_id` or `play` may not know the episode by its new ones.
+            if left_out == FILTERED and not selection.why_left_out(renamed):
                 continue
             if (fingerprint := _fingerprint(episode, recipe)) in self._seen:
                 continue
@@ -181,7 +181,7 @@ class _Joiner:
             total.tasks += 1
             total.done += episode.status == "done"
             total.skipped += episode.status == "skipped"
-            yield replace(episode, task_id=task_id, play=self._plays[task_id])
+            yield renamed
             self._plays[task_id] += 1
         self._seen |= fingerprints
         # Another run may have played a task that this one excluded and never reached.

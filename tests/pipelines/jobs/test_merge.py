@@ -179,6 +179,16 @@ def test_every_runs_filter_holds_even_for_a_task_that_gets_another_id(tmp_path):
     assert tasks_in(out, "candidates") == {"1", "2", "3"}
 
 
+def test_filtered_episodes_stay_in_the_merge_where_the_filter_still_knows_them(tmp_path):
+    runs = [run_of(tmp_path / name, [episode_of("2", task_hash=name)]) for name in "ab"]
+    for run in runs:
+        export(run, where="play != 0")
+    merge(runs, out=(out := tmp_path / "merged"))
+    assert tasks_in(out, "candidates") == set()
+    export(out, clear_filters=True)
+    assert tasks_in(out, "candidates") == {"2", "2@b"}
+
+
 def test_merge_never_writes_over_a_run(runs):
     before = files_of(runs[0])
     with pytest.raises(InputError, match="already holds a run"):
