@@ -202,6 +202,17 @@ def test_judge_on_a_server_replies_within_the_budget():
             asked_twice(find_recipe("agent-sql", {"judge": judge, "stop.usd": 0.5}))
 
 
+def test_judge_with_a_cache_is_asked_nothing_twice(tmp_path):
+    with (server := Faulty(says)).running() as url:
+        judge = {"model": "j", "base_url": url, "cache": str(tmp_path)}
+        recipe, counts = find_recipe("agent-sql", {"judge": judge}), []
+        for _ in range(2):
+            assert asked_twice(recipe)[0] == 1
+            counts.append(len(server.bodies) - sum(counts))
+    # Only the check of the server and the refused request are sent again.
+    assert counts[1] < counts[0]
+
+
 def test_judge_that_has_no_server_is_loaded_here(tiny_model):
     judge = {"model": tiny_model, "engine": "vllm", "engine_args": {"enforce_eager": True}}
     assert set(asked_twice(find_recipe("agent-sql", {"judge": judge}))) <= {0, 1}

@@ -35,6 +35,7 @@ from odqs_workers.budget import Budget, Meter
 from odqs_workers.engines import HostedEngine, Setup, engine_class
 from odqs_workers.engines.endpoint import Refused
 from odqs_workers.engines.openai import OpenAIEngine
+from odqs_workers.serving import EngineCall, ResponseCache
 
 _AT_ONCE = 64
 # The arguments that vLLM and transformers both take.
@@ -125,20 +126,22 @@ class _Hosted:
     def __init__(self, engine: HostedEngine, role: Role, loop: asyncio.AbstractEventLoop) -> None:
         self._engine, self._loop = engine, loop
         self._room = asyncio.Semaphore(role.concurrency or _AT_ONCE)
+        self._cache = ResponseCache(role) if role.cache else None
 
     async def sample(self, request: Request) -> tuple[list[Completion], Usage]:
-        sampled = asyncio.run_coroutine_threadsafe(self._sample(request), self._loop)
-        return await asyncio.wrap_future(sampled)
+        call = EngineCall("sample", request)
+        work = self._cache.through(call, self._sample) if self._cache else self._sample(call)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     async def answer_probability(
         self, request: Request, answer: ShortAnswer
     ) -> tuple[float, Usage]:
         raise NotImplementedError("only the student is asked for probabilities")
 
-    async def _sample(self, request: Request) -> tuple[list[Completion], Usage]:
+    async def _sample(self, call: EngineCall) -> tuple[list[Completion], Usage]:
         async with self._room:
             try:
-                return await self._engine.sample(request)
+                return await self._engine.sample(call.request)
             except BudgetSpent as error:
                 raise BudgetSpent(
                     f"{error} The same command goes on, with as much again."
