@@ -1,11 +1,11 @@
 """Estimates with 95% intervals. Turns and plays of one task are alike, so errors are over tasks."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean, variance
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from pydantic import BaseModel
@@ -61,12 +61,6 @@ class Ratio:
     total_squares: float = 0.0
     products: float = 0.0
     count_squares: float = 0.0
-
-    @classmethod
-    def of(cls, by_task: Iterable[tuple[float, float]]) -> Self:
-        """From each task's total and count."""
-        rows = [(t, c, t * t, t * c, c * c) for t, c in by_task if c]
-        return cls(len(rows), *map(math.fsum, zip(*rows, strict=True)))
 
     @property
     def value(self) -> float:

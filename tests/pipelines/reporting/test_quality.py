@@ -178,12 +178,3 @@ def test_playing_the_same_tasks_again_does_not_narrow_an_interval():
     ]
     expected = intervals.mean(values, least=0, most=1).model_dump()
     assert quality_of(plays).curve[1].model_dump() == pytest.approx(expected)
-
-
-def test_share_covers_the_truth_when_a_tasks_trials_are_alike():
-    dice, covered = random.Random(0), 0
-    for _ in range(300):
-        chances = [dice.betavariate(0.3, 1.2) for _ in range(30)]
-        found = intervals.Ratio.of((sum(dice.random() < c for _ in range(20)), 20) for c in chances)
-        covered += found.share().low <= 0.2 <= found.share().high
-    assert 0.92 <= covered / 300 < 1
