@@ -42,7 +42,7 @@ def _conflicts(recipe: Recipe) -> Iterator[str]:
     if recipe.stop.usd and not any(role.prices for role in recipe.roles.values()):
         yield (
             "stop.usd: no role has prices, and none are known for these models. "
-            "Set teacher.prices or student.prices"
+            "Set them for each role that you pay for, as in teacher.prices or peer.prices"
         )
     counts = {"score.k": score.k, "pairs.k": recipe.pairs.k or 1, "reply.samples": reply.at_first}
     for key, count in counts.items():

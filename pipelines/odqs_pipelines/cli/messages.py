@@ -69,6 +69,8 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         share = number(answering / summary.pairs, "share")
         pairs += f", of which {answering:,} ({share}) prefer answering"
     yield from stage("Pairs", pairs, summary.why_no_pair, "comparison(s) gave no pair")
+    if rows := summary.rows.get("sft"):
+        yield f"{'SFT rows':<11}{sum(rows.values()):,} ({_by_name(rows)})"
     for role, usage in summary.usage.items():
         cached = f"{number(usage.cached_tokens / max(1, usage.prompt_tokens), 'share')} cached"
         waited = f"{duration(usage.seconds)} over all requests"

@@ -53,6 +53,11 @@ def test_status_of_a_stopped_run_counts_the_pairs_that_wait(tmp_path):
     assert "Pairs      0 (and 3 that prefer" in "\n".join(messages.status_lines(status(run)))
 
 
+def test_summary_counts_the_sft_rows(tmp_path):
+    summary = export(run_of(tmp_path, [episode_of("a", ranked(20, 0))], {"splits": {"train": 1}}))
+    assert "SFT rows   1 (1 train)" in messages.summary_lines(summary)
+
+
 def test_each_warning_is_said_once_in_the_verdict_or_beside_it(tmp_path):
     keys = {"dialogue.turns": 1, "reply.samples": 1, "select": None}
     run = simulated_run(tmp_path, keys, tasks=14, leak_rate=0.5)
