@@ -104,6 +104,8 @@ class Environment:
     Options: ClassVar[type[Section]] = Section
     # Dotted recipe keys whose defaults differ for this kind.
     defaults: ClassVar[Mapping[str, Any]] = {}
+    # An evaluation has at least this many turns, where a run needs fewer than the student does.
+    turns_to_evaluate: ClassVar[int] = 1
     # Dotted recipe keys that mean nothing to this kind, each with the reason.
     refuses: ClassVar[Mapping[str, str]] = {}
 

@@ -37,14 +37,15 @@ class CallsEnvironment(Environment):
     measures = (RECALL, PASS_AT_K)
     user = "facts"
     questions_only = True
+    # Enough to ask for five arguments one at a time, and then to call.
+    turns_to_evaluate = 6
     defaults: ClassVar[Mapping[str, Any]] = {
         "score.measure": RECALL,
         "dialogue.may_answer": True,
         "dialogue.explore": 0,
         # The rejected sides are the student's own mistakes, so their mix is the one it needs.
         "pairs.max_answer_share": 1,
-        # Enough to ask for five arguments one at a time, and then to call.
-        "dialogue.turns": 6,
+        "dialogue.turns": turns_to_evaluate,
         "ask.max_tokens": 512,
         "attempt.max_tokens": 512,
     }

@@ -16,9 +16,11 @@ from odqs.core.scores import Score
 from odqs.recipe.keys import DialogueRules
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
+from odqs.tasks import Fact
 from odqs_pipelines import evaluate, generate
 from odqs_pipelines.cli.messages import evaluation_lines
 from odqs_pipelines.inputs import find_recipe, read_inputs
+from odqs_pipelines.jobs.evaluate import recipe_to_evaluate
 from odqs_pipelines.jobs.evaluate.result import Evaluation, scores, tallied, tasks_of
 from tests.exported import command
 from tests.jobs import recipe_file
@@ -81,6 +83,21 @@ def test_unread_episode_counts_in_the_figures_that_it_has():
     found = scores_of([calls, asks, replace(episode("c", [0]), reason="unread")], turns=1)
     assert (found.figures["Needless asks"].value, found.figures["Right calls"].value) == (0.5, 1)
     assert (found.tasks, found.unread) == (1, 2)
+
+
+@pytest.mark.parametrize(("needed", "label"), [(True, "Incomplete"), (False, "Complete")])
+def test_task_whose_facts_are_not_needed_is_complete(needed, label):
+    played = replace(episode("a", [1]), facts=1, task_facts=(Fact("By card.", needed=needed),))
+    labels = {name.partition(" tasks:")[0] for name in scores_of([played], turns=1).figures}
+    assert labels & {"Complete", "Incomplete"} == {label}
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "turns"),
+    [("quickstart", {}, 6), ("asker", {}, 6), ("quickstart", {"dialogue": {"turns": 2}}, 2)],
+)
+def test_student_has_the_turns_to_reach_its_call(tmp_path, name, keys, turns):
+    assert recipe_to_evaluate(name, keys, tmp_path).dialogue.turns == turns
 
 
 def test_gain_from_a_followed_leak_is_shown_apart():

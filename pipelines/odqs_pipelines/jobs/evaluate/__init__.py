@@ -8,8 +8,10 @@ from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.seeds import stable_hash
 from odqs.curiosity import Labels
+from odqs.environments import find_environment
 from odqs.recipe import Recipe, Role
 from odqs.recipe.keys import AUTO
+from odqs.recipe.parsing import in_order
 from odqs.storage.adapters import trained_on
 from odqs.storage.folder import Folder
 from odqs.storage.lease import leased
@@ -66,8 +68,7 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     tasks_from: Location | None = None,
     split: str = "test",
-    compare: Sequence[Location] | Mapping[str, Location] = (),
-    name: str | None = None,
+    compare: Sequence[Location] = (),
     level: float = 0.5,
     allow_trained: bool = False,
     address: str | None = None,
@@ -76,15 +77,12 @@ def evaluate(
     """Evaluate the recipe's student into `out`, or go on with the evaluation that is there.
 
     The tasks are those of `split` ("all" for every one): the recipe's, or the ones that the run
-    `tasks_from` selected. `compare` holds earlier evaluations. Each student goes by its folder's
-    name, unless `name` or a key of `compare` gives another.
+    `tasks_from` selected. `compare` holds earlier evaluations. Students go by their folders' names.
     """
     if not 0 < level <= 1:
         raise InputError(f"--level is {level:g}. Give a score above 0 and up to 1, such as 0.5.")
     given = recipe_to_evaluate(recipe, overrides or {}, out)
-    named = compare.items() if isinstance(compare, Mapping) else [(None, c) for c in compare]
-    others = [Student.at(other, its_name) for its_name, other in named]
-    student = Student.at(out, name)
+    student, *others = map(Student.at, (out, *compare))
     tasks = held_out(given, tasks_from, split, [each.folders[0] for each in (student, *others)])
     if not allow_trained:
         check_unseen(given.student, tasks)
@@ -93,9 +91,11 @@ def evaluate(
 
 def recipe_to_evaluate(recipe: RecipeSource, overrides: Mapping[str, Any], out: Location) -> Recipe:
     given = find_recipe(recipe, overrides, out)
+    if given.dialogue.turns < (turns := find_environment(given.tasks).turns_to_evaluate):
+        overrides = in_order({"dialogue.turns": turns}, overrides)
     if given.reply.samples == AUTO:  # nothing is raced, so the defaults are those of one reply
-        return find_recipe(recipe, {**overrides, "reply.samples": 1}, out)
-    return given
+        overrides = {**overrides, "reply.samples": 1}
+    return find_recipe(recipe, overrides, out)
 
 
 def evaluate_on(

@@ -137,7 +137,7 @@ def _figures(episode: Episode, rules: DialogueRules) -> Iterator[tuple[str | AtT
         told = [{*candidate.facts} for candidate in asked]
         new = sum(bool(facts.difference(*told[:i])) for i, facts in enumerate(told))
         yield "Questions that got a new fact", Figure(new, len(asked))
-        if episode.facts and not episode.complete:
+        if episode.as_task().needs_asking:
             first = Figure(any(candidate.facts for candidate in asked[:1]))
             yield "Incomplete tasks: the first question got a fact", first
             yield "Incomplete tasks: score with no fact", Figure(clean[0])
@@ -180,7 +180,7 @@ def scores(seeds: Sequence[Tallies], tasks: set[str], less: Sequence[Tallies] = 
         unread=0 if less else _unread(seeds),
         by_turn=curves[0],
         with_leaks=None if curves[0] == curves[1] else curves[1],
-        figures={key: found[key] for key in found if isinstance(key, str)},
+        figures={key: found[key] for key in sorted(k for k in found if isinstance(k, str))},
     )
 
 
@@ -203,9 +203,9 @@ class Student(NamedTuple):
     folders: Sequence[Folder]
 
     @classmethod
-    def at(cls, location: Location, name: str | None) -> Self:
+    def at(cls, location: Location) -> Self:
         folder = Folder(location)
-        return cls(name or posixpath.basename(folder.path.rstrip("/")), [folder])
+        return cls(posixpath.basename(folder.path.rstrip("/")), [folder])
 
 
 def check_comparable(recipe: Recipe, tasks: Sequence[Task], other: Folder) -> None:
