@@ -17,7 +17,7 @@ from odqs.storage.folder import Folder
 from odqs.storage.migrations import without_later_defaults
 from odqs.storage.run import read_recipe
 from odqs_pipelines import Evaluation, Training, evaluate, export, generate, label, report, status
-from odqs_pipelines.inputs import find_recipe
+from odqs_pipelines.inputs import SHIPPED, find_recipe
 from odqs_workers.engines import Setup, engine_class
 from tests.exported import CONFIGS, rows_of
 from tests.jobs import ROOT, each_once, stored_ids
@@ -131,3 +131,8 @@ def test_adapter_tells_what_it_was_trained_on(stored):
     training = Training.model_validate_json((stored / "adapter/training.json").read_text())
     assert training.finished
     assert len(trained_on(str(stored / "adapter"))) == training.stages["sft"].rows > 0
+
+
+def test_tasks_of_an_earlier_quickstart_are_still_shipped():
+    """Such a run's recipe names this file, and needs it to go on."""
+    assert len((SHIPPED / "counts.jsonl").read_text().splitlines()) == 120
