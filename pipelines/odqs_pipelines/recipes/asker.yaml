@@ -4,7 +4,7 @@
 tasks:
   kind: calls
   source: sgd/train/dialogues*
-  options: {sgd_balanced: true, exact_text: true, vary_tools: 0.6}
+  options: {sgd_balanced: true, exact_text: true}
   limit: 1400
   license: cc-by-sa-4.0
 student: {model: HuggingFaceTB/SmolLM2-135M-Instruct}

@@ -80,6 +80,7 @@ def test_tests_whose_families_have_the_same_names_are_reported_apart(tmp_path, m
         ("arms: {a: {imitates: a}}", {}, "imitates: name a trained arm"),
         ("arms: {a: {}, b: {imitates: a}}", {}, r"arms\.b: .*no logged reply"),
         ("rounds: [{train.epocs: 1}, {}]\narms: {a: {}}", {}, "epocs: no such key"),
+        ("rounds: [{train.epochs: 1}]\narms: {a: {train: {epochs: 2}}}", {}, "every round sets"),
         ("prepare: {seed: 1}\narms: {a: {}}", {"tasks.source": "a.csv"}, "prepare.tasks.source"),
     ],
 )

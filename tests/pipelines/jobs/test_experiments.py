@@ -166,6 +166,27 @@ def test_experiment_plays_the_tasks_that_it_prepares(tmp_path, embedded_ray):
     assert all(episode.task_facts for episode in EPISODES.read(Folder(evaluation)))
 
 
+@pytest.mark.model
+def test_imitation_has_as_many_rows_where_tasks_are_held_out(tmp_path, tiny_model, without_ray):
+    (file := tmp_path / "mine.yaml").write_text(
+        "run: {recipe: asker, tasks.limit: 40, splits: {train: 0.5, test: 0.5}}\n"
+        "arms:\n  a: {train.stages: [sft]}\n"
+        "  b: {imitates: a, tasks.columns.logged_reply: next_question}"
+    )
+    role = {"model": tiny_model, "engine": f"{__name__}:Asker"}
+    keys = {"tasks.source": hotels(tmp_path / "t.jsonl", range(200)), "student": role, "peer": role}
+    experiment(file, out=tmp_path / "out", overrides=keys)
+    trainings = sorted(tmp_path.glob("out/adapters/*/training.json"))
+    theirs, ours = (json.loads(path.read_text())["stages"]["sft"]["rows"] for path in trainings)
+    assert ours == pytest.approx(theirs, rel=0.25)
+
+
+def test_only_lift_varies_the_tools_of_its_tasks():
+    plan = read_plan("lift", {})
+    steps = plan.run, plan.eval, ("asker", {})
+    assert [find_recipe(*step).tasks.options.get("vary_tools", 0) for step in steps] == [0.6, 0, 0]
+
+
 def test_later_key_wins_over_a_section_that_came_between(tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_text("run: {recipe: tutor, ask.system: A, ask: {system: B}}\narms: {a: null}")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from odqs.core.errors import InputError, OdqsError
 from odqs.core.log import log
 from odqs.recipe import Recipe
-from odqs.recipe.parsing import in_order
+from odqs.recipe.parsing import dotted, in_order
 from odqs.storage.folder import Folder
 from odqs.storage.run import read_recipe, read_status
 from odqs.tasks import Task
@@ -174,8 +174,10 @@ class _Steps:
         """Train on as many logged replies as the other arm had rows, and return the adapter."""
         rounds = self._rounds(other, 0)
         rows = sum(stage.rows for each in rounds for stage in each.training.stages.values())
-        keys = {"tasks.limit": rows, "train.stages": ["sft"]}
-        step = self._plan.run.with_keys(in_order(keys, self._plan.arms[name].keys))
+        own = self._plan.arms[name].keys
+        share = find_recipe(*self._plan.run.with_keys(own)).splits.get("train") or 1
+        keys = {"tasks.limit": round(rows / share), "train.stages": ["sft"]}
+        step = self._plan.run.with_keys(in_order(keys, own))
         recipe = _seeded(step, seed)
         settings = recipe.model_dump(include={"tasks", "train", "seed"}), recipe.student.model
         adapter = str(self._folders.named("adapters", name, settings).resolve())
@@ -227,6 +229,9 @@ def _check_arm(plan: Plan, arm: Arm) -> None:
     *_, recipe = (find_recipe(*plan.run.with_keys(in_order(arm.keys, own))) for own in plan.rounds)
     if arm.imitates:
         require_logged(read_inputs(find_recipe(*plan.run.with_keys(arm.keys))).tasks)
+    for key, value in () if arm.imitates else dotted(arm.keys):
+        if all(dict(dotted(own)).get(key, value) != value for own in plan.rounds):
+            raise InputError(f"{key} does nothing, since every round sets it.")
     trained = recipe.train.model or recipe.student.model
     if tested.engine == "openai" or tested.model != trained:
         raise InputError(

@@ -1,7 +1,13 @@
 # Do the pairs teach a student when to ask, and what? It is trained on the first turns of
 # Schema-Guided Dialogue's train split, and tested on services that it has never seen.
 # Run it beside a folder `sgd` that holds the data set. To tune, set tests.sgd to 'sgd/dev/dialogues*'.
-run: {recipe: asker, tasks.source: sgd/train/dialogues*, tasks.license: cc-by-sa-4.0, splits: {train: 1}}
+run:
+  recipe: asker
+  tasks.source: sgd/train/dialogues*
+  tasks.license: cc-by-sa-4.0
+  # The student has to read a tool's schema, and cannot learn its arguments by heart.
+  tasks.options.vary_tools: 0.6
+  splits: {train: 1}
 rounds:
   # A warm start that all arms share. The untrained student's messages are too poor to be worth
   # rejecting, so they get little room.
@@ -16,7 +22,6 @@ eval:
   recipe: asker
   tasks.limit: 300
   tasks.options.sgd_unseen: true
-  tasks.options.vary_tools: 0
   # Training reads questions with the encoder, so the test reads them with a model.
   reply.matcher: teacher
   judge.model: HuggingFaceTB/SmolLM3-3B
