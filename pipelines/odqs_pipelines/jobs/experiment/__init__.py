@@ -229,9 +229,10 @@ def _check_arm(plan: Plan, arm: Arm) -> None:
     *_, recipe = (find_recipe(*plan.run.with_keys(in_order(arm.keys, own))) for own in plan.rounds)
     if arm.imitates:
         require_logged(read_inputs(find_recipe(*plan.run.with_keys(arm.keys))).tasks)
-    for key, value in () if arm.imitates else dotted(arm.keys):
-        if all(dict(dotted(own)).get(key, value) != value for own in plan.rounds):
-            raise InputError(f"{key} does nothing, since every round sets it.")
+    else:
+        for key, value in dotted(arm.keys):
+            if all(dict(dotted(own)).get(key, value) != value for own in plan.rounds):
+                raise InputError(f"{key} does nothing, since every round sets it.")
     trained = recipe.train.model or recipe.student.model
     if tested.engine == "openai" or tested.model != trained:
         raise InputError(
