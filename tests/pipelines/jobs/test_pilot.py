@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.simulated import SimulatedEngine
+from benchmarks.simulated import ENGINE, SimulatedEngine
 from odqs import InputError, OdqsError
 from odqs_pipelines import generate, pilot, report, status
 from odqs_pipelines.cli.messages import pilot_lines, status_lines
@@ -108,6 +108,12 @@ def test_pilot_whose_few_played_tasks_give_pairs_still_fails(tmp_path, in_proces
     assert obstacles(good, recipe) == []
     assert "too easy" in obstacles(good.model_copy(update=skips), recipe)[0]
     assert "Most tasks failed" in obstacles(good.model_copy(update={"failed": 50}), recipe)[0]
+
+
+def test_forecast_allows_for_pairs_that_only_a_peer_can_win(tmp_path, in_process):
+    peer = {"peer.model": "peer", "peer.engine": ENGINE, "ask.candidates": 1}
+    found = pilot(recipe_file(tmp_path, QUICK | peer, tasks=500, spread=0), out=tmp_path / "out")
+    assert found.pairs.value == 0 < found.pairs.high
 
 
 def test_prices_that_are_set_after_a_pilot_count_for_its_tasks(tmp_path, in_process):

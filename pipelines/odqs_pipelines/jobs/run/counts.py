@@ -90,8 +90,9 @@ class Counter:
     def forecast(self, status: Status) -> Forecast:
         """For the status's tasks, at its pace."""
         amounts = self.pairs_each, self.tokens_each, self.usd_each
-        most_pairs = self._recipe.ask.candidates - 1
-        forecaster = Forecaster(most_pairs, self._recipe.stop.pairs, *amounts, spent=status.usd)
+        recipe = self._recipe
+        most_pairs = recipe.ask.candidates + recipe.dialogue.may_answer - (not recipe.peer)
+        forecaster = Forecaster(most_pairs, recipe.stop.pairs, *amounts, spent=status.usd)
         seconds, busy = status.seconds, status.busy_seconds or status.seconds
         return forecaster.forecast(status.tasks, seconds, busy, status.tokens)
 
