@@ -290,8 +290,6 @@ class EmbeddingMatcher:
         return await asyncio.to_thread(self._match, question)
 
     async def confirm(self, question: Question, match: Match) -> float:
-        if not question.facts:
-            return 1.0
         words = [topics_of(topic) for topic in question.topics]
         own = [each.difference(*words[:i], *words[i + 1 :]) for i, each in enumerate(words)]
         parts = parts_of(question.text)
@@ -360,8 +358,6 @@ class FunctionMatcher:
         self._function, self._path = function, path
 
     async def match(self, question: Question) -> Match:
-        if not question.facts:
-            return Match(others=1)
         try:
             # On a thread, since a function that blocks would hold up every other episode.
             found = await asyncio.to_thread(self._function, question.text, list(question.facts))

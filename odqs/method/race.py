@@ -25,11 +25,11 @@ from odqs.scoring.replies import Observation, Question, ReplyModel
 from odqs.scoring.states import Move, State, draw_rates, most_telling
 
 # Sampling goes past the confidence that a pair needs, which equal questions often touch once.
-_FRESH_REPLIES, _SAME_REPLIES = 0.985, 0.97
+_SURE = 0.97
 # A promising question may get this many times its budget, out of what hopeless turns leave unspent.
 _OVERDRAFT = 2
-# Two replies often agree by luck, so a comparison is not settled before each side has this many.
-_FEWEST_REPLIES = 3
+# A few replies often agree by luck, so a comparison is not settled before each side has this many.
+_FEWEST_REPLIES = 4
 # A teacher counts as steady once it has repeated a reply this often.
 _STEADY_REPEATS = 3
 # A smaller lead in score is not worth another round, and nor is a lower confidence between states.
@@ -85,6 +85,12 @@ class Attempts:
     @property
     def score(self) -> Score:
         return Score.of(self.method, self.grades, self.agents.recipe.k)
+
+    @property
+    def least(self) -> float:
+        """The score that the whole budget gives if every further attempt is wrong."""
+        grades = self.grades + [0.0] * self.left
+        return Score.of(self.method, grades, self.agents.recipe.k).value
 
     @property
     def hides_margin(self) -> bool:
@@ -266,7 +272,7 @@ class ReplyRace(Race):
         return Score.of_value(Belief(rates, recipe.k).pass_at(), recipe.k)
 
     async def _first_round(self) -> list[Entrant]:
-        await together(map(self._sample, self.entrants))
+        await together(self._sample(entrant) for entrant in self.entrants if not entrant.attempts)
         return [entrant for entrant in self.entrants if entrant.read]
 
     async def _sample(self, entrant: Entrant) -> None:
@@ -331,7 +337,7 @@ class ReplyRace(Race):
             fresh = list(filter(self._gets_replies, (best, rival)))
             is_early = any(len(side.read) < _FEWEST_REPLIES for side in fresh)
             confidence = posterior.confidence(i)
-            is_open = is_early or confidence < (_FRESH_REPLIES if fresh else _SAME_REPLIES)
+            is_open = is_early or confidence < _SURE
             if is_open and may_settle(confidence, fmean(map(self._spent, fresh or (best, rival)))):
                 due |= {best, rival}
             elif not self._has_luck and rival.attempts[rival.exchanges[0]].hides_margin:

@@ -39,6 +39,7 @@ class Ranking:
     leader: int | None = None
     carried: dict[int, Score | None] = field(default_factory=dict)
     baseline: Score | None = None
+    entrants: Sequence[Entrant] = ()
 
 
 async def first_score(context: EpisodeContext, agents: Agents) -> tuple[Method, Score | None]:
@@ -51,13 +52,21 @@ async def first_score(context: EpisodeContext, agents: Agents) -> tuple[Method, 
         with suppress(NoProbabilities):
             return "exact", await score_of(context, agents, "exact", ())
     method: Method = rules.method if rules.method in ("fixed", "adaptive") else rules.otherwise
-    return method, await score_of(context, agents, method, ())
+    enough = recipe.select.student_score_below if method == "adaptive" else None
+    return method, await score_of(context, agents, method, (), enough)
 
 
 async def score_of(
-    context: EpisodeContext, agents: Agents, method: Method, dialogue: Dialogue
+    context: EpisodeContext,
+    agents: Agents,
+    method: Method,
+    dialogue: Dialogue,
+    enough: float | None = None,
 ) -> Score | None:
-    """The score of a dialogue as it stands, or None if no attempt after it can be read."""
+    """The score of a dialogue as it stands, or None if no attempt after it can be read.
+
+    Sampling ends after one round if the score is `enough`, even should all further attempts fail.
+    """
     if agents.recipe.score.is_the_kinds_own:
         return Score.of_rate(await agents.environment.measure(context.task, dialogue), 1)
     if _is_by_state(context, agents):
@@ -65,7 +74,10 @@ async def score_of(
         await attempts.add_round()
     else:
         attempts = Attempts(context, agents, method, dialogue, ("baseline",))
-        await attempts.add(agents.recipe.score.samples)
+        if enough:
+            await attempts.add_round()
+        if attempts.left and not (enough and attempts.least >= enough):
+            await attempts.add(attempts.left)
     return attempts.score if attempts.grades else None
 
 
@@ -98,17 +110,19 @@ async def rank(
     method: Method,
     dialogue: Dialogue,
     candidates: Sequence[Candidate],
+    earlier: Sequence[Entrant] = (),
 ) -> Ranking:
     """Score the candidates that follow `dialogue`. A question comes with its first replies.
 
     A candidate that was dropped comes back as it is. A logged answer is a given text, so it is
-    graded once, and the dialogue never follows it.
+    graded once, and the dialogue never follows it. Entrants of an `earlier` race keep their draws.
     """
     ranked = await together(_graded_if_logged(context, agents, dialogue, c) for c in candidates)
     values = {i: np.array([c.score.rate]) for i, c in enumerate(ranked) if c.score}
     logged, leader, carried = list(values), None, {}
 
-    live = _entrants(context, agents, dialogue, ranked)
+    kept = [entrant for entrant in earlier if ranked[entrant.place].is_live]
+    live = kept or _entrants(context, agents, dialogue, ranked)
     sampled = StateRace if _is_by_state(context, agents) else ReplyRace
     race = sampled(context, agents, method, dialogue, live)
     if posterior := await race.run():
@@ -127,7 +141,7 @@ async def rank(
         if best is not None and i != best and candidate.score:
             confidence = chance_of_lead(values[best] - values[i])
             ranked[i] = replace(candidate, score=replace(candidate.score, confidence=confidence))
-    return Ranking(tuple(ranked), best, leader, carried, race.baseline())
+    return Ranking(tuple(ranked), best, leader, carried, race.baseline(), race.entrants)
 
 
 def _entrants(

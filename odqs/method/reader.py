@@ -124,9 +124,8 @@ class Reader:
     async def match(self, task: Task, dialogue: Dialogue, question: str) -> Match | None:
         """What a question asks for, or None if that is not clear."""
         match: Match | None = Match()
-        if (asked := question_of(self._environment, task, dialogue, question)) and (
-            matcher := self.matcher
-        ):
+        asked = question_of(self._environment, task, dialogue, question)
+        if asked and asked.facts and (matcher := self.matcher):
             match = await self._matches.get(asked, lambda: matcher.match(asked))
         if not match or match.facts or not self._environment.solution(task):
             return match
@@ -150,7 +149,7 @@ class Reader:
                     agrees = 1 - chance if candidate.answers else chance
                     certainty = min(certainty, both_agree(agrees) if agrees >= 0.5 else 0.0)
         asked = question_of(self._environment, task, dialogue, candidate.question)
-        if certainty and asked and self.matcher and not candidate.answers:
+        if certainty and asked and asked.facts and self.matcher and not candidate.answers:
             if not (match := await self.match(task, dialogue, candidate.question)):
                 return 0.0
             facts, ask = self._environment.known_facts(task) or (), self._environment.recipe.ask
@@ -194,7 +193,7 @@ class Reader:
             for chance, stored_no in chances
         ]
         asked = question_of(environment, task, dialogue, candidate.question)
-        if asked and self.matcher and not candidate.answers:
+        if asked and asked.facts and self.matcher and not candidate.answers:
             match = await self.matcher.match(asked)
             if match and environment.one_topic_a_question and len(match.facts) + match.others > 1:
                 match = Match()

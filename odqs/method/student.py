@@ -46,6 +46,8 @@ _Origin = Literal["student", "peer"]
 # Where sampling ends: after a paragraph of questions or, if one is enough, after the first.
 # A mark with no space after it may be inside a call's argument.
 _AFTER_QUESTIONS, _AFTER_A_QUESTION = ("?\n\n",), ("?\n", "? ")
+# A pair's confidence is the product of its two sides' certainties.
+_SURE_SIDE = SETTLED**0.5
 
 
 class Student:
@@ -191,7 +193,7 @@ class Student:
             asked = len(match.facts) + match.others
             wins = 0 < len(untold.intersection(match.facts)) == asked == enough
             is_lacking = not (has_winner if wins else has_loser)
-            if is_lacking and await self._reader.certainty(task, dialogue, candidate) >= SETTLED:
+            if is_lacking and await self._reader.certainty(task, dialogue, candidate) >= _SURE_SIDE:
                 has_winner, has_loser = has_winner or wins, has_loser or not wins
         return 2 if not has_winner else 0 if has_loser else 1
 

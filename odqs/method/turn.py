@@ -66,9 +66,9 @@ async def _ranked(
 
     If that one or the best fails a second check, it is dropped, and the others are ranked again.
     """
-    task = context.task
+    task, ranking = context.task, Ranking(())
     while True:
-        ranking = await rank(context, agents, method, dialogue, candidates)
+        ranking = await rank(context, agents, method, dialogue, candidates, ranking.entrants)
         dice, followed = random.Random(context.seed("follow")), ranking.leader
         others = [place for place in ranking.carried if place != followed]
         if others and dice.random() < agents.recipe.dialogue.explore:
@@ -91,9 +91,9 @@ async def _with_checked_rivals(
 ) -> Turn:
     """The turn, with each rival's confidence lowered by the doubt in both sides' readings.
 
-    A rival that fails its second check is dropped. A tie is in no pair, so it is not checked.
+    A rival that fails its second check is dropped. One that can be in no pair is not checked.
     """
-    if turn.best is None:
+    if turn.best is None or turn.candidates[turn.best].placeholder:
         return turn
     best, reader = turn.candidates[turn.best], agents.reader
     of_best = await reader.certainty(context.task, dialogue, best)

@@ -90,6 +90,17 @@ async def test_task_that_the_student_solves_is_skipped_before_any_question():
     assert not replying.requests
 
 
+@pytest.mark.parametrize(
+    ("method", "right", "drawn", "status"),
+    [("adaptive", 3, 5, "skipped"), ("adaptive", 1, 25, "done"), ("fixed", 3, 25, "skipped")],
+)
+async def test_first_score_stops_once_the_skip_is_certain(method, right, drawn, status):
+    """Pass@5 is 0.504 with 3 of 25 right, and 0.367 with 2."""
+    solver = Scripted(lambda r, i: GOOD if is_ask(r) else f"Answer: {18 if i < right else 9}")
+    episode = await play(solver, teacher(), {"score.method": method})
+    assert (episode.static.samples, episode.status) == (drawn, status)
+
+
 @pytest.mark.parametrize("keep_all", [{"select": None}, {"select.student_score_below": None}])
 async def test_null_selection_keeps_every_task(keep_all):
     solver = Scripted(lambda r, i: f"Is box {i + 40} full?" if is_ask(r) else "Answer: 18")

@@ -7,10 +7,12 @@ from statistics import fmean
 
 import pytest
 
+from benchmarks.judge import reading
 from benchmarks.trust import ADAPTIVE, ONE_REPLY, simulate, wrong
 from odqs import InputError
 from odqs.core.records import Flag
 from odqs.method.context import EpisodeContext
+from odqs.method.reader import LEAKS
 from odqs.scoring.posterior import chance_of_lead
 from odqs.scoring.replies import Observation, Question, ReplyModel
 from odqs_pipelines import export
@@ -58,8 +60,8 @@ async def test_question_whose_replies_all_help_is_chosen_with_less_than_certaint
     assert all(0.5 < p.expected_margin < p.score_chosen - p.score_rejected + 0.02 for p in pairs)
 
 
-@pytest.mark.parametrize(("own", "asked"), [({ODD: "Who knows."}, 2), ({}, 3)])
-async def test_steady_teacher_is_asked_twice_or_for_a_shared_text_thrice(own, asked):
+@pytest.mark.parametrize(("own", "asked"), [({ODD: "Who knows."}, 2), ({}, 4)])
+async def test_steady_teacher_is_asked_twice_or_for_a_shared_text_four_times(own, asked):
     asking = student(DULL, GOOD, ODD)
     episode = await play(asking, teacher(own), {"score.method": "exact"})
 
@@ -121,6 +123,24 @@ async def test_later_reply_that_leaks_is_left_out_and_the_question_stays():
     assert sum(reply.leak is not None for reply in candidate.replies) == 2
     assert len(candidate.score.by_reply) == len(candidate.exchanges) == 5
     assert not any("18" in exchange.reply for exchange in candidate.exchanges)
+
+
+@pytest.mark.parametrize("method", METHODS)
+async def test_race_goes_on_without_a_winner_that_leaks_and_repeats_no_request(method):
+    helping = varying(lambda question, n: question != DULL)
+
+    def say(request, i):
+        if request.lead == LEAKS.lead:
+            return f"{LEAKS.lead} {'yes' if GOOD in last(request) else 'no'}"
+        return reading(request.messages) or helping.say(request, i)
+
+    asking, replying = student(GOOD, ODD, DULL), Scripted(say, reads=False)
+    episode = await play(asking, replying, {"score.method": method})
+    sent = [repr(request) for request in (*asking.requests, *replying.requests)]
+
+    assert episode.turns[0].candidates[0].flags == (Flag.LEAK,)
+    assert [(p.chosen.question, p.rejected.question) for p in pairs_of(episode)] == [(ODD, DULL)]
+    assert len(sent) == len(set(sent))
 
 
 async def test_answering_at_once_is_raced_without_a_reply():

@@ -23,6 +23,7 @@ from tests.method.test_facts import (
 from tests.stage import Scripted, agents_of, matching, played
 
 BOTH = f"{about(FIRST)} {about(SECOND)}"
+NEEDED = [DIALS.index(FIRST), DIALS.index(SECOND)]
 BY_FUNCTION = {"reply.matcher": "tests.method.test_facts:by_colour"}
 
 
@@ -123,6 +124,30 @@ def test_confidence_covers_the_reading(tmp_path):
         return score.confidence if first_turn(episodes)[about(FIRST)].score else None
 
     assert 1 > confidence(0.99) > 0.95 > confidence(0.5)
+
+
+def test_sampling_goes_on_if_two_doubtful_readings_could_make_no_pair(tmp_path):
+    def say(request, i):
+        is_doubted = request.lead == reader.IS_WAITING.lead and SPARE not in str(
+            request.messages[-1]
+        )
+        doubt = Completion("", probabilities=(0.6, 0.4))
+        return doubt if is_doubted else reading(request.messages, by_colour)
+
+    said = iter([BOTH, DULL, about(SPARE), about(FIRST), about(SECOND)])
+    keys = {"ask.resamples": 1, "dialogue.turns": 1, "dialogue.may_answer": False}
+    inputs = inputs_of(tmp_path, [lock(0) | {"needed": NEEDED}], keys | {"score.measure": "recall"})
+    asking = Scripted(lambda request, i: next(said))
+    (episode,) = played(inputs, student=asking, teacher=Scripted(say, reads=False))
+    (pair,) = Pairing(inputs.recipe.pairs).pairs(episode)
+    assert (pair.chosen.question, pair.rejected.question) == (BOTH, about(SPARE))
+
+
+def test_rivals_of_an_answer_that_is_no_side_get_no_second_check(tmp_path):
+    judge = matching(by_colour)
+    _, pairs, _ = play(tmp_path, DULL, about(SPARE), teacher=judge)
+    assert not pairs
+    assert not any(matchers.COPY.instruction in r.messages[0]["content"] for r in judge.readings)
 
 
 def test_message_that_the_judge_is_unsure_of_gets_no_label(tmp_path):

@@ -263,7 +263,8 @@ def test_needless_asks_are_counted_apart_where_the_tool_requires_something(tmp_p
     inputs = inputs_from(written(tmp_path / "tasks.jsonl", *rows), {"ask.candidates": 1})
     judge = matching(by_name) if is_read else Scripted(lambda r, i: "Hm.", reads=False)
     episodes = played(inputs, student=Scripted(lambda r, i: VAGUE), teacher=judge)
-    assert {episode.reason == "unread" for episode in episodes} == {not is_read}
+    # Where the user has no fact to give, a question needs no matching.
+    assert [episode.reason == "unread" for episode in episodes] == [False, False, not is_read]
     needless = [[f.total for name, f in e.figures.items() if "Needless" in name] for e in episodes]
     assert needless == [[1, 1], [1], []]
 
