@@ -164,7 +164,6 @@ def compare(name: str, setting: Setting, tasks: range, target: float) -> Iterato
     label = f"{name}: tokens a right pair (ratio from {low:.2f} to {high:.2f})"
     yield Figure(label, computed[0] / right[0], computed[1] / right[1], at_most=target)
     yield Figure(f"{name}: the same, with cached tokens", *in_all / right)
-    yield Figure(f"{name}: right pairs a task", *right / len(tasks))
     wrong = 100 * (1 - right / pairs)
     yield Figure(f"{name}: % wrong of {pairs[0]}", wrong[0], wrong[1], at_most=3, ratio=False)
 

@@ -46,6 +46,8 @@ T = TypeVar("T")
 
 GPU = shutil.which("nvidia-smi") is not None
 _IN_FLIGHT = 256 if GPU else 128
+# On a CPU, one core is left to Ray and the job, which take nothing from a GPU either.
+_RESOURCES = {"GPU": 1} if GPU else {"GPU": 0, "CPU": max(1, (os.cpu_count() or 1) - 1)}
 # A small model needs this wording to end its questions and replies at all.
 _SHORT: dict[str, Any] = {
     "dialogue": {"turns": 1},
@@ -191,7 +193,7 @@ def measure(given: argparse.Namespace) -> Iterator[str]:
             "model": given.model,
             "engine": "benchmarks.speed:BenchedEngine",
             "engine_args": {"record": str(record := scratch / "requests.jsonl")},
-            "resources": {"GPU": int(GPU)},
+            "resources": _RESOURCES,
             "concurrency": _IN_FLIGHT,
         }
         keys = _keys(given, scratch, student)

@@ -145,7 +145,6 @@ def _against_the_paper(ours: Turns, paper: Turns) -> Iterator[Figure]:
     pairs, theirs = ours.pairs(), paper.paper_pairs()
     rates = len(pairs) / len(ours.episodes), len(theirs) / len(paper.episodes)
     yield Figure(_with_interval("pairs a turn", ours), *rates, ratio=False)
-    yield Figure("replies a turn", ours.replies, paper.replies, ratio=False)
     yield Figure(f"% of {len(pairs)} in the wrong order", wrong(pairs), wrong(theirs), ratio=False)
     held = 100 * sum(pair.gap for pair in theirs) / sum(pair.margin for pair in theirs)
     true, expected = sum(p.gap for p in pairs), sum(p.expected_margin or 0 for p in pairs)
