@@ -73,6 +73,11 @@ def is_run(folder: Folder) -> bool:
     return folder.exists(_PROGRESS) or folder.exists("episodes")
 
 
+def require_run(folder: Folder) -> None:
+    if not is_run(folder):
+        raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
+
+
 def holds_turns(folder: Folder) -> bool:
     """Whether anything has been played, which binds a run to its settings."""
     return any(folder.names(shards.name, ".parquet") for shards in (EPISODES, UNFINISHED))
@@ -88,8 +93,7 @@ def check_usable(folder: Folder) -> None:
 
 def read_recipe(folder: Folder) -> Recipe:
     read_status(folder)
-    if not is_run(folder):
-        raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
+    require_run(folder)
     place = f"{folder}/{_RECIPE}"
     if (content := folder.read(_RECIPE)) is None:
         if folder.exists(MERGE_FILE):

@@ -1,9 +1,8 @@
 """`odqs status`: where a run stands. It only reads, so it works while the run is going."""
 
-from odqs.core.errors import InputError
 from odqs.storage.folder import Folder
 from odqs.storage.lease import is_free
-from odqs.storage.run import Status, is_run, read_recipe, read_status
+from odqs.storage.run import Status, read_recipe, read_status, require_run
 from odqs.storage.shards import EPISODES
 from odqs_pipelines.inputs import Location
 from odqs_pipelines.jobs.run.counts import Counter, stored_tallies
@@ -11,9 +10,7 @@ from odqs_pipelines.jobs.run.counts import Counter, stored_tallies
 
 def status(run: Location) -> Status:
     """A running job gives its own counts. Those of any other are of what is stored."""
-    folder = Folder(run)
-    if not is_run(folder):
-        raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
+    require_run(folder := Folder(run))
     now = read_status(folder)
     # A job may end properly between the first two looks.
     if now.state == "running" and is_free(folder) and read_status(folder).updated == now.updated:

@@ -12,7 +12,7 @@ from odqs.recipe import Recipe
 from odqs.recipe.parsing import overridden
 from odqs.storage.folder import Folder
 from odqs.storage.lease import EXPORT, awaited
-from odqs.storage.run import is_run, read_recipe, read_status
+from odqs.storage.run import read_recipe, read_status, require_run
 from odqs.storage.shards import EPISODES, FAILURES
 from odqs.tasks import split_of
 from odqs_pipelines.inputs import Location
@@ -75,8 +75,7 @@ def export(
     if format not in get_args(Format):
         known = ", ".join(get_args(Format))
         raise InputError(f'There is no format "{format}". Use one of {known}.')
-    if not is_run(folder := Folder(run)):  # Taking the lease would create a misspelt folder.
-        raise InputError(f"{folder} holds no run. Give the folder that `odqs run --out` wrote.")
+    require_run(folder := Folder(run))  # Taking the lease would create a misspelt folder.
     ids = [exclude_tasks] if isinstance(exclude_tasks, str) else exclude_tasks
     overrides = overrides or {}
     with awaited(folder, EXPORT) as check_lease:
