@@ -7,7 +7,6 @@ from typing import Any
 from odqs.core.errors import InputError
 from odqs.core.log import log
 from odqs.core.seeds import stable_hash
-from odqs.curiosity import Labels
 from odqs.environments import find_environment
 from odqs.recipe import Recipe, Role
 from odqs.recipe.keys import AUTO
@@ -147,11 +146,7 @@ def held_out(
             raise InputError(
                 f"{run} has {its.tasks.kind} tasks, and the recipe {recipe.tasks.kind}."
             )
-        played = {
-            episode.task_id: episode.as_task()
-            for episode in Selection(Folder(run), its, Labels()).episodes()
-            if episode.status == "done"
-        }
+        played = {task.id: task for task in Selection(Folder(run), its).played_tasks()}
         tasks, splits = sorted(played.values(), key=lambda task: task.hash), its.splits
     if split not in (*splits, "all"):
         raise InputError(f'--split: there is no "{split}". Use {", ".join(splits)} or all.')

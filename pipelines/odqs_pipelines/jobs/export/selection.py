@@ -21,6 +21,7 @@ from odqs.recipe.checks import OURS
 from odqs.scoring.pairs import Pair, Pairing
 from odqs.storage.folder import Folder
 from odqs.storage.shards import EPISODES
+from odqs.tasks import Task
 from odqs_pipelines.inputs import with_overrides
 from odqs_pipelines.jobs.export.decisions import Decisions, Review, read_decisions, standing_reviews
 from odqs_pipelines.jobs.export.rows import Rows
@@ -184,8 +185,10 @@ class Selection:
         cells = {"task_id": episode.task_id, "play": episode.play} | self.kept.values(episode.kept)
         return None if self.row_filter.admits(cells) else FILTERED
 
-    def episodes(self) -> Iterator[Episode]:
-        yield from (e for e in EPISODES.read(self.folder) if not self.why_left_out(e))
+    def played_tasks(self) -> Iterator[Task]:
+        """The task of each episode that was played, and is not left out."""
+        kept = (e for e in EPISODES.read(self.folder) if not self.why_left_out(e))
+        return (episode.as_task() for episode in kept if episode.status == "done")
 
     def compare(self, episode: Episode) -> Iterator[Pair]:
         """The episode's comparisons, before any cap or review."""

@@ -11,7 +11,6 @@ from odqs.core.messages import calls_in, calls_message, text_of
 from odqs.core.records import Episode, Message
 from odqs.core.seeds import stable_hash
 from odqs.core.tool_calls import split_calls
-from odqs.curiosity import Labels
 from odqs.method.environment import Environment
 from odqs.recipe import Recipe, Step
 from odqs.recipe.keys import Train
@@ -172,8 +171,7 @@ def _write_prompts(
     """
     environment = environment_of(recipe)
     if run:
-        done = (e for e in Selection(run, recipe, Labels()).episodes() if e.status == "done")
-        tasks = {e.task_hash: e.as_task() for e in done}
+        tasks = {t.hash: t for t in Selection(run, recipe).played_tasks()}
     else:
         tasks = {t.hash: t for t in sound_tasks(environment, read_inputs(recipe).tasks)}
     row_of, seen, has_facts = agent_rows(environment), set[str](), False
