@@ -17,6 +17,7 @@ from odqs.environments.code.syntax import (
     names_bound,
     names_free,
     names_read,
+    nodes_in,
     split_method,
     starter_statements,
     statements,
@@ -53,7 +54,7 @@ def find_entry_point(
         return imported[0]
     if _has_check(checks) and offered:
         return offered[-1]
-    calls = (node for check in checks for node in ast.walk(check) if isinstance(node, ast.Call))
+    calls = (node for node in nodes_in(checks) if isinstance(node, ast.Call))
     called = {call.func.id for call in calls if isinstance(call.func, ast.Name)}
     for name in used:
         if name in called and not hasattr(builtins, name):
@@ -77,7 +78,7 @@ def split_entry_point(named: str, starter: str, checks: list[ast.stmt]) -> tuple
 def imported_names(checks: list[ast.stmt]) -> list[str] | None:
     """What the tests take from the module `solution` by name, or None if they never import it."""
     names, modules = [], set()
-    nodes = [node for check in checks for node in ast.walk(check)]
+    nodes = nodes_in(checks)
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and node.module == "solution":
             names += [alias.name for alias in node.names]
@@ -206,7 +207,7 @@ def replaced_by(tests: str) -> tuple[str, ...]:
     is_captured = "capsys" in tests or "capfd" in tests
     streams = {"stdin": False, "stdout": is_captured, "stderr": is_captured}
     paths = {f"sys.{name}" for name, captured in streams.items() if captured or name in tests}
-    nodes = _nodes(tests)
+    nodes = nodes_in(statements(tests))
     modules = _imported(nodes)
     paths.update(path for node in nodes for path in _targets(node, modules))
     # The tests' `solution` is the program's own module already.
@@ -214,7 +215,7 @@ def replaced_by(tests: str) -> tuple[str, ...]:
 
 
 def seeded_by(tests: str) -> tuple[str, ...]:
-    nodes = _nodes(tests)
+    nodes = nodes_in(statements(tests))
     modules = _imported(nodes)
     called = {_path(node.func, modules) for node in nodes if isinstance(node, ast.Call)}
     return tuple(path for path in ("random.seed", "numpy.random.seed") if path in called)
@@ -251,7 +252,3 @@ def _imported(nodes: list[ast.AST]) -> dict[str, str]:
                 package = alias.name.partition(".")[0]
                 paths[alias.asname or package] = alias.name if alias.asname else package
     return paths
-
-
-def _nodes(tests: str) -> list[ast.AST]:
-    return [node for statement in statements(tests) for node in ast.walk(statement)]

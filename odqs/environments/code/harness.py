@@ -13,7 +13,7 @@ from typing import TypeGuard
 
 from odqs.environments.code import comparison, scripts
 from odqs.environments.code.checks import mend_checks, replaced_by, seeded_by
-from odqs.environments.code.syntax import Function, names_read, statements, unparse
+from odqs.environments.code.syntax import Function, names_read, nodes_in, statements, unparse
 from odqs.sandbox import Job, source_of
 
 _NEEDS_PYTEST = """
@@ -155,5 +155,5 @@ def _called_by(node: ast.stmt) -> str | None:
 
 
 def _called_with_arguments(nodes: list[ast.stmt]) -> set[str]:
-    calls = (call for node in nodes for call in ast.walk(node) if isinstance(call, ast.Call))
+    calls = (call for call in nodes_in(nodes) if isinstance(call, ast.Call))
     return {c.func.id for c in calls if isinstance(c.func, ast.Name) and (c.args or c.keywords)}

@@ -40,6 +40,7 @@ from odqs.environments.code.syntax import (
     method_in,
     names_bound,
     names_read,
+    nodes_in,
     parse,
     starter_statements,
     statements,
@@ -123,7 +124,11 @@ def _read_scripted(
     wanted = list(dict.fromkeys([*(imported or ()), *names]))
     wanted = [name for name in wanted if name not in SUPPLIED]
     if not (starter or stub) and (method or imported is not None):
-        starter = _outline(solution, wanted, entry_point, method, tests, defaults=not discreet)
+        # The row has no starter code, so it gets some if anything gives the signatures.
+        if entry_point in names_bound(solution):
+            starter = _signatures(solution, wanted, tests, defaults=not discreet)
+        elif method:
+            starter = f"class {entry_point}:\n    def {method}(self, ...):"
     if starter:
         question = with_starter(statement, starter)
     elif stub:
@@ -169,21 +174,6 @@ def _filled(**fields: str) -> dict[str, str]:
     return {name: value for name, value in fields.items() if value}
 
 
-def _outline(
-    solution: list[ast.stmt],
-    names: list[str],
-    entry_point: str,
-    method: str,
-    tests: str,
-    *,
-    defaults: bool,
-) -> str:
-    """Starter code for a row that has none, or "" if nothing gives the signatures."""
-    if entry_point in names_bound(solution):
-        return _signatures(solution, names, tests, defaults=defaults)
-    return f"class {entry_point}:\n    def {method}(self, ...):" if method else ""
-
-
 def _split_prompt(statement: str, entry_point: str) -> tuple[str, str]:
     """If the statement is code that ends in the function to write: (what precedes it, its stub)."""
     nodes = starter_statements(statement)
@@ -195,7 +185,7 @@ def _split_prompt(statement: str, entry_point: str) -> tuple[str, str]:
 
 
 def _with_example(statement: str, entry_point: str, setup: str, checks: list[ast.stmt]) -> str:
-    asserts = [node for check in checks for node in ast.walk(check) if isinstance(node, ast.Assert)]
+    asserts = [node for node in nodes_in(checks) if isinstance(node, ast.Assert)]
     lines = [ast.unparse(node).replace("candidate(", f"{entry_point}(") for node in asserts]
     examples = [line for line in lines if entry_point in names_read(statements(line))]
     # Showing the only test would let a program pass by returning its expected value.
@@ -207,7 +197,7 @@ def _with_example(statement: str, entry_point: str, setup: str, checks: list[ast
 
 def _signatures(solution: list[ast.stmt], names: list[str], tests: str, *, defaults: bool) -> str:
     """Starter code for these names of a solution's, with the methods that the tests mention."""
-    nodes = (node for test in statements(tests) for node in ast.walk(test))
+    nodes = nodes_in(statements(tests))
     mentioned = {"__init__", *(node.attr for node in nodes if isinstance(node, ast.Attribute))}
 
     def outline(node: Definition) -> Definition:

@@ -61,14 +61,13 @@ def statements(source: str) -> list[ast.stmt]:
     return tree.body if isinstance(tree, ast.Module) else []
 
 
+def nodes_in(roots: Iterable[ast.AST]) -> list[ast.AST]:
+    return [node for root in roots for node in ast.walk(root)]
+
+
 def names_read(nodes: Iterable[ast.AST]) -> list[str]:
     """The names that the nodes read, in order of first appearance."""
-    names = [
-        node
-        for root in nodes
-        for node in ast.walk(root)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-    ]
+    names = [n for n in nodes_in(nodes) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
     names.sort(key=lambda name: (name.lineno, name.col_offset))
     return list(dict.fromkeys(name.id for name in names))
 
