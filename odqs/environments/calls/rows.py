@@ -15,7 +15,7 @@ from odqs.core.messages import text_of
 from odqs.core.records import Message, ToolCall, ToolSchema
 from odqs.core.words import topics_of
 from odqs.environments.calls.grader import ANY, Call, Offered, Schema, right_values
-from odqs.environments.text.request import read_conversation, read_request
+from odqs.environments.text.request import json_of, read_conversation, read_request
 from odqs.tasks import (
     Cells,
     Column,
@@ -61,9 +61,9 @@ class Goal:
     def as_fields(self) -> dict[str, str]:
         calls = [call._asdict() for call in self.reference]
         return {
-            "tools": _json(self.tools),
-            "reference": _json(calls),
-            "missing": _json(self.missing),
+            "tools": json_of(self.tools),
+            "reference": json_of(calls),
+            "missing": json_of(self.missing),
         }
 
     @cached_property
@@ -161,7 +161,7 @@ def logged_reply(row: Cells) -> str:
         return ""
     last = messages_in(row.get("messages", []))[-1:]
     if calls := last and last[0].get("tool_calls"):
-        written = (f"<tool_call>{_json(call['function'])}</tool_call>" for call in calls)
+        written = (f"<tool_call>{json_of(call['function'])}</tool_call>" for call in calls)
         return "\n".join(filter(None, (last[0]["content"], *written)))
     return read_conversation(row, logs=True)[1]
 
@@ -239,7 +239,7 @@ def _check(goal: Goal) -> None:
     if len(goal.offered) < len(goal.tools):
         raise RowError("two tools have the same name. Rename one.")
     for name, schema in goal.offered.items():
-        if fault := _fault_of_schema(_json(schema.keys)):
+        if fault := _fault_of_schema(json_of(schema.keys)):
             raise RowError(f"the parameters of {name} are no JSON Schema: {fault}. Correct them.")
     for call in goal.reference:
         if call.name not in goal.offered:
@@ -274,7 +274,7 @@ def _fault_of_call(call: Call, schema: Schema) -> str:
             return f'it has no argument "{name:.60}"'
     # The empty registry keeps a `$ref` from being fetched.
     validator = Draft202012Validator(schema.keys, registry=Registry())
-    listed = {name for name, value in call.arguments.items() if f'"{ANY}"' in _json(value)}
+    listed = {name for name, value in call.arguments.items() if f'"{ANY}"' in json_of(value)}
     try:
         optional = (name for name in schema.properties if not schema.requires(name))
         errors = validator.iter_errors(dict.fromkeys(optional) | call.arguments)
@@ -306,7 +306,3 @@ def _spoken(expected: Any) -> str:
             return ", ".join(f"{key} {words}" for key, words in said.items() if words)
         case value:
             return str(value)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)

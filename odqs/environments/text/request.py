@@ -86,7 +86,7 @@ def read_request(row: Mapping[str, Any], *, logs: bool) -> dict[str, str]:
         "rubric": _rubric(row.get("rubric", [])),
         "data": unpacked(row.get("data")),
     }
-    fields |= {name: _json(value) for name, value in structured.items() if value}
+    fields |= {name: json_of(value) for name, value in structured.items() if value}
     if "complete" in row:
         if (complete := truth_of(row["complete"])) is None:
             raise RowError(f'"complete" is "{row["complete"]!s:.40}". Write true or false.')
@@ -95,7 +95,7 @@ def read_request(row: Mapping[str, Any], *, logs: bool) -> dict[str, str]:
                 '"complete" is false, but there are no "notes" for a reply to draw on. '
                 "Add what the user knows."
             )
-        fields["complete"] = _json(complete)
+        fields["complete"] = json_of(complete)
     return {name: value for name, value in fields.items() if value}
 
 
@@ -170,8 +170,8 @@ def _texts(cell: Any) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    return value.strip() if isinstance(value, str) else _json(value)
+    return value.strip() if isinstance(value, str) else json_of(value)
 
 
-def _json(value: Any) -> str:
+def json_of(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
