@@ -122,7 +122,8 @@ class _WithBlockers(Environment):
 
     def rows(self) -> Iterable[Row]:
         source = self.recipe.tasks.source
-        if not (registries := registries_in(source)):
+        registries = sorted(Path(source).rglob(_REGISTRY)) if os.path.isdir(source) else []
+        if not registries:
             return super().rows()
         return folder_rows(source, registries, with_sql=self.options.domain == "sql")
 
@@ -253,11 +254,6 @@ def _fact(entry: dict[str, Any], number: int) -> Fact:
     questions = filter(None, (text.strip().removeprefix("- ").strip() for text in examples))
     topic = "\n   It may be asked as: ".join([entry["description"].strip(), *questions])
     return Fact(entry["resolution"].strip(), topic)
-
-
-def registries_in(source: str) -> list[Path]:
-    """The registry files at any depth in a local folder."""
-    return sorted(Path(source).rglob(_REGISTRY)) if os.path.isdir(source) else []
 
 
 def folder_rows(source: str, registries: list[Path], *, with_sql: bool) -> Iterator[Row]:

@@ -141,7 +141,8 @@ def _guesses(dialogue: Dialogue) -> list[str]:
 
 
 def _information(task: Task, dialogue: Dialogue) -> float:
-    return bits_gained(task.fields["secret"], _guesses(dialogue)) / BITS
+    remaining = _remaining(task.fields["secret"], _guesses(dialogue))
+    return math.log2(len(SECRETS) / int(remaining.sum())) / BITS
 
 
 def _gains(task: Task, dialogue: Dialogue) -> Iterator[tuple[str, Figure]]:
@@ -158,10 +159,6 @@ def is_valid(number: str) -> bool:
 def feedback(secret: str, guess: str) -> tuple[int, int]:
     """The counts of exact and of misplaced digits."""
     return divmod(int(_feedbacks(guess)[_PLACES[secret]]), _BASE)
-
-
-def bits_gained(secret: str, guesses: Iterable[str]) -> float:
-    return math.log2(len(SECRETS) / int(_remaining(secret, guesses).sum()))
 
 
 def bits_expected(secret: str, earlier: Iterable[str], guess: str) -> float:

@@ -47,7 +47,13 @@ def sound_tasks(environment: Environment, tasks: Iterable[Task]) -> Iterator[Tas
 
 def prompt_row(environment: Environment, task: Task) -> dict[str, Any]:
     """A task's row. Its `task` holds every hidden field, and only `prompt` reaches the policy."""
-    return _row(task, _prompt(environment, task))
+    # A kind that asks in these tags keeps its own wording, which its SFT traces have too.
+    if END_ASKING in environment.ask_stop:
+        return _row(task, _opening(environment, task))
+    *earlier, last = environment.attempt_prompt(task, ())
+    request = last["content"].removesuffix(NO_MORE_QUESTIONS)
+    tags = instruction("give your answer", environment.recipe.dialogue.turns)
+    return _row(task, [*earlier, Message(role=last["role"], content=f"{request}\n\n{tags}")])
 
 
 def agent_rows(environment: Environment) -> Callable[[Task], dict[str, Any]]:
@@ -73,16 +79,6 @@ def task_from(column: str, task_id: str | None = None) -> Task:
     if (rest := fields.pop(_REST, None)) is None:
         return migrate_prompt_task(fields, task_id)
     return Task.from_dict(rest | {"id": task_id or rest["hash"], "fields": fields})
-
-
-def _prompt(environment: Environment, task: Task) -> list[Message]:
-    # A kind that asks in these tags keeps its own wording, which its SFT traces have too.
-    if END_ASKING in environment.ask_stop:
-        return _opening(environment, task)
-    *earlier, last = environment.attempt_prompt(task, ())
-    request = last["content"].removesuffix(NO_MORE_QUESTIONS)
-    tags = instruction("give your answer", environment.recipe.dialogue.turns)
-    return [*earlier, Message(role=last["role"], content=f"{request}\n\n{tags}")]
 
 
 def _row(task: Task, prompt: list[Message]) -> dict[str, Any]:

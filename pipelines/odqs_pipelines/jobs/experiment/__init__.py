@@ -102,7 +102,12 @@ class _Steps:
             source = {"tasks.source": str(tasks.resolve() / TASKS_FILE), "tasks.subset": None}
             tested = plan.eval.with_keys(source if plan.plays_selected else {})
             plan = plan._replace(run=plan.run.with_keys(source), eval=tested)
-        _check_arms(plan)
+        # Every arm is checked before the first one takes hours.
+        for name, arm in plan.arms.items():
+            try:
+                _check_arm(plan, arm)
+            except InputError as error:
+                raise InputError(f"arms.{name}: {error}") from None
         if not (plan.tests or plan.plays_selected):
             held_out(find_recipe(*plan.eval), None, "test")  # A fault here would come hours later.
         if first:
@@ -209,15 +214,6 @@ def _tasks_of(plan: Plan, test: str, evaluated: Sequence[Folder]) -> list[Task]:
     tasks = held_out(find_recipe(*_tested(plan, test)), None, "all", evaluated)
     # A task that is known from an earlier evaluation may have its test's name already.
     return [replace(task, id=f"{test}/{task.id.removeprefix(f'{test}/')}") for task in tasks]
-
-
-def _check_arms(plan: Plan) -> None:
-    """Every arm is checked before the first one takes hours."""
-    for name, arm in plan.arms.items():
-        try:
-            _check_arm(plan, arm)
-        except InputError as error:
-            raise InputError(f"arms.{name}: {error}") from None
 
 
 def _check_arm(plan: Plan, arm: Arm) -> None:
