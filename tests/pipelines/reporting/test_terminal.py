@@ -39,12 +39,30 @@ def test_progress_line_counts_the_pairs_that_wait_for_the_cap(tmp_path, share, a
     recorder = Recorder(folder, Backlog(folder, inputs), lambda: None)
     questions = [episode_of(f"q{n}", ranked(20, 0)) for n in range(asking)]
     for episode in [*map(answering, "abc"), *questions]:
-        recorder.begin()
+        recorder.begin((episode.task_id, 0))
         recorder.add(*Played.of(episode, inputs.recipe.pairs))
 
     line = progress_line(recorder.status())
     assert shown in line
     assert ("held back" in line) == ("(" in shown)
+
+
+def test_forecast_is_not_drawn_from_the_episodes_that_end_first(tmp_path):
+    inputs, folder = read_inputs(find_recipe(recipe_file(tmp_path, tasks=300))), Folder(tmp_path)
+    recorder = Recorder(folder, Backlog(folder, inputs), lambda: None)
+    # Every fourth episode gives a pair, and takes longer.
+    episodes = [episode_of(f"q{n}", ranked(0 if n % 4 else 20, 0)) for n in range(60)]
+    slow = episodes[::4]
+    for episode in episodes:
+        recorder.begin((episode.task_id, 0))
+
+    def forecast_after(ended):
+        for episode in ended:
+            recorder.add(*Played.of(episode, inputs.recipe.pairs))
+        return recorder.status().forecast
+
+    assert forecast_after(episode for episode in episodes if episode not in slow) is None
+    assert forecast_after(slow[:10]).pairs.value == 300 / 4
 
 
 def test_status_of_a_stopped_run_counts_the_pairs_that_wait(tmp_path):

@@ -1,7 +1,7 @@
 """A run's counts so far, which the schedule, the progress line and the forecast go by."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from odqs.core.forecast import Amounts, Forecast, Forecaster
 from odqs.recipe import PairRules, Recipe
@@ -40,11 +40,12 @@ class Counter:
         self._replies = self._cut_off_replies = self._solutions = self._cut_off_solutions = 0
         self.done = self.skipped = self.pairs = 0
         self.pairs_each, self.tokens_each, self.usd_each = Amounts(), Amounts(), Amounts()
+        self.amounts = self.pairs_each, self.tokens_each, self.usd_each
         for tally in tallies:
             self.add(tally)
 
-    def add(self, tally: Tally) -> None:
-        """An excluded task counts as skipped."""
+    def add(self, tally: Tally) -> Sequence[float]:
+        """Return what the episode adds to each of `amounts`. An excluded task counts as skipped."""
         before = self.pairs
         if tally.is_done and tally.task_id not in self._excluded:
             self.done += 1
@@ -59,9 +60,11 @@ class Counter:
         self._cut_off_replies += tally.cut_off_replies
         self._solutions += tally.solutions
         self._cut_off_solutions += tally.cut_off_solutions
-        self.pairs_each.add(self.pairs - before)
-        self.tokens_each.add(sum(prompt + output for prompt, _, output in tally.tokens.values()))
-        self.usd_each.add(self._usd(tally))
+        tokens = sum(prompt + output for prompt, _, output in tally.tokens.values())
+        added = self.pairs - before, tokens, self._usd(tally)
+        for amounts, amount in zip(self.amounts, added, strict=True):
+            amounts.add(amount)
+        return added
 
     @property
     def waiting_pairs(self) -> int:
@@ -87,12 +90,11 @@ class Counter:
                 )
         return None
 
-    def forecast(self, status: Status) -> Forecast:
-        """For the status's tasks, at its pace."""
-        amounts = self.pairs_each, self.tokens_each, self.usd_each
-        recipe = self._recipe
+    def forecast(self, status: Status, sample: Sequence[Amounts] = ()) -> Forecast:
+        """For the status's tasks, at its pace, from a `sample` of the amounts or else from all."""
+        recipe, (pairs, tokens, usd) = self._recipe, sample or self.amounts
         most_pairs = recipe.ask.candidates + recipe.dialogue.may_answer - (not recipe.peer)
-        forecaster = Forecaster(most_pairs, recipe.stop.pairs, *amounts, spent=status.usd)
+        forecaster = Forecaster(most_pairs, recipe.stop.pairs, pairs, tokens, usd, status.usd)
         seconds, busy = status.seconds, status.busy_seconds or status.seconds
         return forecaster.forecast(status.tasks, seconds, busy, status.tokens)
 

@@ -2,7 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
@@ -40,6 +42,8 @@ class Recorder:
         self._spent_before = max(self._before.usd, self.counts.usd_each.total)
         self._tokens_before = max(self._before.tokens, int(self.counts.tokens_each.total))
         self._ended_before, self._pairs_before = self.counts.ended, self.counts.pairs
+        self._sample = deepcopy(self.counts.amounts)
+        self._unsampled: OrderedDict[Play, Sequence[float] | None] = OrderedDict()
         self._episodes: list[tuple[Play, bytes]] = []
         self._turns: dict[Play, bytes] = {}
         self._failures: list[Failure] = []
@@ -75,8 +79,18 @@ class Recorder:
         """Start timing, once the engines are up."""
         self._began, self._group = time.monotonic(), group
 
-    def begin(self) -> None:
+    def begin(self, play: Play) -> None:
         self._fly(+1)
+        self._unsampled[play] = None
+
+    def _end(self, play: Play, added: Sequence[float]) -> None:
+        """Short episodes end first, so one joins the forecast's sample after all earlier ones."""
+        self._fly(-1)
+        self._unsampled[play] = added
+        while (oldest := next(iter(self._unsampled.values()), None)) is not None:
+            self._unsampled.popitem(last=False)
+            for amounts, amount in zip(self._sample, oldest, strict=False):
+                amounts.add(amount)
 
     def _fly(self, change: int) -> None:
         now, slots = time.monotonic(), self._group.slots if self._group else 1
@@ -84,14 +98,13 @@ class Recorder:
         self._in_flight, self._changed_at = self._in_flight + change, now
 
     def add(self, row: bytes, tally: Tally) -> None:
-        self._fly(-1)
         self._turns.pop(play := (tally.task_id, tally.play), None)
-        self.counts.add(tally)
+        self._end(play, self.counts.add(tally))
         self._episodes.append((play, row))
         self._require_saving()
 
     def add_failure(self, failure: Failure) -> None:
-        self._fly(-1)
+        self._end((failure.task_id, failure.play), ())
         self.failed += 1
         self._failures.append(failure)
         self._require_saving()
@@ -150,9 +163,8 @@ class Recorder:
             busy_seconds=(self._before.busy_seconds or self._before.seconds) + self._busy_seconds,
             refused=self._before.refusing(group.refused if group else {}),
         )
-        # Short episodes come in first, so those that are in must outnumber those that are not.
-        if status.pending and now.ended >= max(_FOR_A_FORECAST, 2 * self._in_flight):
-            status.forecast = now.forecast(status)
+        if status.pending and self._sample[0].count >= max(_FOR_A_FORECAST, 2 * self._in_flight):
+            status.forecast = now.forecast(status, self._sample)
         return status
 
     def _keep_saving(self) -> None:

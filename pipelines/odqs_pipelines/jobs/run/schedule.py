@@ -60,7 +60,7 @@ class Schedule:
 
     def _stints(self) -> Iterator[Stint]:
         for task, play in self._backlog:
-            self._recorder.begin()
+            self._recorder.begin((task.id, play))
             context = EpisodeContext(task, self._recipe.seed, play)
             yield Stint(context, self._backlog.begun(task, play), self._seconds(), is_first=True)
 
