@@ -108,7 +108,7 @@ def test_stray_refusals_leave_the_pace_as_it_was():
     assert served >= 0.95 * 64 * 20 * MINUTES
 
 
-async def test_engine_finds_the_limit_of_a_server(monkeypatch):
+async def test_engine_finds_the_limit_of_a_server_and_says_so_once(monkeypatch, caplog):
     monkeypatch.setattr("odqs_workers.engines.endpoint._LONGEST_PAUSE", 0)
     limiter, began = bucket(3000, burst_seconds=0.2), time.monotonic()
 
@@ -119,3 +119,4 @@ async def test_engine_finds_the_limit_of_a_server(monkeypatch):
         await together(engine.sample(FIVE) for _ in range(100))
     # With no pacing and no pause between tries, there would be thousands.
     assert len(server.bodies) < 260
+    assert caplog.text.count("limits the rate") == 1

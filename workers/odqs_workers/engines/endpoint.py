@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from yarl import URL
 
 from odqs.core.errors import BudgetSpent, OdqsError
+from odqs.core.log import log
 from odqs.core.records import Usage
 from odqs.recipe.access import KEY_VARIABLE, access_here, address_of, key_variable
 from odqs_workers.budget import priced, worst_cost
@@ -75,6 +76,7 @@ class Endpoint:
         self._place = f"{setup.name}: {role.model} at {base.with_user(None).with_query(None)}"
         # Each replica keeps to its share, so the limit holds for all with no traffic between them.
         self._pacer = Pacer(60 * role.replicas / (role.requests_per_minute or float("inf")))
+        self._warn_once = cache(log.warning)
         self._served_at = time.monotonic()
 
     @cached_property
@@ -140,6 +142,7 @@ class Endpoint:
             raise outcome
         if isinstance(outcome, _Retry):
             if outcome.throttled:
+                self._warn_once(f"{self._place} limits the rate of requests. The run slows down.")
                 self._pacer.throttled(gap)
             return outcome
         self._pacer.answered()
