@@ -324,8 +324,8 @@ def _when_alike(summary: Summary, recipe: Recipe) -> str:
     """What to change where a turn's candidates score alike, which depends on where they do."""
     if _is_saturated(summary, recipe):
         return (
-            "The tasks are too easy at this k. Export with --set pairs.k=1 to compare single "
-            "attempts, or use harder tasks (tasks.source)."
+            "After a reply, the tasks are too easy at this k. Export with --set pairs.k=1 to "
+            "compare single attempts, or use harder tasks (tasks.source)."
         )
     if 2 * summary.saturated_turns > summary.ranked_turns:
         return (
