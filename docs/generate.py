@@ -3,11 +3,8 @@
 Their descriptions are the commands' help texts and the docstrings in odqs/recipe/keys.py.
 """
 
-import ast
-import inspect
 import json
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -65,9 +62,9 @@ def _keys() -> Iterator[str]:
     sections = {name: model for name in fields if (model := _section_of(fields[name]))}
     yield "## Recipe keys"
     yield "Defaults are in parentheses. A key with none may be left out, unless it is required."
-    yield "\n".join(_key(Recipe, name) for name in fields if name not in sections)
+    yield "\n".join(_key(name, fields[name]) for name in fields if name not in sections)
     yield "### Roles"
-    yield "\n".join(f"- `{name}`: {_description(Recipe, name)}" for name in ROLES)
+    yield "\n".join(f"- `{name}`: {fields[name].description}" for name in ROLES)
     yield "Every role takes these keys, as in `teacher.model`."
     yield "\n".join(_section_keys(Role))
     for name in sorted(sections.keys() - ROLES):
@@ -77,7 +74,7 @@ def _keys() -> Iterator[str]:
 
 def _section_keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
-        yield _key(section, name, prefix)
+        yield _key(prefix + name, field)
         if inner := _section_of(field):
             yield from (f"  {line}" for line in _section_keys(inner, f"{prefix}{name}."))
 
@@ -87,30 +84,18 @@ def _section_of(field: FieldInfo) -> type[BaseModel] | None:
     return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
 
 
-def _description(section: type[BaseModel], name: str) -> str:
-    """A key's docstring. Pydantic could read these, but would slow every command's start."""
-    for owner in section.__mro__[: section.__mro__.index(BaseModel)]:
-        (definition,) = ast.parse(inspect.getsource(owner)).body
-        for lines in pairwise(ast.iter_child_nodes(definition)):
-            match lines:
-                case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(text)) if key == name:
-                    return str(text)
-    raise LookupError(f"{section.__name__}.{name} has no docstring.")
-
-
-def _key(section: type[BaseModel], name: str, prefix: str = "") -> str:
-    field = section.model_fields[name]
+def _key(name: str, field: FieldInfo) -> str:
     if field.is_required():
         default = " (required)"
     elif field.default in (None, "", (), {}):
         default = ""
     else:
         default = " (`{}`)".format(json.dumps(field.default).replace('"', ""))
-    description = _description(section, name)
+    description = field.description or ""
     values = [f"`{value}`" for value in _values_of(field.annotation)]
     if any(value not in description for value in values):
         description += f" Values: {', '.join(values)}."
-    return f"- `{prefix}{name}`{default}: {description}"
+    return f"- `{name}`{default}: {description}"
 
 
 def _values_of(annotation: Any) -> Iterator[str]:

@@ -127,6 +127,13 @@ def test_loaded_recipe_is_valid_and_loads_as_itself(name):
     assert find_recipe(recipe.model_dump()) == recipe
 
 
+def test_every_key_has_a_description():
+    schema = Recipe.model_json_schema()
+    sections = {"Recipe": schema, **schema["$defs"]}
+    keys = [(name, *key) for name, one in sections.items() for key in one["properties"].items()]
+    assert [(name, key) for name, key, about in keys if "description" not in about] == []
+
+
 def test_key_that_is_taken_out_of_a_recipe_is_a_change_to_its_run(tmp_path):
     run = simulated_run(tmp_path, {"dialogue.turns": 1}, tasks=1)
     assert find_recipe(MINIMAL, out=run).dialogue.turns == 5
