@@ -128,9 +128,8 @@ def test_confidence_covers_the_reading(tmp_path):
 
 def test_sampling_goes_on_if_two_doubtful_readings_could_make_no_pair(tmp_path):
     def say(request, i):
-        is_doubted = request.lead == reader.IS_WAITING.lead and SPARE not in str(
-            request.messages[-1]
-        )
+        case = request.messages[-1]["content"]
+        is_doubted = request.lead == reader.IS_WAITING.lead and SPARE not in case
         doubt = Completion("", probabilities=(0.6, 0.4))
         return doubt if is_doubted else reading(request.messages, by_colour)
 
